@@ -1,0 +1,77 @@
+#pragma once
+
+// Files, with every result checked. Messages name the path and the system's reason.
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace oarlock {
+
+using Path = std::filesystem::path;
+
+// The text for `errno`.
+std::string system_reason();
+
+// A whole file, mapped read-only. Throws InputError if it cannot be opened.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::span<const std::byte> bytes() const { return {data_, size_}; }
+  std::string_view text() const { return {reinterpret_cast<const char*>(data_), size_}; }
+
+  // Takes the pages that hold this range out of the process's resident memory. They stay readable.
+  void forget(size_t offset, size_t size) const;
+
+ private:
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// Throws InputError if the file cannot be read or is larger than `max_bytes`.
+std::string read_file(const Path& path, size_t max_bytes);
+
+enum class Durability { kVisible, kSurvivesPowerLoss };
+
+// Writes beside `path` and renames on commit, so readers see the old file or the whole new one.
+// Without a commit nothing is left. Throws InputError if the file cannot be created, and Error if
+// writing fails.
+class FileWriter {
+ public:
+  explicit FileWriter(Path path);
+  ~FileWriter();
+  FileWriter(const FileWriter&) = delete;
+  FileWriter& operator=(const FileWriter&) = delete;
+
+  // Buffered; large pieces go straight through.
+  void append(const void* data, size_t size);
+  void append(std::string_view text) { append(text.data(), text.size()); }
+  // Unbuffered, and does not move the place where `append` goes on.
+  void write_at(uint64_t offset, const void* data, size_t size);
+  uint64_t appended() const { return flushed_ + pending_.size(); }
+
+  void commit(Durability durability);
+
+ private:
+  void flush();
+
+  Path path_;
+  Path temporary_;
+  int descriptor_ = -1;
+  uint64_t flushed_ = 0;
+  std::string pending_;
+};
+
+void write_file(const Path& path, std::string_view text, Durability durability);
+
+// Makes the creations and renames inside `folder` survive a power loss.
+void sync_folder(const Path& folder);
+
+}  // namespace oarlock

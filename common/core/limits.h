@@ -1,0 +1,38 @@
+#pragma once
+
+// Every limit of the product. docs/limits.md lists the same values, and a test compares the two.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace oarlock::limits {
+
+// Job files and input data.
+inline constexpr size_t kJobFileBytes = size_t{1} << 20;
+inline constexpr size_t kLineBytes = size_t{1} << 24;
+inline constexpr size_t kColumns = size_t{1} << 16;
+inline constexpr size_t kSparseColumns = size_t{1} << 10;
+inline constexpr size_t kShuffleBuffer = size_t{1} << 24;
+
+// Models and training.
+inline constexpr size_t kClasses = size_t{1} << 20;
+inline constexpr size_t kLayers = size_t{1} << 8;
+inline constexpr size_t kLayerWidth = size_t{1} << 20;
+inline constexpr size_t kDenseParameters = size_t{1} << 31;
+inline constexpr size_t kTableDim = size_t{1} << 12;
+inline constexpr size_t kBatch = size_t{1} << 20;
+inline constexpr size_t kIdsPerStep = size_t{1} << 30;    // Of one table, on one worker.
+inline constexpr size_t kRowsPerShard = size_t{1} << 31;  // Of one table, on one server.
+inline constexpr size_t kSteps = size_t{1} << 48;
+
+// Layouts.
+inline constexpr size_t kWorkers = size_t{1} << 12;
+inline constexpr size_t kServers = size_t{1} << 10;
+inline constexpr size_t kThreads = size_t{1} << 8;
+
+// Messages and stored files.
+inline constexpr size_t kFrameBytes = size_t{1} << 22;
+inline constexpr size_t kMessageBytes = size_t{1} << 34;
+inline constexpr size_t kHeaderBytes = 100'000'000;  // A safetensors header or a manifest.
+
+}  // namespace oarlock::limits

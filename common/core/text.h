@@ -1,0 +1,18 @@
+#pragma once
+
+// Users' text inside our messages.
+
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace oarlock {
+
+// `text` in double quotes, with control characters and bytes that are not UTF-8 escaped, and cut
+// short if it is long.
+std::string quote(std::string_view text);
+
+// `; did you mean "x"?` for the candidate nearest to `word`, or nothing if none is near.
+std::string suggestion(std::string_view word, std::span<const std::string> candidates);
+
+}  // namespace oarlock

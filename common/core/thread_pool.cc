@@ -1,0 +1,103 @@
+#include "common/core/thread_pool.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace oarlock {
+namespace {
+
+// Waits until `value` is no longer `old`. Waking a sleeper costs tens of microseconds, as long as
+// a small task, so look again for a while first; yielding keeps that harmless on a crowded host.
+void wait_for_change(const std::atomic<uint32_t>& value, uint32_t old) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point until = Clock::now() + std::chrono::microseconds(200);
+  while (value.load() == old && Clock::now() < until) std::this_thread::yield();
+  value.wait(old);
+}
+
+}  // namespace
+
+size_t available_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(1U, std::thread::hardware_concurrency());
+}
+
+#if defined(__x86_64__)
+FlushSubnormals::FlushSubnormals() : saved_(_mm_getcsr()) {
+  constexpr unsigned kFlushResults = 0x8000;
+  constexpr unsigned kFlushOperands = 0x0040;
+  _mm_setcsr(saved_ | kFlushResults | kFlushOperands);
+}
+FlushSubnormals::~FlushSubnormals() { _mm_setcsr(saved_); }
+#else
+FlushSubnormals::FlushSubnormals() = default;
+FlushSubnormals::~FlushSubnormals() = default;
+#endif
+
+ThreadPool::ThreadPool(size_t threads) {
+  for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++round_;
+  round_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::run_erased(size_t count, const void* task, Call call) {
+  const FlushSubnormals flush;
+  if (count <= 1 || helpers_.empty() || busy_.load() || busy_.exchange(true)) {
+    for (size_t i = 0; i < count; ++i) call(task, i);
+    return;
+  }
+  task_ = task;
+  call_ = call;
+  count_ = count;
+  unfinished_ = static_cast<uint32_t>(count);
+  unclaimed_ = static_cast<uint32_t>(count);
+  ++round_;
+  round_.notify_all();
+
+  work();
+  while (const uint32_t left = unfinished_.load()) wait_for_change(unfinished_, left);
+
+  const std::exception_ptr failure = std::exchange(failure_, nullptr);
+  busy_ = false;
+  if (failure) std::rethrow_exception(failure);
+}
+
+void ThreadPool::work() {
+  uint32_t left = unclaimed_.load();
+  while (left > 0) {
+    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+    try {
+      call_(task_, count_ - left);
+    } catch (...) {
+      const std::lock_guard lock(failure_mutex_);
+      if (!failure_) failure_ = std::current_exception();
+    }
+    if (--unfinished_ == 0) unfinished_.notify_one();
+    left = unclaimed_.load();
+  }
+}
+
+void ThreadPool::help() {
+  const FlushSubnormals flush;
+  while (true) {
+    const uint32_t round = round_.load();
+    if (stopping_) return;
+    work();
+    wait_for_change(round_, round);
+  }
+}
+
+}  // namespace oarlock

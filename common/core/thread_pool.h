@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace oarlock {
+
+// The processors that this process may use.
+size_t available_cores();
+
+// While one lives, this thread treats subnormal floats as zero. Decaying optimizer state ends up
+// subnormal, where some processors run a hundred times slower. The mode changes bits, so all
+// training arithmetic runs under it, on every thread.
+class FlushSubnormals {
+ public:
+  FlushSubnormals();
+  ~FlushSubnormals();
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+
+ private:
+  unsigned saved_ = 0;
+};
+
+// Runs numbered tasks on the calling thread and `threads - 1` others. Tasks must be cut by the
+// work's shape alone, never by the thread count: then results do not depend on the pool's size.
+class ThreadPool {
+ public:
+  explicit ThreadPool(size_t threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  size_t threads() const { return helpers_.size() + 1; }
+
+  // Calls task(0) ... task(count - 1) under FlushSubnormals and waits for them. If some throw, one
+  // of the exceptions is rethrown. A call made while the pool is busy, as from inside a task, runs
+  // on its own thread alone. Allocates nothing.
+  template <typename Task>
+  void run(size_t count, const Task& task) {
+    run_erased(count, &task, [](const void* f, size_t i) { (*static_cast<const Task*>(f))(i); });
+  }
+
+ private:
+  using Call = void (*)(const void*, size_t);
+
+  void run_erased(size_t count, const void* task, Call call);
+  void work();
+  void help();
+
+  std::vector<std::thread> helpers_;
+  std::atomic<bool> busy_{false};
+  std::atomic<bool> stopping_{false};
+  std::atomic<uint32_t> round_{0};       // Helpers sleep on this.
+  std::atomic<uint32_t> unfinished_{0};  // The caller sleeps on this.
+  std::atomic<uint32_t> unclaimed_{0};
+
+  // Written before `unclaimed_` is raised, and read only after a successful claim.
+  const void* task_ = nullptr;
+  Call call_ = nullptr;
+  size_t count_ = 0;
+
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
+}  // namespace oarlock

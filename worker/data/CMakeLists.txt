@@ -1,0 +1,1 @@
+add_library(oarlock_data INTERFACE)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/ids.h"
+
+namespace oarlock {
+
+// One list of ids for each row. A missing value is an empty list.
+struct IdLists {
+  Buffer<uint32_t> starts;  // [rows + 1], from 0.
+  Buffer<Id> ids;
+  Buffer<float> weights;  // One for each id if the schema is weighted; otherwise empty.
+};
+
+// Some rows, transformed and ready for a model. Refilling one allocates nothing once it is warm.
+struct Samples {
+  size_t rows = 0;
+  Buffer<float> dense;          // [rows, dense_width]
+  std::vector<IdLists> sparse;  // One for each of the schema's sparse columns.
+  Buffer<float> labels;         // [rows]: a number, 0 or 1, or a class. Zeros if there are none.
+};
+
+}  // namespace oarlock

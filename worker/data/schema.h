@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "common/core/json_fwd.h"
+
+namespace oarlock {
+
+// What the training files taught us. It is saved with the model, so that later files are read the
+// same way.
+struct Schema {
+  size_t dense_width = 0;
+  std::vector<std::string> dense_names;   // Delimited text only.
+  std::vector<std::string> sparse_names;  // Without a header, positions: "14". LIBSVM: "features".
+  std::string label_name;                 // Delimited text only.
+  bool weighted = false;                  // Ids come with values, as in LIBSVM.
+  size_t classes = 0;                     // LabelKind::kClass only.
+
+  // The fitted transform, for each dense value: (x - shift) * factor. Empty if there is none.
+  std::vector<float> shift;
+  std::vector<float> factor;
+
+  bool operator==(const Schema&) const = default;
+};
+
+void to_json(Json& json, const Schema& schema);
+void from_json(const Json& json, Schema& schema);
+
+}  // namespace oarlock
