@@ -1,0 +1,69 @@
+#pragma once
+
+// Input files are parsed once into a cache, which every reader then maps.
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/core/file.h"
+#include "common/core/thread_pool.h"
+#include "worker/data/options.h"
+#include "worker/data/samples.h"
+#include "worker/data/schema.h"
+
+namespace oarlock {
+
+struct DataFiles {
+  std::vector<Path> files;
+  std::vector<Path> label_files;  // IDX only, one for each file. May be empty if labels are unused.
+};
+
+struct CacheRequest {
+  DataOptions options;
+  DataFiles files;
+  Path folder;  // Where caches live. Created if absent.
+  // Null: these are training files, so fit a schema. Otherwise read them as this one says.
+  const Schema* schema = nullptr;
+  bool labels = true;            // False: a label column may be there or not, and is ignored.
+  std::vector<ColumnSpec> keep;  // Columns of delimited text to store for `Dataset::kept`.
+  // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
+  std::function<void(uint64_t bytes_done, uint64_t bytes_total)> progress;
+  std::function<void(const std::string&)> warn;
+};
+
+// The path of the cache for `request`. Parses the files unless a sound cache of them is already in
+// the folder. Throws InputError for bad input, and leaves no file behind when it throws.
+Path build_cache(const CacheRequest& request, ThreadPool& pool);
+
+// The rows of a cache. Its resident memory is bounded, however large the cache is.
+class Dataset {
+ public:
+  explicit Dataset(const Path& cache);
+  Dataset(Dataset&&) noexcept;
+  Dataset& operator=(Dataset&&) noexcept;
+  ~Dataset();
+
+  uint64_t rows() const;
+  // The fitted one, or the one that the request gave.
+  const Schema& schema() const;
+  // Hex digits that depend on the parsed rows alone: not on file names, times, compression, how
+  // the rows are spread over files, or the thread count.
+  std::string fingerprint() const;
+
+  // Fills `out` with these rows, transformed. Thread-safe.
+  void read(std::span<const uint64_t> rows, Samples& out) const;
+  // The text of the request's `keep[column]` in `row`. Valid while this object lives.
+  std::string_view kept(uint64_t row, size_t column) const;
+
+ private:
+  class Reader;
+  std::unique_ptr<const Reader> reader_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/core/random.h"
+
+namespace oarlock {
+
+// Which rows each step trains on. Every epoch shuffles blocks of neighbouring rows, then shuffles
+// the rows within windows of about `shuffle_buffer`, and so uses each row exactly once.
+class SampleOrder {
+ public:
+  // A `shuffle_buffer` of 0 or 1 keeps the order of the files.
+  SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer);
+
+  uint64_t steps_per_epoch() const;
+  // Steps count from 0, over all epochs. The last batch of an epoch may be short.
+  size_t batch_rows(uint64_t step) const;
+  // Writes the rows at positions [first, first + count) of that step's batch. A pure function of
+  // its arguments that costs the same at any step.
+  void rows_of(uint64_t step, size_t first, size_t count, uint64_t* out) const;
+
+ private:
+  uint64_t rows_;
+  size_t batch_;
+  uint64_t block_rows_;
+  uint64_t window_rows_;  // 1: no shuffling.
+  RandomStream random_;
+};
+
+}  // namespace oarlock
