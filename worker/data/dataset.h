@@ -14,6 +14,7 @@
 #include "common/core/file.h"
 #include "common/core/thread_pool.h"
 #include "worker/data/options.h"
+#include "worker/data/sample_order.h"
 #include "worker/data/samples.h"
 #include "worker/data/schema.h"
 
@@ -44,7 +45,8 @@ Path build_cache(const CacheRequest& request, ThreadPool& pool);
 // The rows of a cache. Its resident memory is bounded, however large the cache is.
 class Dataset {
  public:
-  explicit Dataset(const Path& cache);
+  // Keeps enough of the cache resident to read fast in a SampleOrder with this `shuffle_buffer`.
+  explicit Dataset(const Path& cache, size_t shuffle_buffer = kDefaultShuffleBuffer);
   Dataset(Dataset&&) noexcept;
   Dataset& operator=(Dataset&&) noexcept;
   ~Dataset();
@@ -58,7 +60,9 @@ class Dataset {
 
   // Fills `out` with these rows, transformed. Thread-safe.
   void read(std::span<const uint64_t> rows, Samples& out) const;
-  // The text of the request's `keep[column]` in `row`. Valid while this object lives.
+  // How many columns the request's `keep` names; a range counts as each of its columns.
+  size_t kept_columns() const;
+  // The text of one of them, without its quotes. Valid while this object lives.
   std::string_view kept(uint64_t row, size_t column) const;
 
  private:

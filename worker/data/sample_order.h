@@ -7,6 +7,8 @@
 
 namespace oarlock {
 
+inline constexpr size_t kDefaultShuffleBuffer = size_t{1} << 16;
+
 // Which rows each step trains on. Every epoch shuffles blocks of neighbouring rows, then shuffles
 // the rows within windows of about `shuffle_buffer`, and so uses each row exactly once.
 class SampleOrder {
@@ -24,8 +26,7 @@ class SampleOrder {
  private:
   uint64_t rows_;
   size_t batch_;
-  uint64_t block_rows_;
-  uint64_t window_rows_;  // 1: no shuffling.
+  uint64_t windows_;  // In an epoch. 0: no shuffling.
   RandomStream random_;
 };
 

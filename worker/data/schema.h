@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/core/json_fwd.h"
@@ -15,6 +16,7 @@ struct Schema {
   std::vector<std::string> dense_names;   // Delimited text only.
   std::vector<std::string> sparse_names;  // Without a header, positions: "14". LIBSVM: "features".
   std::string label_name;                 // Delimited text only.
+  std::vector<std::string> column_names;  // Delimited text only: every column, used or not.
   bool weighted = false;                  // Ids come with values, as in LIBSVM.
   size_t classes = 0;                     // LabelKind::kClass only.
 
@@ -26,6 +28,11 @@ struct Schema {
 };
 
 void to_json(Json& json, const Schema& schema);
+// Throws InputError if `json` is not a sound schema.
 void from_json(const Json& json, Schema& schema);
+
+// The same JSON as text.
+std::string schema_to_text(const Schema& schema);
+Schema schema_from_text(std::string_view text);
 
 }  // namespace oarlock

@@ -1,0 +1,127 @@
+#include "worker/data/cache_file.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+
+#include "common/core/error.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kCheckBytes = size_t{1} << 22;
+
+static_assert(sizeof(RecordLayout) == 32 && sizeof(CacheFooter) == 112, "padding would be hashed");
+
+Digest checksum_of(const CacheFooter& footer, std::string_view notes) {
+  Hasher hasher;
+  hasher.add(&footer, offsetof(CacheFooter, checksum));
+  hasher.add(notes.data(), notes.size());
+  return hasher.digest();
+}
+
+}  // namespace
+
+struct Hasher::State {
+  XXH3_state_t xxh;
+};
+
+Hasher::Hasher() : state_(std::make_unique<State>()) { XXH3_128bits_reset(&state_->xxh); }
+Hasher::~Hasher() = default;
+
+void Hasher::add(const void* data, size_t size) { XXH3_128bits_update(&state_->xxh, data, size); }
+
+Digest Hasher::digest() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(&state_->xxh);
+  return {hash.high64, hash.low64};
+}
+
+std::string to_hex(const Digest& digest) {
+  return fmt::format("{:016x}{:016x}", digest[0], digest[1]);
+}
+
+CacheWriter::CacheWriter(const Path& path) : file_(path), offsets_{0} {}
+
+void CacheWriter::append(const void* data, size_t size) {
+  file_.append(data, size);
+  content_.add(data, size);
+}
+
+void CacheWriter::add(const RecordBlock& block) {
+  footer_.layout = block.layout;
+  size_t written = 0;
+  for (const size_t end : block.ends) {
+    offsets_.push_back(file_.appended() + end - written);
+    if (++footer_.rows % kGroupRows == 0) {
+      append(block.bytes.data() + written, end - written);
+      written = end;
+      end_group();
+    }
+  }
+  append(block.bytes.data() + written, block.bytes.size() - written);
+}
+
+void CacheWriter::end_group() {
+  directory_.push_back(file_.appended());
+  append(offsets_.data(), offsets_.size() * sizeof(uint64_t));
+  offsets_.assign(1, file_.appended());
+}
+
+void CacheWriter::commit(const Schema& schema, std::string_view warning) {
+  if (footer_.rows % kGroupRows != 0) end_group();
+  footer_.directory_offset = file_.appended();
+  append(directory_.data(), directory_.size() * sizeof(uint64_t));
+  content_.add(&footer_.layout, sizeof(footer_.layout));
+  footer_.content = content_.digest();
+
+  const std::string notes = fmt::format("{}\n{}", schema_to_text(schema), warning);
+  footer_.notes_offset = file_.appended();
+  file_.append(notes);
+  footer_.file_bytes = file_.appended() + sizeof(footer_);
+  footer_.checksum = checksum_of(footer_, notes);
+  file_.append(&footer_, sizeof(footer_));
+  // No fsync: a cache that a power loss damages fails its checksum, and is built again.
+  file_.commit(Durability::kVisible);
+}
+
+CacheFile::CacheFile(const Path& path) : name(path.string()), mapped(path) {
+  const std::string_view bytes = mapped.text();
+  if (bytes.size() < sizeof(footer)) refuse();
+  const size_t end = bytes.size() - sizeof(footer);
+  footer = load<CacheFooter>(&bytes[end]);
+  if (footer.magic != CacheFooter().magic || footer.version != kCacheVersion ||
+      footer.file_bytes != bytes.size() || footer.notes_offset > end ||
+      footer.directory_offset > footer.notes_offset || footer.rows > bytes.size() ||
+      footer.notes_offset - footer.directory_offset !=
+          divide_up(footer.rows, kGroupRows) * sizeof(uint64_t)) {
+    refuse();
+  }
+  const std::string_view notes = bytes.substr(footer.notes_offset, end - footer.notes_offset);
+  if (checksum_of(footer, notes) != footer.checksum) refuse();
+  const size_t newline = notes.find('\n');
+  schema = schema_from_text(notes.substr(0, newline));
+  warning = notes.substr(newline + 1);
+  if (schema.dense_width != footer.layout.dense ||
+      schema.sparse_names.size() != size_t{footer.layout.singles} + footer.layout.lists) {
+    refuse();
+  }
+}
+
+bool CacheFile::rows_are_sound(const std::function<void(double)>& progress) const {
+  Hasher content;
+  for (size_t at = 0; at < footer.notes_offset; at += kCheckBytes) {
+    const size_t size = std::min(kCheckBytes, footer.notes_offset - at);
+    content.add(&mapped.text()[at], size);
+    mapped.forget(at, size);
+    progress(static_cast<double>(at + size) / static_cast<double>(footer.notes_offset));
+  }
+  content.add(&footer.layout, sizeof(footer.layout));
+  return content.digest() == footer.content;
+}
+
+void CacheFile::refuse() const {
+  throw Error("the data cache {} is damaged or of another version; run the command again", name);
+}
+
+}  // namespace oarlock

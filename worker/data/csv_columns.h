@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/data/csv_head.h"
+#include "worker/data/dataset.h"
+
+namespace oarlock {
+
+// Where one file of delimited text has the columns that are read.
+struct CsvColumns {
+  // For messages: `column 3 ("age")`.
+  std::string describe(size_t column) const;
+
+  std::vector<std::string> names;  // Of every column. One without a name goes by its position.
+  std::optional<size_t> label;     // Unset if labels are not read.
+  std::vector<size_t> dense;
+  std::vector<size_t> sparse;
+  std::vector<size_t> kept;
+  std::vector<size_t> numeric;  // The dense ones, and the label unless it is text.
+  std::vector<size_t> unnamed;  // Spare columns in the header, which must stay empty.
+};
+
+// The names that the header of a file for this request is likely to have.
+std::vector<std::string> expected_names(const CacheRequest& request, const Schema& schema);
+
+// If `schema` has no columns yet, picks them as the options say and notes them there. Otherwise
+// finds the schema's columns in this file. Throws InputError.
+CsvColumns find_columns(const CacheRequest& request, const std::string& file, const CsvHead& head,
+                        Schema& schema);
+
+bool is_missing(std::string_view field, const DataOptions& options);
+
+}  // namespace oarlock

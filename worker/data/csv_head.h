@@ -1,0 +1,35 @@
+#pragma once
+
+// What the first rows of delimited text show: its delimiter, its width and its header.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/data/options.h"
+#include "worker/data/text_file.h"
+
+namespace oarlock {
+
+struct CsvHead {
+  char delimiter = ',';
+  size_t width = 0;                            // The fields that each row must have.
+  uint64_t line = 0;                           // Of the header, or else of the first row.
+  std::vector<std::string> header;             // Empty if there is none.
+  std::vector<std::vector<std::string>> rows;  // The first few that have `width` fields.
+};
+
+// Leaves `file` at its first row. `names` are columns that a header is likely to have; they help
+// to tell it from titles above it.
+CsvHead read_head(TextFile& file, const DataOptions& options, std::span<const std::string> names);
+
+// `name` as columns are compared: in ASCII lower case.
+std::string fold_case(std::string_view name);
+
+// For messages: "commas", "tabs".
+std::string delimiter_name(char delimiter);
+
+}  // namespace oarlock

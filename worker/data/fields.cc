@@ -1,0 +1,117 @@
+#include "worker/data/fields.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "worker/data/numbers.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kNowhere = std::string_view::npos;
+
+// Where the quoted field that opens at `open` closes.
+size_t closing_quote(std::string_view text, size_t open) {
+  size_t at = text.find('"', open + 1);
+  while (at != kNowhere && text.substr(at).starts_with("\"\"")) at = text.find('"', at + 2);
+  return at;
+}
+
+}  // namespace
+
+FieldSplitter::FieldSplitter(char delimiter, std::string comment)
+    : delimiter_(delimiter), comment_(std::move(comment)) {
+  padding_[' '] = padding_['\r'] = true;
+  padding_['\t'] = delimiter != '\t';
+  ends_field_['\n'] = ends_field_[static_cast<unsigned char>(delimiter)] = true;
+  if (delimiter == ' ') ends_field_['\t'] = true;
+}
+
+bool FieldSplitter::is_comment(std::string_view line) const {
+  return !comment_.empty() && line.starts_with(comment_);
+}
+
+void FieldSplitter::split(std::string_view& text) {
+  fields_.clear();
+  if (!unescaped_.empty()) unescaped_.clear();
+  lines_ = 1;
+  if (is_comment(text)) return text.remove_prefix(text.find('\n') + 1);
+
+  // The last newline stops every scan.
+  const char* at = text.data();
+  while (true) {
+    while (is_padding(*at)) ++at;
+    if (delimiter_ == ' ' && *at == '\n') break;
+    if (fields_.size() == limits::kColumns) {
+      throw BadField{fields_.size(),
+                     fmt::format("the row has more than the limit of {} fields", limits::kColumns)};
+    }
+    if (*at == '"') {
+      at = take_quoted(at, text.data() + text.size());
+    } else {
+      const char* start = at;
+      while (!ends_field(*at)) ++at;
+      const char* stop = at;
+      while (stop > start && is_padding(stop[-1])) --stop;
+      fields_.emplace_back(start, stop - start);
+    }
+    if (*at == '\n') break;
+    ++at;
+  }
+  text.remove_prefix(at + 1 - text.data());
+  if (std::all_of(fields_.begin(), fields_.end(), [](auto field) { return field.empty(); })) {
+    fields_.clear();
+  }
+}
+
+// Adds the field, and returns the place of the delimiter or newline after it.
+const char* FieldSplitter::take_quoted(const char* quote, const char* end) {
+  const size_t close = closing_quote({quote, end}, 0);
+  const char* after = close == kNowhere ? nullptr : quote + close + 1;
+  while (after != nullptr && !ends_field(*after) && is_padding(*after)) ++after;
+  if (after == nullptr || !ends_field(*after)) {
+    throw BadField{fields_.size(),
+                   "the quote that opens this field is never closed at the end of a field; remove "
+                   "it, or put the field in quotes and double the quotes inside"};
+  }
+
+  std::string_view field(quote + 1, close - 1);
+  if (field.find('"') != kNowhere || field.find('\n') != kNowhere) {
+    std::string& plain = unescaped_.emplace_back();
+    for (size_t i = 0; i < field.size(); ++i) {
+      if (field[i] == '"' || field.substr(i).starts_with("\r\n")) ++i;
+      if (field[i] == '\n') ++lines_;
+      plain += field[i];
+    }
+    field = plain;
+  }
+  fields_.push_back(field);
+  return after;
+}
+
+size_t FieldSplitter::whole_rows(std::string_view text) const {
+  size_t row = 0;  // The start of the row that holds `at`.
+  for (size_t at = 0;;) {
+    const size_t quote = text.find('"', at);
+    if (quote == kNowhere) return text.size();
+    if (const size_t newline = text.substr(at, quote - at).rfind('\n'); newline != kNowhere) {
+      row = at + newline + 1;
+    }
+    size_t start = quote;
+    while (start > row && !ends_field(text[start - 1]) && is_padding(text[start - 1])) --start;
+    if (is_comment(text.substr(row))) {
+      at = text.find('\n', quote);
+    } else if (start > row && !ends_field(text[start - 1])) {
+      at = quote + 1;
+    } else if (const size_t close = closing_quote(text, quote); close != kNowhere) {
+      at = close + 1;
+    } else {
+      return row;
+    }
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace oarlock {
+
+// Splits delimited text into fields. A quote opens a quoted field (RFC 4180) only as the field's
+// first character; anywhere else it is plain text. Blanks round a field are dropped.
+class FieldSplitter {
+ public:
+  // A `delimiter` of ' ' means runs of blanks.
+  FieldSplitter(char delimiter, std::string comment);
+
+  // Takes one row off the front of `text`, which ends in a newline. Comments and rows with nothing
+  // in them have no fields. Throws BadField, and then leaves `text` as it was.
+  void split(std::string_view& text);
+  // Valid while the text is, until the next `split`.
+  const std::vector<std::string_view>& fields() const { return fields_; }
+  // How many lines the row took.
+  size_t lines() const { return lines_; }
+
+  // The length of the longest start of `text` that does not end within a row. `text` is whole
+  // lines, and starts at a row.
+  size_t whole_rows(std::string_view text) const;
+
+ private:
+  bool is_comment(std::string_view line) const;
+  bool is_padding(char c) const { return padding_[static_cast<unsigned char>(c)]; }
+  bool ends_field(char c) const { return ends_field_[static_cast<unsigned char>(c)]; }
+  const char* take_quoted(const char* quote, const char* end);
+
+  char delimiter_;
+  std::string comment_;
+  std::array<bool, 256> padding_{};
+  std::array<bool, 256> ends_field_{};
+  std::vector<std::string_view> fields_;
+  std::deque<std::string> unescaped_;  // Fields that differ from their text. They never move.
+  size_t lines_ = 0;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "common/core/file.h"
+
+struct gzFile_s;
+
+namespace oarlock {
+
+// The bytes of a file from start to end, unpacked if it is gzip. Throws InputError.
+class InputFile {
+ public:
+  explicit InputFile(const Path& path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  const std::string& name() const { return name_; }
+  // Gives fewer than `size` bytes only at the end. `size` is below 2 GiB.
+  size_t read(void* out, size_t size);
+  // How much of the file on disk has been used.
+  uint64_t position() const;
+
+ private:
+  std::string name_;
+  gzFile_s* file_;
+};
+
+// Damaged gzip data can unpack to nonsense long before its checksum is reached. Call this before
+// blaming a row: it throws if the file is damaged. It looks at 64 MiB at most, to fail quickly.
+void check_gzip(const Path& path);
+
+}  // namespace oarlock

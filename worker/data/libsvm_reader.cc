@@ -1,0 +1,105 @@
+#include <charconv>
+#include <vector>
+
+#include "common/core/error.h"
+#include "common/core/text.h"
+#include "worker/data/numbers.h"
+#include "worker/data/readers.h"
+#include "worker/data/text_file.h"
+
+namespace oarlock {
+namespace {
+
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
+
+void split_words(std::string_view line, std::vector<std::string_view>& words) {
+  words.clear();
+  for (size_t at = 0; at < line.size(); ++at) {
+    const size_t start = at;
+    while (at < line.size() && !is_blank(line[at])) ++at;
+    if (at > start) words.push_back(line.substr(start, at - start));
+  }
+}
+
+class LibsvmParser final : public RowParser {
+ public:
+  LibsvmParser(const CacheRequest& request, std::string name)
+      : request_(request), labels_(request), name_(std::move(name)) {}
+
+  size_t whole_rows(std::string_view text) const override { return text.size(); }
+  std::string label_column() const override { return "column 0 (\"label\")"; }
+
+  void parse(std::string_view text, uint64_t line, RecordBlock& block) const override {
+    block.layout = {.lists = 1};
+    std::vector<std::string_view> words;
+    for (; !text.empty(); ++line) {
+      const std::string_view row = text.substr(0, text.find('\n'));
+      text.remove_prefix(row.size() + 1);
+      split_words(row.substr(0, row.find('#')), words);
+      try {
+        if (!words.empty()) add_row(words, line, block);
+      } catch (const BadField& bad) {
+        throw InputError("{}:{}: column {} ({}): {}", name_, line, bad.column,
+                         quote(words[bad.column]), bad.what);
+      }
+    }
+  }
+
+ private:
+  void add_row(const std::vector<std::string_view>& words, uint64_t line,
+               RecordBlock& block) const {
+    const bool labelled = words[0].find(':') == std::string_view::npos;
+    if (request_.labels && !labelled) throw BadField{0, "the label is missing"};
+    const float label = request_.labels ? labels_.parse(words[0], 0, line, block.labels) : 0;
+    size_t first = labelled ? 1 : 0;
+    if (first < words.size() && words[first].starts_with("qid:")) ++first;
+
+    const auto count = static_cast<uint32_t>(words.size() - first);
+    char* ids = block.extend(sizeof(label) + sizeof(count) + count * (sizeof(Id) + sizeof(float)));
+    ids = store(store(ids, label), count);
+    char* weights = ids + count * sizeof(Id);
+    for (size_t column = first; column < words.size(); ++column) {
+      const std::string_view word = words[column];
+      const char* end = word.data() + word.size();
+      Id id = 0;
+      const auto [colon, error] = std::from_chars(word.data(), end, id);
+      if (error != std::errc() || colon == end || *colon != ':') {
+        throw BadField{column, "expected INDEX:VALUE, with a whole index from 0 to 2^64 - 1"};
+      }
+      const std::string_view text(colon + 1, end - colon - 1);
+      const auto value = parse_number(text);
+      if (!value) throw BadField{column, not_a_number(text)};
+      ids = store(ids, id);
+      weights = store(weights, prepare_value(*value, request_.options, column));
+    }
+    block.end_record();
+  }
+
+  const CacheRequest& request_;
+  LabelParser labels_;
+  std::string name_;
+};
+
+}  // namespace
+
+void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+                 ThreadPool& pool) {
+  const Transform transform = request.options.transform;
+  if (transform == Transform::kStandardize || transform == Transform::kRange) {
+    throw InputError(
+        "data.transform: \"standardize\" and \"range\" need dense columns, and LIBSVM rows are "
+        "sparse; use \"log1p\" or data.scale");
+  }
+  if (request.schema == nullptr) {
+    schema.sparse_names = {"features"};
+    schema.weighted = true;
+  } else if (!schema.weighted || schema.sparse_names.size() != 1 || schema.dense_width != 0) {
+    throw InputError("data.format: the model was not trained on LIBSVM files");
+  }
+  for (const Path& path : request.files.files) {
+    TextFile file(path);
+    file.parse(LibsvmParser(request, file.name()), sink, pool);
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,51 @@
+#include "worker/data/numbers.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <limits>
+
+#include "common/core/text.h"
+
+namespace oarlock {
+
+std::optional<double> parse_number(std::string_view text) {
+  while (text.starts_with(' ')) text.remove_prefix(1);
+  while (text.ends_with(' ')) text.remove_suffix(1);
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  if (text.empty()) return std::nullopt;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (end != text.data() + text.size()) return std::nullopt;
+  if (error == std::errc::result_out_of_range) {
+    const bool tiny = text.find("e-") != text.npos || text.find("E-") != text.npos;
+    return tiny ? 0 : std::numeric_limits<double>::infinity();
+  }
+  return value;
+}
+
+std::string not_a_number(std::string_view text) {
+  const bool commas =
+      text.find(',') != text.npos && text.find_first_not_of("0123456789+-.,eE ") == text.npos;
+  return fmt::format("{} is not a number{}", quote(text),
+                     commas ? "; write a point for a decimal comma, and no thousands marks" : "");
+}
+
+float to_float32(double value, size_t column) {
+  // Halfway from the largest float to 2^128: all below it rounds to a finite one.
+  constexpr double kOverflow = 0x1.ffffffp127;
+  if (!std::isfinite(value)) throw BadField{column, fmt::format("{} is not finite", value)};
+  if (std::abs(value) >= kOverflow) {
+    throw BadField{column, fmt::format("{} is too large for float32", value)};
+  }
+  return static_cast<float>(value) + 0.0F;  // The sum turns -0 into 0.
+}
+
+float prepare_value(double value, const DataOptions& options, size_t column) {
+  const float scaled = to_float32(value * options.scale, column);
+  if (options.transform != Transform::kLog1p) return scaled;
+  return static_cast<float>(std::copysign(std::log1p(std::abs(double{scaled})), scaled));
+}
+
+}  // namespace oarlock

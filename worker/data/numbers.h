@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "worker/data/options.h"
+
+namespace oarlock {
+
+// What is wrong with one field of a row. Whoever catches it knows the file and the line.
+struct BadField {
+  size_t column;
+  std::string what;
+};
+
+// The number that all of `text` spells, which may be NaN or infinite.
+std::optional<double> parse_number(std::string_view text);
+
+// Why `text`, which `parse_number` refused, is no number.
+std::string not_a_number(std::string_view text);
+
+// Throws BadField if `value` is not finite or is too large.
+float to_float32(double value, size_t column);
+
+// A feature's value after `scale` and log1p: the steps that need no fitting. Throws as above.
+float prepare_value(double value, const DataOptions& options, size_t column);
+
+}  // namespace oarlock

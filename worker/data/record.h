@@ -1,0 +1,83 @@
+#pragma once
+
+// One row as the cache stores it, packed, in the machine's byte order:
+//
+//   float label
+//   each dense value    float after scale and log1p, NaN if missing; or a raw uint8
+//   each single id      Id, then uint8: 1 if it is there, 0 if missing
+//   each list           uint32 count, Id[count], float weight[count]
+//   each kept text      uint32 size, char[size]
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "common/core/buffer.h"
+#include "common/core/ids.h"
+#include "worker/data/labels.h"
+#include "worker/data/numbers.h"
+
+namespace oarlock {
+
+inline constexpr size_t kSingleIdBytes = sizeof(Id) + 1;
+
+// Stored in the cache's footer as it stands, so it has no padding.
+struct RecordLayout {
+  size_t singles_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
+  size_t lists_offset() const { return singles_offset() + singles * kSingleIdBytes; }
+
+  uint32_t dense = 0;
+  uint32_t dense_bytes = sizeof(float);  // Of one value: 4 or 1.
+  uint32_t singles = 0;
+  uint32_t lists = 0;
+  uint32_t kept = 0;
+  uint32_t log1p_bytes = 0;  // With `byte_scale`: what is still to be done to raw uint8 values.
+  double byte_scale = 1;
+};
+
+// What each raw uint8 stands for. Throws BadField if the scale is too large.
+inline std::array<float, 256> byte_values(const RecordLayout& layout) {
+  DataOptions options;
+  options.scale = layout.byte_scale;
+  options.transform = layout.log1p_bytes != 0 ? Transform::kLog1p : Transform::kNone;
+  std::array<float, 256> values{};
+  for (int byte = 0; byte < 256; ++byte) values[byte] = prepare_value(byte, options, 0);
+  return values;
+}
+
+template <typename T>
+T load(const char* from) {
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+// Returns the place after the value.
+template <typename T>
+char* store(char* to, T value) {
+  std::memcpy(to, &value, sizeof(T));
+  return to + sizeof(T);
+}
+
+// Neighbouring rows of one file, on their way to the cache.
+struct RecordBlock {
+  void clear() {
+    bytes.clear();
+    ends.clear();
+    labels = {};
+  }
+  // Room for more of the current record. Valid until the next call.
+  char* extend(size_t size) {
+    bytes.resize(bytes.size() + size);
+    return bytes.end() - size;
+  }
+  void end_record() { ends.push_back(bytes.size()); }
+
+  RecordLayout layout;
+  Buffer<char> bytes;
+  Buffer<size_t> ends;
+  LabelNotes labels;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,132 @@
+#include "worker/data/sample_order.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "common/core/buffer.h"
+#include "common/core/error.h"
+#include "common/core/ids.h"
+
+namespace oarlock {
+namespace {
+
+// The rows are cut into this many lanes, and a window takes one block from each. So even sorted
+// data gives every window a fair sample, and a reader has few places of the file in use at once.
+constexpr uint64_t kLanes = 32;
+
+// A keyed permutation of [0, size): a Feistel network on the next power of two, applied again
+// until the value is in range.
+class Permutation {
+ public:
+  Permutation(uint64_t size, uint64_t key)
+      : size_(size), key_(key), bits_(std::max<int>(kLeastBits, std::bit_width(size - 1))) {}
+
+  uint64_t operator()(uint64_t value) const {
+    if (size_ == 1) return 0;
+    const int low_bits = bits_ / 2;
+    const uint64_t low_mask = (uint64_t{1} << low_bits) - 1;
+    const uint64_t high_mask = (uint64_t{1} << (bits_ - low_bits)) - 1;
+    uint64_t low = value & low_mask;
+    uint64_t high = value >> low_bits;
+    do {
+      for (uint64_t round = 0; round < kRounds; round += 2) {
+        high = (high + key_of(key_ + low * kRounds + round)) & high_mask;
+        low = (low + key_of(key_ + high * kRounds + round + 1)) & low_mask;
+      }
+      value = high << low_bits | low;
+    } while (value >= size_);
+    return value;
+  }
+
+ private:
+  static constexpr uint64_t kRounds = 6;
+  static constexpr int kLeastBits = 6;  // Narrower networks favour some orders.
+
+  uint64_t size_;
+  uint64_t key_;
+  int bits_;
+};
+
+uint64_t draw_key(const RandomStream& random, uint64_t epoch, uint64_t counter) {
+  const std::array<uint32_t, 4> words = random.draw(epoch, counter);
+  return uint64_t{words[0]} << 32 | words[1];
+}
+
+// The window that holds one position of an epoch. Each has `rows / windows` rows from the lanes;
+// the first `rows % windows` have one more, from those that the lanes leave over.
+class Window {
+ public:
+  Window(uint64_t rows, uint64_t windows, const RandomStream& random, uint64_t epoch,
+         uint64_t position)
+      : rows_(rows),
+        base_(rows / windows),
+        block_rows_(divide_up(base_, kLanes)),
+        // Turning the whole file moves the edges of the blocks every epoch.
+        turn_(draw_key(random, epoch, kLanes) % rows) {
+    const uint64_t longer = rows % windows;
+    const uint64_t index =
+        position < longer * (base_ + 1) ? position / (base_ + 1) : (position - longer) / base_;
+    begin_ = index * base_ + std::min(index, longer);
+    end_ = begin_ + base_ + (index < longer ? 1 : 0);
+    left_over_ = windows * base_ + index;
+    order_ = Permutation(end_ - begin_, draw_key(random, epoch, kLanes + 1 + index));
+    for (uint64_t lane = 0; lane * block_rows_ < base_; ++lane) {
+      const uint64_t block = Permutation(windows, draw_key(random, epoch, lane))(index);
+      const uint64_t size = std::min(block_rows_, base_ - lane * block_rows_);
+      block_starts_[lane] = lane * block_rows_ * windows + block * size;
+    }
+  }
+
+  uint64_t end() const { return end_; }
+
+  uint64_t row_at(uint64_t position) const {
+    const uint64_t slot = order_(position - begin_);
+    const uint64_t row =
+        turn_ +
+        (slot == base_ ? left_over_ : block_starts_[slot / block_rows_] + slot % block_rows_);
+    return row < rows_ ? row : row - rows_;
+  }
+
+ private:
+  uint64_t rows_;
+  uint64_t base_;
+  uint64_t block_rows_;
+  uint64_t turn_;
+  uint64_t begin_ = 0;
+  uint64_t end_ = 0;
+  uint64_t left_over_ = 0;
+  Permutation order_{1, 0};
+  std::array<uint64_t, kLanes> block_starts_{};
+};
+
+}  // namespace
+
+SampleOrder::SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer)
+    : rows_(rows),
+      batch_(batch),
+      windows_(shuffle_buffer <= 1 ? 0 : divide_up(rows, shuffle_buffer)),
+      random_(seed, "sample order") {
+  if (rows == 0 || batch == 0) throw Error("cannot order {} rows in batches of {}", rows, batch);
+}
+
+uint64_t SampleOrder::steps_per_epoch() const { return divide_up(rows_, batch_); }
+
+size_t SampleOrder::batch_rows(uint64_t step) const {
+  return std::min<uint64_t>(batch_, rows_ - step % steps_per_epoch() * batch_);
+}
+
+void SampleOrder::rows_of(uint64_t step, size_t first, size_t count, uint64_t* out) const {
+  if (first + count > batch_rows(step)) {
+    throw Error("step {} has {} rows, not {}", step, batch_rows(step), first + count);
+  }
+  uint64_t position = step % steps_per_epoch() * batch_ + first;
+  if (windows_ == 0) return std::iota(out, out + count, position);
+  for (const uint64_t end = position + count; position < end;) {
+    const Window window(rows_, windows_, random_, step / steps_per_epoch(), position);
+    while (position < std::min(end, window.end())) *out++ = window.row_at(position++);
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,51 @@
+#include "worker/data/schema.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+
+void to_json(Json& json, const Schema& schema) {
+  json = Json::object();
+  json["dense_width"] = schema.dense_width;
+  json["dense_names"] = schema.dense_names;
+  json["sparse_names"] = schema.sparse_names;
+  json["label_name"] = schema.label_name;
+  json["column_names"] = schema.column_names;
+  json["weighted"] = schema.weighted;
+  json["classes"] = schema.classes;
+  json["shift"] = schema.shift;
+  json["factor"] = schema.factor;
+}
+
+void from_json(const Json& json, Schema& schema) {
+  try {
+    json.at("dense_width").get_to(schema.dense_width);
+    json.at("dense_names").get_to(schema.dense_names);
+    json.at("sparse_names").get_to(schema.sparse_names);
+    json.at("label_name").get_to(schema.label_name);
+    json.at("column_names").get_to(schema.column_names);
+    json.at("weighted").get_to(schema.weighted);
+    json.at("classes").get_to(schema.classes);
+    json.at("shift").get_to(schema.shift);
+    json.at("factor").get_to(schema.factor);
+  } catch (const Json::exception& error) {
+    throw InputError("the data schema is damaged: {}", error.what());
+  }
+  const auto fits = [&](size_t size) { return size == 0 || size == schema.dense_width; };
+  if (schema.dense_width > limits::kColumns || schema.classes > limits::kClasses ||
+      schema.sparse_names.size() > limits::kSparseColumns || !fits(schema.dense_names.size()) ||
+      !fits(schema.shift.size()) || schema.factor.size() != schema.shift.size()) {
+    throw InputError("the data schema is damaged: its sizes disagree or are past the limits");
+  }
+}
+
+std::string schema_to_text(const Schema& schema) { return Json(schema).dump(); }
+
+Schema schema_from_text(std::string_view text) {
+  return Json::parse(text, nullptr, /*allow_exceptions=*/false).get<Schema>();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,165 @@
+#include "worker/data/text_file.h"
+
+#include <algorithm>
+#include <exception>
+#include <vector>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 18;
+constexpr size_t kChunksPerThread = 6;
+constexpr size_t kMostChunks = 64;
+constexpr size_t kOpeningBytes = size_t{1} << 16;
+
+std::string_view view(const Buffer<char>& bytes) { return {bytes.data(), bytes.size()}; }
+
+}  // namespace
+
+struct TextFile::Chunk {
+  Buffer<char> text;
+  uint64_t line = 0;
+  RecordBlock block;
+  std::exception_ptr failure;  // Of cutting or parsing. It waits for the chunks before it.
+};
+
+size_t count_lines(std::string_view text) {
+  size_t lines = 0;
+  for (size_t at = text.find('\n'); at != text.npos; at = text.find('\n', at + 1)) ++lines;
+  return lines;
+}
+
+TextFile::TextFile(const Path& path) : file_(path) {
+  pending_.resize(kOpeningBytes);
+  pending_.resize(file_.read(pending_.data(), kOpeningBytes));
+  const std::string_view text = view(pending_);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
+      text.substr(0, 256).find('\0') != text.npos) {
+    throw InputError("{}:1: this is UTF-16 or binary data; save it as UTF-8 text, plain or gzip",
+                     name());
+  }
+  returns_end_lines_ = text.find('\n') == text.npos && text.find('\r') < kOpeningBytes - 1;
+  if (returns_end_lines_) std::replace(pending_.begin(), pending_.end(), '\r', '\n');
+  if (text.starts_with("\xef\xbb\xbf")) skip(3);
+}
+
+void TextFile::fill(size_t size) {
+  const size_t had = pending_.size();
+  if (ended_ || had > size) return;
+  // One byte more shows whether the file goes on, so a last line is never cut without its end.
+  pending_.resize(size + 1);
+  pending_.resize(had + file_.read(pending_.data() + had, size + 1 - had));
+  if (returns_end_lines_) std::replace(pending_.begin() + had, pending_.end(), '\r', '\n');
+  ended_ = pending_.size() <= size;
+  if (ended_ && !pending_.empty() && !view(pending_).ends_with('\n')) pending_.push_back('\n');
+}
+
+std::string_view TextFile::peek(size_t size) {
+  fill(size);
+  const std::string_view text = view(pending_).substr(0, size);
+  return text.substr(0, text.rfind('\n') + 1);
+}
+
+void TextFile::skip(size_t size) {
+  if (size == 0) return;
+  line_ += count_lines(view(pending_).substr(0, size));
+  std::copy(pending_.begin() + size, pending_.end(), pending_.begin());
+  pending_.resize(pending_.size() - size);
+}
+
+void TextFile::refuse_long_row(std::string_view text) const {
+  throw InputError("{}:{}: the row is longer than the limit of {} bytes{}", name(), line_,
+                   limits::kLineBytes,
+                   text.empty() ? "" : "; a quote on this line is never closed");
+}
+
+bool TextFile::cut(const RowParser& parser, Chunk& chunk) {
+  for (size_t size = kChunkBytes;; size = std::min(size * 2, limits::kLineBytes)) {
+    const std::string_view text = peek(size);
+    if (pending_.empty()) return false;
+    const size_t whole = ends_within(size) ? text.size() : parser.whole_rows(text);
+    if (whole > 0) {
+      chunk.line = line_;
+      chunk.text.clear();
+      chunk.text.append(text.substr(0, whole));
+      skip(whole);
+      return true;
+    }
+    if (size == limits::kLineBytes) refuse_long_row(text);
+  }
+}
+
+void TextFile::parse(const RowParser& parser, const RecordSink& sink, ThreadPool& pool) {
+  // Three waves of chunks take turns: while one is cut, the one before it is parsed and the one
+  // before that is stored. A wave's size changes neither where chunks end nor their order.
+  struct Wave {
+    std::vector<Chunk> chunks;
+    size_t used = 0;
+  };
+  const size_t count = std::min(kMostChunks, kChunksPerThread * pool.threads());
+  Wave cutting{std::vector<Chunk>(count)};
+  Wave parsing{std::vector<Chunk>(count)};
+  Wave storing{std::vector<Chunk>(count)};
+
+  bool more = true;
+  const auto cut_wave = [&](Wave& wave) {
+    // Long rows make long chunks, so count bytes too.
+    size_t bytes = 0;
+    for (wave.used = 0; more && wave.used < wave.chunks.size();) {
+      Chunk& chunk = wave.chunks[wave.used];
+      chunk.block.clear();
+      try {
+        more = cut(parser, chunk);
+      } catch (const InputError&) {
+        chunk.failure = std::current_exception();
+        more = false;
+      }
+      if (more || chunk.failure) ++wave.used;
+      bytes += chunk.text.size();
+      if (bytes > wave.chunks.size() * kChunkBytes) break;
+    }
+  };
+  const auto parse_chunk = [&](Chunk& chunk) {
+    try {
+      if (!chunk.failure) parser.parse(view(chunk.text), chunk.line, chunk.block);
+    } catch (const InputError&) {
+      chunk.failure = std::current_exception();
+    }
+  };
+  LabelNotes labels;
+  uint64_t rows = 0;
+  const auto store_wave = [&](const Wave& wave) {
+    for (size_t i = 0; i < wave.used; ++i) {
+      const Chunk& chunk = wave.chunks[i];
+      labels.add(chunk.block.labels);
+      if (const uint64_t line = labels.mixed_line()) {
+        throw InputError("{}:{}: {}: {}", name(), line, parser.label_column(), kMixedLabels);
+      }
+      if (chunk.failure) {
+        check_gzip(name());
+        std::rethrow_exception(chunk.failure);
+      }
+      rows += chunk.block.ends.size();
+      sink.add(chunk.block);
+    }
+  };
+
+  uint64_t reported = 0;
+  while (more || parsing.used > 0 || storing.used > 0) {
+    pool.run(2 + parsing.used, [&](size_t task) {
+      if (task == 0) return cut_wave(cutting);
+      if (task == 1) return store_wave(storing);
+      parse_chunk(parsing.chunks[task - 2]);
+    });
+    std::swap(storing, parsing);
+    std::swap(parsing, cutting);
+    const uint64_t position = std::max(reported, file_.position());
+    sink.advance(position - std::exchange(reported, position));
+  }
+  if (rows == 0) throw InputError("{} has no rows", name());
+}
+
+}  // namespace oarlock

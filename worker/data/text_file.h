@@ -1,0 +1,63 @@
+#pragma once
+
+// What the text formats share: cutting a file into chunks of whole rows, and parsing them side by
+// side.
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "worker/data/input_file.h"
+#include "worker/data/readers.h"
+
+namespace oarlock {
+
+// How the rows of one file are parsed. Its methods are called on many threads at once.
+class RowParser {
+ public:
+  virtual ~RowParser() = default;
+
+  // The length of the longest start of `text` that holds only whole rows.
+  virtual size_t whole_rows(std::string_view text) const = 0;
+  // Adds the rows of `text`, which starts at `line` and ends in a newline, to `block`. Throws
+  // InputError at the first bad one.
+  virtual void parse(std::string_view text, uint64_t line, RecordBlock& block) const = 0;
+  // For messages: `column 3 ("clicked")`.
+  virtual std::string label_column() const = 0;
+};
+
+// A text file without its byte-order mark, in which every line ends in "\n".
+class TextFile {
+ public:
+  explicit TextFile(const Path& path);
+
+  const std::string& name() const { return file_.name(); }
+  // The whole lines within the next `size` bytes. Valid until the next call of any method.
+  std::string_view peek(size_t size);
+  // Whether `peek(size)` reached the end of the file.
+  bool ends_within(size_t size) const { return ended_ && pending_.size() <= size; }
+  void skip(size_t size);
+
+  // Parses the rest. Throws InputError for the first bad row, or if there is no row.
+  void parse(const RowParser& parser, const RecordSink& sink, ThreadPool& pool);
+
+  // For a row that starts with `text`, at the current line, and has no end within the limit.
+  [[noreturn]] void refuse_long_row(std::string_view text) const;
+
+ private:
+  struct Chunk;
+
+  void fill(size_t size);
+  bool cut(const RowParser& parser, Chunk& chunk);
+
+  InputFile file_;
+  Buffer<char> pending_;  // Read, and not yet cut or skipped.
+  uint64_t line_ = 1;     // Of the start of `pending_`.
+  bool ended_ = false;
+  bool returns_end_lines_ = false;  // As spreadsheets on a Mac may save it.
+};
+
+size_t count_lines(std::string_view text);
+
+}  // namespace oarlock
