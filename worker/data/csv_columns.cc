@@ -125,6 +125,12 @@ class ColumnFinder {
       range = parse_range(*text);
       const std::string name = storable(*text);
       if (const auto column = options_.header || !range ? look_up(name) : std::nullopt) {
+        if (range && range->second < head_.width && *range != std::pair(*column, *column)) {
+          throw InputError(
+              "{}: {}: {} is both a position and the name of column {}; give a "
+              "position as a number or, {}",
+              place_, key, quote(name), *column, kNoHeader);
+        }
         // The job's spelling names the table, so the header's letter case changes nothing.
         spellings_[*column] = name;
         if (!parse_number(name)) found_by_name_ = true;
@@ -284,13 +290,6 @@ CsvColumns find_columns(const CacheRequest& request, const std::string& file, co
     throw InputError("data.format: the model was not trained on delimited text");
   }
   return ColumnFinder(request, file, head, schema).find();
-}
-
-bool is_missing(std::string_view field, const DataOptions& options) {
-  for (const std::string& mark : options.missing) {
-    if (field == mark) return true;
-  }
-  return false;
 }
 
 }  // namespace oarlock

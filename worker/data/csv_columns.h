@@ -32,6 +32,11 @@ std::vector<std::string> expected_names(const CacheRequest& request, const Schem
 CsvColumns find_columns(const CacheRequest& request, const std::string& file, const CsvHead& head,
                         Schema& schema);
 
-bool is_missing(std::string_view field, const DataOptions& options);
+inline bool is_missing(std::string_view field, const DataOptions& options) {
+  for (const std::string& mark : options.missing) {
+    if (field == mark) return true;
+  }
+  return false;
+}
 
 }  // namespace oarlock

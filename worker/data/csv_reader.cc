@@ -84,6 +84,7 @@ class CsvParser final : public RowParser {
       }
       ++rows;
     }
+    if (rows < 2) return;
     const auto broken = std::find_if(fields.begin(), fields.end(),
                                      [](auto field) { return field.find('\n') != field.npos; });
     throw BadField{static_cast<size_t>(broken - fields.begin()),

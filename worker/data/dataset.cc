@@ -12,9 +12,7 @@
 namespace oarlock {
 namespace {
 
-// Rows are fetched this many at a time: enough to overlap their cache misses, and few enough to
-// stay in the first-level cache while their columns are taken apart.
-constexpr size_t kTileRows = 32;
+constexpr size_t kLookAhead = 8;
 constexpr size_t kPrefetchBytes = 512;
 
 // Keeps the resident part of a mapping within a budget, by dropping all of it whenever too much
@@ -93,25 +91,23 @@ class Dataset::Reader {
       lists.weights.clear();
     }
 
-    std::array<std::string_view, kTileRows> tile;
-    for (size_t first = 0; first < rows.size(); first += kTileRows) {
-      const std::span records(tile.data(), std::min(kTileRows, rows.size() - first));
-      fetch(&rows[first], records);
-      for (size_t i = 0; i < records.size(); ++i) {
-        out.labels[first + i] = load<float>(records[i].data());
-        read_dense(records[i].data() + sizeof(float),
-                   out.dense.data() + (first + i) * layout_.dense);
-        if (layout_.lists > 0) read_lists(records[i], first + i, out);
-      }
-      read_singles(records, first, out);
+    // A row's index entry and then its record are each asked for kLookAhead rows before their use,
+    // so that the cache misses overlap the copying.
+    std::array<const char*, kLookAhead> entries{};
+    std::array<std::string_view, kLookAhead> records;
+    for (size_t i = 0; i < rows.size() + 2 * kLookAhead; ++i) {
+      const size_t slot = i % kLookAhead;
+      if (i >= 2 * kLookAhead) read_row(records[slot], i - 2 * kLookAhead, out);
+      if (i >= kLookAhead && i - kLookAhead < rows.size())
+        records[slot] = find_record(entries[slot]);
+      if (i < rows.size()) entries[slot] = find_entry(rows[i]);
     }
     for (IdLists& lists : out.sparse) lists.ids.resize(lists.starts[rows.size()]);
   }
 
   std::string_view kept(uint64_t row, size_t column) const {
     if (column >= layout_.kept) throw Error("{} keeps no column {}", cache.name, column);
-    std::string_view rest;
-    fetch(&row, {&rest, 1});
+    std::string_view rest = find_record(find_entry(row));
     rest.remove_prefix(layout_.lists_offset());
     for (size_t i = 0; i < layout_.lists; ++i) take_array(rest, sizeof(Id) + sizeof(float));
     for (size_t i = 0; i < column; ++i) take_array(rest, 1);
@@ -121,31 +117,46 @@ class Dataset::Reader {
   const CacheFile cache;
 
  private:
-  // Finds the records of `rows`, at most kTileRows, and starts loading them. Offsets are checked,
-  // because only `build_cache` compares the rows' checksum.
-  void fetch(const uint64_t* rows, std::span<std::string_view> records) const {
-    const uint64_t limit = cache.footer.directory_offset;
-    std::array<const char*, kTileRows> entries;
-    for (size_t i = 0; i < records.size(); ++i) {
-      if (rows[i] >= cache.footer.rows) throw Error("{} has no row {}", cache.name, rows[i]);
-      const char* group = base_ + limit + rows[i] / kGroupRows * sizeof(uint64_t);
-      budget_.touch(group, sizeof(uint64_t));
-      const uint64_t entry = load<uint64_t>(group) + rows[i] % kGroupRows * sizeof(uint64_t);
-      if (entry > limit) cache.refuse();
-      entries[i] = base_ + entry;
-      budget_.touch(entries[i], 2 * sizeof(uint64_t));
-      __builtin_prefetch(entries[i]);
+  // Offsets are checked, because only `build_cache` compares the rows' checksum.
+  const char* find_entry(uint64_t row) const {
+    if (row >= cache.footer.rows) throw Error("{} has no row {}", cache.name, row);
+    const uint64_t directory = cache.footer.directory_offset;
+    const char* group = base_ + directory + row / kGroupRows * sizeof(uint64_t);
+    budget_.touch(group, sizeof(uint64_t));
+    const uint64_t entry = load<uint64_t>(group) + row % kGroupRows * sizeof(uint64_t);
+    if (entry > directory) cache.refuse();
+    budget_.touch(base_ + entry, 2 * sizeof(uint64_t));
+    __builtin_prefetch(base_ + entry);
+    __builtin_prefetch(base_ + entry + sizeof(uint64_t));
+    return base_ + entry;
+  }
+
+  std::string_view find_record(const char* entry) const {
+    const auto [start, end] = load<std::array<uint64_t, 2>>(entry);
+    if (start > end || end > cache.footer.directory_offset ||
+        end - start < layout_.lists_offset()) {
+      cache.refuse();
     }
-    for (size_t i = 0; i < records.size(); ++i) {
-      const auto [start, end] = load<std::array<uint64_t, 2>>(entries[i]);
-      if (start > end || end > limit || end - start < layout_.lists_offset()) cache.refuse();
-      records[i] = {base_ + start, end - start};
-      budget_.touch(base_ + start, end - start);
-      for (uint64_t at = start & ~(kAlignment - 1); at < std::min(end, start + kPrefetchBytes);
-           at += kAlignment) {
-        __builtin_prefetch(base_ + at);
-      }
+    budget_.touch(base_ + start, end - start);
+    const uint64_t stop = std::min(end, start + kPrefetchBytes);
+    for (uint64_t at = start - start % kAlignment; at < stop; at += kAlignment) {
+      __builtin_prefetch(base_ + at);
     }
+    return {base_ + start, end - start};
+  }
+
+  void read_row(std::string_view record, size_t row, Samples& out) const {
+    out.labels[row] = load<float>(record.data());
+    read_dense(record.data() + sizeof(float), out.dense.data() + row * layout_.dense);
+    const char* single = record.data() + layout_.singles_offset();
+    for (IdLists& lists : std::span(out.sparse).first(layout_.singles)) {
+      // No branch: the next id overwrites a missing one.
+      const uint32_t count = lists.starts[row];
+      lists.ids[count] = load<Id>(single);
+      lists.starts[row + 1] = count + (single[sizeof(Id)] & 1);
+      single += kSingleIdBytes;
+    }
+    if (layout_.lists > 0) read_lists(record, row, out);
   }
 
   // Takes a count and that many items off the front of `rest`, and returns the items.
@@ -170,21 +181,6 @@ class Dataset::Reader {
     for (size_t i = 0; i < cache.schema.shift.size(); ++i) out[i] = (out[i] - shift[i]) * factor[i];
     // A missing value is NaN up to here.
     for (size_t i = 0; i < width; ++i) out[i] = out[i] == out[i] ? out[i] : 0;
-  }
-
-  void read_singles(std::span<const std::string_view> records, size_t first, Samples& out) const {
-    for (size_t column = 0; column < layout_.singles; ++column) {
-      const size_t offset = layout_.singles_offset() + column * kSingleIdBytes;
-      Id* ids = out.sparse[column].ids.data();
-      uint32_t* starts = &out.sparse[column].starts[first];
-      uint32_t count = *starts;
-      // No branch: the next id overwrites a missing one.
-      for (const std::string_view record : records) {
-        ids[count] = load<Id>(record.data() + offset);
-        count += record[offset + sizeof(Id)] & 1;
-        *++starts = count;
-      }
-    }
   }
 
   void read_lists(std::string_view record, size_t row, Samples& out) const {

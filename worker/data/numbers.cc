@@ -11,6 +11,11 @@
 namespace oarlock {
 
 std::optional<double> parse_number(std::string_view text) {
+  // Most numbers in logs are counts, which parse several times faster as integers.
+  int32_t whole = 0;
+  const auto [stop, failure] = std::from_chars(text.data(), text.data() + text.size(), whole);
+  if (failure == std::errc() && stop == text.data() + text.size()) return whole;
+
   while (text.starts_with(' ')) text.remove_prefix(1);
   while (text.ends_with(' ')) text.remove_suffix(1);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -45,7 +50,10 @@ float to_float32(double value, size_t column) {
 float prepare_value(double value, const DataOptions& options, size_t column) {
   const float scaled = to_float32(value * options.scale, column);
   if (options.transform != Transform::kLog1p) return scaled;
-  return static_cast<float>(std::copysign(std::log1p(std::abs(double{scaled})), scaled));
+  // `log` is faster, and as exact unless the sum rounds.
+  const double size = std::abs(scaled);
+  const double result = size == 0 || size >= 0x1p-20 ? std::log(1 + size) : std::log1p(size);
+  return std::copysign(static_cast<float>(result), scaled);
 }
 
 }  // namespace oarlock
