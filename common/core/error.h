@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 namespace oarlock {
@@ -20,5 +21,18 @@ class InputError : public Error {
  public:
   using Error::Error;
 };
+
+// A stored file is sound, but from a later release. Unlike a damaged one it is never passed over.
+class NewerFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+inline void require_version(std::string_view what, int version, int newest) {
+  if (version > newest) {
+    throw NewerFormat("{} has format version {}, and this Oarlock reads up to {}; upgrade it", what,
+                      version, newest);
+  }
+}
 
 }  // namespace oarlock

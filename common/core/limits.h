@@ -19,6 +19,7 @@ inline constexpr size_t kClasses = size_t{1} << 20;
 inline constexpr size_t kLayers = size_t{1} << 8;
 inline constexpr size_t kLayerWidth = size_t{1} << 20;
 inline constexpr size_t kDenseParameters = size_t{1} << 31;
+inline constexpr size_t kRank = 6;  // Of a value, not counting its rows.
 inline constexpr size_t kTableDim = size_t{1} << 12;
 inline constexpr size_t kBatch = size_t{1} << 20;
 inline constexpr size_t kIdsPerStep = size_t{1} << 30;    // Of one table, on one worker.

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace oarlock {
+
+// Read-only values that keep their owner alive. Messages carry bulk data this way, so that neither
+// local mode nor a socket has to copy it. The owner must not change the values while it is shared.
+template <typename T>
+class Array {
+ public:
+  Array() = default;
+  Array(std::shared_ptr<const void> owner, std::span<const T> values)
+      : owner_(std::move(owner)), values_(values) {}
+  // Shares all of a container.
+  template <typename Container>
+  explicit Array(const std::shared_ptr<Container>& whole) : Array(whole, *whole) {}
+  explicit Array(std::vector<T> values)
+      : Array(std::make_shared<std::vector<T>>(std::move(values))) {}
+
+  Array slice(size_t first, size_t count) const { return {owner_, values_.subspan(first, count)}; }
+
+  const std::shared_ptr<const void>& owner() const { return owner_; }
+  size_t size() const { return values_.size(); }
+  bool empty() const { return values_.empty(); }
+  const T* data() const { return values_.data(); }
+  const T* begin() const { return data(); }
+  const T* end() const { return data() + size(); }
+  const T& operator[](size_t i) const { return values_[i]; }
+
+  bool operator==(const Array& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end());
+  }
+
+ private:
+  std::shared_ptr<const void> owner_;
+  std::span<const T> values_;
+};
+
+// Whether nobody else holds the object, so that it may be written.
+template <typename T>
+bool is_sole_owner(const std::shared_ptr<T>& object) {
+  // Reading the count orders nothing. Dropping this copy does: it comes after the reads of any
+  // thread that has let go.
+  const std::shared_ptr<T> probe = object;  // NOLINT(performance-unnecessary-copy-initialization)
+  return probe.use_count() == 2;
+}
+
+// Lends objects and takes each back when its last holder lets go, on whatever thread. A steady
+// step therefore reuses the same few buffers. `take` is not thread-safe.
+template <typename T>
+class Recycler {
+ public:
+  // An object as its last user left it, or a new one.
+  std::shared_ptr<T> take() {
+    for (const std::shared_ptr<T>& object : objects_) {
+      if (is_sole_owner(object)) return object;
+    }
+    return objects_.emplace_back(std::make_shared<T>());
+  }
+
+ private:
+  std::vector<std::shared_ptr<T>> objects_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,34 @@
+#pragma once
+
+// The fixed tree in which a step's slices are added: 0+1, 2+3, ..., then those sums in pairs, and
+// so on. A sum without a partner moves up as it is. A "run" is the range of slices under one node
+// of the tree. Whoever adds up a run gets the same bits, so the work can be shared in any way.
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "common/core/layout.h"
+
+namespace oarlock {
+
+// The largest power of two, at most 64, that leaves 128 samples a slice.
+size_t default_slices(size_t batch);
+
+bool is_run(const Range& range, size_t slices);
+
+// Whether two runs are the left and right children of one node.
+bool are_siblings(const Range& left, const Range& right, size_t slices);
+
+// operand[left] = operand[left] + operand[right]. `depth` counts the unfinished sums to the left,
+// so one scratch buffer for each depth is enough to hold every result.
+struct TreeAdd {
+  size_t left;
+  size_t right;
+  size_t depth;
+};
+
+// The additions, in order, that join consecutive `runs` as far as the tree allows.
+std::vector<TreeAdd> tree_adds(std::span<const Range> runs, size_t slices);
+
+}  // namespace oarlock

@@ -1,0 +1,30 @@
+#pragma once
+
+// The arithmetic on gradients that workers and servers share. Single-threaded.
+
+#include <cstddef>
+#include <span>
+
+#include "common/core/ids.h"
+
+namespace oarlock {
+
+// `sum` may be either operand.
+void add_floats(const float* a, const float* b, float* sum, size_t count);
+
+bool all_finite(std::span<const float> values);
+
+// In double precision, so finite values never overflow it.
+double sum_of_squares(std::span<const float> values);
+
+// Distinct ids in ascending order of their keys, with `dim` values for each.
+struct SparseView {
+  std::span<const Id> ids;
+  const float* values = nullptr;
+};
+
+// Writes a + b, in the same order, and returns its number of rows. A row that only one side has is
+// copied. The outputs need room for the rows of both, and must not overlap them.
+size_t add_sparse(const SparseView& a, const SparseView& b, size_t dim, Id* ids, float* values);
+
+}  // namespace oarlock

@@ -1,0 +1,97 @@
+#include "common/formats/checkpoint.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/error.h"
+#include "common/core/layout.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+
+std::string dense_tensor_name(const std::string& parameter) { return "dense/" + parameter; }
+std::string table_ids_name(const std::string& table) { return "table_ids/" + table; }
+std::string table_rows_name(const std::string& table) { return "table_rows/" + table; }
+std::string table_starts_name(const std::string& table) { return "table_starts/" + table; }
+
+Checkpoint::Checkpoint(Path folder)
+    : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
+  const size_t parts = manifest_.parts.size();
+  for (size_t i = 0; i < parts; ++i) {
+    parts_.push_back(std::make_unique<Part>(part_path(folder_, i)));
+    part_of_partition_.resize(even_part(kPartitions, parts, i).end, i);
+  }
+}
+
+const SafetensorsReader& Checkpoint::verified(size_t part) const {
+  Part& entry = *parts_[part];
+  const std::lock_guard lock(entry.mutex);
+  if (!entry.verified && sum_of(entry.reader.file()) != manifest_.parts[part]) {
+    throw InputError("{} is damaged: its checksum does not match",
+                     part_path(folder_, part).string());
+  }
+  entry.verified = true;
+  return entry.reader;
+}
+
+void Checkpoint::verify() const {
+  for (size_t part = 0; part < parts_.size(); ++part) verified(part);
+}
+
+void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
+                            std::span<float> values) const {
+  const std::string name = dense_tensor_name(parameter.name);
+  size_t start = 0;  // The parts hold consecutive pieces.
+  bool fits = true;
+  for (size_t part = 0; part < parts_.size() && fits; ++part) {
+    if (!parts_[part]->reader.contains(name)) continue;
+    const Shape& shape = parts_[part]->reader.shape(name);
+    fits = shape.size() == 2 && plane < shape[0];
+    if (!fits) break;
+    const size_t from = std::max(first, start);
+    const size_t to = std::min(first + values.size(), start + shape[1]);
+    if (from < to) {
+      const float* piece = verified(part).floats(name).data() + plane * shape[1];
+      std::copy(piece + (from - start), piece + (to - start), values.data() + (from - first));
+    }
+    start += shape[1];
+  }
+  if (!fits || start != element_count(parameter.shape)) {
+    verify();  // Blame damage, if that is the cause.
+    throw InputError("{} does not hold parameter {} of shape {}", folder_.string(),
+                     quote(parameter.name), to_string(parameter.shape));
+  }
+}
+
+StoredRows Checkpoint::rows(const TableSpec& table, size_t partition) const {
+  const size_t part = part_of_partition_[partition];
+  const Range partitions = even_part(kPartitions, parts_.size(), part);
+  const SafetensorsReader& reader = verified(part);
+  const std::span<const Id> ids = reader.ids(table_ids_name(table.name));
+  const std::span<const uint64_t> starts = reader.ids(table_starts_name(table.name));
+  const Shape& shape = reader.shape(table_rows_name(table.name));
+  const size_t i = partition - partitions.first;
+  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
+      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
+      starts[i + 1] > ids.size()) {
+    throw InputError("{} does not hold table {} of width {}", part_path(folder_, part).string(),
+                     quote(table.name), table.dim);
+  }
+  return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
+          reader.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
+          shape[1]};
+}
+
+uint64_t Checkpoint::row_count(const TableSpec& table) const {
+  uint64_t count = 0;
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    count += verified(part).ids(table_ids_name(table.name)).size();
+  }
+  return count;
+}
+
+void Checkpoint::forget() const {
+  for (const auto& part : parts_) part->reader.file().forget(0, part->reader.file().bytes().size());
+}
+
+}  // namespace oarlock

@@ -1,0 +1,98 @@
+#include "common/formats/manifest.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <nlohmann/json.hpp>
+
+#include "common/core/error.h"
+#include "common/core/ids.h"
+#include "common/core/json_fwd.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+namespace {
+
+constexpr const char* kFormat = "oarlock-checkpoint";
+constexpr int kVersion = 1;
+
+// The manifest's first member is a checksum of every byte after it. It covers the bytes, not the
+// parsed values, so it does not depend on how a JSON library prints numbers.
+std::string opening(std::string_view rest) {
+  return fmt::format("{{\n  \"checksum\": \"{:016x}\",", hash_text(rest));
+}
+
+Manifest parse(const Json& json) {
+  Manifest manifest{.step = json.at("step"),
+                    .samples = json.at("samples"),
+                    .data_fingerprint = json.at("data_fingerprint"),
+                    .job = json.at("job").dump(),
+                    .program = json.at("program").dump(),
+                    .schema = json.at("schema").dump()};
+  for (const Json& part : json.at("parts")) {
+    manifest.parts.push_back(
+        {part.at("bytes"), std::stoull(part.at("checksum").get<std::string>(), nullptr, 16)});
+  }
+  if (manifest.parts.empty() || manifest.parts.size() > limits::kServers) {
+    throw Error("it lists {} parts", manifest.parts.size());
+  }
+  return manifest;
+}
+
+}  // namespace
+
+FileSum sum_of(const MappedFile& file) {
+  constexpr size_t kPiece = size_t{1} << 22;
+  const std::span<const std::byte> bytes = file.bytes();
+  XXH3_state_t state;
+  XXH3_64bits_reset(&state);
+  for (size_t done = 0; done < bytes.size(); done += kPiece) {
+    XXH3_64bits_update(&state, bytes.data() + done, std::min(kPiece, bytes.size() - done));
+    file.forget(done, kPiece);
+  }
+  return {bytes.size(), XXH3_64bits_digest(&state)};
+}
+
+Path manifest_path(const Path& checkpoint) { return checkpoint / "manifest.json"; }
+
+Path part_path(const Path& checkpoint, size_t shard) {
+  return checkpoint / fmt::format("shard-{}.safetensors", shard);
+}
+
+void write_manifest(const Path& checkpoint, const Manifest& manifest) {
+  Json json = {{"format", kFormat},
+               {"version", kVersion},
+               {"step", manifest.step},
+               {"samples", manifest.samples},
+               {"data_fingerprint", manifest.data_fingerprint},
+               {"job", Json::parse(manifest.job)},
+               {"program", Json::parse(manifest.program)},
+               {"schema", Json::parse(manifest.schema)}};
+  for (const FileSum& part : manifest.parts) {
+    json["parts"].push_back(
+        {{"bytes", part.bytes}, {"checksum", fmt::format("{:016x}", part.checksum)}});
+  }
+  const std::string rest = json.dump(2).substr(1) + "\n";
+  write_file(manifest_path(checkpoint), opening(rest) + rest, Durability::kSurvivesPowerLoss);
+}
+
+Manifest read_manifest(const Path& checkpoint) {
+  const Path path = manifest_path(checkpoint);
+  const std::string text = read_file(path, limits::kHeaderBytes);
+  const size_t lead = std::min(opening("").size(), text.size());
+  if (text.substr(0, lead) != opening(std::string_view(text).substr(lead))) {
+    throw InputError("{} is damaged: its checksum does not match", path.string());
+  }
+  try {
+    const Json json = Json::parse(text);
+    if (json.at("format") != kFormat) throw Error("it is not a checkpoint's manifest");
+    require_version(path.string(), json.at("version"), kVersion);
+    return parse(json);
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,43 @@
+#pragma once
+
+// A checkpoint's table of contents. docs/checkpoints.md gives the format.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "common/core/file.h"
+
+namespace oarlock {
+
+struct FileSum {
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;  // XXH3, 64 bits.
+
+  bool operator==(const FileSum&) const = default;
+};
+
+// Reads the whole file, without keeping it resident.
+FileSum sum_of(const MappedFile& file);
+
+struct Manifest {
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  std::vector<FileSum> parts;  // One for each shard that wrote the checkpoint.
+  std::string data_fingerprint;
+  // JSON text, each owned by the part of Oarlock that defines it.
+  std::string job = "null";
+  std::string program = "null";
+  std::string schema = "null";
+};
+
+Path manifest_path(const Path& checkpoint);
+Path part_path(const Path& checkpoint, size_t shard);
+
+// Durable. Write it last: it is what makes a folder a checkpoint.
+void write_manifest(const Path& checkpoint, const Manifest& manifest);
+
+// Throws InputError, naming the file, if it is damaged; NewerFormat if it is from a later release.
+Manifest read_manifest(const Path& checkpoint);
+
+}  // namespace oarlock

@@ -1,0 +1,136 @@
+#include "common/formats/safetensors.h"
+
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "common/core/buffer.h"
+#include "common/core/error.h"
+#include "common/core/json_fwd.h"
+#include "common/core/limits.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr const char* kMetadataKey = "__metadata__";
+
+size_t width(DType dtype) { return dtype == DType::kU64 ? 8 : 4; }
+const char* name_of(DType dtype) { return dtype == DType::kU64 ? "U64" : "F32"; }
+
+}  // namespace
+
+SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors,
+                                     const Metadata& metadata)
+    : file_(path), cursors_(tensors.size()) {
+  Json header = {{kMetadataKey, metadata}};
+  // The format allows no gaps, so wide types go first: that keeps every tensor aligned.
+  uint64_t offset = 0;
+  for (const DType dtype : {DType::kU64, DType::kF32}) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const TensorInfo& tensor = tensors[i];
+      if (tensor.dtype != dtype) continue;
+      if (header.contains(tensor.name)) {
+        throw InputError("cannot write {}: two tensors would be named {}", path.string(),
+                         quote(tensor.name));
+      }
+      cursors_[i] = {offset, offset + element_count(tensor.shape) * width(dtype)};
+      offset = cursors_[i].end;
+      header[tensor.name] = {{"dtype", name_of(dtype)},
+                             {"shape", tensor.shape},
+                             {"data_offsets", {cursors_[i].next, cursors_[i].end}}};
+    }
+  }
+  std::string text = header.dump();
+  text.resize(round_up(text.size(), 8), ' ');
+  const uint64_t length = text.size();
+  if (length > limits::kHeaderBytes) {
+    throw InputError("cannot write {}: its header would have {} bytes; the limit is {}",
+                     path.string(), length, limits::kHeaderBytes);
+  }
+  file_.append(&length, sizeof(length));
+  file_.append(text);
+  for (Cursor& cursor : cursors_) {
+    cursor = {cursor.next + file_.appended(), cursor.end + file_.appended()};
+  }
+}
+
+void SafetensorsWriter::put(size_t tensor, std::span<const std::byte> bytes) {
+  Cursor& cursor = cursors_.at(tensor);
+  if (bytes.size() > cursor.end - cursor.next) throw Error("[safetensors] a tensor overflows");
+  file_.write_at(cursor.next, bytes.data(), bytes.size());
+  cursor.next += bytes.size();
+}
+
+void SafetensorsWriter::commit() {
+  for (const Cursor& cursor : cursors_) {
+    if (cursor.next != cursor.end) throw Error("[safetensors] a tensor is not full");
+  }
+  file_.commit(Durability::kSurvivesPowerLoss);
+}
+
+SafetensorsReader::SafetensorsReader(const Path& path) : path_(path), file_(path) {
+  try {
+    parse();
+  } catch (const std::exception& error) {
+    throw InputError("{} is damaged: {}", path.string(), error.what());
+  }
+}
+
+void SafetensorsReader::parse() {
+  const std::span<const std::byte> bytes = file_.bytes();
+  uint64_t length = 0;
+  if (bytes.size() < sizeof(length)) throw Error("it is cut short");
+  std::memcpy(&length, bytes.data(), sizeof(length));
+  if (length > limits::kHeaderBytes || length > bytes.size() - sizeof(length)) {
+    throw Error("its header does not fit in it");
+  }
+  const std::span<const std::byte> data = bytes.subspan(sizeof(length) + length);
+  const Json header = Json::parse(file_.text().substr(sizeof(length), length), nullptr, false);
+  if (!header.is_object()) throw Error("its header is not a JSON object");
+
+  for (const auto& [name, value] : header.items()) {
+    if (name == kMetadataKey) {
+      metadata_ = value.get<Metadata>();
+      continue;
+    }
+    const auto type = value.at("dtype").get<std::string>();
+    const DType dtype = type == name_of(DType::kU64) ? DType::kU64 : DType::kF32;
+    if (type != name_of(dtype)) throw Error("{} has the type {}", quote(name), quote(type));
+    const auto shape = value.at("shape").get<Shape>();
+    const auto [first, end] = value.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+    if (first > end || end > data.size() || element_count(shape) > data.size() ||
+        end - first != element_count(shape) * width(dtype) ||
+        (length + first) % width(dtype) != 0) {
+      throw Error("{} does not fit its place", quote(name));
+    }
+    tensors_[name] = {dtype, shape, data.data() + first};
+  }
+}
+
+const SafetensorsReader::Entry& SafetensorsReader::entry(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) throw InputError("{} has no tensor {}", path_.string(), quote(name));
+  return found->second;
+}
+
+const std::byte* SafetensorsReader::data(const std::string& name, DType dtype) const {
+  if (entry(name).dtype != dtype) {
+    throw InputError("{}: {} is not of type {}", path_.string(), quote(name), name_of(dtype));
+  }
+  return entry(name).data;
+}
+
+const Shape& SafetensorsReader::shape(const std::string& name) const { return entry(name).shape; }
+
+std::span<const float> SafetensorsReader::floats(const std::string& name) const {
+  return {reinterpret_cast<const float*>(data(name, DType::kF32)), element_count(shape(name))};
+}
+
+std::span<const uint64_t> SafetensorsReader::ids(const std::string& name) const {
+  return {reinterpret_cast<const uint64_t*>(data(name, DType::kU64)), element_count(shape(name))};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/core/file.h"
+#include "common/core/parameters.h"
+
+namespace oarlock {
+
+enum class DType { kU64, kF32 };
+
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  Shape shape;
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+// Writes a safetensors file in bounded memory. The same tensors give the same bytes.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors,
+                    const Metadata& metadata);
+
+  // Adds to the end of tensor number `tensor`. Tensors may be filled in any order, or by turns.
+  void append(size_t tensor, std::span<const float> values) { put(tensor, std::as_bytes(values)); }
+  void append(size_t tensor, std::span<const uint64_t> ids) { put(tensor, std::as_bytes(ids)); }
+
+  // Every tensor must be full.
+  void commit();
+
+ private:
+  struct Cursor {
+    uint64_t next;
+    uint64_t end;
+  };
+
+  void put(size_t tensor, std::span<const std::byte> bytes);
+
+  FileWriter file_;
+  std::vector<Cursor> cursors_;
+};
+
+// A mapped safetensors file. Every method throws InputError, naming the file, if it is not as
+// asked.
+class SafetensorsReader {
+ public:
+  explicit SafetensorsReader(const Path& path);
+
+  const MappedFile& file() const { return file_; }
+  const Metadata& metadata() const { return metadata_; }
+  bool contains(const std::string& name) const { return tensors_.contains(name); }
+  const Shape& shape(const std::string& name) const;
+
+  // Valid while the reader lives.
+  std::span<const float> floats(const std::string& name) const;
+  std::span<const uint64_t> ids(const std::string& name) const;
+
+ private:
+  struct Entry {
+    DType dtype;
+    Shape shape;
+    const std::byte* data;
+  };
+
+  void parse();
+  const Entry& entry(const std::string& name) const;
+  const std::byte* data(const std::string& name, DType dtype) const;
+
+  Path path_;
+  MappedFile file_;
+  Metadata metadata_;
+  std::map<std::string, Entry> tensors_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,311 @@
+#include "common/net/codec.h"
+
+#include <capnp/message.h>
+#include <capnp/serialize.h>
+
+#include <cstring>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+#include "wire.capnp.h"
+
+namespace oarlock {
+namespace {
+
+constexpr uint32_t kProtocol = 1;
+
+unsigned count_of(const auto& list) { return static_cast<unsigned>(list.size()); }
+
+class Encoder {
+ public:
+  explicit Encoder(wire::Header::Builder header) : header_(header) {}
+
+  void operator()(const Pull& pull) {
+    auto out = header_.initPull();
+    out.setStep(pull.step);
+    out.setRequest(pull.request);
+    if (pull.previous) put(out.initPrevious(), *pull.previous);
+    put_all(out.initIds(count_of(pull.ids)), pull.ids);
+  }
+
+  void operator()(const Params& params) {
+    auto out = header_.initParams();
+    out.setStep(params.step);
+    out.setRequest(params.request);
+    put(out.initDense(), params.dense);
+    put_all(out.initRows(count_of(params.rows)), params.rows);
+  }
+
+  void operator()(const Push& push) {
+    auto out = header_.initPush();
+    out.setStep(push.step);
+    out.setFirstSlice(push.run.first);
+    out.setEndSlice(push.run.end);
+    out.setLoss(push.totals.loss);
+    out.setCount(push.totals.count);
+    out.setSamples(push.totals.samples);
+    put(out.initDense(), push.dense);
+    auto ids = out.initIds(count_of(push.tables));
+    auto values = out.initValues(count_of(push.tables));
+    for (unsigned t = 0; t < push.tables.size(); ++t) {
+      put(ids[t], push.tables[t].ids);
+      put(values[t], push.tables[t].values);
+    }
+  }
+
+  void operator()(const Ready& ready) {
+    auto out = header_.initReady();
+    out.setStep(ready.step);
+    out.setFinite(ready.finite);
+    out.setSave(ready.save);
+    out.setStop(ready.stop);
+    out.setCount(ready.count);
+    out.setBlockNorms({ready.block_norms.data(), ready.block_norms.size()});
+    out.setPartitionNorms({ready.partition_norms.data(), ready.partition_norms.size()});
+  }
+
+  void operator()(const Ahead& ahead) {
+    auto out = header_.initAhead();
+    out.setStep(ahead.step);
+    put(out.initPrevious(), ahead.previous);
+  }
+
+  void operator()(const Heartbeat& beat) {
+    auto out = header_.initHeartbeat();
+    out.setHost(beat.host);
+    out.setPid(beat.pid);
+    out.setEndpoint(beat.endpoint);
+    out.setActivity(static_cast<uint8_t>(beat.progress.activity));
+    out.setSubject(beat.progress.subject);
+    out.setStep(beat.progress.step);
+    out.setSamples(beat.progress.samples);
+    out.setLoss(beat.progress.loss);
+    out.setRows(beat.progress.rows);
+    out.setDroppedMessages(beat.progress.dropped_messages);
+    auto saved = out.initSaved(count_of(beat.saved));
+    for (unsigned i = 0; i < beat.saved.size(); ++i) {
+      saved[i].setStep(beat.saved[i].step);
+      saved[i].setSamples(beat.saved[i].samples);
+      saved[i].setBytes(beat.saved[i].bytes);
+      saved[i].setChecksum(beat.saved[i].checksum);
+    }
+    out.setSignal(beat.signal);
+    if (beat.failure) {
+      out.setFailure(beat.failure->message);
+      out.setBadInput(beat.failure->bad_input);
+    }
+  }
+
+  void operator()(const Plan& plan) {
+    auto out = header_.initPlan();
+    out.setVersion(plan.version);
+    auto servers = out.initServers(count_of(plan.servers));
+    for (unsigned i = 0; i < plan.servers.size(); ++i) servers.set(i, plan.servers[i]);
+    out.setFirstSlice(plan.slices.first);
+    out.setEndSlice(plan.slices.end);
+    out.setAcknowledged(plan.acknowledged);
+    out.setSave(plan.save_after.has_value());
+    out.setSaveAfter(plan.save_after.value_or(0));
+    out.setStop(plan.stop);
+    out.setExit(plan.exit);
+  }
+
+  PayloadWriter& payload() { return payload_; }
+
+ private:
+  static void put(wire::Verdict::Builder out, const Verdict& verdict) {
+    out.setApply(verdict.apply);
+    out.setSave(verdict.save);
+    out.setStop(verdict.stop);
+    out.setClip(verdict.clip);
+  }
+
+  template <typename T>
+  void put(wire::Span::Builder out, const Array<T>& array) {
+    out.setOffset(payload_.add({array.owner(), std::as_bytes(std::span(array))}));
+    out.setBytes(array.size() * sizeof(T));
+  }
+
+  template <typename T>
+  void put_all(capnp::List<wire::Span>::Builder out, const std::vector<Array<T>>& arrays) {
+    for (unsigned i = 0; i < arrays.size(); ++i) put(out[i], arrays[i]);
+  }
+
+  wire::Header::Builder header_;
+  PayloadWriter payload_;
+};
+
+// Cap'n Proto checks lazily and throws, so everything is read out before anything is used.
+class Decoder {
+ public:
+  explicit Decoder(Frame payload) : payload_(std::move(payload)) {}
+
+  Message message(wire::Header::Reader in) const {
+    switch (in.which()) {
+      case wire::Header::PULL:
+        return get(in.getPull());
+      case wire::Header::PARAMS:
+        return get(in.getParams());
+      case wire::Header::PUSH:
+        return get(in.getPush());
+      case wire::Header::READY:
+        return get(in.getReady());
+      case wire::Header::AHEAD:
+        return Ahead{in.getAhead().getStep(), get(in.getAhead().getPrevious())};
+      case wire::Header::HEARTBEAT:
+        return get(in.getHeartbeat());
+      case wire::Header::PLAN:
+        return get(in.getPlan());
+    }
+    throw Error("unknown kind of message");
+  }
+
+ private:
+  static Verdict get(wire::Verdict::Reader in) {
+    return {in.getApply(), in.getSave(), in.getStop(), in.getClip()};
+  }
+
+  Pull get(wire::Pull::Reader in) const {
+    return {in.getStep(), in.getRequest(),
+            in.hasPrevious() ? std::optional(get(in.getPrevious())) : std::nullopt,
+            arrays<Id>(in.getIds())};
+  }
+
+  Params get(wire::Params::Reader in) const {
+    return {in.getStep(), in.getRequest(), array<float>(in.getDense()),
+            arrays<float>(in.getRows())};
+  }
+
+  Push get(wire::Push::Reader in) const {
+    Push push{in.getStep(),
+              {in.getFirstSlice(), in.getEndSlice()},
+              {in.getLoss(), in.getCount(), in.getSamples()},
+              array<float>(in.getDense())};
+    const auto ids = in.getIds();
+    const auto values = in.getValues();
+    if (ids.size() != values.size()) throw Error("ids without values");
+    for (unsigned t = 0; t < ids.size(); ++t) {
+      push.tables.push_back({array<Id>(ids[t]), array<float>(values[t])});
+    }
+    return push;
+  }
+
+  static Ready get(wire::Ready::Reader in) {
+    Ready ready{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
+    for (const double part : in.getBlockNorms()) ready.block_norms.push_back(part);
+    for (const double part : in.getPartitionNorms()) ready.partition_norms.push_back(part);
+    return ready;
+  }
+
+  static Heartbeat get(wire::Heartbeat::Reader in) {
+    if (in.getActivity() > static_cast<uint8_t>(Activity::kNotFinite)) throw Error("activity");
+    Heartbeat beat{
+        .host = in.getHost(),
+        .pid = in.getPid(),
+        .endpoint = in.getEndpoint(),
+        .progress = {static_cast<Activity>(in.getActivity()), in.getSubject(), in.getStep(),
+                     in.getSamples(), in.getLoss(), in.getRows(), in.getDroppedMessages()},
+        .signal = in.getSignal()};
+    for (const auto part : in.getSaved()) {
+      beat.saved.push_back(
+          {part.getStep(), part.getSamples(), part.getBytes(), part.getChecksum()});
+    }
+    if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput()};
+    return beat;
+  }
+
+  static Plan get(wire::Plan::Reader in) {
+    Plan plan{.version = in.getVersion(),
+              .slices = {in.getFirstSlice(), in.getEndSlice()},
+              .acknowledged = in.getAcknowledged(),
+              .stop = in.getStop(),
+              .exit = in.getExit()};
+    for (const auto server : in.getServers()) plan.servers.push_back(server);
+    if (in.getSave()) plan.save_after = in.getSaveAfter();
+    return plan;
+  }
+
+  template <typename T>
+  Array<T> array(wire::Span::Reader in) const {
+    const uint64_t offset = in.getOffset();
+    const uint64_t bytes = in.getBytes();
+    if (offset > payload_.size() || bytes > payload_.size() - offset || offset % kAlignment != 0 ||
+        bytes % sizeof(T) != 0) {
+      throw Error("an array lies outside the payload");
+    }
+    return {payload_.owner(),
+            {reinterpret_cast<const T*>(payload_.data() + offset), bytes / sizeof(T)}};
+  }
+
+  template <typename T>
+  std::vector<Array<T>> arrays(capnp::List<wire::Span>::Reader in) const {
+    std::vector<Array<T>> result;
+    for (const auto span : in) result.push_back(array<T>(span));
+    return result;
+  }
+
+  Frame payload_;
+};
+
+bool within_limits(const auto& frames) {
+  size_t total = 0;
+  for (const auto& frame : frames) {
+    if (frame.size() > limits::kFrameBytes) return false;
+    total += frame.size();
+  }
+  return total <= limits::kMessageBytes;
+}
+
+}  // namespace
+
+std::vector<Frame> encode(const Identity& sender, const Message& message) {
+  capnp::MallocMessageBuilder builder;
+  auto header = builder.initRoot<wire::Header>();
+  header.setProtocol(kProtocol);
+  header.setJob(sender.job);
+  header.setGeneration(sender.generation);
+  header.setIncarnation(sender.incarnation);
+  header.setRole(static_cast<uint8_t>(sender.node.role));
+  header.setRank(sender.node.rank);
+  Encoder encoder(header);
+  std::visit(encoder, message);
+
+  const auto words = std::make_shared<kj::Array<capnp::word>>(capnp::messageToFlatArray(builder));
+  std::vector<Frame> frames = {{words, std::as_bytes(std::span(words->begin(), words->size()))}};
+  encoder.payload().finish(frames);
+  if (!within_limits(frames)) {
+    throw InputError("a message would pass the limit of {} bytes; use more servers or workers",
+                     limits::kMessageBytes);
+  }
+  return frames;
+}
+
+std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
+                               Recycler<Buffer<std::byte>>& buffers) {
+  if (frames.empty() || frames[0].empty() || frames[0].size() % sizeof(capnp::word) != 0 ||
+      !within_limits(frames)) {
+    return std::nullopt;
+  }
+  auto words = kj::heapArray<capnp::word>(frames[0].size() / sizeof(capnp::word));
+  std::memcpy(words.asBytes().begin(), frames[0].data(), frames[0].size());
+  try {
+    // Each part is read once, so a header that takes much more reading than its size is hostile.
+    capnp::FlatArrayMessageReader reader(words, {.traversalLimitInWords = 4 * words.size() + 64});
+    const auto header = reader.getRoot<wire::Header>();
+    if (header.getProtocol() != kProtocol ||
+        header.getRole() > static_cast<uint8_t>(Role::kWorker)) {
+      return std::nullopt;
+    }
+    const Identity sender{header.getJob(),
+                          header.getGeneration(),
+                          header.getIncarnation(),
+                          {static_cast<Role>(header.getRole()), header.getRank()}};
+    return Envelope{sender, Decoder(join_frames(frames.subspan(1), buffers)).message(header)};
+  } catch (const kj::Exception&) {
+    return std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace oarlock

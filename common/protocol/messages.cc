@@ -1,0 +1,71 @@
+#include "common/protocol/messages.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+namespace oarlock {
+
+const char* to_string(Role role) {
+  if (role == Role::kCoordinator) return "coordinator";
+  return role == Role::kServer ? "pserver" : "worker";
+}
+
+std::string to_string(const NodeId& node) {
+  return fmt::format("{} {}", to_string(node.role), node.rank);
+}
+
+Totals& Totals::operator+=(const Totals& other) {
+  loss += other.loss;
+  count += other.count;
+  samples += other.samples;
+  return *this;
+}
+
+Verdict verdict_of(std::span<const Ready> readies, double clip_norm) {
+  Verdict verdict;
+  // Two running sums, so that the order of the terms is the same for any number of shards.
+  double blocks = 0;
+  double partitions = 0;
+  for (const Ready& ready : readies) {
+    if (!ready.finite) return {.apply = false, .stop = true};
+    verdict.save |= ready.save;
+    verdict.stop |= ready.stop;
+    for (const double part : ready.block_norms) blocks += part;
+    for (const double part : ready.partition_norms) partitions += part;
+  }
+  if (clip_norm > 0 && readies[0].count > 0) {
+    const double norm = std::sqrt(blocks + partitions) / readies[0].count;
+    if (norm > clip_norm) verdict.clip = clip_norm / norm;
+  }
+  return verdict;
+}
+
+std::string describe(const Progress& progress) {
+  const uint64_t step = progress.step + 1;  // To users, step 7 is the one that ends at step 7.
+  const uint64_t subject = progress.subject;
+  switch (progress.activity) {
+    case Activity::kStarting:
+      return "starting";
+    case Activity::kStandingBy:
+      return "standing by";
+    case Activity::kComputing:
+      return fmt::format("computing step {}", step);
+    case Activity::kAwaitingParams:
+      return fmt::format("waiting for pserver {} to send the parameters of step {}", subject, step);
+    case Activity::kAwaitingReady:
+      return fmt::format("waiting for pserver {} to complete step {}", subject, step);
+    case Activity::kAwaitingSlice:
+      return fmt::format("waiting for slice {} of step {}", subject, step);
+    case Activity::kAwaitingVerdict:
+      return fmt::format("waiting for a worker to commit step {}", step);
+    case Activity::kSaving:
+      return fmt::format("saving step {}", progress.step);
+    case Activity::kStopped:
+    case Activity::kNotFinite:
+      break;
+  }
+  return fmt::format("stopped at step {}", progress.step);
+}
+
+}  // namespace oarlock

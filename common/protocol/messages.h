@@ -1,0 +1,200 @@
+#pragma once
+
+// What nodes say to each other, as plain structs. docs/architecture.md explains the exchange.
+// Steps count from 0; "at step s" means that s steps have been applied.
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/core/ids.h"
+#include "common/core/layout.h"
+#include "common/core/shared.h"
+
+namespace oarlock {
+
+// Time since any fixed moment. State machines are told the time; they never read a clock.
+using Millis = std::chrono::milliseconds;
+
+enum class Role : uint8_t { kCoordinator, kServer, kWorker };
+
+struct NodeId {
+  Role role = Role::kCoordinator;
+  uint32_t rank = 0;
+
+  auto operator<=>(const NodeId&) const = default;
+};
+
+const char* to_string(Role role);
+std::string to_string(const NodeId& node);  // "pserver 1"
+
+// ---- Between workers and shards. Ids are distinct and in ascending order of their keys. ----
+
+// What to do with a step's gradient. Every worker derives the same one from the shards' Ready.
+struct Verdict {
+  bool apply = true;  // False if a value is not finite.
+  bool save = false;  // Checkpoint once it is applied.
+  bool stop = false;  // No step follows.
+  double clip = 1;    // Multiplies the gradient.
+
+  bool operator==(const Verdict&) const = default;
+};
+
+struct Pull {
+  uint64_t step = 0;
+  uint64_t request = 0;             // Comes back in Params, which only fit these ids.
+  std::optional<Verdict> previous;  // Of step - 1. A lone shard needs none.
+  std::vector<Array<Id>> ids;       // For each table.
+
+  bool operator==(const Pull&) const = default;
+};
+
+struct Params {
+  uint64_t step = 0;
+  uint64_t request = 0;
+  Array<float> dense;              // The shard's part of the flat array.
+  std::vector<Array<float>> rows;  // For each table, [ids, dim].
+
+  bool operator==(const Params&) const = default;
+};
+
+struct SparseRows {
+  Array<Id> ids;
+  Array<float> values;  // [ids, dim]
+
+  bool operator==(const SparseRows&) const = default;
+};
+
+// Sums over samples, not yet divided.
+struct Totals {
+  double loss = 0;
+  double count = 0;  // Of terms in the loss: the gradient's divisor.
+  uint64_t samples = 0;
+
+  Totals& operator+=(const Totals& other);
+  bool operator==(const Totals&) const = default;
+};
+
+// The gradient of one run of slices. Every shard gets one, even if its part is empty.
+struct Push {
+  uint64_t step = 0;
+  Range run;
+  Totals totals;
+  Array<float> dense;
+  std::vector<SparseRows> tables;
+
+  bool operator==(const Push&) const = default;
+};
+
+// The shard holds the step's whole gradient. It never changes this answer.
+struct Ready {
+  uint64_t step = 0;
+  bool finite = true;
+  bool save = false;
+  bool stop = false;
+  double count = 0;
+  // Sums of squares, for each block and partition that the shard owns. Empty without clipping.
+  std::vector<double> block_norms;
+  std::vector<double> partition_norms;
+
+  bool operator==(const Ready&) const = default;
+};
+
+// The answer to a request for a past step, and to any request once the shard has stopped.
+struct Ahead {
+  uint64_t step = 0;
+  Verdict previous;
+
+  bool operator==(const Ahead&) const = default;
+};
+
+// `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
+Verdict verdict_of(std::span<const Ready> readies, double clip_norm);
+
+// ---- Between the coordinator and the other nodes. ----
+
+enum class Activity : uint8_t {
+  kStarting,
+  kStandingBy,
+  kComputing,
+  kAwaitingParams,   // From shard `subject`.
+  kAwaitingReady,    // From shard `subject`.
+  kAwaitingSlice,    // Number `subject`.
+  kAwaitingVerdict,  // From any worker.
+  kSaving,
+  kStopped,
+  kNotFinite,  // Stopped, with the gradient of `step` refused.
+};
+
+struct Progress {
+  Activity activity = Activity::kStarting;
+  uint64_t subject = 0;
+  uint64_t step = 0;
+  // From servers only.
+  uint64_t samples = 0;  // In all steps so far.
+  double loss = 0;       // A moving average.
+  uint64_t rows = 0;
+  uint64_t dropped_messages = 0;
+
+  bool operator==(const Progress&) const = default;
+};
+
+std::string describe(const Progress& progress);  // "waiting for slice 3 of step 7"
+
+// One shard's file of a checkpoint, safely on disk.
+struct SavedPart {
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;
+
+  bool operator==(const SavedPart&) const = default;
+};
+
+struct Failure {
+  std::string message;
+  bool bad_input = false;
+
+  bool operator==(const Failure&) const = default;
+};
+
+// A node's whole state, so a lost heartbeat costs nothing.
+struct Heartbeat {
+  std::string host;
+  uint32_t pid = 0;
+  std::string endpoint;  // Where a server listens.
+  Progress progress;
+  std::vector<SavedPart> saved;  // Repeated until a plan acknowledges them.
+  uint32_t signal = 0;           // The node got this signal, and asks the job to stop.
+  std::optional<Failure> failure;
+
+  bool operator==(const Heartbeat&) const = default;
+};
+
+// Valid until one with a higher version replaces it.
+struct Plan {
+  uint64_t version = 0;
+  std::vector<std::string> servers;    // An endpoint for each shard; empty until all have come.
+  Range slices;                        // This worker's.
+  uint64_t acknowledged = 0;           // Saved parts up to this step need not be reported again.
+  std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
+  bool stop = false;                   // Checkpoint soon and stop.
+  bool exit = false;
+
+  bool operator==(const Plan&) const = default;
+};
+
+using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan>;
+
+// What a state machine wants sent. Its driver delivers and clears these.
+struct Outgoing {
+  NodeId to;
+  Message message;
+};
+using Outbox = std::vector<Outgoing>;
+
+}  // namespace oarlock

@@ -1,0 +1,114 @@
+@0xbe8c1b1b60eb2b9b;
+# The header frame of every message. The fields mirror common/protocol/messages.h, which explains
+# them. Add fields with new ordinals only; never change or reuse one.
+
+using Cxx = import "/capnp/c++.capnp";
+$Cxx.namespace("oarlock::wire");
+
+# An array in the payload, which is the frames after the header joined end to end.
+struct Span {
+  offset @0 :UInt64;  # A multiple of 64.
+  bytes @1 :UInt64;
+}
+
+struct Verdict {
+  apply @0 :Bool;
+  save @1 :Bool;
+  stop @2 :Bool;
+  clip @3 :Float64;
+}
+
+struct Pull {
+  step @0 :UInt64;
+  request @1 :UInt64;
+  previous @2 :Verdict;
+  ids @3 :List(Span);
+}
+
+struct Params {
+  step @0 :UInt64;
+  request @1 :UInt64;
+  dense @2 :Span;
+  rows @3 :List(Span);
+}
+
+struct Push {
+  step @0 :UInt64;
+  firstSlice @1 :UInt64;
+  endSlice @2 :UInt64;
+  loss @3 :Float64;
+  count @4 :Float64;
+  samples @5 :UInt64;
+  dense @6 :Span;
+  ids @7 :List(Span);
+  values @8 :List(Span);
+}
+
+struct Ready {
+  step @0 :UInt64;
+  finite @1 :Bool;
+  save @2 :Bool;
+  stop @3 :Bool;
+  count @4 :Float64;
+  blockNorms @5 :List(Float64);
+  partitionNorms @6 :List(Float64);
+}
+
+struct Ahead {
+  step @0 :UInt64;
+  previous @1 :Verdict;
+}
+
+struct SavedPart {
+  step @0 :UInt64;
+  samples @1 :UInt64;
+  bytes @2 :UInt64;
+  checksum @3 :UInt64;
+}
+
+struct Heartbeat {
+  host @0 :Text;
+  pid @1 :UInt32;
+  endpoint @2 :Text;
+  activity @3 :UInt8;
+  subject @4 :UInt64;
+  step @5 :UInt64;
+  samples @6 :UInt64;
+  loss @7 :Float64;
+  rows @8 :UInt64;
+  droppedMessages @9 :UInt64;
+  saved @10 :List(SavedPart);
+  signal @11 :UInt32;
+  failure @12 :Text;
+  badInput @13 :Bool;
+}
+
+struct Plan {
+  version @0 :UInt64;
+  servers @1 :List(Text);
+  firstSlice @2 :UInt64;
+  endSlice @3 :UInt64;
+  acknowledged @4 :UInt64;
+  save @5 :Bool;
+  saveAfter @6 :UInt64;
+  stop @7 :Bool;
+  exit @8 :Bool;
+}
+
+struct Header {
+  protocol @0 :UInt32;
+  job @1 :UInt64;
+  generation @2 :UInt64;
+  incarnation @3 :UInt64;
+  role @4 :UInt8;
+  rank @5 :UInt32;
+  union {
+    pull @6 :Pull;
+    params @7 :Params;
+    push @8 :Push;
+    ready @9 :Ready;
+    ahead @10 :Ahead;
+    heartbeat @11 :Heartbeat;
+    plan @12 :Plan;
+  }
+}
