@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace oarlock {
+
+enum class OptimizerType { kSgd, kAdagrad, kAdam, kFtrl };
+enum class Schedule { kConstant, kLinear, kCosine, kExponential, kStep, kInverseSqrt };
+
+// docs/job-file.md gives each formula.
+struct OptimizerOptions {
+  OptimizerType type = OptimizerType::kSgd;
+  double lr = 0.01;
+  double weight_decay = 0;
+  double momentum = 0;  // SGD
+  double beta1 = 0.9;   // Adam
+  double beta2 = 0.999;
+  double epsilon = 1e-8;  // Adagrad and Adam
+  double l1 = 0;          // FTRL
+  double beta = 1;
+
+  uint64_t warmup_steps = 0;
+  Schedule schedule = Schedule::kConstant;
+  uint64_t decay_steps = 1;  // The schedule's length or period, after the warm-up.
+  double decay_rate = 0.1;
+};
+
+double learning_rate(const OptimizerOptions& options, uint64_t step);
+
+// The arrays kept for each parameter: its weights, then the optimizer's state, which starts at 0.
+size_t plane_count(const OptimizerOptions& options);
+
+// The constants of one step, rounded once.
+struct Update {
+  // `scale` turns the summed gradient into the clipped mean.
+  static Update for_dense(const OptimizerOptions& options, uint64_t step, double scale);
+  static Update for_table(const OptimizerOptions& options, uint64_t step, double scale);
+
+  OptimizerType type;
+  float scale;
+  float rate;
+  float weight_decay;
+  float momentum;
+  float first_share;   // Adam's 1 - beta1
+  float second_share;  // and 1 - beta2.
+  float epsilon;
+  float l1;
+  float beta;
+};
+
+// The state's planes lie `plane_stride` floats apart.
+void update_dense(const Update& update, const float* gradient, float* weights, float* state,
+                  size_t plane_stride, size_t count);
+
+// `gradient` is [rows, dim], and each row is [planes, dim].
+void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
+                 size_t dim);
+
+}  // namespace oarlock

@@ -1,0 +1,161 @@
+#include "pserver/optimizer.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "pserver/optimizer_kernels.cc"
+#include <hwy/foreach_target.h>
+#include "common/core/simd-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::HWY_NAMESPACE {
+namespace {
+
+// A rule maps the weights `w` and the mean gradient `g` to new weights, and updates its state,
+// whose planes are `stride` apart.
+
+template <class D, class V>
+HWY_INLINE V decayed(D d, const Update& u, V w, V g) {
+  return hn::MulAdd(hn::Set(d, u.weight_decay), w, g);
+}
+
+struct Sgd {
+  static constexpr size_t kPlanes = 1;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* /*state*/, size_t /*stride*/) {
+    return hn::NegMulAdd(hn::Set(d, u.rate), decayed(d, u, w, g), w);
+  }
+};
+
+struct Momentum {
+  static constexpr size_t kPlanes = 2;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t /*stride*/) {
+    const V velocity = hn::MulAdd(hn::Set(d, u.momentum), hn::LoadU(d, state), decayed(d, u, w, g));
+    hn::StoreU(velocity, d, state);
+    return hn::NegMulAdd(hn::Set(d, u.rate), velocity, w);
+  }
+};
+
+template <class D, class V>
+HWY_INLINE V adaptive_step(D d, const Update& u, V w, V direction, V squares) {
+  const V divisor = hn::Add(hn::Sqrt(squares), hn::Set(d, u.epsilon));
+  return hn::NegMulAdd(hn::Set(d, u.rate), hn::Div(direction, divisor), w);
+}
+
+struct Adagrad {
+  static constexpr size_t kPlanes = 2;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t /*stride*/) {
+    g = decayed(d, u, w, g);
+    const V squares = hn::MulAdd(g, g, hn::LoadU(d, state));
+    hn::StoreU(squares, d, state);
+    return adaptive_step(d, u, w, g, squares);
+  }
+};
+
+struct Adam {
+  static constexpr size_t kPlanes = 3;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t stride) {
+    g = decayed(d, u, w, g);
+    V mean = hn::LoadU(d, state);
+    V squares = hn::LoadU(d, state + stride);
+    mean = hn::MulAdd(hn::Set(d, u.first_share), hn::Sub(g, mean), mean);
+    squares = hn::MulAdd(hn::Set(d, u.second_share), hn::MulSub(g, g, squares), squares);
+    hn::StoreU(mean, d, state);
+    hn::StoreU(squares, d, state + stride);
+    return adaptive_step(d, u, w, mean, squares);
+  }
+};
+
+// FTRL-Proximal. The state is z, then the sum of squared gradients.
+struct Ftrl {
+  static constexpr size_t kPlanes = 3;
+  template <class D, class V>
+  static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t stride) {
+    const V rate = hn::Set(d, u.rate);
+    const V old_squares = hn::LoadU(d, state + stride);
+    const V squares = hn::MulAdd(g, g, old_squares);
+    const V root = hn::Sqrt(squares);
+    const V sigma = hn::Div(hn::Sub(root, hn::Sqrt(old_squares)), rate);
+    const V z = hn::Add(hn::LoadU(d, state), hn::NegMulAdd(sigma, w, g));
+    hn::StoreU(z, d, state);
+    hn::StoreU(squares, d, state + stride);
+    const V l1 = hn::Set(d, u.l1);
+    const V divisor =
+        hn::Add(hn::Div(hn::Add(hn::Set(d, u.beta), root), rate), hn::Set(d, u.weight_decay));
+    const V moved = hn::Div(hn::Sub(hn::CopySign(l1, z), z), divisor);
+    return hn::IfThenZeroElse(hn::Le(hn::Abs(z), l1), moved);
+  }
+};
+
+template <class Rule>
+HWY_INLINE void apply_rule(const Update& u, const float* gradient, float* weights, float* state,
+                           size_t stride, size_t count) {
+  for_each_vector(count, [&](auto d, size_t i) HWY_ATTR {
+    const auto g = hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, u.scale));
+    float* own_state = Rule::kPlanes > 1 ? state + i : nullptr;
+    hn::StoreU(Rule::apply(d, u, hn::LoadU(d, weights + i), g, own_state, stride), d, weights + i);
+  });
+}
+
+template <class Body>
+HWY_INLINE void with_rule(const Update& u, const Body& body) {
+  switch (u.type) {
+    case OptimizerType::kSgd:
+      return u.momentum == 0 ? body(Sgd()) : body(Momentum());
+    case OptimizerType::kAdagrad:
+      return body(Adagrad());
+    case OptimizerType::kAdam:
+      return body(Adam());
+    case OptimizerType::kFtrl:
+      // It divides by the rate, which a schedule may bring to zero.
+      if (u.rate > 0) body(Ftrl());
+  }
+}
+
+}  // namespace
+
+// Both take the constants by value: a local copy cannot alias the floats that they write.
+
+void update_dense(const Update u, const float* gradient, float* weights, float* state,
+                  size_t stride, size_t count) {
+  with_rule(u, [&](auto rule) HWY_ATTR {
+    apply_rule<decltype(rule)>(u, gradient, weights, state, stride, count);
+  });
+}
+
+void update_rows(const Update u, const float* gradient, float* const* rows, size_t count,
+                 size_t dim) {
+  constexpr size_t kAhead = 8;
+  with_rule(u, [&](auto rule) HWY_ATTR {
+    using Rule = decltype(rule);
+    for (size_t r = 0; r < count; ++r) {
+      if (r + kAhead < count) prefetch_floats(rows[r + kAhead], Rule::kPlanes * dim);
+      apply_rule<Rule>(u, gradient + r * dim, rows[r], rows[r] + dim, dim, dim);
+    }
+  });
+}
+
+}  // namespace oarlock::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock {
+
+HWY_EXPORT(update_dense);
+HWY_EXPORT(update_rows);
+
+void update_dense(const Update& update, const float* gradient, float* weights, float* state,
+                  size_t plane_stride, size_t count) {
+  HWY_DYNAMIC_DISPATCH(update_dense)(update, gradient, weights, state, plane_stride, count);
+}
+
+void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
+                 size_t dim) {
+  HWY_DYNAMIC_DISPATCH(update_rows)(update, gradient, rows.data(), rows.size(), dim);
+}
+
+}  // namespace oarlock
+#endif

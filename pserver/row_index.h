@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/core/buffer.h"
+#include "common/core/ids.h"
+
+namespace oarlock {
+
+// Maps ids to row numbers: open addressing, 16 to 24 bytes an id. It compares whole ids, so two
+// never share a row. Callers pass each id's key, which they have already computed.
+class RowIndex {
+ public:
+  static constexpr uint32_t kAbsent = UINT32_MAX;
+
+  size_t size() const { return size_; }
+
+  void prefetch(uint64_t key) const { __builtin_prefetch(slots_.data() + home(key)); }
+
+  uint32_t find(Id id, uint64_t key) const {
+    return slots_.empty() ? kAbsent : slots_[position(id, key)].row;
+  }
+
+  // The id's row, which is `row` if the id is new.
+  uint32_t insert(Id id, uint64_t key, uint32_t row) {
+    if (4 * (size_ + 1) > 3 * slots_.size()) grow();
+    Slot& slot = slots_[position(id, key)];
+    if (slot.row == kAbsent) {
+      slot = {id, row};
+      ++size_;
+    }
+    return slot.row;
+  }
+
+  // Calls visit(id, row) for each id, in no useful order.
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.row != kAbsent) visit(slot.id, slot.row);
+    }
+  }
+
+ private:
+  struct [[gnu::packed]] Slot {
+    Id id;
+    uint32_t row;
+  };
+
+  // From the key's low bits. Ids arrive sorted by its high bits, and would pile up under those.
+  size_t home(uint64_t key) const { return ((key & UINT32_MAX) * slots_.size()) >> 32; }
+
+  size_t position(Id id, uint64_t key) const {
+    size_t i = home(key);
+    while (slots_[i].row != kAbsent && slots_[i].id != id) i = i + 1 == slots_.size() ? 0 : i + 1;
+    return i;
+  }
+
+  void grow() {
+    Buffer<Slot> old;
+    old.assign(std::max<size_t>(16, slots_.size() + slots_.size() / 2), {0, kAbsent});
+    old.swap(slots_);
+    for (const Slot& slot : old) {
+      if (slot.row != kAbsent) slots_[position(slot.id, key_of(slot.id))] = slot;
+    }
+  }
+
+  Buffer<Slot> slots_;
+  size_t size_ = 0;
+};
+
+}  // namespace oarlock

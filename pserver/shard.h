@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "common/protocol/messages.h"
+#include "pserver/step_sum.h"
+#include "pserver/store.h"
+
+namespace oarlock {
+
+struct ShardOptions {
+  size_t slices = 1;
+  double clip_norm = 0;  // 0: no clipping.
+  uint64_t first_step = 0;
+  uint64_t first_samples = 0;  // Samples in the steps before that one.
+  uint64_t steps = UINT64_MAX;
+  std::vector<uint64_t> save_periods;  // Checkpoint at each multiple of any of these.
+};
+
+// A server's side of the protocol. It owns no socket, clock, thread or file: messages come in
+// through `handle` and leave through the outbox.
+//
+// The commit rule: step s is applied only on a verdict, and a verdict exists only once every shard
+// is Ready. So if any shard has advanced, all hold the whole gradient; and if none has, all can
+// still serve step s to another worker.
+class Shard {
+ public:
+  // `store` and `pool` must outlive the shard.
+  Shard(ShardOptions options, Store& store, ThreadPool& pool);
+
+  // A message that does not fit the model or the protocol is dropped and counted.
+  void handle(const NodeId& sender, Message message, Outbox& outbox);
+  void follow(const Plan& plan);
+
+  // When true, the driver must save the store and call `saved` before it hands over more messages.
+  bool wants_save() const { return wants_save_; }
+  void saved() { wants_save_ = false; }
+
+  Progress progress() const;
+
+ private:
+  bool fits(std::span<const Id> ids) const;
+  bool fits(const Pull& pull) const;
+  bool fits(const Push& push) const;
+  void on_pull(const NodeId& sender, Pull pull, Outbox& outbox);
+  void on_push(const NodeId& sender, Push push, Outbox& outbox);
+  void complete(Outbox& outbox);
+  void commit(const Verdict& verdict);
+  void answer(const NodeId& sender, const Pull& pull, Outbox& outbox);
+  bool alone() const { return store_.options().shards == 1; }
+
+  ShardOptions options_;
+  Store& store_;
+  StepSum sum_;
+
+  uint64_t step_;
+  Verdict previous_;            // Of step_ - 1.
+  std::optional<Ready> ready_;  // Set once step_ is complete.
+  std::set<NodeId> awaiting_ready_;
+  std::map<NodeId, Pull> early_pulls_;  // For step_ + 1; only a lone shard gets them.
+
+  Plan plan_;
+  uint64_t last_save_;
+  bool wants_save_ = false;
+
+  uint64_t samples_;
+  Totals recent_;  // Decaying sums, for the progress line.
+  uint64_t dropped_ = 0;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,136 @@
+#include "pserver/step_sum.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <utility>
+
+namespace oarlock {
+
+StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
+    : store_(store), slices_(slices), pool_(pool), tables_(store.tables().size()) {
+  gradient_.tables.resize(tables_.size());
+}
+
+void StepSum::add(Push push) {
+  // Two runs are either nested or apart.
+  const auto inside = [](const Range& inner, const Range& outer) {
+    return outer.first <= inner.first && inner.end <= outer.end;
+  };
+  const auto holds_it = [&](const Push& held) { return inside(push.run, held.run); };
+  if (std::any_of(pushes_.begin(), pushes_.end(), holds_it)) return;
+  std::erase_if(pushes_, [&](const Push& held) { return inside(held.run, push.run); });
+  const auto later = [&](const Push& held) { return held.run.first > push.run.first; };
+  pushes_.insert(std::find_if(pushes_.begin(), pushes_.end(), later), std::move(push));
+}
+
+std::optional<size_t> StepSum::first_missing_slice() const {
+  size_t next = 0;
+  for (const Push& push : pushes_) {
+    if (push.run.first != next) break;
+    next = push.run.end;
+  }
+  return next < slices_ ? std::optional(next) : std::nullopt;
+}
+
+void StepSum::clear() { pushes_.clear(); }
+
+const float* StepSum::sum_block(const Block& block) {
+  const size_t offset = store_.offset_of(block);
+  // An operand is still its push, unless it is the latest sum made at its depth.
+  std::array<size_t, 64> summed_at_depth;
+  summed_at_depth.fill(SIZE_MAX);
+  const auto operand = [&](size_t push, size_t depth) {
+    const bool summed = summed_at_depth[depth] == push;
+    return (summed ? dense_by_depth_[depth].data() : pushes_[push].dense.data()) + offset;
+  };
+  for (const auto& [left, right, depth] : adds_) {
+    add_floats(operand(left, depth), operand(right, depth + 1),
+               dense_by_depth_[depth].data() + offset, block.size);
+    summed_at_depth[depth] = left;
+  }
+  return operand(0, 0);
+}
+
+SparseView StepSum::sum_table(size_t table) {
+  TableScratch& scratch = tables_[table];
+  const size_t dim = store_.tables()[table].spec().dim;
+  scratch.by_depth.resize(dense_by_depth_.size());
+  scratch.operands.clear();
+  for (const Push& push : pushes_) {
+    scratch.operands.push_back({push.tables[table].ids, push.tables[table].values.data()});
+  }
+  for (const auto& [left, right, depth] : adds_) {
+    SparseView& a = scratch.operands[left];
+    const SparseView& b = scratch.operands[right];
+    SparseBuffer& sum = scratch.spare;
+    sum.ids.resize(a.ids.size() + b.ids.size());
+    sum.values.resize(sum.ids.size() * dim);
+    const size_t rows = add_sparse(a, b, dim, sum.ids.data(), sum.values.data());
+    a = {{sum.ids.data(), rows}, sum.values.data()};
+    std::swap(sum, scratch.by_depth[depth]);
+  }
+  return scratch.operands[0];
+}
+
+void StepSum::measure_table(size_t table) {
+  const auto& [ids, values] = gradient_.tables[table];
+  const size_t dim = store_.tables()[table].spec().dim;
+  const Range& partitions = store_.ranges().partitions;
+  std::vector<double>& norms = tables_[table].norms;
+  norms.assign(partitions.size(), 0);
+  for (size_t first = 0, end = 0; first < ids.size(); first = end) {
+    const size_t partition = partition_of(ids[first]);
+    while (end < ids.size() && partition_of(ids[end]) == partition) ++end;
+    norms[partition - partitions.first] =
+        sum_of_squares({values + first * dim, (end - first) * dim});
+  }
+}
+
+Ready StepSum::finish(bool with_norms) {
+  std::vector<Range> runs;
+  std::vector<Totals> totals;
+  for (const Push& push : pushes_) {
+    runs.push_back(push.run);
+    totals.push_back(push.totals);
+  }
+  adds_ = tree_adds(runs, slices_);
+  for (const auto& [left, right, depth] : adds_) {
+    totals[left] += totals[right];
+    if (depth >= dense_by_depth_.size()) dense_by_depth_.resize(depth + 1);
+    dense_by_depth_[depth].resize(store_.ranges().floats.size());
+  }
+  totals_ = totals[0];
+  gradient_.dense = adds_.empty() ? pushes_[0].dense.data() : dense_by_depth_[0].data();
+
+  // Each sum is checked and measured while it is still in the cache.
+  const std::span<const Block> blocks = store_.blocks();
+  Ready ready{.count = totals_.count};
+  if (with_norms) ready.block_norms.resize(blocks.size());
+  std::atomic<bool> finite = std::isfinite(totals_.loss);
+  pool_.run(tables_.size() + blocks.size(), [&](size_t task) {
+    std::span<const float> sum;
+    if (task < tables_.size()) {
+      const SparseView& rows = gradient_.tables[task] = sum_table(task);
+      sum = {rows.values, rows.ids.size() * store_.tables()[task].spec().dim};
+      if (with_norms) measure_table(task);
+    } else {
+      const size_t b = task - tables_.size();
+      sum = {sum_block(blocks[b]), blocks[b].size};
+      if (with_norms) ready.block_norms[b] = sum_of_squares(sum);
+    }
+    if (!all_finite(sum)) finite = false;
+  });
+  ready.finite = finite;
+
+  if (with_norms && !tables_.empty()) {
+    ready.partition_norms.resize(store_.ranges().partitions.size());
+    for (const TableScratch& table : tables_) {
+      for (size_t p = 0; p < table.norms.size(); ++p) ready.partition_norms[p] += table.norms[p];
+    }
+  }
+  return ready;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "common/core/slices.h"
+#include "common/protocol/messages.h"
+#include "pserver/store.h"
+
+namespace oarlock {
+
+// Collects one step's pushes, in any order and with any repeats, and adds them in the fixed tree.
+class StepSum {
+ public:
+  // `store` gives the shapes. It and `pool` must outlive this object.
+  StepSum(const Store& store, size_t slices, ThreadPool& pool);
+
+  // A run replaces the runs that it contains, and is ignored if one contains it. The push must fit
+  // the store.
+  void add(Push push);
+
+  std::optional<size_t> first_missing_slice() const;
+
+  // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.
+  Ready finish(bool with_norms);
+
+  // Valid from `finish` until `clear`.
+  const GradientView& gradient() const { return gradient_; }
+  const Totals& totals() const { return totals_; }
+
+  void clear();
+
+ private:
+  struct SparseBuffer {
+    Buffer<Id> ids;
+    Buffer<float> values;
+  };
+  struct TableScratch {
+    std::vector<SparseView> operands;
+    std::vector<SparseBuffer> by_depth;
+    SparseBuffer spare;
+    std::vector<double> norms;  // For each partition.
+  };
+
+  const float* sum_block(const Block& block);
+  SparseView sum_table(size_t table);
+  void measure_table(size_t table);
+
+  const Store& store_;
+  size_t slices_;
+  ThreadPool& pool_;
+  std::vector<Push> pushes_;  // Disjoint, in order.
+  std::vector<TreeAdd> adds_;
+  std::vector<Buffer<float>> dense_by_depth_;
+  std::vector<TableScratch> tables_;
+  GradientView gradient_;
+  Totals totals_;
+};
+
+}  // namespace oarlock

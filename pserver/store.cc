@@ -1,0 +1,106 @@
+#include "pserver/store.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kPieceRows = 2048;
+
+}  // namespace
+
+Store::Store(StoreOptions options, ThreadPool& pool)
+    : options_(std::move(options)),
+      pool_(pool),
+      layout_(options_.specs.dense),
+      ranges_(layout_.shard(options_.shard, options_.shards)),
+      weights_(std::make_shared<Buffer<float>>()),
+      found_rows_(options_.specs.tables.size()) {
+  const ParameterSpecs& specs = options_.specs;
+  weights_->assign(ranges_.floats.size(), 0);
+  state_.assign((dense_planes() - 1) * ranges_.floats.size(), 0);
+  pool_.run(blocks().size(), [&](size_t b) {
+    const Block& block = blocks()[b];
+    const DenseSpec& spec = specs.dense[block.parameter];
+    InitialValues(specs.seed, spec.name, spec.initializer)
+        .dense(block.element, {weights_->data() + offset_of(block), block.size});
+  });
+  for (const TableSpec& spec : specs.tables) {
+    tables_.emplace_back(spec, specs.seed, plane_count(options_.table_optimizer),
+                         ranges_.partitions);
+  }
+}
+
+const float* Store::dense_plane(size_t plane) const {
+  return plane == 0 ? weights_->data() : state_.data() + (plane - 1) * ranges_.floats.size();
+}
+
+float* Store::writable_dense_plane(size_t plane) {
+  if (plane == 0 && !is_sole_owner(weights_)) {
+    const auto copy = std::make_shared<Buffer<float>>();
+    copy->append(*weights_);
+    weights_ = copy;
+  }
+  return const_cast<float*>(dense_plane(plane));
+}
+
+template <typename CountIds>
+void Store::cut_pieces(const CountIds& count_ids) {
+  pieces_.clear();
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    const size_t count = count_ids(t);
+    for (size_t first = 0; first < count; first += kPieceRows) {
+      pieces_.push_back({t, {first, std::min(count, first + kPieceRows)}});
+    }
+  }
+}
+
+Params Store::read(std::span<const Array<Id>> ids) {
+  Params params{.dense = Array<float>(weights_)};
+  const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
+  size_t floats = 0;
+  for (size_t t = 0; t < tables_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
+  const std::shared_ptr<Buffer<float>> reply = replies_.take();
+  reply->clear();
+  reply->resize(floats);
+
+  params.rows.reserve(tables_.size());
+  for (size_t t = 0, offset = 0; t < tables_.size(); ++t) {
+    params.rows.push_back(Array<float>(reply).slice(offset, floats_of(t)));
+    offset += round_up(floats_of(t), kAlignedFloats);
+  }
+  cut_pieces([&](size_t t) { return ids[t].size(); });
+  pool_.run(pieces_.size(), [&](size_t p) {
+    const auto& [t, rows] = pieces_[p];
+    tables_[t].read({ids[t].data() + rows.first, rows.size()},
+                    const_cast<float*>(params.rows[t].data()) + rows.first * tables_[t].spec().dim);
+  });
+  return params;
+}
+
+void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
+  pool_.run(tables_.size(),
+            [&](size_t t) { tables_[t].find_or_create(gradient.tables[t].ids, found_rows_[t]); });
+  cut_pieces([&](size_t t) { return found_rows_[t].size(); });
+
+  const Update dense_update = Update::for_dense(options_.dense_optimizer, step, scale);
+  const Update table_update = Update::for_table(options_.table_optimizer, step, scale);
+  float* weights = writable_dense_plane(0);
+  pool_.run(pieces_.size() + blocks().size(), [&](size_t task) {
+    if (task < pieces_.size()) {
+      const auto& [t, rows] = pieces_[task];
+      const size_t dim = tables_[t].spec().dim;
+      update_rows(table_update, gradient.tables[t].values + rows.first * dim,
+                  {found_rows_[t].data() + rows.first, rows.size()}, dim);
+    } else {
+      const Block& block = blocks()[task - pieces_.size()];
+      const size_t offset = offset_of(block);
+      update_dense(dense_update, gradient.dense + offset, weights + offset,
+                   state_.empty() ? nullptr : state_.data() + offset, ranges_.floats.size(),
+                   block.size);
+    }
+  });
+}
+
+}  // namespace oarlock

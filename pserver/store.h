@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/layout.h"
+#include "common/core/thread_pool.h"
+#include "common/core/vector_math.h"
+#include "common/protocol/messages.h"
+#include "pserver/optimizer.h"
+#include "pserver/table.h"
+
+namespace oarlock {
+
+struct StoreOptions {
+  ParameterSpecs specs;
+  OptimizerOptions dense_optimizer;
+  OptimizerOptions table_optimizer;
+  size_t shard = 0;
+  size_t shards = 1;
+};
+
+// A step's summed gradient, as far as it falls on one shard. It borrows its values.
+struct GradientView {
+  const float* dense = nullptr;  // Laid out like the shard's weights.
+  std::vector<SparseView> tables;
+};
+
+// One shard's parameters and their optimizer state. It knows nothing of messages' order or files.
+class Store {
+ public:
+  // Dense parameters get their initial values; tables start empty. `pool` must outlive the store.
+  Store(StoreOptions options, ThreadPool& pool);
+
+  const StoreOptions& options() const { return options_; }
+  const ShardRanges& ranges() const { return ranges_; }
+  std::span<const Block> blocks() const { return layout_.blocks(ranges_.blocks); }
+  // Where a block starts among this shard's dense values.
+  size_t offset_of(const Block& block) const { return block.offset - ranges_.floats.first; }
+
+  // Changes nothing, and what it returns never changes. `ids` has an array for each table.
+  Params read(std::span<const Array<Id>> ids);
+
+  // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names.
+  void apply(const GradientView& gradient, uint64_t step, double scale);
+
+  size_t dense_planes() const { return plane_count(options_.dense_optimizer); }
+  const float* dense_plane(size_t plane) const;
+  float* writable_dense_plane(size_t plane);
+  std::span<const Table> tables() const { return tables_; }
+  std::span<Table> tables() { return tables_; }
+
+ private:
+  struct Piece {
+    size_t table;
+    Range rows;
+  };
+
+  // Cuts the tables' ids into pieces for the pool.
+  template <typename CountIds>
+  void cut_pieces(const CountIds& count_ids);
+
+  StoreOptions options_;
+  ThreadPool& pool_;
+  Layout layout_;
+  ShardRanges ranges_;
+  std::shared_ptr<Buffer<float>> weights_;  // Shared with replies; copied if written meanwhile.
+  Buffer<float> state_;                     // [planes - 1, floats]
+  std::vector<Table> tables_;
+
+  Recycler<Buffer<float>> replies_;
+  std::vector<Buffer<float*>> found_rows_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,118 @@
+#include "pserver/table.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kSlabFloats = size_t{1} << 20;
+
+// Lookups miss the cache. Starting this many at once hides most of the wait.
+constexpr size_t kBatch = 32;
+
+int log2_ceiling(size_t value) { return std::countr_zero(std::bit_ceil(value)); }
+
+// Rows are mostly short, and a call to memcpy would cost more than the copy.
+void copy_row(const float* from, size_t dim, float* to) {
+  size_t i = 0;
+  for (; i + 8 <= dim; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
+  if (dim - i >= 4) std::memcpy(to + i, from + i, 4 * sizeof(float)), i += 4;
+  if (dim - i >= 2) std::memcpy(to + i, from + i, 2 * sizeof(float)), i += 2;
+  if (i < dim) to[i] = from[i];
+}
+
+}  // namespace
+
+Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& partitions)
+    : spec_(spec),
+      initial_(seed, spec.name, spec.initializer),
+      planes_(planes),
+      width_(planes * spec.dim),
+      partitions_(partitions),
+      stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
+      slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))) {}
+
+void Table::read(std::span<const Id> ids, float* weights) const {
+  const size_t dim = spec_.dim;
+  // Three stages, a batch apart: fetch the index slot, find and fetch the row, copy it.
+  std::array<const float*, kBatch> found;
+  for (size_t i = 0; i < ids.size() + 2 * kBatch; ++i) {
+    if (i >= 2 * kBatch) {
+      const size_t j = i - 2 * kBatch;
+      if (const float* source = found[j % kBatch]) {
+        copy_row(source, dim, weights + j * dim);
+      } else {
+        initial_.row(ids[j], {weights + j * dim, dim});
+      }
+    }
+    if (i >= kBatch && i - kBatch < ids.size()) {
+      const Id id = ids[i - kBatch];
+      const uint64_t key = key_of(id);
+      const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
+      found[i % kBatch] = number == RowIndex::kAbsent ? nullptr : row(number);
+      __builtin_prefetch(found[i % kBatch]);
+    }
+    if (i < ids.size()) prefetch(ids[i]);
+  }
+}
+
+void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows) {
+  if (rows_ + ids.size() > limits::kRowsPerShard) {
+    throw Error("table {} would pass the limit of {} rows on one server; use more servers",
+                quote(spec_.name), limits::kRowsPerShard);
+  }
+  numbers_.resize(ids.size());
+  for (size_t i = 0; i < std::min(kBatch, ids.size()); ++i) prefetch(ids[i]);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (i + kBatch < ids.size()) prefetch(ids[i + kBatch]);
+    const uint64_t key = key_of(ids[i]);
+    numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, static_cast<uint32_t>(rows_));
+    if (numbers_[i] == rows_) add_row(ids[i]);
+  }
+  // Only now, because the first slab moves as it grows.
+  rows.resize(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) rows[i] = const_cast<float*>(row(numbers_[i]));
+}
+
+void Table::add_row(Id id) {
+  const size_t slab_rows = size_t{1} << slab_shift_;
+  // The first slab starts small, so that a model can have many little tables.
+  if (rows_ % slab_rows == 0) slabs_.emplace_back(rows_ == 0 ? 0 : slab_rows * width_);
+  if (rows_ < slab_rows) slabs_[0].resize(std::bit_ceil(rows_ + 1) * width_);
+  auto* values = const_cast<float*>(row(rows_++));
+  initial_.row(id, {values, spec_.dim});
+  std::fill(values + spec_.dim, values + width_, 0.0F);
+}
+
+void Table::for_each_partition(const std::function<void(std::span<const Entry>)>& visit) const {
+  Buffer<Entry> entries;
+  for (size_t first = partitions_.first; first < partitions_.end;) {
+    const size_t end = std::min(partitions_.end, first + (size_t{1} << stripe_shift_));
+    const RowIndex& stripe = stripes_[stripe_of(first)];
+    // Sort by counting into partitions, then each partition by id.
+    std::vector<size_t> next(end - first + 1);
+    stripe.for_each([&](Id id, uint32_t) { ++next[partition_of(id) - first + 1]; });
+    for (size_t i = 1; i < next.size(); ++i) next[i] += next[i - 1];
+    entries.clear();
+    entries.resize(stripe.size());
+    stripe.for_each([&](Id id, uint32_t number) {
+      entries[next[partition_of(id) - first]++] = {id, row(number)};
+    });
+    for (size_t i = 0; i < end - first; ++i) {
+      const std::span partition(entries.data() + (i == 0 ? 0 : next[i - 1]),
+                                entries.data() + next[i]);
+      std::sort(partition.begin(), partition.end(),
+                [](const Entry& a, const Entry& b) { return a.id < b.id; });
+      visit(partition);
+    }
+    first = end;
+  }
+}
+
+}  // namespace oarlock
