@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/protocol/messages.h"
+#include "worker/graph/feed.h"
+
+namespace oarlock {
+
+struct ClientOptions {
+  ParameterSpecs specs;
+  double clip_norm = 0;
+  uint64_t first_step = 0;
+  Millis retry{1000};  // The least time before a request is repeated.
+};
+
+// A worker's side of the protocol. It owns no socket, clock, thread or model: it says what it
+// needs, and its driver supplies that, hands over replies and delivers the outbox.
+//
+// Ids for the next step are asked for as soon as this step's gradient is pushed, so that reading
+// data overlaps the wait for the other workers.
+class Client {
+ public:
+  enum class Need { kNothing, kIds, kGradient };
+
+  explicit Client(ClientOptions options);
+
+  Need need() const { return need_; }
+  uint64_t step() const { return step_; }
+  const Range& slices() const { return plan_.slices; }
+
+  // Answers kIds with those that slices() of step() look up, for each table.
+  void give_ids(std::vector<Array<Id>> ids, Outbox& outbox);
+
+  // Valid while the need is kGradient.
+  const ParameterView& parameters() const { return parameters_; }
+  // Answers kGradient with whole-model pushes that cover slices().
+  void give_gradient(const std::vector<Push>& pushes, Outbox& outbox);
+
+  void follow(const Plan& plan);
+  void handle(const NodeId& sender, Message message, Outbox& outbox);
+  // Repeats what has gone unanswered for too long.
+  void tick(Millis now, Outbox& outbox);
+
+  Progress progress() const;
+
+ private:
+  struct Peer {
+    ShardRanges ranges;
+    std::vector<Push> pushes;  // Of step_ - 1, until its verdict is known.
+    std::optional<Ready> ready;
+    std::optional<Pull> pull;  // Of step_.
+    std::optional<Params> params;
+    bool stopped = false;
+  };
+
+  void start(uint64_t step, std::optional<Verdict> previous);
+  void learn(const Verdict& verdict, Outbox& outbox);
+  void pull_if_able(Outbox& outbox);
+  void on_params(Peer& peer, Params params);
+  void on_ready(Peer& peer, Ready ready, Outbox& outbox);
+  void on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox);
+  void assemble();
+  bool awaits(const Peer& peer) const;
+
+  ClientOptions options_;
+  Layout layout_;
+  Plan plan_;
+  std::vector<Peer> peers_;
+  Need need_ = Need::kNothing;
+
+  uint64_t step_;                    // Whose parameters are sought or held.
+  std::optional<Verdict> previous_;  // Of step_ - 1, once known.
+  // The verdict of step_ - 2 while that of step_ - 1 is unknown. A new plan then means going back
+  // one step, which may lack the very slices that the plan hands us.
+  Verdict earlier_;
+  std::optional<std::vector<Array<Id>>> ids_;
+  uint64_t request_ = 0;
+
+  ParameterView parameters_;
+  Buffer<float> dense_;  // These two join the replies of several shards.
+  std::vector<Buffer<float>> rows_;
+
+  // The wait for this step's parameters, from the last step's push on.
+  std::optional<Millis> waiting_since_;
+  Millis waited_{0};
+  Millis patience_;  // Requests are repeated when `waited_` reaches this.
+};
+
+}  // namespace oarlock

@@ -1,0 +1,67 @@
+#include "worker/gradient.h"
+
+#include <algorithm>
+
+#include "common/core/vector_math.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+namespace oarlock {
+
+void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
+                     std::span<const Array<Id>> ids) {
+  specs_ = &specs;
+  // Only once: the executor overwrites all but the padding, which then stays zero.
+  if (dense_.size() != dense_floats) dense_.assign(dense_floats, 0);
+  tables_.resize(ids.size());
+  sums_.resize(ids.size());
+  for (size_t t = 0; t < ids.size(); ++t) {
+    TableBuffers& table = tables_[t];
+    table.values.resize(ids[t].size() * specs.tables[t].dim);
+    table.present.assign(ids[t].size(), 0);
+    table.touched.resize(ids[t].size() + 1);
+    sums_[t] = {table.values.data(), table.present.data(), table.touched.data()};
+  }
+}
+
+void Gradient::add(const Gradient& right, ThreadPool& pool) {
+  constexpr size_t kPiece = size_t{1} << 15;
+  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+    if (task < sums_.size()) {
+      add_row_sums(sums_[task], right.sums_[task], specs_->tables[task].dim);
+      return;
+    }
+    const size_t first = (task - sums_.size()) * kPiece;
+    add_floats(&dense_[first], &right.dense_[first], &dense_[first],
+               std::min(kPiece, dense_.size() - first));
+  });
+  run.end = right.run.end;
+  totals += right.totals;
+}
+
+Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids) {
+  Push push{
+      .run = gradient->run, .totals = gradient->totals, .dense = {gradient, gradient->dense_}};
+  push.tables.reserve(ids.size());
+  for (size_t t = 0; t < ids.size(); ++t) {
+    TableBuffers& table = gradient->tables_[t];
+    if (gradient->sums_[t].count == ids[t].size()) {
+      push.tables.push_back({ids[t], {gradient, table.values}});
+      continue;
+    }
+    // An absent row is not a zero row, so close the gaps.
+    const size_t dim = gradient->specs_->tables[t].dim;
+    table.ids.clear();
+    for (size_t row = 0; row < ids[t].size(); ++row) {
+      if (table.present[row] == 0) continue;
+      if (row != table.ids.size()) {
+        std::copy_n(&table.values[row * dim], dim, &table.values[table.ids.size() * dim]);
+      }
+      table.ids.push_back(ids[t][row]);
+    }
+    table.values.resize(table.ids.size() * dim);
+    push.tables.push_back({{gradient, table.ids}, {gradient, table.values}});
+  }
+  return push;
+}
+
+}  // namespace oarlock

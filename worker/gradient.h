@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/thread_pool.h"
+#include "common/protocol/messages.h"
+#include "worker/graph/executor.h"
+
+namespace oarlock {
+
+// The whole model's gradient for one run of slices. Table rows are numbered like the step's pulled
+// ids, so two gradients of one step add up without a search.
+class Gradient {
+ public:
+  // Empties it, for a step that pulled `ids`. `specs` must outlive the gradient.
+  void reset(const ParameterSpecs& specs, size_t dense_floats, std::span<const Array<Id>> ids);
+
+  GradientTarget target() { return {dense_.data(), sums_}; }
+
+  // this += right
+  void add(const Gradient& right, ThreadPool& pool);
+
+  // Shares the values, which are of no further use here until the next `reset`.
+  static Push to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids);
+
+  Range run;
+  Totals totals;
+
+ private:
+  struct TableBuffers {
+    Buffer<float> values;
+    Buffer<uint8_t> present;
+    Buffer<uint32_t> touched;
+    Buffer<Id> ids;  // Only where the run touched some of the pulled ids.
+  };
+
+  const ParameterSpecs* specs_ = nullptr;
+  Buffer<float> dense_;
+  std::vector<TableBuffers> tables_;
+  std::vector<RowSums> sums_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,223 @@
+#include "worker/graph/executor.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/text.h"
+#include "common/core/thread_pool.h"
+#include "worker/graph/memory_plan.h"
+
+namespace oarlock {
+namespace {
+
+// A slice has this many bits of the random counter to itself.
+constexpr int kDrawBits = 40;
+
+}  // namespace
+
+Executor::Executor(const Program& program, Kernels& kernels, ExecutorOptions options)
+    : program_(program),
+      kernels_(kernels),
+      options_(std::move(options)),
+      layout_(program.specs().dense),
+      slots_(program.nodes().size()) {
+  if (options_.training) {
+    if (!program.loss()) throw InputError("the program has no loss to minimise");
+    options_.fetch.push_back(*program.loss());
+  }
+  const std::vector<bool> needed = program.needed_by(options_.fetch);
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Node& node = program.nodes()[i];
+    Slot& slot = slots_[i];
+    slot.needed = needed[i];
+    slot.operand.width = node.type.width();
+    if (!slot.needed || node.kind != Node::Kind::kOperator) continue;
+    steps_.push_back(i);
+    slot.in.resize(node.inputs.size());
+    slot.addends.resize(node.inputs.size());
+    slot.adds.resize(node.inputs.size());
+    slot.random.emplace(program.specs().seed, fmt::format("operator/{}", i));
+  }
+  if (options_.training) mark_gradients();
+}
+
+void Executor::mark_gradients() {
+  const std::vector<Node>& nodes = program_.nodes();
+  const size_t loss = *program_.loss();
+  const std::vector<bool> feeds_loss = program_.needed_by({&loss, 1});
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const auto learns = [&](size_t input) { return slots_[input].has_gradient; };
+    slots_[i].has_gradient =
+        feeds_loss[i] &&
+        (nodes[i].kind == Node::Kind::kParameter || nodes[i].kind == Node::Kind::kTable ||
+         std::any_of(nodes[i].inputs.begin(), nodes[i].inputs.end(), learns));
+  }
+  std::vector<bool> written(slots_.size());
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    if (!slots_[*i].has_gradient) continue;
+    for (size_t k = 0; k < nodes[*i].inputs.size(); ++k) {
+      const size_t input = nodes[*i].inputs[k];
+      if (!slots_[input].has_gradient || nodes[input].kind == Node::Kind::kTable) continue;
+      slots_[*i].adds[k] = written[input];
+      written[input] = true;
+    }
+  }
+}
+
+// Returns whether the present plan has room.
+bool Executor::bind(const Feed& feed, const ParameterView& parameters) {
+  bool fits = planned_;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    if (!slot.needed) continue;
+    const Node& node = program_.nodes()[i];
+    Operand& operand = slot.operand;
+    operand.type = &node.type;
+    if (const std::optional<RowLevel>& level = node.type.rows) {
+      operand.rows = feed.rows(*level);
+      operand.lists = level->depth == 0
+                          ? Segments{.count = 1, .length = operand.rows}
+                          : Segments{feed.rows(level->parent()),
+                                     feed.inputs[level->input].starts[level->depth - 1].data()};
+    }
+    if (operand.rows > slot.capacity) {
+      // The number of items varies from feed to feed, so leave room for more.
+      const bool varies = node.type.rows && node.type.rows->depth > 0;
+      slot.capacity = operand.rows + (varies ? operand.rows / 4 + 16 : 0);
+      fits = false;
+    }
+    const float* source = operand.values;
+    if (node.kind == Node::Kind::kInput) {
+      operand.ids = &feed.inputs[node.index];
+      source = operand.ids->values.data();
+    } else if (node.kind == Node::Kind::kParameter) {
+      source = parameters.dense + layout_.offset(node.index);
+    } else if (node.kind == Node::Kind::kTable) {
+      source = parameters.tables[node.index];
+    }
+    operand.values = const_cast<float*>(source);
+  }
+  return fits;
+}
+
+void Executor::check_ties(const Feed& feed) const {
+  for (const size_t i : steps_) {
+    for (const auto& [a, b] : program_.nodes()[i].ties) {
+      for (size_t depth = 0; depth < a.depth; ++depth) {
+        const auto& left = feed.inputs[a.input].starts[depth];
+        const auto& right = feed.inputs[b.input].starts[depth];
+        const auto differs = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
+        if (differs.first == left.end()) continue;
+        size_t row = differs.first - left.begin() - 1;
+        for (size_t up = depth; up-- > 0;) {
+          const auto& starts = feed.inputs[a.input].starts[up];
+          row = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
+        }
+        throw InputError("[{}] inputs {} and {} must have the same lengths, but differ in row {}",
+                         program_.nodes()[i].op->name, quote(program_.inputs()[a.input].name),
+                         quote(program_.inputs()[b.input].name), row);
+      }
+    }
+  }
+}
+
+void Executor::plan() {
+  // Node i runs forward at moment i and backward at moment end - i.
+  const std::vector<Node>& nodes = program_.nodes();
+  const size_t end = 2 * slots_.size();
+  std::vector<size_t> last_read(slots_.size());
+  std::vector<size_t> first_gradient(slots_.size(), end);
+  for (const size_t i : steps_) {
+    const bool back = slots_[i].has_gradient;
+    last_read[i] = back ? end - i : i;
+    for (const size_t input : nodes[i].inputs) {
+      last_read[input] = std::max(last_read[input], last_read[i]);
+      if (back) first_gradient[input] = end - i;
+    }
+  }
+  for (const size_t i : options_.fetch) last_read[i] = end;
+  if (options_.training) first_gradient[*program_.loss()] = end - *program_.loss();
+
+  // Sizes are taken with every value at its capacity. `bind` sets the true rows afterwards.
+  for (Slot& slot : slots_) slot.operand.rows = slot.capacity;
+  std::vector<Lifetime> lifetimes;
+  std::vector<float**> pointers;
+  const auto want = [&](float*& pointer, const Lifetime& lifetime) {
+    pointers.push_back(&pointer);
+    lifetimes.push_back(lifetime);
+  };
+  for (const size_t i : steps_) {
+    Slot& slot = slots_[i];
+    want(slot.operand.values, {slot.operand.size(), i, last_read[i]});
+    if (nodes[i].op->scratch != nullptr) {
+      want(slot.scratch, {nodes[i].op->scratch(context(i)), i, slot.has_gradient ? end - i : i});
+    }
+    if (!slot.has_gradient) continue;
+    want(slot.operand.gradient, {slot.operand.size(), first_gradient[i], end - i});
+    for (size_t k = 0; k < slot.adds.size(); ++k) {
+      if (!slot.adds[k]) continue;
+      want(slot.addends[k], {slots_[nodes[i].inputs[k]].operand.size(), end - i, end - i});
+    }
+  }
+  const MemoryPlan plan = plan_memory(lifetimes);
+  arena_ = Buffer<float>();
+  arena_.resize(plan.floats);
+  for (size_t i = 0; i < pointers.size(); ++i) *pointers[i] = arena_.data() + plan.offsets[i];
+}
+
+Context Executor::context(size_t node) {
+  Slot& slot = slots_[node];
+  const Node& spec = program_.nodes()[node];
+  for (size_t k = 0; k < slot.in.size(); ++k) {
+    slot.in[k] = slots_[spec.inputs[k]].operand;
+    if (slot.adds[k]) slot.in[k].gradient = slot.addends[k];
+  }
+  return {kernels_,         spec.attributes, slot.in,
+          slot.operand,     slot.scratch,    {&*slot.random, step_, slice_ << kDrawBits},
+          options_.training};
+}
+
+void Executor::forward(const Feed& feed, const ParameterView& parameters, uint64_t step,
+                       uint64_t slice) {
+  const FlushSubnormals flush;
+  step_ = step;
+  slice_ = slice;
+  check_ties(feed);
+  if (!bind(feed, parameters)) {
+    planned_ = false;  // In case memory runs out.
+    plan();
+    planned_ = true;
+    bind(feed, parameters);
+  }
+  for (const size_t i : steps_) program_.nodes()[i].op->forward(context(i));
+}
+
+void Executor::backward(const GradientTarget& target) {
+  const FlushSubnormals flush;
+  const std::vector<Node>& nodes = program_.nodes();
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Operand& operand = slots_[i].operand;
+    if (nodes[i].kind == Node::Kind::kTable) {
+      operand.table_gradient = &target.tables[nodes[i].index];
+    } else if (nodes[i].kind == Node::Kind::kParameter) {
+      operand.gradient = target.dense + layout_.offset(nodes[i].index);
+      if (!slots_[i].has_gradient) kernels_.fill(0, operand.gradient, operand.width);
+    }
+  }
+  const Slot& loss = slots_[*program_.loss()];
+  if (loss.has_gradient) kernels_.fill(1, loss.operand.gradient, loss.operand.size());
+
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    const Slot& slot = slots_[*i];
+    if (!slot.has_gradient) continue;
+    nodes[*i].op->backward(context(*i));
+    for (size_t k = 0; k < slot.adds.size(); ++k) {
+      if (!slot.adds[k]) continue;
+      const Operand& input = slots_[nodes[*i].inputs[k]].operand;
+      kernels_.arithmetic(Arithmetic::kAdd, Broadcast::same(input.size()), input.gradient,
+                          slot.addends[k], input.gradient);
+    }
+  }
+}
+
+}  // namespace oarlock

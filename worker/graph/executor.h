@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/layout.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+struct ExecutorOptions {
+  std::vector<size_t> fetch;  // Nodes whose values are read after a run.
+  bool training = false;      // Dropout is on, and `backward` may follow `forward`.
+};
+
+// Where a slice's gradient goes.
+struct GradientTarget {
+  float* dense;               // The flat array of a Layout. Every parameter is overwritten.
+  std::span<RowSums> tables;  // Added to.
+};
+
+// Runs a program forward and backward. It plans its memory on the first run, and again only when a
+// feed has more rows than any before, so a steady run allocates nothing. For one thread at a time.
+class Executor {
+ public:
+  // `program` and `kernels` must outlive the executor. Nodes added later are ignored.
+  Executor(const Program& program, Kernels& kernels, ExecutorOptions options);
+
+  // The feed must fit the inputs' types, and stay valid through `backward`. `step` and `slice` key
+  // the random numbers.
+  void forward(const Feed& feed, const ParameterView& parameters, uint64_t step = 0,
+               uint64_t slice = 0);
+
+  // The gradient of the sum of the loss's terms.
+  void backward(const GradientTarget& target);
+
+  // Of a fetched node or the loss, until the next run.
+  const Operand& value(size_t node) const { return slots_[node].operand; }
+
+  size_t arena_floats() const { return arena_.size(); }
+
+ private:
+  struct Slot {
+    bool needed = false;
+    bool has_gradient = false;  // It lies between a parameter and the loss.
+    size_t capacity = 0;        // Rows that the plan allows for.
+    Operand operand;
+    // For an operator:
+    std::vector<Operand> in;
+    // Where each input's gradient is put if another user has already written the input's own.
+    std::vector<float*> addends;
+    std::vector<bool> adds;
+    float* scratch = nullptr;
+    std::optional<RandomStream> random;
+  };
+
+  void mark_gradients();
+  bool bind(const Feed& feed, const ParameterView& parameters);
+  void check_ties(const Feed& feed) const;
+  void plan();
+  Context context(size_t node);
+
+  const Program& program_;
+  Kernels& kernels_;
+  ExecutorOptions options_;
+  Layout layout_;
+  std::vector<Slot> slots_;
+  std::vector<size_t> steps_;  // The needed operators, in order.
+  Buffer<float> arena_;
+  bool planned_ = false;
+  uint64_t step_ = 0;
+  uint64_t slice_ = 0;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "worker/graph/types.h"
+
+namespace oarlock {
+
+// One input's data, borrowed. The items of all samples lie end to end, without padding.
+struct InputData {
+  std::span<const float> values;  // Dense: [items, dim]. Sparse float: one for each id.
+  std::span<const Id> ids;
+  // starts[d] cuts the rows at depth d + 1 into one list for each row at depth d.
+  std::array<std::span<const uint32_t>, kMaxDepth> starts;
+  // For ids that a table looks up: each one's row among those pulled. IdIndex sets it.
+  const uint32_t* slots = nullptr;
+};
+
+struct Feed {
+  size_t samples = 0;
+  std::vector<InputData> inputs;  // One for each of the program's; those not needed may be empty.
+
+  size_t rows(const RowLevel& level) const {
+    if (level.depth == 0) return samples;
+    const std::span<const uint32_t> starts = inputs[level.input].starts[level.depth - 1];
+    return starts.empty() ? 0 : starts.back();
+  }
+};
+
+// The parameters at one step, borrowed, wherever they came from: servers, this process or a file.
+struct ParameterView {
+  const float* dense = nullptr;      // The flat array of a Layout.
+  std::vector<const float*> tables;  // For each table, the pulled rows: [ids, dim].
+};
+
+}  // namespace oarlock

@@ -1,0 +1,133 @@
+#include <array>
+
+#include "worker/graph/ops/ops.h"
+
+namespace oarlock {
+namespace {
+
+Activation activation_of(const Attributes& attributes) {
+  constexpr std::array<std::string_view, 4> kNames = {"none", "relu", "sigmoid", "tanh"};
+  return static_cast<Activation>(attributes.choice("activation", kNames));
+}
+
+// fc(x, w[inputs, outputs], b[outputs]?) = activation(x w + b). Each row of x is flattened.
+namespace fc {
+
+ValueType infer(Signature& s) {
+  s.count(2, 3);
+  activation_of(s.attributes);
+  const ValueType& x = s.rows(0);
+  const Shape& w = s.fixed(1).shape;
+  if (w.size() != 2 || w[0] != x.width()) {
+    throw InputError("the weights are {}, but the input is {}", to_string(w), to_string(x));
+  }
+  if (s.in.size() == 3 && s.fixed(2).width() != w[1]) {
+    throw InputError("the bias is {}, but the weights are {}", to_string(s.in[2]), to_string(w));
+  }
+  return {.rows = x.rows, .shape = {w[1]}};
+}
+
+void forward(const Context& c) {
+  const Operand& x = c.in[0];
+  const size_t outputs = c.out.width;
+  c.kernels.matmul({.m = x.rows,
+                    .n = outputs,
+                    .k = x.width,
+                    .a = {x.values, x.width},
+                    .b = {c.in[1].values, outputs},
+                    .c = c.out.values,
+                    .c_stride = outputs,
+                    .bias = c.in.size() == 3 ? c.in[2].values : nullptr,
+                    .activation = activation_of(c.attributes)});
+}
+
+void backward(const Context& c) {
+  const Operand& x = c.in[0];
+  const Operand& w = c.in[1];
+  const size_t outputs = c.out.width;
+  float* dz = c.out.gradient;
+  c.kernels.activate_backward(activation_of(c.attributes), c.out.values, dz, dz, c.out.size());
+  if (c.in.size() == 3 && c.in[2].gradient != nullptr) {
+    c.kernels.sum_to({{x.rows, 1}, {outputs, outputs}}, dz, c.in[2].gradient);
+  }
+  if (w.gradient != nullptr) {
+    c.kernels.matmul(
+        {x.width, outputs, x.rows, {x.values, x.width, true}, {dz, outputs}, w.gradient, outputs});
+  }
+  if (x.gradient != nullptr) {
+    c.kernels.matmul(
+        {x.rows, x.width, outputs, {dz, outputs}, {w.values, outputs, true}, x.gradient, x.width});
+  }
+}
+
+}  // namespace fc
+
+namespace activation {
+
+ValueType infer(Signature& s) {
+  activation_of(s.attributes);
+  return like_input(s);
+}
+
+void forward(const Context& c) {
+  c.kernels.activate(activation_of(c.attributes), c.in[0].values, c.out.values, c.out.size());
+}
+
+void backward(const Context& c) {
+  c.kernels.activate_backward(activation_of(c.attributes), c.out.values, c.out.gradient,
+                              c.in[0].gradient, c.out.size());
+}
+
+}  // namespace activation
+
+// In training, drops the share `rate` and scales the rest up. Otherwise it changes nothing.
+namespace dropout {
+
+ValueType infer(Signature& s) {
+  const double rate = s.attributes.number("rate");
+  if (!(rate >= 0 && rate < 1)) throw InputError("the rate must be in [0, 1), not {}", rate);
+  return like_input(s);
+}
+
+void apply_mask(const Context& c, const float* x, float* y) {
+  c.kernels.arithmetic(Arithmetic::kMultiply, Broadcast::same(c.out.size()), x, c.scratch, y);
+}
+
+void forward(const Context& c) {
+  if (!c.training) return copy_all(c, c.in[0].values, c.out.values, c.out.size());
+  c.kernels.dropout_mask(c.random, c.attributes.number("rate"), c.scratch, c.out.size());
+  apply_mask(c, c.in[0].values, c.out.values);
+}
+
+void backward(const Context& c) { apply_mask(c, c.out.gradient, c.in[0].gradient); }
+
+}  // namespace dropout
+
+// Over the last axis.
+namespace softmax {
+
+size_t classes(const Context& c) {
+  return c.out.type->shape.empty() ? 1 : c.out.type->shape.back();
+}
+
+void forward(const Context& c) {
+  c.kernels.softmax(c.in[0].values, c.out.size() / classes(c), classes(c), c.out.values);
+}
+
+void backward(const Context& c) {
+  c.kernels.softmax_backward(c.out.values, c.out.gradient, c.out.size() / classes(c), classes(c),
+                             c.in[0].gradient);
+}
+
+}  // namespace softmax
+
+}  // namespace
+
+std::vector<Operator> dense_operators() {
+  return {{"fc", fc::infer, fc::forward, fc::backward},
+          {"activation", activation::infer, activation::forward, activation::backward},
+          {"dropout", dropout::infer, dropout::forward, dropout::backward, output_size},
+          {"softmax", like_input, softmax::forward, softmax::backward}};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,144 @@
+#include "worker/graph/program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+void check_shape(const Shape& shape) {
+  if (shape.size() > limits::kRank) {
+    throw InputError("the shape {} has more than {} axes", to_string(shape), limits::kRank);
+  }
+  if (element_count(shape) == 0 || element_count(shape) > limits::kDenseParameters) {
+    throw InputError("the shape {} must have from 1 to {} elements", to_string(shape),
+                     limits::kDenseParameters);
+  }
+}
+
+}  // namespace
+
+const ValueType& Value::type() const { return program->nodes().at(node).type; }
+
+Value Program::add(Node node) {
+  check_shape(node.type.shape);
+  nodes_.push_back(std::move(node));
+  return {this, nodes_.size() - 1};
+}
+
+size_t Program::node_of(Value value) const {
+  if (value.program != this || value.node >= nodes_.size()) {
+    throw InputError("a value belongs to another program");
+  }
+  return value.node;
+}
+
+Value Program::input(const std::string& name, const InputType& type) {
+  const auto same_name = [&](const InputSpec& input) { return input.name == name; };
+  if (std::any_of(inputs_.begin(), inputs_.end(), same_name)) {
+    throw InputError("there is already an input named {}", quote(name));
+  }
+  if (type.nesting > 2) throw InputError("input {}: sequences nest at most twice", quote(name));
+  ValueType value{.rows = RowLevel{type.depth(), inputs_.size()}};
+  if (type.kind == InputKind::kDense) {
+    value.shape = {type.dim};
+  } else {
+    value.kind = ValueType::Kind::kIds;
+    value.ids = type;
+  }
+  const Value result = add({Node::Kind::kInput, value, inputs_.size()});
+  inputs_.push_back({name, type});
+  return result;
+}
+
+std::optional<Value> Program::shared(const std::string& name, const ValueType& type) {
+  if (name.empty()) throw InputError("a parameter needs a name");
+  const auto found = parameter_nodes_.find(name);
+  if (found == parameter_nodes_.end()) return std::nullopt;
+  const ValueType& existing = nodes_[found->second].type;
+  if (existing.kind != type.kind || existing.shape != type.shape) {
+    throw InputError("parameter {} is {}, and cannot also be {}", quote(name), to_string(existing),
+                     to_string(type));
+  }
+  return Value{this, found->second};
+}
+
+Value Program::parameter(const std::string& name, const Shape& shape,
+                         const Initializer& initializer) {
+  const ValueType type{.shape = shape};
+  if (const std::optional<Value> existing = shared(name, type)) return *existing;
+  if (type.width() > limits::kDenseParameters - dense_elements_) {
+    throw InputError("parameter {} of shape {} passes the limit of {} dense values in a model",
+                     quote(name), to_string(shape), limits::kDenseParameters);
+  }
+  const Value result = add({Node::Kind::kParameter, type, specs_.dense.size()});
+  specs_.dense.push_back({name, shape, initializer});
+  dense_elements_ += type.width();
+  parameter_nodes_[name] = result.node;
+  return result;
+}
+
+Value Program::table(const TableSpec& spec) {
+  const ValueType type{.kind = ValueType::Kind::kTable, .shape = {spec.dim}};
+  if (const std::optional<Value> existing = shared(spec.name, type)) return *existing;
+  if (spec.dim > limits::kTableDim) {
+    throw InputError("table {} has width {}; the limit is {}", quote(spec.name), spec.dim,
+                     limits::kTableDim);
+  }
+  const Value result = add({Node::Kind::kTable, type, specs_.tables.size()});
+  specs_.tables.push_back(spec);
+  parameter_nodes_[spec.name] = result.node;
+  return result;
+}
+
+Value Program::apply(std::string_view op, std::span<const Value> inputs, Attributes attributes) {
+  Node node{
+      .kind = Node::Kind::kOperator, .op = &find_operator(op), .attributes = std::move(attributes)};
+  try {
+    Signature signature{.attributes = node.attributes};
+    for (const Value& input : inputs) {
+      node.inputs.push_back(node_of(input));
+      signature.in.push_back(input.type());
+    }
+    node.type = node.op->infer(signature);
+    node.ties = std::move(signature.ties);
+    return add(std::move(node));
+  } catch (const InputError& error) {
+    throw InputError("[{}] {}", op, error.what());
+  }
+}
+
+std::string Program::next_name(const std::string& prefix) {
+  return fmt::format("{}_{}", prefix, name_counts_[prefix]++);
+}
+
+void Program::set_loss(Value terms) {
+  const ValueType& type = nodes_[node_of(terms)].type;
+  if (type.kind != ValueType::Kind::kFloats || !type.rows) {
+    throw InputError("a loss needs terms for each sample or item, not {}", to_string(type));
+  }
+  loss_ = terms.node;
+}
+
+void Program::set_output(Value output) {
+  const ValueType& type = nodes_[node_of(output)].type;
+  if (type.kind != ValueType::Kind::kFloats || !type.rows) {
+    throw InputError("an output needs a row for each sample or item, not {}", to_string(type));
+  }
+  output_ = output.node;
+}
+
+std::vector<bool> Program::needed_by(std::span<const size_t> targets) const {
+  std::vector<bool> needed(nodes_.size());
+  for (const size_t target : targets) needed[target] = true;
+  for (size_t i = nodes_.size(); i-- > 0;) {
+    if (!needed[i]) continue;
+    for (const size_t input : nodes_[i].inputs) needed[input] = true;
+  }
+  return needed;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/graph/operator.h"
+
+namespace oarlock {
+
+class Program;
+
+// A handle to a node. It is valid while its program lives and is not moved.
+struct Value {
+  Program* program = nullptr;
+  size_t node = 0;
+
+  const ValueType& type() const;
+};
+
+struct Node {
+  enum class Kind { kInput, kParameter, kTable, kOperator };
+
+  Kind kind;
+  ValueType type;
+  size_t index = 0;  // Among the program's inputs, dense parameters or tables.
+  const Operator* op = nullptr;
+  std::vector<size_t> inputs;  // Earlier nodes.
+  Attributes attributes;
+  std::vector<Tie> ties;
+};
+
+// A model as data: a list of nodes, each with one value. Shapes are checked as nodes are added;
+// a misfit throws InputError and adds nothing. layers.h has the everyday way to build one.
+class Program {
+ public:
+  explicit Program(uint64_t seed = 0) : specs_{.seed = seed} {}
+
+  Value input(const std::string& name, const InputType& type);
+  // A name given again is the same parameter, and must have the same shape.
+  Value parameter(const std::string& name, const Shape& shape, const Initializer& initializer);
+  Value table(const TableSpec& spec);
+  Value apply(std::string_view op, std::span<const Value> inputs, Attributes attributes = {});
+  Value apply(std::string_view op, std::initializer_list<Value> inputs,
+              Attributes attributes = {}) {
+    return apply(op, std::span(inputs.begin(), inputs.size()), std::move(attributes));
+  }
+
+  // "fc_0", "fc_1", ...
+  std::string next_name(const std::string& prefix);
+
+  // Training minimises the mean of this value's elements over the whole batch.
+  void set_loss(Value terms);
+  // What `predict` gives.
+  void set_output(Value output);
+  std::optional<size_t> loss() const { return loss_; }
+  std::optional<size_t> output() const { return output_; }
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const std::vector<InputSpec>& inputs() const { return inputs_; }
+  const ParameterSpecs& specs() const { return specs_; }
+
+  // For each node, whether any of `targets` depends on it.
+  std::vector<bool> needed_by(std::span<const size_t> targets) const;
+
+ private:
+  Value add(Node node);
+  size_t node_of(Value value) const;
+  std::optional<Value> shared(const std::string& name, const ValueType& type);
+
+  std::vector<Node> nodes_;
+  std::vector<InputSpec> inputs_;
+  ParameterSpecs specs_;
+  size_t dense_elements_ = 0;
+  std::map<std::string, size_t> parameter_nodes_;
+  std::map<std::string, size_t> name_counts_;
+  std::optional<size_t> loss_;
+  std::optional<size_t> output_;
+};
+
+// The stored form. `source` names where the text came from, for messages.
+std::string program_to_json(const Program& program);
+Program program_from_json(std::string_view text, std::string_view source);
+
+}  // namespace oarlock

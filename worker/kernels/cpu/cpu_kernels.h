@@ -1,0 +1,71 @@
+#pragma once
+
+#include "common/core/thread_pool.h"
+#include "worker/kernels/kernels.h"
+
+namespace oarlock {
+
+// Matrix products on oneDNN, and the rest on Highway with run-time dispatch. Work is cut into
+// pieces by its shape alone and the pieces run on `pool`. It has no state of its own, so several
+// threads may share one.
+class CpuKernels final : public Kernels {
+ public:
+  explicit CpuKernels(ThreadPool& pool) : pool_(pool) {}
+
+  // matmul.cc
+  void matmul(const MatMul& product) override;
+
+  // elementwise.cc
+  void fill(float value, float* y, size_t count) override;
+  void copy(const float* x, size_t x_stride, float* y, size_t y_stride, size_t rows,
+            size_t columns) override;
+  void affine(const float* x, float factor, float shift, float* y, size_t count) override;
+  void arithmetic(Arithmetic operation, const Broadcast& shape, const float* a, const float* b,
+                  float* y) override;
+  void sum_to(const Broadcast& shape, const float* x, float* b) override;
+  void activate(Activation function, const float* x, float* y, size_t count) override;
+  void activate_backward(Activation function, const float* y, const float* dy, float* dx,
+                         size_t count) override;
+  void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) override;
+  double total(const float* x, size_t count) override;
+
+  // pooling.cc
+  void pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) override;
+  void pool_backward(const Pooling& pooling, const float* dy, float* dx) override;
+  void scatter(const Pooling& pooling, const float* dy, size_t dy_stride, RowSums& sums) override;
+  void interact(const Segments& segments, size_t dim, const float* x, float* sums,
+                float* y) override;
+  void interact_backward(const Segments& segments, size_t dim, const float* x, const float* sums,
+                         const float* dy, float* dx) override;
+
+  // losses.cc
+  void softmax(const float* x, size_t rows, size_t classes, float* y) override;
+  void softmax_backward(const float* y, const float* dy, size_t rows, size_t classes,
+                        float* dx) override;
+  void softmax_loss(const float* logits, const Id* labels, size_t rows, size_t classes,
+                    float* probabilities, float* loss) override;
+  void softmax_loss_backward(const float* probabilities, const Id* labels, const float* dy,
+                             size_t rows, size_t classes, float* dx) override;
+  void logistic_loss(const float* logits, const float* labels, float* loss, size_t count) override;
+
+ private:
+  // Calls piece(first, count) over `items` of `width` floats, in pieces worth a thread's while.
+  template <typename Piece>
+  void split(size_t items, size_t width, const Piece& piece) {
+    constexpr size_t kPieceFloats = size_t{1} << 15;
+    const size_t step = width < kPieceFloats && width > 0 ? kPieceFloats / width : 1;
+    pool_.run((items + step - 1) / step, [&](size_t i) {
+      piece(i * step, items - i * step < step ? items - i * step : step);
+    });
+  }
+
+  // c = activation(c + bias), on one thread.
+  static void finish_tile(const MatMul& tile);
+
+  ThreadPool& pool_;
+};
+
+// into += from. A row that only `from` has is copied.
+void add_row_sums(RowSums& into, const RowSums& from, size_t dim);
+
+}  // namespace oarlock

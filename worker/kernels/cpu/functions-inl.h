@@ -1,0 +1,44 @@
+// Included once for each Highway target; hence the toggling guard.
+#if defined(OARLOCK_FUNCTIONS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OARLOCK_FUNCTIONS_INL_H
+#undef OARLOCK_FUNCTIONS_INL_H
+#else
+#define OARLOCK_FUNCTIONS_INL_H
+#endif
+
+// clang-format off
+#include "common/core/simd-inl.h"
+#include <hwy/contrib/math/math-inl.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::HWY_NAMESPACE {
+
+// Highway's functions are wrong for large input and lose NaN, which must reach the loss so that
+// the job stops. These clamp first, and put NaN back.
+
+template <class D, class V>
+HWY_INLINE V keep_nan(D /*d*/, V x, V result) {
+  return hn::IfThenElse(hn::Eq(x, x), result, x);
+}
+
+template <class D, class V>
+HWY_INLINE V exp_of(D d, V x) {
+  return keep_nan(d, x, hn::Exp(d, hn::Clamp(x, hn::Set(d, -104.0F), hn::Set(d, 88.0F))));
+}
+
+template <class D, class V>
+HWY_INLINE V sigmoid_of(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  return hn::Div(one, hn::Add(one, exp_of(d, hn::Neg(x))));
+}
+
+template <class D, class V>
+HWY_INLINE V tanh_of(D d, V x) {
+  return keep_nan(d, x, hn::Tanh(d, hn::Clamp(x, hn::Set(d, -10.0F), hn::Set(d, 10.0F))));
+}
+
+}  // namespace oarlock::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

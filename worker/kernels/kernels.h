@@ -1,0 +1,127 @@
+#pragma once
+
+// What a back end provides. Operators are written once, against this interface.
+//
+// Arrays are row-major floats. Every kernel overwrites its outputs unless it says otherwise, and
+// its bits depend on its arguments' values and sizes alone: not on addresses, and not on threads.
+
+#include <cstddef>
+#include <cstdint>
+
+#include "common/core/ids.h"
+#include "common/core/random.h"
+#include "worker/kernels/broadcast.h"
+
+namespace oarlock {
+
+enum class Activation { kNone, kRelu, kSigmoid, kTanh };
+enum class Arithmetic { kAdd, kSubtract, kMultiply, kDivide };
+
+struct MatrixView {
+  const float* data;
+  size_t stride;  // Between stored rows.
+  bool transposed = false;
+};
+
+// c[m, n] = activation(a[m, k] b[k, n] + bias[n] + (accumulate ? c : 0))
+struct MatMul {
+  size_t m;
+  size_t n;
+  size_t k;
+  MatrixView a;
+  MatrixView b;
+  float* c;
+  size_t c_stride;
+  bool accumulate = false;
+  const float* bias = nullptr;
+  Activation activation = Activation::kNone;
+};
+
+// `count` consecutive groups of items: cut at `starts`, or, without those, of `length` each.
+struct Segments {
+  size_t count = 0;
+  const uint32_t* starts = nullptr;  // [count + 1]
+  size_t length = 1;
+
+  size_t first(size_t i) const { return starts != nullptr ? starts[i] : i * length; }
+  size_t items() const { return first(count); }
+};
+
+// Item i of a pooling is row slots[i] (or i) of a [rows, dim] matrix, times weights[i] (or 1).
+struct Pooling {
+  Segments segments;
+  size_t dim = 0;
+  bool mean = false;  // An empty segment gives zeros either way.
+  const uint32_t* slots = nullptr;
+  const float* weights = nullptr;
+};
+
+// Sums for some rows of a [rows, dim] matrix. The others hold nothing, which is not the same as 0.
+struct RowSums {
+  float* values = nullptr;
+  uint8_t* present = nullptr;   // [rows]
+  uint32_t* touched = nullptr;  // The `count` present rows, with room for rows + 1.
+  size_t count = 0;
+};
+
+// Element i of a mask comes from word i % 4 of stream.draw(major, minor + i / 4).
+struct RandomDraws {
+  const RandomStream* stream;
+  uint64_t major;
+  uint64_t minor;
+};
+
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  virtual void matmul(const MatMul& product) = 0;
+
+  virtual void fill(float value, float* y, size_t count) = 0;
+  virtual void copy(const float* x, size_t x_stride, float* y, size_t y_stride, size_t rows,
+                    size_t columns) = 0;
+  // y = x * factor + shift. `y` may be `x`.
+  virtual void affine(const float* x, float factor, float shift, float* y, size_t count) = 0;
+  // `y` has the whole shape, and may be an operand that has it too.
+  virtual void arithmetic(Arithmetic operation, const Broadcast& shape, const float* a,
+                          const float* b, float* y) = 0;
+  // The reverse of broadcasting operand b: sums `x`, which has the whole shape, down to b's.
+  virtual void sum_to(const Broadcast& shape, const float* x, float* b) = 0;
+
+  virtual void activate(Activation function, const float* x, float* y, size_t count) = 0;
+  // From the output `y`. `dx` may be `dy`.
+  virtual void activate_backward(Activation function, const float* y, const float* dy, float* dx,
+                                 size_t count) = 0;
+  // 0 with probability `rate`, else 1 / (1 - rate).
+  virtual void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) = 0;
+
+  // y[segments, dim], with rows `y_stride` apart.
+  virtual void pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) = 0;
+  // For a pooling without slots. dx is [items, dim].
+  virtual void pool_backward(const Pooling& pooling, const float* dy, float* dx) = 0;
+  // For one with slots. Adds to `sums`, item by item in order.
+  virtual void scatter(const Pooling& pooling, const float* dy, size_t dy_stride,
+                       RowSums& sums) = 0;
+
+  // y[segments] = the sum of <x_i, x_j> over a segment's pairs i < j. `sums` [segments, dim] gets
+  // each segment's sum, which the backward pass needs.
+  virtual void interact(const Segments& segments, size_t dim, const float* x, float* sums,
+                        float* y) = 0;
+  virtual void interact_backward(const Segments& segments, size_t dim, const float* x,
+                                 const float* sums, const float* dy, float* dx) = 0;
+
+  virtual void softmax(const float* x, size_t rows, size_t classes, float* y) = 0;
+  virtual void softmax_backward(const float* y, const float* dy, size_t rows, size_t classes,
+                                float* dx) = 0;
+  // Cross-entropy for each row. Also gives the softmax, which the backward pass needs.
+  virtual void softmax_loss(const float* logits, const Id* labels, size_t rows, size_t classes,
+                            float* probabilities, float* loss) = 0;
+  virtual void softmax_loss_backward(const float* probabilities, const Id* labels, const float* dy,
+                                     size_t rows, size_t classes, float* dx) = 0;
+  virtual void logistic_loss(const float* logits, const float* labels, float* loss,
+                             size_t count) = 0;
+
+  virtual double total(const float* x, size_t count) = 0;
+};
+
+}  // namespace oarlock

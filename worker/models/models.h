@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/data/schema.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+enum class ModelType { kLinear, kMlp, kFm, kDeepFm };
+enum class Loss { kSquared, kLogistic, kSoftmax };
+
+struct ModelOptions {
+  ModelType type = ModelType::kLinear;
+  Loss loss = Loss::kSquared;
+  size_t dim = 16;
+  std::vector<size_t> hidden;
+  std::string activation = "relu";
+  std::vector<double> dropout;  // Empty, or one for each hidden layer.
+  double input_dropout = 0;
+};
+
+// A built-in model for data of this schema, with its loss and output set. Each sparse column has a
+// table of its own name, and one named COLUMN.linear where the model has a linear term.
+Program build_model(const ModelOptions& options, const Schema& schema, uint64_t seed);
+
+}  // namespace oarlock

@@ -1,0 +1,70 @@
+#include "worker/slice_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/slices.h"
+
+namespace oarlock {
+namespace {
+
+// Up to here threads take whole slices side by side. Beyond, a gradient for each thread would cost
+// too much memory, and the products are large enough to share out instead.
+constexpr size_t kSmallModelFloats = size_t{1} << 22;
+
+}  // namespace
+
+SliceRunner::SliceRunner(const Program& program, size_t slices, ThreadPool& pool)
+    : program_(program),
+      slices_(slices),
+      dense_floats_(Layout(program.specs().dense).floats()),
+      pool_(pool),
+      kernels_(pool) {}
+
+void SliceRunner::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
+                                std::shared_ptr<Gradient> gradient) {
+  while (!open.empty() && are_siblings(open.back()->run, gradient->run, slices_)) {
+    open.back()->add(*gradient, pool_);
+    gradient = std::move(open.back());
+    open.pop_back();
+  }
+  open.push_back(std::move(gradient));
+}
+
+std::vector<Push> SliceRunner::run(uint64_t step, size_t first, std::span<const Feed> feeds,
+                                   std::span<const Array<Id>> ids,
+                                   const ParameterView& parameters) {
+  const size_t lanes =
+      dense_floats_ <= kSmallModelFloats ? std::min(pool_.threads(), feeds.size()) : 1;
+  while (lanes_.size() < lanes) lanes_.push_back(std::make_unique<Lane>(program_, kernels_));
+
+  pool_.run(lanes, [&](size_t l) {
+    Lane& lane = *lanes_[l];
+    lane.open.clear();
+    const Range mine = even_part(feeds.size(), lanes, l);
+    for (size_t i = mine.first; i < mine.end; ++i) {
+      std::shared_ptr<Gradient> gradient = lane.gradients.take();
+      gradient->reset(program_.specs(), dense_floats_, ids);
+      lane.executor.forward(feeds[i], parameters, step, first + i);
+      lane.executor.backward(gradient->target());
+      const Operand& terms = lane.executor.value(*program_.loss());
+      gradient->run = {first + i, first + i + 1};
+      gradient->totals = {kernels_.total(terms.values, terms.size()),
+                          static_cast<double>(terms.size()), feeds[i].samples};
+      push_and_join(lane.open, std::move(gradient));
+    }
+  });
+
+  std::vector<std::shared_ptr<Gradient>> runs;
+  for (size_t l = 0; l < lanes; ++l) {
+    for (std::shared_ptr<Gradient>& run : lanes_[l]->open) push_and_join(runs, std::move(run));
+  }
+  std::vector<Push> pushes;
+  for (const std::shared_ptr<Gradient>& run : runs) {
+    pushes.push_back(Gradient::to_push(run, ids));
+    pushes.back().step = step;
+  }
+  return pushes;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "worker/binding.h"
+#include "worker/client.h"
+#include "worker/data/dataset.h"
+#include "worker/data/sample_order.h"
+#include "worker/id_index.h"
+#include "worker/slice_runner.h"
+
+namespace oarlock {
+
+struct TrainerOptions {
+  size_t batch = 1;
+  size_t slices = 1;
+  size_t shuffle_buffer = 0;
+};
+
+// Supplies what a Client needs, from a data set and a program.
+class Trainer {
+ public:
+  // The references must outlive the trainer.
+  Trainer(const TrainerOptions& options, const Program& program, const Dataset& data,
+          ThreadPool& pool);
+
+  // Meets the client's present need, if it has one. Deliver the outbox before the next call.
+  void serve(Client& client, Outbox& outbox);
+
+ private:
+  struct Slice {
+    Buffer<uint64_t> numbers;
+    BoundSamples rows;
+  };
+
+  void load(uint64_t step, const Range& slices);
+
+  TrainerOptions options_;
+  const Dataset& data_;
+  ThreadPool& pool_;
+  SampleOrder order_;
+  Binding binding_;
+  IdIndex index_;
+  SliceRunner runner_;
+  std::vector<Slice> slices_;
+  std::vector<Feed> feeds_;
+};
+
+}  // namespace oarlock
