@@ -32,7 +32,9 @@ endif()
 include(cmake/dependencies.cmake)
 
 add_subdirectory(common)
-add_subdirectory(worker/data)
+add_subdirectory(pserver)
+add_subdirectory(worker)
+add_subdirectory(launch)
 
 if(OARLOCK_TESTS)
   enable_testing()

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/run/setup.h"
+
+namespace oarlock {
+
+// A job's workers and servers, as the coordinator's thread sees them. Destroying it ends them all.
+class Cluster {
+ public:
+  struct Incoming {
+    NodeId sender;
+    Message message;
+  };
+  struct Exit {
+    NodeId node;
+    std::string how;
+  };
+
+  virtual ~Cluster() = default;
+
+  // Turns readable when `receive` has something urgent. Call that on a timer too.
+  virtual int descriptor() const = 0;
+  virtual std::vector<Incoming> receive() = 0;
+  virtual void send(const Outgoing& outgoing) = 0;
+
+  // The nodes that have ended since the last call.
+  virtual std::vector<Exit> reap() { return {}; }
+  // Gives nodes that were told to exit a moment to do so.
+  virtual void await_exit() {}
+
+  // The coordinator's own socket, where there is one.
+  virtual std::string endpoint() const { return ""; }
+  virtual uint64_t dropped_messages() const { return 0; }
+};
+
+// One worker and one server on a thread of this process. They pass messages without copies.
+std::unique_ptr<Cluster> start_local_cluster(const Setup& setup);
+
+// Child processes on loopback. They die with the calling thread, even if it is killed.
+std::unique_ptr<Cluster> start_process_cluster(const Setup& setup);
+
+struct ChildOptions {
+  Path run;
+  NodeId node;
+  std::string coordinator;  // Its endpoint.
+  int parent = 0;           // Its process id.
+};
+
+// The life of one such child. Returns its exit status.
+int run_child(const ChildOptions& options);
+
+}  // namespace oarlock

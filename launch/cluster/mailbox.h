@@ -1,0 +1,64 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "common/protocol/messages.h"
+
+namespace oarlock {
+
+// A descriptor that is readable from `raise` until `clear`.
+class Event {
+ public:
+  Event();
+  ~Event();
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  void raise() const;
+  bool clear() const;  // Returns whether it was raised.
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+// Lies between the thread that does a node's work and the one that talks to the coordinator, so
+// that a long step never delays a heartbeat. Thread-safe.
+class Mailbox {
+ public:
+  Mailbox();
+
+  // For the working thread.
+  void set_endpoint(const std::string& endpoint);
+  void set_progress(const Progress& progress);
+  // The two go together: a server that is seen to have stopped has reported its last part.
+  void add_saved(const SavedPart& part, const Progress& progress);
+  void set_failure(const Failure& failure);
+  std::optional<Plan> take_plan();  // If there is a newer one.
+  int plan_descriptor() const { return new_plan_.descriptor(); }
+
+  // For the talking thread.
+  Heartbeat heartbeat();
+  void post_plan(const Plan& plan);
+  // Readable when the heartbeat has news that should not wait for the next beat.
+  int news_descriptor() const { return news_.descriptor(); }
+  bool take_news() const { return news_.clear(); }
+
+ private:
+  std::mutex mutex_;
+  Heartbeat heartbeat_;
+  Plan plan_;
+  bool plan_taken_ = true;
+  Event news_;
+  Event new_plan_;
+};
+
+std::string host_name();
+Millis steady_now();
+
+// The exception that is being handled, in users' terms.
+Failure current_failure();
+
+}  // namespace oarlock

@@ -1,0 +1,125 @@
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <map>
+#include <thread>
+
+#include "common/net/socket.h"
+#include "launch/cluster/cluster.h"
+#include "launch/cluster/mailbox.h"
+
+namespace oarlock {
+namespace {
+
+// Spawned, never forked: neither ZeroMQ nor OpenMP survives a fork.
+pid_t spawn_self(std::vector<std::string> arguments) {
+  std::vector<char*> argv;
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+  argv.push_back(nullptr);
+
+  // Ctrl-C and schedulers signal a whole group. The children must live on to write the checkpoint,
+  // so they hold those signals back from their first instruction.
+  sigset_t held;
+  sigemptyset(&held);
+  sigaddset(&held, SIGINT);
+  sigaddset(&held, SIGTERM);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &held);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+
+  // By this link, so that children are the same build even if the file has been replaced.
+  pid_t pid = 0;
+  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  if (errno != 0) throw Error("cannot start a process: {}", system_reason());
+  return pid;
+}
+
+std::string describe_exit(pid_t pid, int status) {
+  if (WIFEXITED(status))
+    return fmt::format("(pid {}) exited with status {}", pid, WEXITSTATUS(status));
+  return fmt::format("(pid {}) was killed by signal {} ({})", pid, WTERMSIG(status),
+                     strsignal(WTERMSIG(status)));
+}
+
+// Kills whichever are left when it goes.
+struct Children : std::map<pid_t, NodeId> {
+  // If our parent ignored this signal we inherit that, and no child could be waited for.
+  Children() { std::signal(SIGCHLD, SIG_DFL); }
+  Children(const Children&) = delete;
+  Children& operator=(const Children&) = delete;
+  ~Children() {
+    for (const auto& [pid, node] : *this) kill(pid, SIGKILL);
+    for (const auto& [pid, node] : *this) {
+      while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+      }
+    }
+  }
+};
+
+class ProcessCluster final : public Cluster {
+ public:
+  explicit ProcessCluster(const Setup& setup)
+      : network_({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), {}}),
+        socket_(Socket::listen(network_)) {
+    for (uint32_t i = 0; i < setup.servers; ++i) spawn(setup, {Role::kServer, i});
+    for (uint32_t i = 0; i < setup.workers; ++i) spawn(setup, {Role::kWorker, i});
+  }
+
+  int descriptor() const override { return socket_.descriptor(); }
+  std::string endpoint() const override { return socket_.endpoint(); }
+  uint64_t dropped_messages() const override { return socket_.dropped(); }
+  void send(const Outgoing& outgoing) override { socket_.send(outgoing.to, outgoing.message); }
+
+  std::vector<Incoming> receive() override {
+    std::vector<Incoming> messages;
+    while (std::optional<Envelope> envelope = socket_.receive()) {
+      messages.push_back({envelope->sender.node, std::move(envelope->message)});
+    }
+    return messages;
+  }
+
+  std::vector<Exit> reap() override {
+    std::vector<Exit> exits;
+    std::erase_if(children_, [&](const auto& child) {
+      int status = 0;
+      if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
+      exits.push_back({child.second, describe_exit(child.first, status)});
+      return true;
+    });
+    return exits;
+  }
+
+  void await_exit() override {
+    const Millis deadline = steady_now() + Millis(2000);
+    while (reap(), !children_.empty() && steady_now() < deadline) {
+      std::this_thread::sleep_for(Millis(1));
+    }
+  }
+
+ private:
+  void spawn(const Setup& setup, const NodeId& node) {
+    const pid_t pid =
+        spawn_self({"oarlock", "child", "--role", to_string(node.role), "--rank",
+                    std::to_string(node.rank), "--run", setup.run.string(), "--coordinator",
+                    endpoint(), "--parent", std::to_string(getpid())});
+    children_[pid] = node;
+  }
+
+  Network network_;
+  Socket socket_;
+  Children children_;
+};
+
+}  // namespace
+
+std::unique_ptr<Cluster> start_process_cluster(const Setup& setup) {
+  return std::make_unique<ProcessCluster>(setup);
+}
+
+}  // namespace oarlock

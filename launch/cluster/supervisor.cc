@@ -1,0 +1,129 @@
+#include "launch/cluster/supervisor.h"
+
+// Boost 1.74 uses <utility> without including it.
+// clang-format off
+#include <utility>
+#include <boost/asio/io_context.hpp>
+// clang-format on
+
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <future>
+
+#include "launch/cluster/mailbox.h"
+
+namespace oarlock {
+namespace {
+
+namespace asio = boost::asio;
+using boost::system::error_code;
+
+constexpr Millis kTick{50};
+// Tools such as `timeout` send one signal twice: to the process, and to its group.
+constexpr Millis kSameSignal{1000};
+
+// Wakes the loop when a descriptor that someone else owns turns readable.
+class Watch {
+ public:
+  Watch(asio::io_context& io, int descriptor) : stream_(io, descriptor) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { stream_.release(); }
+
+  void arm() {
+    if (std::exchange(*armed_, true)) return;
+    stream_.async_wait(asio::posix::stream_descriptor::wait_read,
+                       [armed = armed_](const error_code&) { *armed = false; });
+  }
+
+ private:
+  asio::posix::stream_descriptor stream_;
+  std::shared_ptr<bool> armed_ = std::make_shared<bool>(false);  // A handler may outlive us.
+};
+
+}  // namespace
+
+struct Supervisor::State {
+  void await_signal() {
+    signals.async_wait([this](const error_code& error, int number) {
+      if (error) return;
+      insisted |= signal != 0 && steady_now() - signalled_at >= kSameSignal;
+      if (signal == 0) {
+        signal = number;
+        signalled_at = steady_now();
+      }
+      await_signal();
+    });
+  }
+
+  asio::io_context io;
+  asio::signal_set signals{io, SIGINT, SIGTERM};
+  int signal = 0;
+  Millis signalled_at{0};
+  bool insisted = false;
+};
+
+Supervisor::Supervisor() : state_(std::make_unique<State>()) { state_->await_signal(); }
+Supervisor::~Supervisor() = default;
+
+void Supervisor::poll() {
+  state_->io.poll();
+  if (state_->signal != 0) throw Interrupted{state_->signal};
+}
+
+void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& hooks) {
+  asio::io_context& io = state_->io;
+  Watch watch(io, cluster.descriptor());
+  Outbox outbox;
+  const auto deliver = [&] {
+    for (const Outgoing& outgoing : outbox) cluster.send(outgoing);
+    outbox.clear();
+  };
+  std::optional<Failure> commit_failure;
+  bool commit_done = false;
+  std::future<void> commit;  // Last, so that leaving waits for it before the two above go.
+
+  Millis next_tick{0};
+  while (true) {
+    if (state_->insisted) throw Interrupted{state_->signal};
+    if (state_->signal != 0) coordinator.request_stop(state_->signal, outbox);
+    coordinator.tick(steady_now(), outbox);
+    for (const auto& [sender, message] : cluster.receive())
+      coordinator.handle(sender, message, outbox);
+    if (steady_now() >= next_tick) {
+      for (const auto& [node, how] : cluster.reap()) coordinator.on_exit(node, how);
+      hooks.report();
+      next_tick = steady_now() + kTick;
+    }
+    if (std::exchange(commit_done, false)) {
+      commit.get();
+      if (commit_failure) coordinator.fail(*commit_failure);
+      coordinator.committed();
+    }
+    if (auto parts = coordinator.take_checkpoint()) {
+      commit = std::async(std::launch::async, [&, parts = std::move(*parts)] {
+        try {
+          hooks.commit(parts);
+        } catch (const std::exception&) {
+          commit_failure = {
+              fmt::format("cannot save step {}: {}", parts[0].step, current_failure().message)};
+        }
+        asio::post(io, [&] { commit_done = true; });
+      });
+    }
+    if (coordinator.over()) break;
+    // A send may swallow the edge of a message that has just come; the tick then picks that up.
+    deliver();
+    watch.arm();
+    io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
+  }
+  hooks.report();
+  if (!coordinator.failure()) {
+    coordinator.dismiss(outbox);
+    deliver();
+    cluster.await_exit();
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,143 @@
+#include <CLI/CLI.hpp>
+#include <csignal>
+
+#include "common/core/limits.h"
+#include "launch/cluster/mailbox.h"
+#include "launch/cluster/supervisor.h"
+#include "launch/commands/commands.h"
+
+namespace oarlock {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadInput = 2;
+constexpr const char* kModelHelp = "A run folder (its newest checkpoint) or a checkpoint";
+
+// Each command's options live here until its callback has run.
+class CommandLine {
+ public:
+  explicit CommandLine(Log& log) : log_(log) {
+    app_.set_version_flag("--version", "oarlock " OARLOCK_VERSION);
+    app_.require_subcommand(0, 1);
+    add_train();
+    add_scoring();
+    add_looking();
+    add_child();
+  }
+
+  int run(int argc, const char* const* argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      throw InputError("{}; see --help", error.what());
+    }
+    if (!app_.get_subcommands().empty()) return status_;
+    log_.info(app_.help());
+    return kBadInput;
+  }
+
+ private:
+  static void add_count(CLI::App* command, const char* name, size_t& count, size_t most,
+                        const char* help) {
+    command->add_option(name, count, help)->check(CLI::Range(size_t{1}, most))->option_text("N");
+  }
+
+  void add_train() {
+    CLI::App* train = app_.add_subcommand("train", "Train the model that a job file describes");
+    train->add_option("job", train_.job, "The job file, in TOML")->required();
+    train->add_option("--out", train_.run, "The run folder")->required();
+    add_count(train, "--workers", train_.workers, limits::kWorkers,
+              "Worker processes; without this or --servers, all runs in one process");
+    add_count(train, "--servers", train_.servers, limits::kServers, "Server processes");
+    add_count(train, "--threads", train_.threads, limits::kThreads,
+              "Threads of each process; by default they share out the cores");
+    train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
+    train->add_option("--set", train_.overrides, "Override a key of the job file")
+        ->option_text("table.key=VALUE")
+        ->allow_extra_args(false);
+    train->add_option("--device", "Where workers compute")->check(CLI::IsMember({"cpu"}));
+    train->add_flag("--json", train_.json, "Print the result as JSON");
+    train->callback([this] { train_command(train_, log_); });
+  }
+
+  void add_scoring() {
+    CLI::App* eval = app_.add_subcommand("eval", "Measure a model on labelled data");
+    CLI::App* predict = app_.add_subcommand("predict", "Write a model's output for each row");
+    for (CLI::App* command : {eval, predict}) {
+      command->add_option("model", score_.model, kModelHelp)->required();
+      command->add_option("--data", score_.data, "Files in the training data's format")->required();
+      add_count(command, "--threads", score_.threads, limits::kThreads, "By default, all cores");
+    }
+    eval->add_option("--labels", score_.labels, "For IDX data, the label files");
+    eval->add_flag("--json", score_.json, "Print the result as JSON");
+    eval->callback([this] { eval_command(score_, log_); });
+    predict->add_option("--keep", score_.keep, "Copy this column to the start of each line")
+        ->option_text("COLUMN")
+        ->allow_extra_args(false);
+    predict->add_option("--out", score_.out, "Write here instead of to standard output");
+    predict->callback([this] { predict_command(score_, log_); });
+  }
+
+  void add_looking() {
+    CLI::App* exporter = app_.add_subcommand("export", "Write a model's weights as one file");
+    exporter->add_option("model", path_, kModelHelp)->required();
+    exporter->add_option("--format", "The file's format")->check(CLI::IsMember({"safetensors"}));
+    exporter->add_option("--out", out_, "The file to write")->required();
+    exporter->callback([this] { export_command(path_, out_); });
+
+    CLI::App* inspect = app_.add_subcommand("inspect", "Verify a model and list its parameters");
+    inspect->add_option("model", path_, kModelHelp)->required();
+    inspect->add_flag("--json", json_, "Print as JSON");
+    inspect->callback([this] { inspect_command(path_, json_); });
+
+    CLI::App* status = app_.add_subcommand("status", "Show what a run and its nodes are doing");
+    status->add_option("run", path_, "The run folder")->required();
+    status->add_flag("--json", json_, "Print as JSON");
+    status->callback([this] { status_command(path_, json_); });
+  }
+
+  // Only the launcher uses it, so it is hidden and may change.
+  void add_child() {
+    CLI::App* child = app_.add_subcommand("child")->group("");
+    child->add_option("--role", role_)->required();
+    child->add_option("--rank", child_.node.rank)->required();
+    child->add_option("--run", child_.run)->required();
+    child->add_option("--coordinator", child_.coordinator)->required();
+    child->add_option("--parent", child_.parent)->required();
+    child->callback([this] {
+      child_.node.role = role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker;
+      status_ = run_child(child_);
+    });
+  }
+
+  Log& log_;
+  CLI::App app_{"Oarlock trains models on sharded parameter servers.", "oarlock"};
+  TrainArguments train_;
+  ScoreArguments score_;
+  ChildOptions child_;
+  std::string role_;
+  Path path_;
+  Path out_;
+  bool json_ = false;
+  int status_ = 0;
+};
+
+}  // namespace
+
+int run_command_line(int argc, const char* const* argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A file past its size limit is then an error that we can name.
+  Log log;
+  try {
+    return CommandLine(log).run(argc, argv);
+  } catch (const Interrupted& interrupted) {
+    return 128 + interrupted.signal;
+  } catch (const std::exception&) {
+    const Failure failure = current_failure();
+    log.error(failure.message);
+    return failure.bad_input ? kBadInput : kFailed;
+  }
+}
+
+}  // namespace oarlock

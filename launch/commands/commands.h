@@ -1,0 +1,48 @@
+#pragma once
+
+// One function for each command. Results go to standard output and everything else to the log.
+// Each throws InputError, Error or Interrupted.
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "common/core/file.h"
+#include "launch/log.h"
+
+namespace oarlock {
+
+struct TrainArguments {
+  Path job;
+  Path run;
+  size_t workers = 0;  // Both 0: local mode.
+  size_t servers = 0;
+  size_t threads = 0;  // Of each node. 0: share out the cores.
+  bool resume = false;
+  std::vector<std::string> overrides;
+  bool json = false;
+};
+
+void train_command(const TrainArguments& arguments, Log& log);
+
+struct ScoreArguments {
+  Path model;
+  std::vector<std::string> data;
+  std::vector<std::string> labels;  // For IDX.
+  size_t threads = 0;
+  bool json = false;              // eval
+  std::vector<std::string> keep;  // predict
+  Path out;                       // predict; empty for standard output.
+};
+
+void eval_command(const ScoreArguments& arguments, Log& log);
+void predict_command(const ScoreArguments& arguments, Log& log);
+
+void inspect_command(const Path& model, bool json);
+void export_command(const Path& model, const Path& out);
+void status_command(const Path& run, bool json);
+
+// The whole command line. Returns the exit status.
+int run_command_line(int argc, const char* const* argv);
+
+}  // namespace oarlock

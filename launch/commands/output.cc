@@ -1,0 +1,54 @@
+#include "launch/commands/output.h"
+
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "common/core/json_fwd.h"
+
+namespace oarlock {
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error("cannot write to standard output: {}", system_reason());
+  }
+}
+
+void print_outcome(const Outcome& outcome, bool json) {
+  Json object = {{"step", outcome.step},
+                 {"samples", outcome.samples},
+                 {"samples_per_second", outcome.samples_per_second}};
+  std::string text = fmt::format("step {}, {} samples", outcome.step, outcome.samples);
+  if (outcome.samples_per_second > 0) {
+    text += fmt::format(", {:.0f} samples/s", outcome.samples_per_second);
+  }
+  if (const std::optional<Metrics>& metrics = outcome.valid) {
+    object["valid"]["loss"] = metrics->loss;
+    text += fmt::format("\nvalid: loss {:.5g}", metrics->loss);
+    const auto add = [&](const char* name, const std::optional<double>& value) {
+      if (!value) return;
+      object["valid"][name] = *value;
+      text += fmt::format(", {} {:.4f}", name, *value);
+    };
+    add("accuracy", metrics->accuracy);
+    add("auc", metrics->auc);
+    add("rmse", metrics->rmse);
+  }
+  print((json ? object.dump() : text) + "\n");
+}
+
+Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
+                       const std::function<void()>& poll) {
+  const std::vector<Path>& files = request.files.files;
+  const std::string what =
+      files.size() == 1 ? files[0].filename().string() : fmt::format("{} files", files.size());
+  request.warn = [&](const std::string& text) { log.warning(text); };
+  request.progress = [&](uint64_t done, uint64_t total) {
+    poll();
+    log.progress(fmt::format("reading {}: {}%", what, 100 * done / std::max<uint64_t>(total, 1)));
+  };
+  Path cache = build_cache(request, pool);
+  log.clear_progress();
+  return cache;
+}
+
+}  // namespace oarlock

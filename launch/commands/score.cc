@@ -1,0 +1,161 @@
+// eval and predict.
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <cstdlib>
+
+#include "launch/cluster/supervisor.h"
+#include "launch/commands/commands.h"
+#include "launch/commands/output.h"
+#include "launch/job/job_file.h"
+#include "launch/run/saved_model.h"
+
+namespace oarlock {
+namespace {
+
+namespace fs = std::filesystem;
+
+class ScratchFolder {
+ public:
+  ScratchFolder() : path_((fs::temp_directory_path() / "oarlock-XXXXXX").string()) {
+    if (mkdtemp(path_.data()) == nullptr)
+      throw Error("cannot create {}: {}", path_, system_reason());
+  }
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder() {
+    std::error_code ignored;
+    fs::remove_all(path_, ignored);
+  }
+  Path path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+std::vector<Path> expand(const std::vector<std::string>& patterns) {
+  std::vector<Path> files;
+  for (const std::string& pattern : patterns) {
+    const std::vector<Path> found = expand_pattern("", pattern);
+    if (found.empty()) throw InputError("there is no file {}", pattern);
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+// The label files that the job itself pairs with these images, or that are named like MNIST's.
+std::vector<Path> idx_labels_for(const std::vector<Path>& images, const Job& job) {
+  std::vector<Path> labels;
+  for (const Path& file : images) {
+    std::string name = file.filename();
+    if (const size_t at = name.find("images-idx3"); at != std::string::npos) {
+      name.replace(at, std::string_view("images-idx3").size(), "labels-idx1");
+    }
+    Path found = file.parent_path() / name;
+    for (const DataFiles* known : {&job.train_files, &job.valid_files}) {
+      for (size_t i = 0; i < known->files.size(); ++i) {
+        if (known->files[i] == fs::weakly_canonical(file)) found = known->label_files[i];
+      }
+    }
+    if (found.filename() == file.filename() || !fs::exists(found)) {
+      throw InputError("{} is an IDX file, so name its labels with --labels", file.string());
+    }
+    labels.push_back(found);
+  }
+  return labels;
+}
+
+// A saved model and the rows to run it on.
+class Scoring {
+ public:
+  Scoring(const ScoreArguments& arguments, bool labels, Log& log)
+      : model_(arguments.model),
+        pool_(arguments.threads > 0 ? arguments.threads : available_cores()),
+        parameters_(model_.checkpoint, model_.program.specs()),
+        data_(read(arguments, labels, log)) {}
+
+  ScoringJob job() {
+    return {model_.program, parameters_, data_, pool_, [this] { signals_.poll(); }};
+  }
+  const SavedModel& model() const { return model_; }
+
+ private:
+  // The cache stays mapped after its folder is gone, so even a kill leaves nothing from then on.
+  Dataset read(const ScoreArguments& arguments, bool labels, Log& log) {
+    const ScratchFolder scratch;
+    CacheRequest request{model_.job.data, {expand(arguments.data), expand(arguments.labels)},
+                         scratch.path(),  &model_.schema,
+                         labels,          {arguments.keep.begin(), arguments.keep.end()}};
+    DataFiles& files = request.files;
+    if (model_.job.data.format != DataFormat::kIdx && !files.label_files.empty()) {
+      throw InputError("--labels is for IDX files; this model reads its labels from --data");
+    }
+    if (model_.job.data.format == DataFormat::kIdx && labels && files.label_files.empty()) {
+      files.label_files = idx_labels_for(files.files, model_.job);
+    }
+    return Dataset(build_cache_aloud(request, pool_, log, [this] { signals_.poll(); }));
+  }
+
+  Supervisor signals_;
+  SavedModel model_;
+  ThreadPool pool_;
+  StoredParameters parameters_;
+  Dataset data_;
+};
+
+// As RFC 4180 has it, so that a kept field cannot pass for several.
+void append_field(std::string& line, std::string_view text) {
+  if (text.find_first_of(",\"\r\n") == std::string_view::npos) {
+    line += text;
+    return;
+  }
+  line += '"';
+  for (const char c : text) line.append(c == '"' ? 2 : 1, c);
+  line += '"';
+}
+
+}  // namespace
+
+void eval_command(const ScoreArguments& arguments, Log& log) {
+  Scoring scoring(arguments, true, log);
+  const ScoringJob job = scoring.job();
+  const auto start = std::chrono::steady_clock::now();
+  const Metrics metrics = evaluate(job);
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  print_outcome({scoring.model().checkpoint.manifest().step, job.data.rows(),
+                 static_cast<double>(job.data.rows()) / time.count(), metrics},
+                arguments.json);
+}
+
+void predict_command(const ScoreArguments& arguments, Log& log) {
+  std::optional<FileWriter> file;
+  if (!arguments.out.empty() && arguments.out != "-" && arguments.out != "/dev/stdout") {
+    for (const Path& input : expand(arguments.data)) {
+      std::error_code absent;
+      if (fs::equivalent(input, arguments.out, absent)) {
+        throw InputError("--out {} would replace the input", arguments.out.string());
+      }
+    }
+    file.emplace(arguments.out);
+  }
+  Scoring scoring(arguments, false, log);
+  const ScoringJob job = scoring.job();
+  std::string text;
+  const auto flush = [&] {
+    file ? file->append(text) : print(text);
+    text.clear();
+  };
+  predict(job, [&](uint64_t row, std::span<const float> output) {
+    for (size_t column = 0; column < job.data.kept_columns(); ++column) {
+      append_field(text, job.data.kept(row, column));
+      text += ',';
+    }
+    fmt::format_to(std::back_inserter(text), "{}\n", fmt::join(output, ","));
+    if (text.size() >= size_t{1} << 16) flush();
+  });
+  flush();
+  if (file) file->commit(Durability::kSurvivesPowerLoss);
+}
+
+}  // namespace oarlock

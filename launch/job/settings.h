@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "common/core/error.h"
+
+namespace oarlock {
+
+using Scalar = std::variant<bool, int64_t, double, std::string>;
+
+struct Setting {
+  std::vector<Scalar> items;  // One, unless it is a list.
+  bool is_list = false;
+  std::string origin;  // "job.toml:12" or "--set". Empty for a default.
+};
+
+// By dotted key: "optimizer.lr".
+using SettingMap = std::map<std::string, Setting>;
+
+std::string to_string(const Setting& setting);  // As in TOML.
+
+// The stored form: one JSON object with the dotted keys.
+std::string settings_to_json(const SettingMap& settings);
+SettingMap settings_from_json(std::string_view text);
+
+struct Bounds {
+  double least;
+  double most;
+  bool open_below = false;  // `least` itself is refused.
+  bool open_above = false;
+};
+
+// Typed, checked access. A getter given no default requires the key. Every error is an InputError
+// that names the key and where it was set.
+class Settings {
+ public:
+  explicit Settings(SettingMap given) : given_(std::move(given)) {}
+
+  // Refuses any other key, suggesting the nearest.
+  void allow_only(std::span<const std::string> keys) const;
+
+  bool has(const std::string& key) const { return given_.contains(key); }
+  // Makes `key` default to whatever `from` is set to.
+  void inherit(const std::string& key, const std::string& from);
+
+  bool flag(const std::string& key, bool fallback);
+  uint64_t whole(const std::string& key, std::optional<uint64_t> fallback, uint64_t least,
+                 uint64_t most);
+  double number(const std::string& key, double fallback, const Bounds& bounds);
+  std::string text(const std::string& key, std::optional<std::string> fallback);
+  // The value's position among `names`.
+  size_t choice(const std::string& key, std::optional<size_t> fallback,
+                std::span<const std::string_view> names);
+
+  // A single value counts as a list of one.
+  std::vector<Scalar> list(const std::string& key, std::vector<Scalar> fallback);
+  std::vector<size_t> wholes(const std::string& key, std::vector<Scalar> fallback, uint64_t least,
+                             uint64_t most);
+  std::vector<double> numbers(const std::string& key, const Bounds& bounds);
+  // Whole numbers count as their digits.
+  std::vector<std::string> texts(const std::string& key, std::vector<Scalar> fallback);
+
+  InputError error(const std::string& key, std::string_view problem) const;
+
+  // Every key that was read, defaults included.
+  const SettingMap& resolved() const { return resolved_; }
+  // One message for each key that was set and never read.
+  std::vector<std::string> unused() const;
+
+ private:
+  const Scalar& single(const std::string& key, std::optional<Scalar> fallback);
+  uint64_t as_whole(const std::string& key, const Scalar& value, uint64_t least,
+                    uint64_t most) const;
+  double as_number(const std::string& key, const Scalar& value, const Bounds& bounds) const;
+
+  SettingMap given_;
+  SettingMap resolved_;
+  std::map<std::string, std::string> inherited_from_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,63 @@
+#include "launch/run/checkpoint_folder.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "common/core/error.h"
+
+namespace oarlock {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "step-";
+constexpr std::string_view kPending = ".tmp";
+
+std::string name_of(uint64_t step, std::string_view suffix) {
+  return fmt::format("{}{:09}{}", kPrefix, step, suffix);
+}
+
+}  // namespace
+
+Path CheckpointFolder::finished(uint64_t step) const { return path_ / name_of(step, ""); }
+Path CheckpointFolder::pending(uint64_t step) const { return path_ / name_of(step, kPending); }
+
+std::vector<uint64_t> CheckpointFolder::list(std::string_view suffix) const {
+  std::vector<uint64_t> steps;
+  if (!fs::is_directory(path_)) return steps;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(kPrefix)) continue;
+    uint64_t step = 0;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    if (name == name_of(step, suffix)) steps.push_back(step);
+  }
+  std::sort(steps.rbegin(), steps.rend());
+  return steps;
+}
+
+std::vector<uint64_t> CheckpointFolder::steps() const { return list(""); }
+
+void CheckpointFolder::commit(const Manifest& manifest, size_t keep) const {
+  write_manifest(pending(manifest.step), manifest);
+  fs::rename(pending(manifest.step), finished(manifest.step));
+  sync_folder(path_);
+  // Old ones go by way of a pending name, so that a kill never leaves half of a finished one.
+  const std::vector<uint64_t> all = steps();
+  for (size_t i = keep; i < all.size(); ++i) fs::rename(finished(all[i]), pending(all[i]));
+  remove_pending(manifest.step);
+}
+
+void CheckpointFolder::set_aside(uint64_t step) const {
+  const Path aside = path_ / name_of(step, ".damaged");
+  fs::remove_all(aside);
+  fs::rename(finished(step), aside);
+}
+
+void CheckpointFolder::remove_pending(uint64_t step) const {
+  for (const uint64_t left : list(kPending)) {
+    if (left < step) fs::remove_all(pending(left));
+  }
+}
+
+}  // namespace oarlock

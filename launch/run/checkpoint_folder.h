@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/formats/manifest.h"
+
+namespace oarlock {
+
+// RUN/checkpoints. Shards write their parts into a pending folder; the coordinator adds the
+// manifest and renames it. So a folder with a final name is always whole.
+class CheckpointFolder {
+ public:
+  explicit CheckpointFolder(const Path& run) : path_(run / "checkpoints") {}
+
+  const Path& path() const { return path_; }
+  Path finished(uint64_t step) const;
+  Path pending(uint64_t step) const;
+
+  // Of the finished ones, newest first.
+  std::vector<uint64_t> steps() const;
+
+  // Finishes the pending checkpoint. Only then removes all but the newest `keep`.
+  void commit(const Manifest& manifest, size_t keep) const;
+
+  // Renames a damaged checkpoint, so that its step can be written again.
+  void set_aside(uint64_t step) const;
+
+  // What saves that never finished have left, before `step`.
+  void remove_pending(uint64_t step = UINT64_MAX) const;
+
+ private:
+  std::vector<uint64_t> list(std::string_view suffix) const;
+
+  Path path_;
+};
+
+}  // namespace oarlock

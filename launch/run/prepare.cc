@@ -1,0 +1,137 @@
+#include "launch/run/prepare.h"
+
+#include <fmt/format.h>
+
+#include <random>
+
+#include "common/core/limits.h"
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/status.h"
+
+namespace oarlock {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_there(const Path& path) {
+  std::error_code unreadable;
+  return fs::exists(path, unreadable);
+}
+
+bool holds_run(const Path& run) {
+  return is_there(setup_path(run)) || !CheckpointFolder(run).steps().empty();
+}
+
+const Path& refuse_strangers_files(const Path& run, bool was_ours) {
+  for (const Path& path : {status_path(run), CheckpointFolder(run).path()}) {
+    if (was_ours || !is_there(path)) continue;
+    throw InputError("{} is in the way, and is not from a run; choose another --out",
+                     path.string());
+  }
+  return run;
+}
+
+uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
+  if (job.epochs > limits::kSteps / steps_per_epoch) {
+    throw InputError("train.epochs: {} epochs of {} steps pass the limit of {} steps", job.epochs,
+                     steps_per_epoch, limits::kSteps);
+  }
+  return job.steps > 0 ? job.steps : job.epochs * steps_per_epoch;
+}
+
+}  // namespace
+
+RunClaim::RunClaim(const Path& run, bool resume)
+    : run_(run),
+      made_folder_(!is_there(run)),
+      was_ours_(is_there(RunLock::path(run)) || holds_run(run)),
+      lock_(refuse_strangers_files(run, was_ours_)) {
+  if (holds_run(run) && !resume) {
+    throw InputError("{} already holds a run; add --resume to continue it, or choose another --out",
+                     run.string());
+  }
+}
+
+RunClaim::~RunClaim() {
+  if (is_there(setup_path(run_)) || is_there(CheckpointFolder(run_).path())) return;
+  std::error_code ignored;  // Folders go only if they are empty.
+  for (const Path& path : {status_path(run_), RunLock::path(run_)}) fs::remove(path, ignored);
+  if (!made_folder_) return;
+  fs::remove(run_ / "cache", ignored);
+  fs::remove(run_, ignored);
+}
+
+std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, Log& log) {
+  const CheckpointFolder folder(run);
+  const std::vector<uint64_t> steps = folder.steps();
+  std::unique_ptr<SavedModel> model;
+  for (size_t i = 0; i < steps.size() && !model; ++i) {
+    try {
+      model = std::make_unique<SavedModel>(folder.finished(steps[i]));
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const InputError& error) {
+      if (i + 1 == steps.size()) {
+        throw InputError("{}, and there is no earlier checkpoint to resume from", error.what());
+      }
+      log.warning(fmt::format("{}; using the checkpoint before it, of step {}", error.what(),
+                              steps[i + 1]));
+    }
+  }
+  if (!model) return nullptr;
+  const std::vector<std::string> changes = changes_to_training(model->job, job);
+  if (!changes.empty()) {
+    throw InputError("cannot resume {} with a different job: {}", run.string(), changes[0]);
+  }
+  return model;
+}
+
+Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
+                 const SavedModel* from, Log& log) {
+  std::random_device random;
+  Setup setup{.run = fs::absolute(run),
+              .job_id = uint64_t{random()} << 32 | random(),
+              .job = job,
+              .data = fs::absolute(cache),
+              .steps_per_epoch = divide_up(data.rows(), job.trainer.batch)};
+  setup.steps = steps_of(job, setup.steps_per_epoch);
+  if (is_there(setup_path(run))) {
+    const Setup last = read_setup(run);
+    setup.job_id = last.job_id;
+    setup.generation = last.generation + 1;
+  }
+  if (from == nullptr) {
+    setup.program = program_to_json(build_model(job.model, data.schema(), job.seed));
+    return setup;
+  }
+
+  const Manifest& manifest = from->checkpoint.manifest();
+  if (manifest.data_fingerprint != data.fingerprint()) {
+    throw InputError("cannot resume {}: the rows of data.train are not those it was trained on",
+                     run.string());
+  }
+  setup.program = manifest.program;
+  setup.first_step = manifest.step;
+  setup.first_samples = manifest.samples;
+  const bool spans_run =
+      job.dense_optimizer.decay_steps == 0 || job.table_optimizer.decay_steps == 0;
+  if (spans_run && setup.steps != steps_of(from->job, setup.steps_per_epoch)) {
+    log.warning(
+        "the rate's schedule spans the run, so the new length changes it; set "
+        "optimizer.decay_steps in runs that may be extended");
+  }
+  return setup;
+}
+
+void begin_generation(const Setup& setup) {
+  const CheckpointFolder folder(setup.run);
+  // Any that is newer than our start was found damaged.
+  for (const uint64_t step : folder.steps()) {
+    if (step > setup.first_step) folder.set_aside(step);
+  }
+  folder.remove_pending();
+  fs::create_directory(folder.path());
+  write_setup(setup);
+}
+
+}  // namespace oarlock

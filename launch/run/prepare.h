@@ -1,0 +1,42 @@
+#pragma once
+
+// Turning a job file and a run folder into the setup of a new generation.
+
+#include <memory>
+
+#include "launch/log.h"
+#include "launch/run/run_lock.h"
+#include "launch/run/saved_model.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+
+// Holds a run folder for a `train` command. If that ends before a run has begun there, the folder
+// is left as it was found, but for data already parsed.
+class RunClaim {
+ public:
+  // Throws InputError rather than overwrite anything.
+  RunClaim(const Path& run, bool resume);
+  ~RunClaim();
+  RunClaim(const RunClaim&) = delete;
+  RunClaim& operator=(const RunClaim&) = delete;
+
+ private:
+  Path run_;
+  bool made_folder_;
+  bool was_ours_;
+  RunLock lock_;
+};
+
+// The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named in the
+// log. Throws InputError if all are damaged, or if `job` would not continue the same training.
+std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, Log& log);
+
+// Fills in all but the layout. Throws InputError if `data` is not what `from` was trained on.
+Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
+                 const SavedModel* from, Log& log);
+
+// Makes the folder ready for the setup's generation, and writes the setup.
+void begin_generation(const Setup& setup);
+
+}  // namespace oarlock

@@ -1,0 +1,31 @@
+#include "launch/run/saved_model.h"
+
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+namespace {
+
+Path find_checkpoint(const Path& path) {
+  namespace fs = std::filesystem;
+  if (fs::exists(manifest_path(path)) || fs::exists(part_path(path, 0))) return path;
+  const CheckpointFolder folder(path);
+  const std::vector<uint64_t> steps = folder.steps();
+  if (!steps.empty()) return folder.finished(steps[0]);
+  if (fs::exists(setup_path(path))) throw InputError("the run {} has no checkpoint", path.string());
+  throw InputError("{} {}", path.string(),
+                   fs::exists(path) ? "is not a run folder or a checkpoint" : "does not exist");
+}
+
+}  // namespace
+
+SavedModel::SavedModel(const Path& path)
+    : checkpoint(find_checkpoint(path)),
+      job(parse_job(settings_from_json(checkpoint.manifest().job))),
+      schema(schema_from_text(checkpoint.manifest().schema)),
+      program(program_from_json(checkpoint.manifest().program,
+                                manifest_path(checkpoint.folder()).string())) {
+  checkpoint.verify();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,57 @@
+#include "launch/run/setup.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/core/json_fwd.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+namespace {
+
+constexpr int kVersion = 1;
+
+// Calls visit(name, field) for the plain numbers.
+void for_each_number(auto& setup, const auto& visit) {
+  visit("job_id", setup.job_id);
+  visit("generation", setup.generation);
+  visit("steps_per_epoch", setup.steps_per_epoch);
+  visit("steps", setup.steps);
+  visit("first_step", setup.first_step);
+  visit("first_samples", setup.first_samples);
+  visit("workers", setup.workers);
+  visit("servers", setup.servers);
+  visit("worker_threads", setup.worker_threads);
+  visit("server_threads", setup.server_threads);
+}
+
+}  // namespace
+
+Path setup_path(const Path& run) { return run / "run.json"; }
+
+void write_setup(const Setup& setup) {
+  Json json = {{"format", "oarlock-run"},
+               {"version", kVersion},
+               {"job", Json::parse(settings_to_json(setup.job.resolved))},
+               {"program", Json::parse(setup.program)},
+               {"data", setup.data.string()}};
+  for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
+  write_file(setup_path(setup.run), json.dump(2) + "\n", Durability::kSurvivesPowerLoss);
+}
+
+Setup read_setup(const Path& run) {
+  const Path path = setup_path(run);
+  try {
+    const Json json = Json::parse(read_file(path, limits::kHeaderBytes));
+    require_version(path.string(), json.at("version"), kVersion);
+    Setup setup{.run = run,
+                .job = parse_job(settings_from_json(json.at("job").dump())),
+                .program = json.at("program").dump(),
+                .data = json.at("data").get<std::string>()};
+    for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
+    return setup;
+  } catch (const Json::exception& error) {
+    throw InputError("{} is damaged: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace oarlock

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "launch/job/job.h"
+
+namespace oarlock {
+
+// All that a node needs to take part in one generation of a run. It is kept in RUN/run.json, whose
+// presence also marks the folder as a run.
+struct Setup {
+  Path run;
+  uint64_t job_id = 0;
+  uint64_t generation = 0;
+  Job job;
+  std::string program;  // JSON
+  Path data;            // The training rows' cache.
+
+  uint64_t steps_per_epoch = 1;
+  uint64_t steps = 0;
+  uint64_t first_step = 0;  // If not 0, the checkpoint to start from.
+  uint64_t first_samples = 0;
+
+  size_t workers = 1;
+  size_t servers = 1;
+  size_t worker_threads = 1;
+  size_t server_threads = 1;
+};
+
+Path setup_path(const Path& run);
+void write_setup(const Setup& setup);
+Setup read_setup(const Path& run);
+
+}  // namespace oarlock
