@@ -16,7 +16,13 @@ class RowIndex {
 
   size_t size() const { return size_; }
 
-  void prefetch(uint64_t key) const { __builtin_prefetch(slots_.data() + home(key)); }
+  // GCC takes a function that only prefetches for one without effect, and drops the call, unless it
+  // is inlined first. A probe often runs on into the next cache line.
+  [[gnu::always_inline]] void prefetch(uint64_t key) const {
+    const auto* slot = reinterpret_cast<const char*>(slots_.data() + home(key));
+    __builtin_prefetch(slot);
+    if (slot != nullptr) __builtin_prefetch(slot + kAlignment - 1);
+  }
 
   uint32_t find(Id id, uint64_t key) const {
     return slots_.empty() ? kAbsent : slots_[position(id, key)].row;

@@ -16,6 +16,7 @@ Store::Store(StoreOptions options, ThreadPool& pool)
       layout_(options_.specs.dense),
       ranges_(layout_.shard(options_.shard, options_.shards)),
       weights_(std::make_shared<Buffer<float>>()),
+      last_reads_(options_.specs.tables.size()),
       found_rows_(options_.specs.tables.size()) {
   const ParameterSpecs& specs = options_.specs;
   weights_->assign(ranges_.floats.size(), 0);
@@ -69,19 +70,26 @@ Params Store::read(std::span<const Array<Id>> ids) {
   for (size_t t = 0, offset = 0; t < tables_.size(); ++t) {
     params.rows.push_back(Array<float>(reply).slice(offset, floats_of(t)));
     offset += round_up(floats_of(t), kAlignedFloats);
+    last_reads_[t].ids = ids[t];
+    last_reads_[t].numbers.resize(ids[t].size());
   }
   cut_pieces([&](size_t t) { return ids[t].size(); });
   pool_.run(pieces_.size(), [&](size_t p) {
     const auto& [t, rows] = pieces_[p];
     tables_[t].read({ids[t].data() + rows.first, rows.size()},
-                    const_cast<float*>(params.rows[t].data()) + rows.first * tables_[t].spec().dim);
+                    const_cast<float*>(params.rows[t].data()) + rows.first * tables_[t].spec().dim,
+                    &last_reads_[t].numbers[rows.first]);
   });
   return params;
 }
 
 void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
-  pool_.run(tables_.size(),
-            [&](size_t t) { tables_[t].find_or_create(gradient.tables[t].ids, found_rows_[t]); });
+  pool_.run(tables_.size(), [&](size_t t) {
+    const std::span<const Id> ids = gradient.tables[t].ids;
+    const Array<Id> read = std::exchange(last_reads_[t].ids, {});
+    const bool same = std::equal(ids.begin(), ids.end(), read.begin(), read.end());
+    tables_[t].find_or_create(ids, found_rows_[t], same ? last_reads_[t].numbers.data() : nullptr);
+  });
   cut_pieces([&](size_t t) { return found_rows_[t].size(); });
 
   const Update dense_update = Update::for_dense(options_.dense_optimizer, step, scale);

@@ -58,6 +58,12 @@ class Store {
     Range rows;
   };
 
+  // A table's latest read. With one worker, the push that follows names the same ids.
+  struct LastRead {
+    Array<Id> ids;
+    Buffer<uint32_t> numbers;
+  };
+
   // Cuts the tables' ids into pieces for the pool.
   template <typename CountIds>
   void cut_pieces(const CountIds& count_ids);
@@ -71,6 +77,7 @@ class Store {
   std::vector<Table> tables_;
 
   Recycler<Buffer<float>> replies_;
+  std::vector<LastRead> last_reads_;
   std::vector<Buffer<float*>> found_rows_;
   std::vector<Piece> pieces_;
 };

@@ -38,7 +38,7 @@ Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& p
       stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
       slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))) {}
 
-void Table::read(std::span<const Id> ids, float* weights) const {
+void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers) const {
   const size_t dim = spec_.dim;
   // Three stages, a batch apart: fetch the index slot, find and fetch the row, copy it.
   std::array<const float*, kBatch> found;
@@ -55,6 +55,7 @@ void Table::read(std::span<const Id> ids, float* weights) const {
       const Id id = ids[i - kBatch];
       const uint64_t key = key_of(id);
       const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
+      if (numbers != nullptr) numbers[i - kBatch] = number;
       found[i % kBatch] = number == RowIndex::kAbsent ? nullptr : row(number);
       __builtin_prefetch(found[i % kBatch]);
     }
@@ -62,15 +63,23 @@ void Table::read(std::span<const Id> ids, float* weights) const {
   }
 }
 
-void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows) {
+void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known) {
   if (rows_ + ids.size() > limits::kRowsPerShard) {
     throw Error("table {} would pass the limit of {} rows on one server; use more servers",
                 quote(spec_.name), limits::kRowsPerShard);
   }
   numbers_.resize(ids.size());
-  for (size_t i = 0; i < std::min(kBatch, ids.size()); ++i) prefetch(ids[i]);
-  for (size_t i = 0; i < ids.size(); ++i) {
-    if (i + kBatch < ids.size()) prefetch(ids[i + kBatch]);
+  unknown_.resize(ids.size());
+  size_t count = 0;
+  for (uint32_t i = 0; i < ids.size(); ++i) {
+    numbers_[i] = known != nullptr ? known[i] : RowIndex::kAbsent;
+    unknown_[count] = i;
+    count += numbers_[i] == RowIndex::kAbsent ? 1 : 0;
+  }
+  for (size_t k = 0; k < count + kBatch; ++k) {
+    if (k < count) prefetch(ids[unknown_[k]]);
+    if (k < kBatch) continue;
+    const uint32_t i = unknown_[k - kBatch];
     const uint64_t key = key_of(ids[i]);
     numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, static_cast<uint32_t>(rows_));
     if (numbers_[i] == rows_) add_row(ids[i]);
@@ -84,7 +93,9 @@ void Table::add_row(Id id) {
   const size_t slab_rows = size_t{1} << slab_shift_;
   // The first slab starts small, so that a model can have many little tables.
   if (rows_ % slab_rows == 0) slabs_.emplace_back(rows_ == 0 ? 0 : slab_rows * width_);
-  if (rows_ < slab_rows) slabs_[0].resize(std::bit_ceil(rows_ + 1) * width_);
+  if (rows_ < slab_rows) {
+    slabs_[0].resize((rows_ < slab_rows / 32 ? std::bit_ceil(rows_ + 1) : slab_rows) * width_);
+  }
   auto* values = const_cast<float*>(row(rows_++));
   initial_.row(id, {values, spec_.dim});
   std::fill(values + spec_.dim, values + width_, 0.0F);

@@ -25,10 +25,13 @@ class Table {
   size_t rows() const { return rows_; }
 
   // Writes [ids, dim] weights. An id without a row reads as its initial values; none is created.
-  void read(std::span<const Id> ids, float* weights) const;
+  // If given, `numbers` gets each id's row number, or RowIndex::kAbsent.
+  void read(std::span<const Id> ids, float* weights, uint32_t* numbers = nullptr) const;
 
   // Gives each id's row, creating those that are absent. The pointers last until the next call.
-  void find_or_create(std::span<const Id> ids, Buffer<float*>& rows);
+  // `known` may hold the numbers from a read of the same ids, which saves looking them up again.
+  void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
+                      const uint32_t* known = nullptr);
 
   struct Entry {
     Id id;
@@ -47,7 +50,9 @@ class Table {
     return (partition - partitions_.first) >> stripe_shift_;
   }
   size_t stripe_of_key(uint64_t key) const { return stripe_of(partition_of_key(key)); }
-  void prefetch(Id id) const { stripes_[stripe_of_key(key_of(id))].prefetch(key_of(id)); }
+  [[gnu::always_inline]] void prefetch(Id id) const {
+    stripes_[stripe_of_key(key_of(id))].prefetch(key_of(id));
+  }
   const float* row(size_t number) const {
     return slabs_[number >> slab_shift_].data() + (number & ((1U << slab_shift_) - 1)) * width_;
   }
@@ -63,7 +68,9 @@ class Table {
   std::array<RowIndex, kStripes> stripes_;
   std::vector<Buffer<float>> slabs_;
   size_t rows_ = 0;
-  Buffer<uint32_t> numbers_;  // Scratch for find_or_create.
+  // Scratch for find_or_create.
+  Buffer<uint32_t> numbers_;
+  Buffer<uint32_t> unknown_;
 };
 
 }  // namespace oarlock

@@ -24,12 +24,19 @@ void InitialValues::fill(uint64_t major, uint64_t minor, std::span<float> values
     std::fill(values.begin(), values.end(), initializer_.center);
     return;
   }
-  for (size_t i = 0; i < values.size(); i += 4) {
-    const std::array<uint32_t, 4> words = stream_.draw(major, minor++);
-    for (size_t j = 0; j < 4 && i + j < values.size(); ++j) {
-      const float unit = static_cast<float>(words[j] >> 8) * 0x1p-23F - 1;  // Exact, in [-1, 1).
-      values[i + j] = initializer_.center + initializer_.spread * unit;
+  // In pieces of a fixed size, which the compiler turns into vector code.
+  constexpr size_t kPiece = 16;
+  const auto [center, spread] = initializer_;
+  for (size_t i = 0; i < values.size(); i += kPiece) {
+    const size_t count = std::min(kPiece, values.size() - i);
+    std::array<uint32_t, kPiece> words{};
+    stream_.fill(major, minor + i / 4, words.data(), count);
+    std::array<float, kPiece> piece;
+    for (size_t j = 0; j < kPiece; ++j) {
+      const float unit = static_cast<float>(static_cast<int32_t>(words[j] >> 8)) * 0x1p-23F - 1;
+      piece[j] = center + spread * unit;  // `unit` is exact, and in [-1, 1).
     }
+    std::copy_n(piece.begin(), count, &values[i]);
   }
 }
 

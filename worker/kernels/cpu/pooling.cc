@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "worker/kernels/cpu/cpu_kernels.h"
 
 // clang-format off
@@ -16,6 +18,29 @@ HWY_INLINE float factor_of(const Pooling& p, size_t i, size_t size) {
   const float weight = p.weights != nullptr ? p.weights[i] : 1;
   return p.mean ? weight / static_cast<float>(size) : weight;
 }
+
+// Calls body(dim), with a constant for the commonest widths, whose loops then unroll.
+template <typename Body>
+HWY_INLINE void with_dim(size_t dim, const Body& body) {
+  if (dim == 1) return body(std::integral_constant<size_t, 1>());
+  if (dim == 16) return body(std::integral_constant<size_t, 16>());
+  body(dim);
+}
+
+// Rows are used in no order, and the products in between have emptied the cache of them. This
+// stays some way ahead of a loop over `slots`.
+struct RowFetcher {
+  HWY_INLINE void reach(size_t i, size_t dim) {
+    constexpr size_t kAhead = 24;
+    for (; next < count && next < i + kAhead; ++next)
+      prefetch_floats(rows + slots[next] * dim, dim);
+  }
+
+  const float* rows;
+  const uint32_t* slots;
+  size_t count;
+  size_t next = 0;
+};
 
 // Adds term(tag, k) to a row of `sums`, or starts the row with it. Which of the two is a coin
 // toss, so it is chosen by mask rather than by branch.
@@ -38,18 +63,22 @@ HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& 
 // These take their descriptions by value: a local copy cannot alias what they write.
 
 void pool(const Pooling p, const float* rows, float* y, size_t y_stride) {
-  for (size_t s = 0; s < p.segments.count; ++s) {
-    const size_t first = p.segments.first(s);
-    const size_t end = p.segments.first(s + 1);
-    for_each_vector(p.dim, [&](auto d, size_t k) HWY_ATTR {
-      auto sum = hn::Zero(d);
-      for (size_t i = first; i < end; ++i) {
-        const float* row = rows + (p.slots != nullptr ? p.slots[i] : i) * p.dim;
-        sum = hn::MulAdd(hn::LoadU(d, row + k), hn::Set(d, factor_of(p, i, end - first)), sum);
-      }
-      hn::StoreU(sum, d, y + s * y_stride + k);
-    });
-  }
+  with_dim(p.dim, [&](auto dim) HWY_ATTR {
+    RowFetcher fetcher{rows, p.slots, p.slots != nullptr ? p.segments.items() : 0};
+    for (size_t s = 0; s < p.segments.count; ++s) {
+      const size_t first = p.segments.first(s);
+      const size_t end = p.segments.first(s + 1);
+      fetcher.reach(end, dim);
+      for_each_vector(dim, [&](auto d, size_t k) HWY_ATTR {
+        auto sum = hn::Zero(d);
+        for (size_t i = first; i < end; ++i) {
+          const float* row = rows + (p.slots != nullptr ? p.slots[i] : i) * dim;
+          sum = hn::MulAdd(hn::LoadU(d, row + k), hn::Set(d, factor_of(p, i, end - first)), sum);
+        }
+        hn::StoreU(sum, d, y + s * y_stride + k);
+      });
+    }
+  });
 }
 
 void pool_backward(const Pooling p, const float* dy, float* dx) {
@@ -67,25 +96,35 @@ void pool_backward(const Pooling p, const float* dy, float* dx) {
 }
 
 size_t scatter(const Pooling p, const float* dy, size_t dy_stride, RowSums sums) {
-  for (size_t s = 0; s < p.segments.count; ++s) {
-    const size_t first = p.segments.first(s);
-    const size_t end = p.segments.first(s + 1);
-    for (size_t i = first; i < end; ++i) {
-      const float factor = factor_of(p, i, end - first);
-      add_to_row(sums, p.slots[i], p.dim, [&](auto d, size_t k) HWY_ATTR {
-        return hn::Mul(hn::LoadU(d, dy + s * dy_stride + k), hn::Set(d, factor));
-      });
+  with_dim(p.dim, [&](auto dim) HWY_ATTR {
+    RowFetcher fetcher{sums.values, p.slots, p.segments.items()};
+    for (size_t s = 0; s < p.segments.count; ++s) {
+      const size_t first = p.segments.first(s);
+      const size_t end = p.segments.first(s + 1);
+      for (size_t i = first; i < end; ++i) {
+        fetcher.reach(i, dim);
+        const float factor = factor_of(p, i, end - first);
+        add_to_row(sums, p.slots[i], dim, [&](auto d, size_t k) HWY_ATTR {
+          return hn::Mul(hn::LoadU(d, dy + s * dy_stride + k), hn::Set(d, factor));
+        });
+      }
     }
-  }
+  });
   return sums.count;
 }
 
-size_t add_row_sums(RowSums into, const RowSums from, size_t dim) {
-  for (size_t i = 0; i < from.count; ++i) {
-    const float* row = from.values + from.touched[i] * dim;
-    add_to_row(into, from.touched[i], dim,
-               [&](auto d, size_t k) HWY_ATTR { return hn::LoadU(d, row + k); });
-  }
+size_t add_row_sums(RowSums into, const RowSums from, size_t width) {
+  with_dim(width, [&](auto dim) HWY_ATTR {
+    RowFetcher sources{from.values, from.touched, from.count};
+    RowFetcher targets{into.values, from.touched, from.count};
+    for (size_t i = 0; i < from.count; ++i) {
+      sources.reach(i, dim);
+      targets.reach(i, dim);
+      const float* row = from.values + from.touched[i] * dim;
+      add_to_row(into, from.touched[i], dim,
+                 [&](auto d, size_t k) HWY_ATTR { return hn::LoadU(d, row + k); });
+    }
+  });
   return into.count;
 }
 
