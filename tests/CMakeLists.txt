@@ -14,4 +14,8 @@ function(oarlock_test name)
     PROPERTIES TIMEOUT 300 ENVIRONMENT "RC_PARAMS=seed=1")
 endfunction()
 
+add_subdirectory(common)
 add_subdirectory(data)
+add_subdirectory(protocol)
+add_subdirectory(pserver)
+add_subdirectory(worker)

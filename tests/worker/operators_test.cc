@@ -1,0 +1,178 @@
+// Every operator, and every built-in model, through the same two checks.
+
+#include <functional>
+#include <set>
+
+#include "tests/support/helpers.h"
+#include "tests/support/targets.h"
+#include "tests/worker/reference_kernels.h"
+#include "tests/worker/trial.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+#include "worker/models/models.h"
+
+namespace oarlock {
+namespace {
+
+// Learnable operands. The widths are such that kernels run both whole vectors and a tail.
+struct Parts {
+  Value fresh(const InputType& type) { return program.input(program.next_name("in"), type); }
+  Value table(size_t dim) { return program.table({program.next_name("table"), dim}); }
+  Value fixed(const Shape& shape) { return program.parameter(program.next_name("p"), shape, {}); }
+  Value rows(size_t width, size_t nesting = 0) {
+    return embedding(fresh({InputKind::kInteger, 0, nesting}), table(width));
+  }
+  Value fields(size_t count, size_t dim) {
+    std::vector<std::pair<Value, Value>> lookups;
+    for (size_t i = 0; i < count; ++i)
+      lookups.emplace_back(fresh(sparse_binary_vector()), table(dim));
+    return embedding_bag(lookups, "mean");
+  }
+
+  Program& program;
+};
+
+struct Case {
+  friend void PrintTo(const Case& c, std::ostream* out) { *out << c.name; }
+
+  std::string name;
+  std::function<Value(Parts)> build;
+};
+
+Value bag(Value ids, Value table, const char* mode) {
+  return embedding_bag(std::vector{std::pair(ids, table)}, mode);
+}
+
+Case model_case(const std::string& name, ModelType type, Loss loss, const Schema& schema) {
+  return {name, [=](Parts p) {
+            p.program = build_model({type, loss, 3, {5, 4}, "tanh", {0.25, 0.25}, 0.1}, schema, 1);
+            return Value{&p.program, *p.program.loss()};
+          }};
+}
+
+std::vector<Case> cases() {
+  const Schema table{.dense_width = 2, .sparse_names = {"a", "label", "c"}, .classes = 3};
+  const Schema libsvm{.sparse_names = {"features"}, .weighted = true, .classes = 3};
+  std::vector<Case> all = {
+      {"fc", [](Parts p) { return fc(p.rows(5), 19); }},
+      {"fc_without_bias", [](Parts p) { return fc(p.fields(2, 3), 4, {.bias = false}); }},
+      {"fc_on_a_sequence", [](Parts p) { return fc(p.rows(3, 1), 2); }},
+      {"fc_shared",
+       [](Parts p) {
+         return fc(fc(p.rows(3), 3, {"tanh", "w"}), 3, {"none", "w"});
+       }},
+      {"dropout", [](Parts p) { return dropout(p.rows(19), 0.4); }},
+      {"softmax", [](Parts p) { return softmax(p.fields(2, 19)); }},
+      {"concat",
+       [](Parts p) {
+         return concat(std::vector{p.rows(3), p.fresh(dense_vector(2)), p.fields(2, 2)});
+       }},
+      {"add_broadcast", [](Parts p) { return p.fields(2, 19) + p.fixed({19}); }},
+      {"subtract_broadcast",
+       [](Parts p) {
+         return p.fixed({2, 1}) - p.rows(19);
+       }},
+      {"multiply_broadcast", [](Parts p) { return p.fields(3, 1) * p.rows(19); }},
+      {"multiply_by_itself",
+       [](Parts p) {
+         const Value x = p.rows(19);
+         return x * x + x;
+       }},
+      {"divide", [](Parts p) { return p.rows(19) / activation(p.rows(1), "sigmoid"); }},
+      {"embedding_weighted",
+       [](Parts p) { return embedding(p.fresh(sparse_float_vector()), p.table(19)); }},
+      {"bag_sum", [](Parts p) { return bag(p.fresh(sparse_float_vector()), p.table(16), "sum"); }},
+      {"bag_nested",
+       [](Parts p) {
+         return bag(p.fresh(sequence_of(sparse_float_vector())), p.table(1), "mean");
+       }},
+      {"table_shared",
+       [](Parts p) {
+         const Value shared = p.table(3);
+         return bag(p.fresh(sparse_binary_vector()), shared, "sum") *
+                embedding(p.fresh(integer_value()), shared);
+       }},
+      {"pool_items", [](Parts p) { return pool(pool(p.rows(19, 2), "mean")); }},
+      {"pool_fields", [](Parts p) { return pool(p.fields(3, 19), "mean"); }},
+      {"fm_items", [](Parts p) { return fm_interaction(p.rows(19, 1)); }},
+      {"fm_fields", [](Parts p) { return fm_interaction(p.fields(3, 19)); }},
+      {"squared_loss", [](Parts p) { return squared_loss(p.rows(19), p.rows(19)); }},
+      {"logistic_loss",
+       [](Parts p) { return logistic_loss(p.rows(19), activation(p.rows(19), "sigmoid")); }},
+      {"softmax_loss",
+       [](Parts p) { return softmax_loss(p.rows(19), p.fresh(integer_value(19))); }},
+      model_case("linear", ModelType::kLinear, Loss::kSoftmax, table),
+      model_case("linear_libsvm", ModelType::kLinear, Loss::kLogistic, libsvm),
+      model_case("mlp", ModelType::kMlp, Loss::kSquared, table),
+      model_case("mlp_libsvm", ModelType::kMlp, Loss::kSoftmax, libsvm),
+      model_case("fm", ModelType::kFm, Loss::kSquared, table),
+      model_case("deepfm", ModelType::kDeepFm, Loss::kLogistic, table),
+      model_case("deepfm_libsvm", ModelType::kDeepFm, Loss::kLogistic, libsvm),
+  };
+  for (const std::string function : {"relu", "sigmoid", "tanh"}) {
+    all.push_back({function, [=](Parts p) { return activation(p.rows(19), function); }});
+    all.push_back({"fc_" + function, [=](Parts p) { return fc(p.rows(3), 19, {function}); }});
+  }
+  return all;
+}
+
+// The loss weighs each element of the case's value at random, so that no errors cancel.
+void build(const Case& c, Program& program) {
+  Parts parts{program};
+  const Value flat = concat(std::vector{c.build(parts)});
+  program.set_loss(flat *
+                   parts.fresh({InputKind::kDense, flat.type().width(), flat.type().rows->depth}));
+}
+
+class OperatorTest : public testing::TestWithParam<Case> {
+ protected:
+  OperatorTest() { build(GetParam(), program_); }
+
+  Program program_{1};
+  ThreadPool pool_{1};
+  CpuKernels kernels_{pool_};
+};
+
+TEST_P(OperatorTest, GradientMatchesFiniteDifferences) { check_gradient(program_, kernels_); }
+
+void expect_close(const std::vector<float>& actual, const std::vector<float>& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    ASSERT_NEAR(actual[i], expected[i], 2e-5 * (1 + std::abs(expected[i]))) << "element " << i;
+  }
+}
+
+TEST_P(OperatorTest, TunedKernelsMatchTheReference) {
+  for (const size_t samples : {0, 1, 37}) {
+    const Trial trial(program_, samples, samples);
+    const Trial::Result expected = trial.run(*make_reference_kernels());
+    for_each_target([&] {
+      const Trial::Result actual = trial.run(kernels_);
+      expect_close(actual.terms, expected.terms);
+      expect_close(actual.gradient, expected.gradient);
+    });
+  }
+}
+
+TEST_P(OperatorTest, SurvivesBeingStored) {
+  const Program copy = program_from_json(program_to_json(program_), "copy");
+  EXPECT_EQ(program_to_json(copy), program_to_json(program_));
+  EXPECT_EQ(Trial(copy, 5, 1).run(kernels_).gradient, Trial(program_, 5, 1).run(kernels_).gradient);
+}
+
+INSTANTIATE_TEST_SUITE_P(All, OperatorTest, testing::ValuesIn(cases()),
+                         [](const auto& info) { return info.param.name; });
+
+TEST(Operators, EachHasACase) {
+  std::set<std::string_view> used;
+  for (const Case& c : cases()) {
+    Program program;
+    c.build({program});
+    for (const Node& node : program.nodes()) {
+      if (node.op != nullptr) used.insert(node.op->name);
+    }
+  }
+  for (const Operator& op : all_operators()) EXPECT_TRUE(used.contains(op.name)) << op.name;
+}
+
+}  // namespace
+}  // namespace oarlock

@@ -1,0 +1,193 @@
+#include "tests/worker/reference_kernels.h"
+
+#include <Eigen/Core>
+#include <array>
+#include <cmath>
+
+namespace oarlock {
+namespace {
+
+class ReferenceKernels final : public Kernels {
+  using Matrix = Eigen::Array<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Floats = Eigen::Array<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  using Stride = Eigen::OuterStride<>;
+
+  static Matrix load(const float* x, size_t rows, size_t columns, size_t stride) {
+    return Eigen::Map<const Floats, 0, Stride>(x, rows, columns, Stride(stride)).cast<double>();
+  }
+  static Matrix load(const float* x, size_t rows, size_t columns) {
+    return load(x, rows, columns, columns);
+  }
+  static Matrix load(const MatrixView& x, size_t rows, size_t columns) {
+    if (x.transposed) return load(x.data, columns, rows, x.stride).transpose();
+    return load(x.data, rows, columns, x.stride);
+  }
+  static void store(const Matrix& x, float* y, size_t stride) {
+    Eigen::Map<Floats, 0, Stride>(y, x.rows(), x.cols(), Stride(stride)) = x.cast<float>();
+  }
+  static void store(const Matrix& x, float* y) { store(x, y, x.cols()); }
+
+  static Matrix activated(Activation function, const Matrix& x) {
+    return x.unaryExpr([function](double v) {
+      if (function == Activation::kRelu) return v < 0 ? 0 : v;
+      if (function == Activation::kSigmoid) return 1 / (1 + std::exp(-v));
+      return function == Activation::kTanh ? std::tanh(v) : v;
+    });
+  }
+
+  static Matrix softmax_of(const Matrix& x) {
+    const Matrix e = (x.colwise() - x.rowwise().maxCoeff()).exp();
+    return e.colwise() / e.rowwise().sum();
+  }
+
+  // Where element `i` of the result lies in each operand.
+  static Broadcast::Sizes sources(const Broadcast& shape, size_t i) {
+    Broadcast::Sizes at{0, 0};
+    for (size_t axis = 0; axis < shape.rank; i /= shape.axes[axis++].size) {
+      at.a += i % shape.axes[axis].size * shape.axes[axis].a_stride;
+      at.b += i % shape.axes[axis].size * shape.axes[axis].b_stride;
+    }
+    return at;
+  }
+
+  // Calls visit(segment, row, factor) for each item.
+  static void for_each_item(const Pooling& p, const auto& visit) {
+    for (size_t s = 0; s < p.segments.count; ++s) {
+      const size_t first = p.segments.first(s);
+      const size_t end = p.segments.first(s + 1);
+      for (size_t i = first; i < end; ++i) {
+        const double weight = p.weights != nullptr ? p.weights[i] : 1;
+        visit(s, p.slots != nullptr ? p.slots[i] : i,
+              p.mean ? weight / static_cast<double>(end - first) : weight);
+      }
+    }
+  }
+
+ public:
+  void matmul(const MatMul& p) override {
+    Matrix c = load(p.a, p.m, p.k).matrix().lazyProduct(load(p.b, p.k, p.n).matrix());
+    if (p.accumulate) c += load(p.c, p.m, p.n, p.c_stride);
+    if (p.bias != nullptr) c.rowwise() += load(p.bias, 1, p.n).row(0);
+    store(activated(p.activation, c), p.c, p.c_stride);
+  }
+
+  void fill(float value, float* y, size_t count) override {
+    store(Matrix::Constant(1, count, value), y);
+  }
+  void copy(const float* x, size_t x_stride, float* y, size_t y_stride, size_t rows,
+            size_t columns) override {
+    store(load(x, rows, columns, x_stride), y, y_stride);
+  }
+  void affine(const float* x, float factor, float shift, float* y, size_t count) override {
+    store(load(x, 1, count) * factor + shift, y);
+  }
+  void arithmetic(Arithmetic operation, const Broadcast& shape, const float* a, const float* b,
+                  float* y) override {
+    for (size_t i = 0; i < shape.count; ++i) {
+      const float left = a[sources(shape, i).a];
+      const float right = b[sources(shape, i).b];
+      const std::array results = {left + right, left - right, left * right, left / right};
+      y[i] = results[static_cast<size_t>(operation)];
+    }
+  }
+  void sum_to(const Broadcast& shape, const float* x, float* b) override {
+    Matrix sums = Matrix::Zero(1, shape.b_count);
+    for (size_t i = 0; i < shape.count; ++i) sums(sources(shape, i).b) += x[i];
+    store(sums, b);
+  }
+
+  void activate(Activation function, const float* x, float* y, size_t count) override {
+    store(activated(function, load(x, 1, count)), y);
+  }
+  void activate_backward(Activation function, const float* y, const float* dy, float* dx,
+                         size_t count) override {
+    const Matrix slope = load(y, 1, count).unaryExpr([function](double v) {
+      if (function == Activation::kRelu) return v > 0 ? 1.0 : 0.0;
+      if (function == Activation::kSigmoid) return v * (1 - v);
+      return function == Activation::kTanh ? 1 - v * v : 1.0;
+    });
+    store(slope * load(dy, 1, count), dx);
+  }
+  void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) override {
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t word = draws.stream->draw(draws.major, draws.minor + i / 4)[i % 4];
+      mask[i] = (word >> 8) < std::floor(rate * 0x1p24) ? 0 : static_cast<float>(1 / (1 - rate));
+    }
+  }
+
+  void pool(const Pooling& p, const float* rows, float* y, size_t y_stride) override {
+    Matrix sums = Matrix::Zero(p.segments.count, p.dim);
+    for_each_item(p, [&](size_t s, size_t row, double factor) {
+      sums.row(s) += load(rows + row * p.dim, 1, p.dim) * factor;
+    });
+    store(sums, y, y_stride);
+  }
+  void pool_backward(const Pooling& p, const float* dy, float* dx) override {
+    for_each_item(p, [&](size_t s, size_t row, double factor) {
+      store(load(dy + s * p.dim, 1, p.dim) * factor, dx + row * p.dim);
+    });
+  }
+  void scatter(const Pooling& p, const float* dy, size_t dy_stride, RowSums& sums) override {
+    for_each_item(p, [&](size_t s, size_t row, double factor) {
+      float* values = sums.values + row * p.dim;
+      if (sums.present[row] == 0) {
+        sums.present[row] = 1;
+        sums.touched[sums.count++] = row;
+        fill(0, values, p.dim);
+      }
+      store(load(values, 1, p.dim) + load(dy + s * dy_stride, 1, p.dim) * factor, values);
+    });
+  }
+
+  void interact(const Segments& segments, size_t dim, const float* x, float* sums,
+                float* y) override {
+    for (size_t s = 0; s < segments.count; ++s) {
+      const Matrix v =
+          load(x + segments.first(s) * dim, segments.first(s + 1) - segments.first(s), dim);
+      const Matrix sum = v.colwise().sum();
+      store(sum, sums + s * dim);
+      y[s] = static_cast<float>((sum.square().sum() - v.square().sum()) / 2);
+    }
+  }
+  void interact_backward(const Segments& segments, size_t dim, const float* x, const float* sums,
+                         const float* dy, float* dx) override {
+    for_each_item({segments}, [&](size_t s, size_t row, double /*factor*/) {
+      store((load(sums + s * dim, 1, dim) - load(x + row * dim, 1, dim)) * dy[s], dx + row * dim);
+    });
+  }
+
+  void softmax(const float* x, size_t rows, size_t classes, float* y) override {
+    store(softmax_of(load(x, rows, classes)), y);
+  }
+  void softmax_backward(const float* y, const float* dy, size_t rows, size_t classes,
+                        float* dx) override {
+    const Matrix p = load(y, rows, classes);
+    const Matrix g = load(dy, rows, classes);
+    store(p * (g.colwise() - (p * g).rowwise().sum()), dx);
+  }
+  void softmax_loss(const float* logits, const Id* labels, size_t rows, size_t classes,
+                    float* probabilities, float* loss) override {
+    const Matrix p = softmax_of(load(logits, rows, classes));
+    store(p, probabilities);
+    for (size_t r = 0; r < rows; ++r) loss[r] = static_cast<float>(-std::log(p(r, labels[r])));
+  }
+  void softmax_loss_backward(const float* probabilities, const Id* labels, const float* dy,
+                             size_t rows, size_t classes, float* dx) override {
+    Matrix slope = load(probabilities, rows, classes);
+    for (size_t r = 0; r < rows; ++r) slope(r, labels[r]) -= 1;
+    store(slope.colwise() * load(dy, rows, 1).col(0), dx);
+  }
+  void logistic_loss(const float* logits, const float* labels, float* loss, size_t count) override {
+    const Matrix z = load(logits, 1, count);
+    const Matrix y = load(labels, 1, count);
+    store(y * (-z).exp().log1p() + (1 - y) * z.exp().log1p(), loss);
+  }
+
+  double total(const float* x, size_t count) override { return load(x, 1, count).sum(); }
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> make_reference_kernels() { return std::make_unique<ReferenceKernels>(); }
+
+}  // namespace oarlock

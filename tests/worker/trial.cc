@@ -1,0 +1,106 @@
+#include "tests/worker/trial.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "worker/graph/executor.h"
+
+namespace oarlock {
+
+Trial::Trial(const Program& program, size_t samples, uint64_t seed)
+    : program_(program), starts_(kMaxDepth), feed_{samples}, index_(program) {
+  std::mt19937_64 random(seed);
+  const auto real = [&] { return static_cast<float>(random() % 2001) / 1000 - 1; };
+  std::vector<size_t> rows = {samples};
+  for (std::vector<uint32_t>& starts : starts_) {
+    starts = {0};
+    for (size_t i = 0; i < rows.back(); ++i) {
+      starts.push_back(starts.back() + (i == 1 ? 0 : 1 + random() % 4));
+    }
+    rows.push_back(starts.back());
+  }
+  for (const auto& [name, type] : program.inputs()) {
+    const size_t items = rows[type.depth()];
+    std::vector<float>& values = values_.emplace_back();
+    std::vector<Id>& ids = ids_.emplace_back();
+    if (type.kind == InputKind::kDense) values.resize(items * type.dim);
+    if (type.kind == InputKind::kSparseFloat) values.resize(items);
+    if (type.kind != InputKind::kDense) ids.resize(items);
+    for (float& value : values) value = real();
+    for (Id& id : ids)
+      id = type.dim > 0 ? random() % type.dim : (random() % 3) << 32 | random() % 3;
+    feed_.inputs.push_back({values, ids, {starts_[0], starts_[1], starts_[2]}});
+  }
+  ThreadPool pool(1);
+  index_.build({&feed_, 1}, pool);
+
+  size_t floats = Layout(program.specs().dense).floats();
+  for (size_t t = 0; t < program.specs().tables.size(); ++t) {
+    table_offsets_.push_back(floats);
+    floats += ids()[t].size() * program.specs().tables[t].dim;
+  }
+  parameters.resize(floats);
+  for (float& value : parameters) value = real();
+}
+
+ParameterView Trial::view() const {
+  ParameterView view{parameters.data()};
+  for (const size_t offset : table_offsets_) view.tables.push_back(parameters.data() + offset);
+  return view;
+}
+
+Trial::Result Trial::run(Kernels& kernels, uint64_t step, uint64_t slice) const {
+  Result result{.gradient = std::vector<float>(parameters.size())};
+  std::vector<std::vector<uint8_t>> present;
+  std::vector<std::vector<uint32_t>> touched;
+  std::vector<RowSums> sums;
+  for (size_t t = 0; t < table_offsets_.size(); ++t) {
+    sums.push_back({result.gradient.data() + table_offsets_[t],
+                    present.emplace_back(ids()[t].size()).data(),
+                    touched.emplace_back(ids()[t].size() + 1).data()});
+  }
+  Executor executor(program_, kernels, {.training = true});
+  executor.forward(feed_, view(), step, slice);
+  executor.backward({result.gradient.data(), sums});
+  const Operand& terms = executor.value(*program_.loss());
+  result.terms.assign(terms.values, terms.values + terms.size());
+  result.loss = kernels.total(terms.values, terms.size());
+  return result;
+}
+
+void check_gradient(const Program& program, Kernels& kernels) {
+  Trial trial(program, 4, 7);
+  const Trial::Result exact = trial.run(kernels);
+  const auto loss_at = [&](size_t i, float nudge) {
+    const float saved = trial.parameters[i];
+    trial.parameters[i] += nudge;
+    const double loss = trial.run(kernels).loss;
+    trial.parameters[i] = saved;
+    return loss;
+  };
+  // Float32 noise in the loss, which the division by a small step blows up.
+  const auto magnitude = [](double sum, float term) { return sum + std::abs(term); };
+  const double noise =
+      4e-7 * std::accumulate(exact.terms.begin(), exact.terms.end(), 1.0, magnitude);
+
+  size_t telling = 0;
+  for (size_t i = 0; i < trial.parameters.size(); ++i) {
+    // A long step may cross one of ReLU's kinks, so a shorter one gets a second chance.
+    bool close = false;
+    double estimate = 0;
+    for (const float nudge : {0x1p-7F, 0x1p-10F}) {
+      estimate = (loss_at(i, nudge) - loss_at(i, -nudge)) / (2 * nudge);
+      const double tolerance = 0.005 * std::abs(estimate) + noise / nudge;
+      close = std::abs(estimate - exact.gradient[i]) <= tolerance;
+      telling += close && std::abs(estimate) > 20 * tolerance ? 1 : 0;
+      if (close) break;
+    }
+    EXPECT_TRUE(close) << "parameter " << i << ": " << exact.gradient[i] << ", not " << estimate;
+  }
+  EXPECT_GT(telling, 0U) << "every gradient is lost in the noise";
+}
+
+}  // namespace oarlock
