@@ -1,0 +1,45 @@
+# Sourced by the other scripts: moves to the project's root, and installs what is missing.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+BUILD_PACKAGES=(
+  g++ cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev libdnnl-dev
+  libfmt-dev libhwy-dev librandom123-dev libspdlog-dev libtomlplusplus-dev libxxhash-dev
+  libzmq3-dev nlohmann-json3-dev zlib1g-dev
+)
+TEST_PACKAGES=(dataset-fashion-mnist libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev)
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "This system has no apt-get. Going on as if it had the likes of: $*" >&2
+    return
+  fi
+  local missing=() package root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  echo "Installing ${missing[*]}" >&2
+  ((EUID == 0)) || root=(sudo)
+  "${root[@]}" apt-get update -qq >&2
+  "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# make_venv FOLDER REQUIREMENTS
+make_venv() {
+  install_packages ca-certificates python3-venv
+  cmp -s "$2" "$1/requirements.txt" && return
+  [[ -x $1/bin/pip ]] || /usr/bin/python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --requirement "$2" >&2
+  cp "$2" "$1/requirements.txt"
+}
+
+# build_preset PRESET [TARGET...]
+build_preset() {
+  local preset=$1
+  shift
+  cmake --preset "$preset" --log-level=WARNING ${CI:+-DOARLOCK_WERROR=ON} >/dev/null
+  cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"} >&2
+}
