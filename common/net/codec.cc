@@ -229,8 +229,9 @@ class Decoder {
   Array<T> array(wire::Span::Reader in) const {
     const uint64_t offset = in.getOffset();
     const uint64_t bytes = in.getBytes();
-    if (offset > payload_.size() || bytes > payload_.size() - offset || offset % kAlignment != 0 ||
-        bytes % sizeof(T) != 0) {
+    // The padding must be there too, or a few missing bytes would shift the arrays unnoticed.
+    if (offset > payload_.size() || bytes > (payload_.size() - offset) / kAlignment * kAlignment ||
+        offset % kAlignment != 0 || bytes % sizeof(T) != 0) {
       throw Error("an array lies outside the payload");
     }
     return {payload_.owner(),
