@@ -6,6 +6,8 @@
 #include <chrono>
 #include <utility>
 
+#include "common/core/error.h"
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -43,10 +45,17 @@ FlushSubnormals::~FlushSubnormals() = default;
 #endif
 
 ThreadPool::ThreadPool(size_t threads) {
-  for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+  try {
+    for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
+  } catch (const std::exception& error) {
+    stop();  // Destroying a running thread would abort the process.
+    throw Error("cannot start {} threads: {}", threads, error.what());
+  }
 }
 
-ThreadPool::~ThreadPool() {
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
   stopping_ = true;
   ++round_;
   round_.notify_all();

@@ -31,6 +31,7 @@ class FlushSubnormals {
 // work's shape alone, never by the thread count: then results do not depend on the pool's size.
 class ThreadPool {
  public:
+  // Throws Error if the system refuses a thread.
   explicit ThreadPool(size_t threads);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
@@ -52,6 +53,7 @@ class ThreadPool {
   void run_erased(size_t count, const void* task, Call call);
   void work();
   void help();
+  void stop();
 
   std::vector<std::thread> helpers_;
   std::atomic<bool> busy_{false};
