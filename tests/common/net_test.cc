@@ -1,0 +1,201 @@
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+
+#include <numeric>
+#include <random>
+#include <zmq.hpp>
+
+#include "common/core/limits.h"
+#include "common/net/socket.h"
+
+namespace oarlock {
+namespace {
+
+const Identity kServer{11, 2, 5, {Role::kServer, 0}};
+const Identity kWorker{11, 2, 6, {Role::kWorker, 3}};
+
+using Bytes = std::vector<std::byte>;
+
+std::vector<Bytes> bytes_of(const Identity& sender, const Message& message) {
+  std::vector<Bytes> frames;
+  for (const Frame& frame : encode(sender, message))
+    frames.emplace_back(frame.begin(), frame.end());
+  return frames;
+}
+
+std::optional<Envelope> decoded(const std::vector<Bytes>& frames) {
+  Recycler<Buffer<std::byte>> buffers;
+  return decode(std::vector<std::span<const std::byte>>(frames.begin(), frames.end()), buffers);
+}
+
+// One message of each kind, with every field drawn from `seed`.
+std::vector<Message> messages(uint64_t seed) {
+  std::mt19937_64 n(seed);
+  const auto flag = [&] { return n() % 2 == 0; };
+  const auto real = [&] { return std::normal_distribution<double>()(n); };
+  const auto word = [&] { return static_cast<uint32_t>(n()); };
+  const auto text = [&] { return std::string(n() % 20, static_cast<char>(1 + n() % 255)); };
+  const auto list = [&](const auto& make) {
+    std::vector<decltype(make())> items(n() % 5);
+    for (auto& item : items) item = make();
+    return items;
+  };
+  const auto maybe = [&](const auto& value) {
+    return flag() ? std::optional(value) : std::nullopt;
+  };
+  const auto ids = [&] { return Array<Id>(list([&] { return n(); })); };
+  const auto floats = [&] {
+    return Array<float>(list([&] { return static_cast<float>(real()); }));
+  };
+  const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real()}; };
+  const auto rows = [&] { return SparseRows{ids(), floats()}; };
+  const auto part = [&] { return SavedPart{n(), n(), n(), n()}; };
+  const Progress progress{static_cast<Activity>(n() % 10), n(), n(), n(), real(), n(), n()};
+  return {Pull{n(), n(), maybe(verdict()), list(ids)},
+          Params{n(), n(), floats(), list(floats)},
+          Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows)},
+          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real)},
+          Ahead{n(), verdict()},
+          Heartbeat{text(), word(), text(), progress, list(part), word(),
+                    maybe(Failure{text(), flag()})},
+          Plan{n(), list(text), {word(), n()}, n(), maybe(n() % 3), flag(), flag()}};
+}
+
+TEST(Codec, EveryMessageRoundTrips) {
+  ASSERT_EQ(messages(0).size(), std::variant_size_v<Message>);
+  EXPECT_TRUE(rc::check([](uint64_t seed, uint64_t job, uint32_t rank) {
+    const Identity sender{job, job + 1, seed, {static_cast<Role>(seed % 3), rank}};
+    for (const Message& message : messages(seed)) {
+      const std::optional<Envelope> envelope = decoded(bytes_of(sender, message));
+      const bool same = envelope && envelope->sender == sender && envelope->message == message;
+      RC_ASSERT(same);
+    }
+  }));
+}
+
+Array<float> counting(size_t count) {
+  std::vector<float> values(count);
+  std::iota(values.begin(), values.end(), 1.0F);
+  return Array<float>(std::move(values));
+}
+
+// Large arrays of odd sizes, beside each other and beside small ones, test the padding.
+Message large_message() {
+  return Params{1,
+                2,
+                counting(limits::kFrameBytes / 4 + 3),
+                {counting(20001), counting(1), counting(0), counting(20003), counting(5)}};
+}
+
+TEST(Codec, CutsLargeArraysIntoFramesAndMissesAnyThatIsLost) {
+  const Message message = large_message();
+  const std::vector<Bytes> frames = bytes_of(kServer, message);
+  EXPECT_TRUE(decoded(frames).value().message == message);
+  for (size_t i = 0; i < frames.size(); ++i) {
+    EXPECT_LE(frames[i].size(), limits::kFrameBytes);
+    std::vector<Bytes> fewer = frames;
+    fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(i));
+    EXPECT_FALSE(decoded(fewer)) << i;
+  }
+}
+
+TEST(Codec, RefusesCutAndOversizedFrames) {
+  EXPECT_FALSE(decoded({}));
+  for (const Message& message : messages(1)) {
+    std::vector<Bytes> frames = bytes_of(kWorker, message);
+    frames.emplace_back(limits::kFrameBytes + 1);
+    EXPECT_FALSE(decoded(frames));
+    frames.pop_back();
+    for (size_t i = 0; i < frames.size(); ++i) {
+      for (std::vector<Bytes> cut = frames; !cut[i].empty();) {
+        cut[i].pop_back();
+        ASSERT_FALSE(decoded(cut)) << "frame " << i << " cut to " << cut[i].size();
+      }
+    }
+  }
+}
+
+TEST(Codec, AMutatedHeaderIsRefusedOrReadsAsASoundMessage) {
+  std::mt19937 random(1);
+  size_t refused = 0;
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    for (const Message& message : messages(seed)) {
+      std::vector<Bytes> frames = bytes_of(kWorker, message);
+      frames[0][random() % frames[0].size()] ^= static_cast<std::byte>(1 + random() % 255);
+      if (const std::optional<Envelope> envelope = decoded(frames)) {
+        // Encoding reads every array, so one that points outside the payload shows here.
+        ASSERT_TRUE(decoded(bytes_of(envelope->sender, envelope->message)));
+      } else {
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GT(refused, 500U);
+}
+
+class Sockets : public testing::Test {
+ protected:
+  // The bound only keeps a failure from hanging.
+  static std::optional<Envelope> next(Socket& socket) {
+    for (int i = 0; i < 3000; ++i) {
+      if (std::optional<Envelope> envelope = socket.receive()) return envelope;
+      Socket::wait({&socket, 1}, -1, Millis(10));
+    }
+    return std::nullopt;
+  }
+
+  void expect_service() {
+    Socket worker = Socket::connect(workers_, server_.endpoint());
+    worker.send(kServer.node, Pull{.step = 4});
+    const Envelope request = next(server_).value();
+    EXPECT_TRUE(request.sender == kWorker && request.message == Message(Pull{.step = 4}));
+    const Message reply = large_message();
+    server_.send(kWorker.node, reply);
+    EXPECT_TRUE(next(worker).value().message == reply);
+  }
+
+  Network servers_{kServer};
+  Network workers_{kWorker};
+  Socket server_ = Socket::listen(servers_);
+};
+
+TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
+  zmq::context_t context;
+  zmq::socket_t peer(context, zmq::socket_type::dealer);
+  peer.set(zmq::sockopt::linger, 0);
+  peer.connect(server_.endpoint());
+  const Bytes good = bytes_of(kWorker, Plan())[0];
+  const std::vector<std::vector<Bytes>> bad = {
+      {Bytes()},
+      {Bytes(64, std::byte{0xff})},
+      {good, Bytes(limits::kFrameBytes + 1)},
+      bytes_of({kWorker.job + 1, kWorker.generation, 1, kWorker.node}, Plan()),
+      bytes_of({kWorker.job, kWorker.generation - 1, 1, kWorker.node}, Plan()),
+      // ZeroMQ cuts the connection for this one, so it comes last.
+      {Bytes(5 * limits::kFrameBytes)}};
+  for (size_t sent = 0; sent < bad.size(); ++sent) {
+    for (const Bytes& frame : bad[sent]) {
+      const bool last = &frame == &bad[sent].back();
+      ASSERT_TRUE(
+          peer.send(zmq::buffer(frame), last ? zmq::send_flags::none : zmq::send_flags::sndmore));
+    }
+    for (int i = 0; i < 3000 && server_.dropped() == sent; ++i) {
+      Socket::wait({&server_, 1}, -1, Millis(10));
+      ASSERT_FALSE(server_.receive()) << sent;
+    }
+    ASSERT_EQ(server_.dropped(), sent + 1);
+  }
+  expect_service();
+}
+
+TEST_F(Sockets, NeverBlockOnAPeerThatIsUnknownOrDoesNotRead) {
+  server_.send(kWorker.node, Plan());
+  const Socket deaf = Socket::listen(servers_);
+  Socket worker = Socket::connect(workers_, deaf.endpoint());
+  const Message message = Params{.dense = counting(1 << 16)};
+  for (int i = 0; i < 1000; ++i) worker.send(kServer.node, message);
+  expect_service();
+}
+
+}  // namespace
+}  // namespace oarlock
