@@ -1,0 +1,111 @@
+#include "pserver/optimizer.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+#include <random>
+
+#include "tests/pserver/reference.h"
+#include "tests/support/targets.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kCount = 37;  // Whole vectors and a tail on every target.
+
+// `planes` is [planes, count], which suits both a dense block and a table's row.
+void update(const OptimizerOptions& options, uint64_t step, bool sparse, const float* gradient,
+            std::vector<float>& planes) {
+  float* row = planes.data();
+  if (sparse) {
+    update_rows(Update::for_table(options, step, 0.25), gradient, {&row, 1}, kCount);
+  } else {
+    update_dense(Update::for_dense(options, step, 0.25), gradient, row, row + kCount, kCount,
+                 kCount);
+  }
+}
+
+class Optimizer : public testing::TestWithParam<std::tuple<size_t, bool>> {
+ protected:
+  OptimizerOptions options_ = every_optimizer()[std::get<0>(GetParam())];
+  bool sparse_ = std::get<1>(GetParam());
+};
+
+TEST_P(Optimizer, MatchesFloat64) {
+  options_.warmup_steps = 10;
+  options_.schedule = Schedule::kExponential;
+  options_.decay_steps = 200;
+  for_each_target([&] {
+    std::mt19937 random(1);
+    std::normal_distribution<float> normal;
+    std::vector<float> planes(plane_count(options_) * kCount);
+    std::vector<ReferenceWeight> expected(kCount);
+    for (size_t i = 0; i < kCount; ++i) expected[i].value = planes[i] = normal(random);
+    size_t zeros = 0;
+    for (uint64_t step = 0; step < 200; ++step) {
+      const auto t = static_cast<double>(step);
+      const double rate = options_.lr * (t < 10 ? (t + 1) / 10 : std::pow(0.1, (t - 10) / 200));
+      std::vector<float> gradient(kCount);
+      for (float& g : gradient) g = random() % 8 == 0 ? 0 : normal(random);
+      update(options_, step, sparse_, gradient.data(), planes);
+      for (size_t i = 0; i < kCount; ++i) {
+        expected[i].update(options_, rate, step, gradient[i] * 0.25, sparse_);
+        ASSERT_NEAR(planes[i], expected[i].value, 2e-5) << "step " << step << ", element " << i;
+        zeros += planes[i] == 0 && gradient[i] != 0 ? 1 : 0;
+      }
+    }
+    EXPECT_EQ(zeros > 0, options_.l1 > 0);
+  });
+}
+
+TEST_P(Optimizer, BitsDoNotDependOnPosition) {
+  for_each_target([&] {
+    std::mt19937 random(1);
+    std::vector<float> planes(plane_count(options_) * kCount);
+    for (uint64_t step = 0; step < 200; ++step) {
+      const std::vector<float> gradient(kCount, std::normal_distribution<float>()(random));
+      update(options_, step, sparse_, gradient.data(), planes);
+      for (size_t i = 0; i < planes.size(); ++i) ASSERT_EQ(planes[i], planes[i - i % kCount]) << i;
+    }
+  });
+}
+
+TEST_P(Optimizer, ARateOfZeroLeavesTheWeights) {
+  options_.schedule = Schedule::kLinear;
+  std::vector<float> planes(plane_count(options_) * kCount, 0.5F);
+  update(options_, 5, sparse_, std::vector<float>(kCount, 1).data(), planes);
+  EXPECT_THAT(std::span(planes).first(kCount), testing::Each(0.5F));
+}
+
+INSTANTIATE_TEST_SUITE_P(Every, Optimizer,
+                         testing::Combine(testing::Range<size_t>(0, every_optimizer().size()),
+                                          testing::Bool()));
+
+TEST(Schedule, RisesThroughTheWarmUpThenFollowsItsCurve) {
+  // At 0, 1/3, 1 and 3 periods after the warm-up.
+  const std::map<Schedule, std::array<double, 4>> curves = {
+      {Schedule::kConstant, {1, 1, 1, 1}},
+      {Schedule::kLinear, {1, 2.0 / 3, 0, 0}},
+      {Schedule::kCosine, {1, 0.75, 0, 0}},
+      {Schedule::kExponential, {1, 0.5, 0.125, 1.0 / 512}},
+      {Schedule::kStep, {1, 1, 0.125, 1.0 / 512}},
+      {Schedule::kInverseSqrt, {1, std::sqrt(0.75), std::sqrt(0.5), 0.5}}};
+  const std::array<uint64_t, 4> after = {0, 2, 6, 18};
+  for (const auto& [schedule, factors] : curves) {
+    for (const uint64_t warmup : {0, 4}) {
+      const OptimizerOptions options{.lr = 2,
+                                     .warmup_steps = warmup,
+                                     .schedule = schedule,
+                                     .decay_steps = 6,
+                                     .decay_rate = 0.125};
+      for (uint64_t s = 0; s < warmup; ++s) EXPECT_EQ(learning_rate(options, s), (s + 1) / 2.0);
+      for (size_t i = 0; i < after.size(); ++i) {
+        EXPECT_NEAR(learning_rate(options, warmup + after[i]), 2 * factors[i], 1e-12)
+            << "schedule " << static_cast<int>(schedule) << ", " << after[i];
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace oarlock
