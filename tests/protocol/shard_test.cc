@@ -1,0 +1,121 @@
+#include "pserver/shard.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+namespace oarlock {
+namespace {
+
+// The first of two shards, with four slices. It owns "w", which starts at 0 and has a rate of 1.
+class FirstShard : public testing::Test {
+ protected:
+  static Push push(const Range& run, float gradient = 1, uint64_t step = 0) {
+    return {step,
+            run,
+            {.count = static_cast<double>(run.size())},
+            Array<float>(std::vector<float>(kAlignedFloats, gradient)),
+            {{}}};
+  }
+  static Pull pull(uint64_t step, std::optional<Verdict> previous = Verdict()) {
+    return {step, 1, previous, {{}}};
+  }
+
+  Outbox send(Message message, uint32_t worker = 0) {
+    Outbox outbox;
+    shard_.handle({Role::kWorker, worker}, std::move(message), outbox);
+    return outbox;
+  }
+  template <typename Reply>
+  Reply ask(Message message) {
+    return std::get<Reply>(send(std::move(message)).at(0).message);
+  }
+
+  ThreadPool pool_{1};
+  Store store_{{{1, {{"w", {1}}, {"v", {1}}}, {{"t", 1}}}, {.lr = 1}, {.lr = 1}, 0, 2}, pool_};
+  Shard shard_{{.slices = 4, .save_periods = {3}}, store_, pool_};
+};
+
+TEST_F(FirstShard, ALargerRunReplacesThoseItContains) {
+  EXPECT_TRUE(send(push({1, 2}, 100), 1).empty());
+  EXPECT_TRUE(send(push({0, 2}, 8)).empty());
+  EXPECT_TRUE(send(push({0, 1}, 100)).empty());
+  EXPECT_TRUE(send(push({3, 4}, 3)).empty());
+  EXPECT_EQ(describe(shard_.progress()), "waiting for slice 2 of step 1");
+  EXPECT_EQ(send(push({2, 3}, 1), 2).size(), 3U);
+  EXPECT_EQ(ask<Params>(pull(1)).dense[0], -3);
+}
+
+TEST_F(FirstShard, AppliesOnlyOnAVerdictAndOnlyOnce) {
+  const auto ready = ask<Ready>(push({0, 4}, 8));
+  EXPECT_EQ(ask<Ready>(push({0, 4}, NAN)), ready);
+  EXPECT_EQ(ask<Params>(pull(0)).dense[0], 0);
+  EXPECT_TRUE(send(pull(1, std::nullopt)).empty());
+
+  const Verdict half{.clip = 0.5};
+  EXPECT_EQ(ask<Params>(pull(1, half)).dense[0], -1);
+  EXPECT_EQ(ask<Params>(pull(1, half)).dense[0], -1);
+  EXPECT_EQ(ask<Ahead>(pull(0)), (Ahead{1, half}));
+  EXPECT_EQ(ask<Ahead>(push({0, 4})), (Ahead{1, half}));
+}
+
+TEST_F(FirstShard, AStepWithoutSamplesChangesNothing) {
+  Push empty = push({0, 4}, 0);
+  empty.totals = {};
+  EXPECT_TRUE(ask<Ready>(empty).finite);
+  EXPECT_EQ(ask<Params>(pull(1)).dense[0], 0);
+}
+
+TEST_F(FirstShard, NoticesANanInTheLossOrInARow) {
+  Push bad = push({0, 4});
+  bad.totals.loss = NAN;
+  EXPECT_FALSE(ask<Ready>(bad).finite);
+  send(pull(1));
+  bad = push({0, 4}, 1, 1);
+  bad.tables[0] = {Array<Id>(std::vector<Id>{0}), Array<float>(std::vector<float>{NAN})};
+  EXPECT_FALSE(ask<Ready>(bad).finite);
+}
+
+TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
+  shard_.follow({.version = 2, .save_after = 0});
+  shard_.follow({.version = 1, .stop = true});
+  std::vector<uint64_t> saved;
+  for (uint64_t step = 0; step < 7; ++step) {
+    const auto ready = ask<Ready>(push({0, 4}, 1, step));
+    send(pull(step + 1, verdict_of({&ready, 1}, 0)));
+    if (shard_.wants_save()) saved.push_back(shard_.progress().step);
+    shard_.saved();
+  }
+  EXPECT_EQ(saved, (std::vector<uint64_t>{1, 3, 6}));
+}
+
+TEST_F(FirstShard, DropsAndCountsWhatDoesNotFit) {
+  const Id other = 0x9e3779b97f4a7c15;  // In the second half of the partitions; 0 and 1 are not.
+  std::vector<Message> bad = {Plan(),       Ready(),           pull(1),      pull(2),
+                              Pull(),       push({1, 3}),      push({0, 8}), push({2, 2}),
+                              push({3, 1}), push({0, 4}, 1, 1)};
+  const auto bad_push = [&]() -> Push& { return std::get<Push>(bad.emplace_back(push({0, 4}))); };
+  bad_push().dense = {};
+  bad_push().tables.clear();
+  bad_push().totals.count = -1;
+  bad_push().totals.count = NAN;
+  bad_push().tables[0].ids = Array<Id>(std::vector<Id>{0});
+  for (const std::vector<Id>& ids : {std::vector<Id>{other}, {0, other}, {0, 0}, {1, 0}}) {
+    bad_push().tables[0] = {Array<Id>(ids), Array<float>(std::vector<float>(ids.size()))};
+    bad.emplace_back(Pull{.ids = {Array<Id>(ids)}});
+  }
+  for (size_t i = 0; i < bad.size(); ++i) {
+    EXPECT_TRUE(send(bad[i]).empty()) << i;
+    ASSERT_EQ(shard_.progress().dropped_messages, i + 1);
+  }
+
+  ask<Ready>(push({0, 4}, 4));
+  for (const double clip : {-1.0, 2.0, std::nan("")}) {
+    EXPECT_TRUE(send(pull(1, Verdict{.clip = clip})).empty());
+  }
+  EXPECT_TRUE(send(pull(2)).empty());
+  EXPECT_EQ(ask<Params>(pull(1)).dense[0], -1);
+}
+
+}  // namespace
+}  // namespace oarlock
