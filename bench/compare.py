@@ -1,4 +1,4 @@
-"""Times Oarlock beside PyTorch and beside the matrix products alone, in turns, on the same cores."""
+"""Times Oarlock beside PyTorch and beside the matrix products alone, in turns."""
 
 import argparse
 import json
