@@ -33,6 +33,9 @@ struct CacheRequest {
   const Schema* schema = nullptr;
   bool labels = true;            // False: a label column may be there or not, and is ignored.
   std::vector<ColumnSpec> keep;  // Columns of delimited text to store for `Dataset::kept`.
+  // The share of the input that is held out at its end, and which side of that cut to read.
+  double valid_fraction = 0;
+  bool held_out = false;
   // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
   std::function<void(uint64_t bytes_done, uint64_t bytes_total)> progress;
   std::function<void(const std::string&)> warn;

@@ -8,7 +8,8 @@
 
 namespace oarlock {
 
-enum class DataFormat { kCsv, kLibsvm, kIdx };
+enum class DataFormat { kCsv, kLibsvm, kIdx, kText };
+enum class TokenUnit { kCharacters, kWords };
 enum class Transform { kNone, kLog1p, kStandardize, kRange };
 enum class LabelKind { kNumber, kBinary, kClass };
 
@@ -27,6 +28,12 @@ struct DataOptions {
   std::optional<ColumnSpec> label;
   std::vector<ColumnSpec> dense;
   std::vector<ColumnSpec> sparse;
+
+  // Text only. With `label` set, each line is a label and a sequence. Without, the text is cut into
+  // windows, and each token's label is the next token.
+  TokenUnit tokens = TokenUnit::kCharacters;
+  size_t window = 64;
+  size_t vocabulary = 50'000;  // The most tokens that get an id of their own.
 
   LabelKind label_kind = LabelKind::kNumber;
   std::vector<std::string> positive;  // kBinary: the labels that mean 1. Empty: 0/1 or -1/+1.

@@ -22,6 +22,7 @@ struct Samples {
   Buffer<float> dense;          // [rows, dense_width]
   std::vector<IdLists> sparse;  // One for each of the schema's sparse columns.
   Buffer<float> labels;         // [rows]: a number, 0 or 1, or a class. Zeros if there are none.
+  Buffer<Id> targets;           // Schema::next_token only: the token after each id of sparse[0].
 };
 
 }  // namespace oarlock

@@ -20,6 +20,10 @@ struct Schema {
   bool weighted = false;                  // Ids come with values, as in LIBSVM.
   size_t classes = 0;                     // LabelKind::kClass only.
 
+  // Text only. Token i has the id i + 1, and any other token 0. The one sparse column is "text".
+  std::vector<std::string> vocabulary;
+  bool next_token = false;  // Labels are in Samples::targets, and `classes` counts the ids.
+
   // The fitted transform, for each dense value: (x - shift) * factor. Empty if there is none.
   std::vector<float> shift;
   std::vector<float> factor;
