@@ -13,6 +13,10 @@ inline constexpr size_t kLineBytes = size_t{1} << 24;
 inline constexpr size_t kColumns = size_t{1} << 16;
 inline constexpr size_t kSparseColumns = size_t{1} << 10;
 inline constexpr size_t kShuffleBuffer = size_t{1} << 24;
+inline constexpr size_t kWindow = size_t{1} << 16;
+inline constexpr size_t kVocabulary = (size_t{1} << 20) - 1;  // With id 0, kClasses.
+inline constexpr size_t kDistinctTokens = size_t{1} << 23;
+inline constexpr size_t kDistinctTokenBytes = size_t{1} << 28;
 
 // Models and training.
 inline constexpr size_t kClasses = size_t{1} << 20;
