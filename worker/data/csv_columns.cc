@@ -191,6 +191,10 @@ class ColumnFinder {
     for (const size_t column : columns_.sparse) schema_.sparse_names.push_back(names[column]);
     if (columns_.label) schema_.label_name = names[*columns_.label];
     schema_.dense_width = columns_.dense.size();
+    // The schema is part of an export, which the letter case of unused columns must not change.
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (users[i].empty() && !takes_all()) names[i] = fold_case(names[i]);
+    }
     schema_.column_names = std::move(names);
   }
 
