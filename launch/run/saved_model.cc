@@ -17,10 +17,22 @@ Path find_checkpoint(const Path& path) {
                    fs::exists(path) ? "is not a run folder or a checkpoint" : "does not exist");
 }
 
+// A live run may prune its newest checkpoint before we have opened it. Open files outlast that.
+Checkpoint open_checkpoint(const Path& path) {
+  while (true) {
+    const Path folder = find_checkpoint(path);
+    try {
+      return Checkpoint(folder);
+    } catch (const InputError&) {
+      if (find_checkpoint(path) == folder) throw;
+    }
+  }
+}
+
 }  // namespace
 
 SavedModel::SavedModel(const Path& path)
-    : checkpoint(find_checkpoint(path)),
+    : checkpoint(open_checkpoint(path)),
       job(parse_job(settings_from_json(checkpoint.manifest().job))),
       schema(schema_from_text(checkpoint.manifest().schema)),
       program(program_from_json(checkpoint.manifest().program,
