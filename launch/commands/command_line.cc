@@ -44,10 +44,17 @@ class CommandLine {
     command->add_option(name, count, help)->check(CLI::Range(size_t{1}, most))->option_text("N");
   }
 
+  // An unset shell variable gives an empty path.
+  static CLI::Option* add_out(CLI::App* command, Path& path, const char* help) {
+    return command->add_option("--out", path, help)->check([](const std::string& text) {
+      return std::string(text.empty() ? "the path is empty" : "");
+    });
+  }
+
   void add_train() {
     CLI::App* train = app_.add_subcommand("train", "Train the model that a job file describes");
     train->add_option("job", train_.job, "The job file, in TOML")->required();
-    train->add_option("--out", train_.run, "The run folder")->required();
+    add_out(train, train_.run, "The run folder")->required();
     add_count(train, "--workers", train_.workers, limits::kWorkers,
               "Worker processes; without this or --servers, all runs in one process");
     add_count(train, "--servers", train_.servers, limits::kServers, "Server processes");
@@ -76,7 +83,7 @@ class CommandLine {
     predict->add_option("--keep", score_.keep, "Copy this column to the start of each line")
         ->option_text("COLUMN")
         ->allow_extra_args(false);
-    predict->add_option("--out", score_.out, "Write here instead of to standard output");
+    add_out(predict, score_.out, "Write here instead of to standard output");
     predict->callback([this] { predict_command(score_, log_); });
   }
 
@@ -84,7 +91,7 @@ class CommandLine {
     CLI::App* exporter = app_.add_subcommand("export", "Write a model's weights as one file");
     exporter->add_option("model", path_, kModelHelp)->required();
     exporter->add_option("--format", "The file's format")->check(CLI::IsMember({"safetensors"}));
-    exporter->add_option("--out", out_, "The file to write")->required();
+    add_out(exporter, out_, "The file to write")->required();
     exporter->callback([this] { export_command(path_, out_); });
 
     CLI::App* inspect = app_.add_subcommand("inspect", "Verify a model and list its parameters");

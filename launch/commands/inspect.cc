@@ -35,6 +35,7 @@ void inspect_command(const Path& model, bool json) {
 }
 
 void export_command(const Path& model, const Path& out) {
+  refuse_to_replace_model(out);
   const SavedModel saved(model);
   export_safetensors(saved.checkpoint, saved.program.specs(), out);
 }

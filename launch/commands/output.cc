@@ -1,9 +1,14 @@
 #include "launch/commands/output.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "common/core/json_fwd.h"
+#include "common/formats/manifest.h"
+#include "launch/run/run_lock.h"
+#include "launch/run/setup.h"
+#include "launch/run/status.h"
 
 namespace oarlock {
 
@@ -49,6 +54,25 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
   Path cache = build_cache(request, pool);
   log.clear_progress();
   return cache;
+}
+
+void refuse_to_replace_model(const Path& out) {
+  const auto is_there = [](const Path& path) {
+    std::error_code unreadable;
+    return std::filesystem::exists(path, unreadable);
+  };
+  const Path folder = out.parent_path();
+  std::vector<Path> own;
+  if (is_there(setup_path(folder)) && is_there(RunLock::path(folder))) {
+    own = {setup_path(folder), status_path(folder), RunLock::path(folder)};
+  }
+  for (size_t part = 0; is_there(manifest_path(folder)) && is_there(part_path(folder, part));
+       ++part) {
+    own.insert(own.end(), {manifest_path(folder), part_path(folder, part)});
+  }
+  if (std::find(own.begin(), own.end(), out) != own.end()) {
+    throw InputError("--out {} would replace a file of a run or a checkpoint", out.string());
+  }
 }
 
 }  // namespace oarlock

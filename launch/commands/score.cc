@@ -137,6 +137,7 @@ void predict_command(const ScoreArguments& arguments, Log& log) {
         throw InputError("--out {} would replace the input", arguments.out.string());
       }
     }
+    refuse_to_replace_model(arguments.out);
     file.emplace(arguments.out);
   }
   Scoring scoring(arguments, false, log);
