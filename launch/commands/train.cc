@@ -83,6 +83,7 @@ class Training {
     rows_ = data.rows();
     supervisor_.poll();
     begin_generation(setup_);
+    claim_.keep();
   }
 
   void announce() {
@@ -211,6 +212,9 @@ class Training {
 
 }  // namespace
 
-void train_command(const TrainArguments& arguments, Log& log) { Training(arguments, log).run(); }
+void train_command(const TrainArguments& arguments, Log& log) {
+  require_utf8(std::filesystem::absolute(arguments.run).string(), "the path of --out");
+  Training(arguments, log).run();
+}
 
 }  // namespace oarlock

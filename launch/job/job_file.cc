@@ -116,6 +116,13 @@ SettingMap read_job_file(const Path& path, std::span<const std::string> override
   }
   for (const std::string& text : overrides) apply_override(text, settings);
   resolve_paths(fs::absolute(path).parent_path(), settings);
+  for (const auto& [key, setting] : settings) {
+    for (const Scalar& item : setting.items) {
+      if (const auto* text = std::get_if<std::string>(&item)) {
+        require_utf8(*text, fmt::format("{}: {}", setting.origin, key));
+      }
+    }
+  }
   return settings;
 }
 

@@ -75,6 +75,14 @@ SettingMap settings_from_json(std::string_view text) {
   return settings;
 }
 
+void require_utf8(const std::string& text, std::string_view what) {
+  try {
+    Json(text).dump();
+  } catch (const Json::type_error&) {
+    throw InputError("{} is stored with the run, so it must be UTF-8, and {:?} is not", what, text);
+  }
+}
+
 void Settings::allow_only(std::span<const std::string> keys) const {
   for (const auto& [key, setting] : given_) {
     if (std::find(keys.begin(), keys.end(), key) != keys.end()) continue;

@@ -30,6 +30,9 @@ std::string to_string(const Setting& setting);  // As in TOML.
 std::string settings_to_json(const SettingMap& settings);
 SettingMap settings_from_json(std::string_view text);
 
+// Throws InputError, naming `what`, for text that JSON cannot hold.
+void require_utf8(const std::string& text, std::string_view what);
+
 struct Bounds {
   double least;
   double most;

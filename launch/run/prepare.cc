@@ -6,7 +6,6 @@
 
 #include "common/core/limits.h"
 #include "launch/run/checkpoint_folder.h"
-#include "launch/run/status.h"
 
 namespace oarlock {
 namespace {
@@ -50,9 +49,26 @@ RunClaim::RunClaim(const Path& run, bool resume)
     throw InputError("{} already holds a run; add --resume to continue it, or choose another --out",
                      run.string());
   }
+  if (!is_there(status_path(run))) return;
+  // With our lock held, a killed job's last report would pass for ours.
+  Status starting;
+  try {
+    earlier_status_ = read_status(run);
+    starting = {.step = earlier_status_->step,
+                .steps = earlier_status_->steps,
+                .samples = earlier_status_->samples};
+  } catch (const InputError&) {
+    // It is only a report, and a run resumes without it.
+  }
+  write_status(run, starting);
 }
 
 RunClaim::~RunClaim() {
+  try {
+    if (earlier_status_) write_status(run_, *earlier_status_);
+  } catch (const std::exception&) {
+    // The run then reads as killed. The failure that brought us here is the one to report.
+  }
   if (is_there(setup_path(run_)) || is_there(CheckpointFolder(run_).path())) return;
   std::error_code ignored;  // Folders go only if they are empty.
   for (const Path& path : {status_path(run_), RunLock::path(run_)}) fs::remove(path, ignored);

@@ -3,11 +3,13 @@
 // Turning a job file and a run folder into the setup of a new generation.
 
 #include <memory>
+#include <optional>
 
 #include "launch/log.h"
 #include "launch/run/run_lock.h"
 #include "launch/run/saved_model.h"
 #include "launch/run/setup.h"
+#include "launch/run/status.h"
 
 namespace oarlock {
 
@@ -21,11 +23,15 @@ class RunClaim {
   RunClaim(const RunClaim&) = delete;
   RunClaim& operator=(const RunClaim&) = delete;
 
+  // A generation has begun, so the earlier one's status is not put back.
+  void keep() { earlier_status_.reset(); }
+
  private:
   Path run_;
   bool made_folder_;
   bool was_ours_;
   RunLock lock_;
+  std::optional<Status> earlier_status_;
 };
 
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named in the
