@@ -1,7 +1,9 @@
 add_subdirectory(data)
 
 add_library(oarlock_kernels STATIC
+  kernels/cpu/axes.cc
   kernels/cpu/elementwise.cc
+  kernels/cpu/gru.cc
   kernels/cpu/losses.cc
   kernels/cpu/matmul.cc
   kernels/cpu/pooling.cc)
@@ -13,14 +15,19 @@ add_library(oarlock_worker STATIC
   auc.cc
   binding.cc
   client.cc
+  feeds.cc
   gradient.cc
   graph/executor.cc
   graph/layers.cc
   graph/memory_plan.cc
+  graph/minimize.cc
   graph/operator.cc
   graph/ops/arithmetic.cc
   graph/ops/dense.cc
+  graph/ops/gru.cc
   graph/ops/losses.cc
+  graph/ops/matmul.cc
+  graph/ops/reduce.cc
   graph/ops/shape.cc
   graph/ops/sparse.cc
   graph/program.cc

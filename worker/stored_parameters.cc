@@ -29,10 +29,15 @@ void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
     Buffer<float>& values = rows.tables[t];
     values.assign(ids[t].size() * dim, 0);
     rows.view.tables[t] = values.data();
+    const TableSpec& table = specs_.tables[t];
+    const InitialValues initial(specs_.seed, table.name, table.initializer);
     for (size_t i = 0; i < ids[t].size(); ++i) {
       const StoredRows& stored = partitions_[t * kPartitions + partition_of(ids[t][i])];
       const auto found = std::lower_bound(stored.ids.begin(), stored.ids.end(), ids[t][i]);
-      if (found == stored.ids.end() || *found != ids[t][i]) continue;
+      if (found == stored.ids.end() || *found != ids[t][i]) {
+        if (ids[t][i] < table.rows) initial.row(ids[t][i], {&values[i * dim], dim});
+        continue;
+      }
       std::copy_n(stored.values + (found - stored.ids.begin()) * stored.planes * dim, dim,
                   &values[i * dim]);
     }

@@ -22,7 +22,7 @@ class StoredParameters {
   // The references must outlive this object.
   StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs);
 
-  // An id without a row reads as zeros. Thread-safe.
+  // An id without a row reads as zeros, unless its table is bounded. Thread-safe.
   void read(std::span<const Array<Id>> ids, Rows& rows) const;
 
  private:

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,12 +21,13 @@ using Shape = std::vector<size_t>;
 size_t element_count(const Shape& shape);
 std::string to_string(const Shape& shape);
 
-// Uniform in [center - spread, center + spread).
+// Uniform in [center - spread, center + spread); or normal, with `spread` as its standard
+// deviation; or `values`, one for each element.
 struct Initializer {
   float center = 0;
   float spread = 0;
-
-  bool operator==(const Initializer&) const = default;
+  bool normal = false;
+  std::shared_ptr<const std::vector<float>> values;
 };
 
 struct DenseSpec {
@@ -38,6 +40,9 @@ struct TableSpec {
   std::string name;
   size_t dim = 0;
   Initializer initializer;
+  // If not 0, ids are below this, and the table stands for a whole [rows, dim] matrix: a row that
+  // training has not touched keeps its initial values, where otherwise it would score as zeros.
+  size_t rows = 0;
 };
 
 struct ParameterSpecs {
@@ -53,11 +58,11 @@ class InitialValues {
   InitialValues(uint64_t seed, std::string_view name, const Initializer& initializer);
 
   // Elements first, first + 1, ... of a dense parameter. `first` must be a multiple of 4.
-  void dense(size_t first, std::span<float> values) const { fill(0, first / 4, values); }
-  void row(Id id, std::span<float> values) const { fill(id, 0, values); }
+  void dense(size_t first, std::span<float> values) const { fill(0, first / 4, first, values); }
+  void row(Id id, std::span<float> values) const { fill(id, 0, id * values.size(), values); }
 
  private:
-  void fill(uint64_t major, uint64_t minor, std::span<float> values) const;
+  void fill(uint64_t major, uint64_t minor, size_t element, std::span<float> values) const;
 
   RandomStream stream_;
   Initializer initializer_;

@@ -100,6 +100,54 @@ std::vector<Case> cases() {
        [](Parts p) { return logistic_loss(p.rows(19), activation(p.rows(19), "sigmoid")); }},
       {"softmax_loss",
        [](Parts p) { return softmax_loss(p.rows(19), p.fresh(integer_value(19))); }},
+      {"constant", [](Parts p) { return constant(p.program, 3) * p.rows(2); }},
+      {"exp", [](Parts p) { return activation(p.rows(19), "exp"); }},
+      {"log", [](Parts p) { return activation(activation(p.rows(19), "sigmoid"), "log"); }},
+      {"sqrt", [](Parts p) { return activation(activation(p.rows(19), "sigmoid"), "sqrt"); }},
+      {"layer_norm", [](Parts p) { return layer_norm(p.fields(2, 19)); }},
+      {"reshape",
+       [](Parts p) {
+         return reshape(p.rows(6), {3, 2}) * p.fixed({2});
+       }},
+      {"slice_inner", [](Parts p) { return slice(p.fields(3, 4), 1, 1, 3); }},
+      {"slice_outer", [](Parts p) { return slice(p.fields(3, 4), 0, 2, 3); }},
+      {"transpose",
+       [](Parts p) {
+         return transpose(reshape(p.rows(68), {2, 17, 2}));
+       }},
+      {"matmul_by_parameter",
+       [](Parts p) {
+         return matmul(p.fields(2, 3), p.fixed({3, 4}));
+       }},
+      {"matmul_by_row", [](Parts p) { return matmul(p.fields(2, 3), p.fields(3, 4)); }},
+      {"matmul_of_parameter",
+       [](Parts p) {
+         return matmul(p.fixed({2, 3}), p.fields(3, 4));
+       }},
+      {"matmul_of_parameters",
+       [](Parts p) {
+         return p.rows(4) * matmul(p.fixed({3}), p.fixed({3, 4}));
+       }},
+      {"reduce_sum", [](Parts p) { return reduce(p.fields(3, 19), "sum", 1); }},
+      {"reduce_mean", [](Parts p) { return reduce(p.fields(3, 19), "mean", 0); }},
+      {"reduce_max",
+       [](Parts p) {
+         return reduce(reshape(p.rows(54), {2, 3, 9}), "max", 1);
+       }},
+      {"sum_and_mean",
+       [](Parts p) {
+         const Value w = p.fixed({3, 7});
+         return p.rows(2) * sum(w * w) + mean(w);
+       }},
+      {"last", [](Parts p) { return last(p.rows(3, 2)); }},
+      {"fc_sparse", [](Parts p) { return fc(p.fresh(sparse_float_vector(6)), 3, {"tanh"}); }},
+      {"fc_integer", [](Parts p) { return fc(p.fresh(sequence_of(integer_value(6))), 3); }},
+      {"gru_nested", [](Parts p) { return gru(last(gru(p.rows(2, 2), 2)), 3); }},
+      model_case(
+          "gru_next_token", ModelType::kGru, Loss::kSoftmax,
+          {.sparse_names = {"text"}, .classes = 3, .vocabulary = {"a", "b"}, .next_token = true}),
+      model_case("gru_label", ModelType::kGru, Loss::kLogistic,
+                 {.sparse_names = {"text"}, .vocabulary = {"a", "b"}}),
       model_case("linear", ModelType::kLinear, Loss::kSoftmax, table),
       model_case("linear_libsvm", ModelType::kLinear, Loss::kLogistic, libsvm),
       model_case("mlp", ModelType::kMlp, Loss::kSquared, table),
@@ -111,6 +159,14 @@ std::vector<Case> cases() {
   for (const std::string function : {"relu", "sigmoid", "tanh"}) {
     all.push_back({function, [=](Parts p) { return activation(p.rows(19), function); }});
     all.push_back({"fc_" + function, [=](Parts p) { return fc(p.rows(3), 19, {function}); }});
+  }
+  for (const std::string reset : {"before", "after", "none"}) {
+    all.push_back({"gru_" + reset, [=](Parts p) {
+                     return gru(p.rows(2, 1), 9, {"g", reset}, p.rows(9));
+                   }});
+    all.push_back({"gru_unit_" + reset, [=](Parts p) {
+                     return gru_unit(p.rows(2), p.rows(9), 9, {"g", reset});
+                   }});
   }
   return all;
 }

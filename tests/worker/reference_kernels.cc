@@ -31,6 +31,9 @@ class ReferenceKernels final : public Kernels {
     return x.unaryExpr([function](double v) {
       if (function == Activation::kRelu) return v < 0 ? 0 : v;
       if (function == Activation::kSigmoid) return 1 / (1 + std::exp(-v));
+      if (function == Activation::kExp) return std::exp(v);
+      if (function == Activation::kLog) return std::log(v);
+      if (function == Activation::kSqrt) return std::sqrt(v);
       return function == Activation::kTanh ? std::tanh(v) : v;
     });
   }
@@ -38,6 +41,12 @@ class ReferenceKernels final : public Kernels {
   static Matrix softmax_of(const Matrix& x) {
     const Matrix e = (x.colwise() - x.rowwise().maxCoeff()).exp();
     return e.colwise() / e.rowwise().sum();
+  }
+
+  static Matrix centered_rows(const Matrix& x) { return x.colwise() - x.rowwise().mean(); }
+  static Matrix load(const GruStep& s, const float* x) { return load(x, s.rows, s.size); }
+  static Matrix gate(const GruStep& s, size_t half) {
+    return load(s.gates + half * s.size, s.rows, s.size, 2 * s.size);
   }
 
   // Where element `i` of the result lies in each operand.
@@ -96,6 +105,42 @@ class ReferenceKernels final : public Kernels {
     store(sums, b);
   }
 
+  void transpose(const float* x, size_t count, size_t rows, size_t columns, float* y) override {
+    for (size_t at = 0; at < count * rows * columns; at += rows * columns) {
+      store(load(x + at, rows, columns).transpose(), y + at);
+    }
+  }
+  void maximum(const Reduction& s, const float* x, float* y) override {
+    for (size_t i = 0; i < s.outer; ++i) {
+      store(load(x + i * s.length * s.inner, s.length, s.inner).colwise().maxCoeff(),
+            y + i * s.inner);
+    }
+  }
+  void maximum_backward(const Reduction& s, const float* x, const float* /*y*/, const float* dy,
+                        float* dx) override {
+    fill(0, dx, s.outer * s.length * s.inner);
+    for (size_t i = 0; i < s.outer * s.inner; ++i) {
+      const size_t first = i / s.inner * s.length * s.inner + i % s.inner;
+      Eigen::Index best = 0;
+      load(x + first, s.length, 1, s.inner).col(0).maxCoeff(&best);
+      dx[first + best * s.inner] = dy[i];
+    }
+  }
+  void normalize(const float* x, size_t rows, size_t width, float epsilon, float* factors,
+                 float* y) override {
+    const Matrix centered = centered_rows(load(x, rows, width));
+    const Matrix factor = (centered.square().rowwise().mean() + epsilon).rsqrt();
+    store(factor, factors);
+    store(centered.colwise() * factor.col(0), y);
+  }
+  void normalize_backward(const float* y, const float* factors, const float* dy, size_t rows,
+                          size_t width, float* dx) override {
+    const Matrix v = load(y, rows, width);
+    const Matrix g = load(dy, rows, width);
+    const Matrix slope = centered_rows(g) - v.colwise() * (g * v).rowwise().mean();
+    store(slope.colwise() * load(factors, rows, 1).col(0), dx);
+  }
+
   void activate(Activation function, const float* x, float* y, size_t count) override {
     store(activated(function, load(x, 1, count)), y);
   }
@@ -104,6 +149,9 @@ class ReferenceKernels final : public Kernels {
     const Matrix slope = load(y, 1, count).unaryExpr([function](double v) {
       if (function == Activation::kRelu) return v > 0 ? 1.0 : 0.0;
       if (function == Activation::kSigmoid) return v * (1 - v);
+      if (function == Activation::kExp) return v;
+      if (function == Activation::kLog) return std::exp(-v);
+      if (function == Activation::kSqrt) return 0.5 / v;
       return function == Activation::kTanh ? 1 - v * v : 1.0;
     });
     store(slope * load(dy, 1, count), dx);
@@ -181,6 +229,30 @@ class ReferenceKernels final : public Kernels {
     const Matrix z = load(logits, 1, count);
     const Matrix y = load(labels, 1, count);
     store(y * (-z).exp().log1p() + (1 - y) * z.exp().log1p(), loss);
+  }
+
+  void gru_reset(const GruStep& s, const float* v, bool accumulate, float* y) override {
+    Matrix result = gate(s, 0) * load(s, v);
+    if (accumulate) result += load(s, y);
+    store(result, y);
+  }
+  void gru_reset_backward(const GruStep& s, const float* v, const float* dy, bool accumulate,
+                          float* dv) override {
+    const Matrix slope = load(s, dy) * load(s, v) * gate(s, 0) * (1 - gate(s, 0));
+    gru_reset(s, dy, accumulate, dv);
+    store(slope, s.gates, 2 * s.size);
+  }
+  void gru_blend(const GruStep& s, const float* before, const float* candidate, float* h) override {
+    store(gate(s, 1) * load(s, before) + (1 - gate(s, 1)) * load(s, candidate), h);
+  }
+  void gru_blend_backward(const GruStep& s, const float* before, float* candidate,
+                          float* dh) override {
+    const Matrix u = gate(s, 1);
+    const Matrix c = load(s, candidate);
+    const Matrix g = load(s, dh);
+    store(g * (load(s, before) - c) * u * (1 - u), s.gates + s.size, 2 * s.size);
+    store(g * (1 - u) * (1 - c.square()), candidate);
+    store(g * u, dh);
   }
 
   double total(const float* x, size_t count) override { return load(x, 1, count).sum(); }

@@ -108,11 +108,7 @@ void Executor::check_ties(const Feed& feed) const {
         const auto& right = feed.inputs[b.input].starts[depth];
         const auto differs = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
         if (differs.first == left.end()) continue;
-        size_t row = differs.first - left.begin() - 1;
-        for (size_t up = depth; up-- > 0;) {
-          const auto& starts = feed.inputs[a.input].starts[up];
-          row = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
-        }
+        const size_t row = feed.inputs[a.input].sample_of(depth, differs.first - left.begin() - 1);
         throw InputError("[{}] inputs {} and {} must have the same lengths, but differ in row {}",
                          program_.nodes()[i].op->name, quote(program_.inputs()[a.input].name),
                          quote(program_.inputs()[b.input].name), row);

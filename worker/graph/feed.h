@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -17,6 +18,15 @@ struct InputData {
   std::array<std::span<const uint32_t>, kMaxDepth> starts;
   // For ids that a table looks up: each one's row among those pulled. IdIndex sets it.
   const uint32_t* slots = nullptr;
+
+  // The sample that holds a row at some depth.
+  size_t sample_of(size_t depth, size_t row) const {
+    while (depth-- > 0) {
+      row = std::upper_bound(starts[depth].begin(), starts[depth].end(), row) -
+            starts[depth].begin() - 1;
+    }
+    return row;
+  }
 };
 
 struct Feed {

@@ -6,6 +6,50 @@
 namespace oarlock {
 namespace {
 
+const Initializer kEmbeddingInitializer{.spread = 0.05F};
+
+std::string layer_name(Value x, const std::string& given, const std::string& kind) {
+  return given.empty() ? x.program->next_name(kind) : given;
+}
+
+// The rule is asked only once for a shared parameter.
+Initializer choose(const Program& program, const std::string& name, const Shape& shape,
+                   const Initializer& usual, const ParameterOptions& options) {
+  return options.initial && !program.has_parameter(name) ? options.initial(name, shape) : usual;
+}
+
+Value parameter(Program& program, const std::string& usual_name, const Shape& shape,
+                const Initializer& usual, const ParameterOptions& options) {
+  const std::string& name = options.name.empty() ? usual_name : options.name;
+  return program.parameter(name, shape, choose(program, name, shape, usual, options));
+}
+
+Value table(Value ids, const std::string& usual_name, size_t dim, const Initializer& usual,
+            const ParameterOptions& options) {
+  if (ids.type().kind != ValueType::Kind::kIds) {
+    throw InputError("a table needs an integer or sparse input, not {}", to_string(ids.type()));
+  }
+  const std::string& name = options.name.empty() ? usual_name : options.name;
+  const size_t rows = ids.type().ids.dim;
+  return ids.program->table(
+      {name, dim, choose(*ids.program, name, {rows, dim}, usual, options), rows});
+}
+
+Value recurrent(std::string_view op, Value x, std::optional<Value> state, size_t size,
+                const GruOptions& options) {
+  Program& program = *x.program;
+  const std::string name = layer_name(x, options.name, "gru");
+  const size_t rows = x.type().width() + size;
+  std::vector<Value> inputs = {
+      x, program.parameter(name + ".w_0", {rows, 2 * size}, xavier(rows, 2 * size)),
+      program.parameter(name + ".b_0", {2 * size}, {}),
+      program.parameter(name + ".w_1", {rows, size}, xavier(rows, size)),
+      program.parameter(name + ".b_1", {size}, {})};
+  if (options.reset == "after") inputs.push_back(program.parameter(name + ".b_2", {size}, {}));
+  if (state) inputs.push_back(*state);
+  return program.apply(op, inputs, {{"reset", options.reset}});
+}
+
 std::string groups_of(Value x) { return x.type().shape.size() == 2 ? "fields" : "items"; }
 
 }  // namespace
@@ -16,12 +60,44 @@ Initializer xavier(size_t inputs, size_t outputs) {
 
 Value fc(Value x, size_t size, const FcOptions& options) {
   Program& program = *x.program;
-  const std::string name = options.name.empty() ? program.next_name("fc") : options.name;
-  const size_t width = x.type().width();
-  std::vector<Value> inputs = {
-      x, program.parameter(name + ".w_0", {width, size}, xavier(width, size))};
-  if (options.bias) inputs.push_back(program.parameter(name + ".b_0", {size}, {}));
-  return program.apply("fc", inputs, {{"activation", options.activation}});
+  const std::string name = layer_name(x, options.name, "fc");
+  const ValueType type = x.type();
+  const auto bias = [&] { return parameter(program, name + ".b_0", {size}, {}, options.biases); };
+  if (type.kind != ValueType::Kind::kIds) {
+    const size_t width = type.width();
+    std::vector<Value> inputs = {
+        x, parameter(program, name + ".w_0", {width, size}, xavier(width, size), options.weights)};
+    if (options.bias) inputs.push_back(bias());
+    return program.apply("fc", inputs, {{"activation", options.activation}});
+  }
+  const Initializer usual = type.ids.dim > 0 ? xavier(type.ids.dim, size) : kEmbeddingInitializer;
+  const Value weights = table(x, name + ".w_0", size, usual, options.weights);
+  Value y =
+      type.ids.sparse() ? embedding_bag(std::vector{std::pair(x, weights)}) : embedding(x, weights);
+  if (options.bias) y = y + bias();
+  return options.activation == "none" ? y : activation(y, options.activation);
+}
+
+Value table_for(Value ids, size_t dim, const std::string& name, const ParameterOptions& options) {
+  return table(ids, layer_name(ids, name, "embedding") + ".w_0", dim, kEmbeddingInitializer,
+               options);
+}
+
+Value layer_norm(Value x, const std::string& name, double epsilon) {
+  Program& program = *x.program;
+  const Value plain = program.apply("normalize", {x}, {{"epsilon", epsilon}});
+  const Shape shape = {x.type().shape.empty() ? 1 : x.type().shape.back()};
+  const std::string prefix = layer_name(x, name, "layer_norm");
+  const Value scaled = plain * program.parameter(prefix + ".w_0", shape, {.center = 1});
+  return scaled + program.parameter(prefix + ".b_0", shape, {});
+}
+
+Value gru(Value x, size_t size, const GruOptions& options, std::optional<Value> state) {
+  return recurrent("gru", x, state, size, options);
+}
+
+Value gru_unit(Value x, Value state, size_t size, const GruOptions& options) {
+  return recurrent("gru_unit", x, state, size, options);
 }
 
 Value activation(Value x, const std::string& function) {
@@ -37,6 +113,32 @@ Value dropout(Value x, double rate) {
 Value concat(std::span<const Value> parts) {
   if (parts.empty()) throw InputError("[concat] it needs at least one input");
   return parts[0].program->apply("concat", parts);
+}
+
+Value reshape(Value x, const Shape& shape) {
+  return x.program->apply("reshape", {x}, {{"shape", shape}});
+}
+
+Value slice(Value x, size_t axis, size_t start, size_t stop) {
+  return x.program->apply("slice", {x},
+                          {{"axis", static_cast<double>(axis)},
+                           {"start", static_cast<double>(start)},
+                           {"stop", static_cast<double>(stop)}});
+}
+
+Value reduce(Value x, const std::string& function, size_t axis) {
+  return x.program->apply("reduce", {x},
+                          {{"function", function}, {"axis", static_cast<double>(axis)}});
+}
+
+Value transpose(Value x) { return x.program->apply("transpose", {x}); }
+Value matmul(Value a, Value b) { return a.program->apply("matmul", {a, b}); }
+Value sum(Value x) { return x.program->apply("sum", {x}); }
+Value mean(Value x) { return x.program->apply("mean", {x}); }
+Value last(Value x) { return x.program->apply("last", {x}); }
+
+Value constant(Program& program, double value) {
+  return program.apply("constant", {}, {{"value", value}});
 }
 
 Value operator+(Value a, Value b) { return a.program->apply("add", {a, b}); }

@@ -3,6 +3,7 @@
 // The everyday way to build a program. Each function adds to the program of its inputs, and throws
 // InputError if the shapes do not fit.
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -24,20 +25,62 @@ inline InputType sequence_of(InputType element) {
 // Uniform within sqrt(6 / (inputs + outputs)).
 Initializer xavier(size_t inputs, size_t outputs);
 
-struct FcOptions {
-  std::string activation = "none";  // Or relu, sigmoid, tanh.
-  std::string name;                 // Default: fc_0, fc_1, ... A name given again shares weights.
-  bool bias = true;
+// Chooses a parameter's initial values from its name and shape.
+using InitialRule = std::function<Initializer(const std::string& name, const Shape& shape)>;
+
+// A layer's parameter. Unset members mean the layer's own choice.
+struct ParameterOptions {
+  std::string name;  // A name given again is the same parameter.
+  InitialRule initial;
 };
 
-// activation(x W + b), with NAME.w_0 [inputs, size] and NAME.b_0 [size].
+struct FcOptions {
+  std::string activation = "none";  // Or any function that `activation` takes.
+  std::string name;                 // Default: fc_0, fc_1, ...
+  bool bias = true;
+  ParameterOptions weights;  // NAME.w_0 [inputs, size], Xavier.
+  ParameterOptions biases;   // NAME.b_0 [size], zeros.
+};
+
+// activation(x W + b). For a sparse or integer input W is a table, and its gradient is sparse.
 Value fc(Value x, size_t size, const FcOptions& options = {});
 
+// A table of width `dim` that fits the input `ids`: NAME.w_0, uniform in [-0.05, 0.05).
+Value table_for(Value ids, size_t dim, const std::string& name = "",
+                const ParameterOptions& options = {});
+
+// Over the last axis, with the gain NAME.w_0 and the bias NAME.b_0.
+Value layer_norm(Value x, const std::string& name = "", double epsilon = 1e-5);
+
+struct GruOptions {
+  std::string name;              // Default: gru_0, gru_1, ...
+  std::string reset = "before";  // Or "after", which is PyTorch's form, or "none".
+};
+
+// The state after each item of a sequence, from `state` or from zeros. The parameters are
+// NAME.w_0 [inputs + size, 2 size] and NAME.b_0 for the reset and update gates, NAME.w_1
+// [inputs + size, size] and NAME.b_1 for the candidate, and with reset = "after" NAME.b_2.
+Value gru(Value x, size_t size, const GruOptions& options = {}, std::optional<Value> state = {});
+// One step, with the same parameters.
+Value gru_unit(Value x, Value state, size_t size, const GruOptions& options = {});
+
+// relu, sigmoid, tanh, exp, log or sqrt.
 Value activation(Value x, const std::string& function);
 Value softmax(Value x);
 Value dropout(Value x, double rate);  // `rate` is the share dropped.
 Value concat(std::span<const Value> parts);
 
+// Axes are those of one row, from 0.
+Value reshape(Value x, const Shape& shape);
+Value slice(Value x, size_t axis, size_t start, size_t stop);
+Value reduce(Value x, const std::string& function, size_t axis);  // sum, mean or max
+Value transpose(Value x);                                         // The last two axes.
+Value matmul(Value a, Value b);
+// Of all elements of all rows.
+Value sum(Value x);
+Value mean(Value x);
+
+Value constant(Program& program, double value);
 Value operator+(Value a, Value b);
 Value operator-(Value a, Value b);
 Value operator*(Value a, Value b);
@@ -53,8 +96,18 @@ Value embedding_bag(std::span<const std::pair<Value, Value>> lookups,
 Value pool(Value x, const std::string& mode = "sum");
 Value fm_interaction(Value x);
 
+// The last item of each sequence.
+Value last(Value x);
+
 Value squared_loss(Value scores, Value labels);
 Value logistic_loss(Value logits, Value labels);
 Value softmax_loss(Value logits, Value labels);
+
+// Chooses what training lowers, and how. `loss` is a mean, or a weighted sum of means and of
+// penalties on parameters. `optimizer` has a job file's keys: {{"type", "sgd"}, {"lr", 0.01}}.
+void minimize(Value loss, Attributes optimizer);
+
+// If the program has no output, takes the prediction that its first loss operator implies.
+void infer_output(Program& program);
 
 }  // namespace oarlock

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/core/text.h"
 #include "worker/graph/ops/ops.h"
@@ -27,7 +28,11 @@ const ValueType& expect(bool holds, const ValueType& type, size_t i, const char*
 
 std::string to_string(const ValueType& type) {
   if (type.kind == ValueType::Kind::kIds) return "ids";
-  if (type.kind == ValueType::Kind::kTable) return fmt::format("a table of width {}", type.width());
+  if (type.kind == ValueType::Kind::kTable) {
+    return fmt::format("a table of {}width {}",
+                       type.table_rows > 0 ? fmt::format("{} rows and ", type.table_rows) : "",
+                       type.width());
+  }
   if (!type.rows) return to_string(type.shape);
   const size_t depth = type.rows->depth;
   return fmt::format("[{}{}{}]", depth == 0 ? "samples" : fmt::format("items at depth {}", depth),
@@ -36,6 +41,14 @@ std::string to_string(const ValueType& type) {
 
 double Attributes::number(std::string_view name) const {
   return attribute<double>(*this, name, "a number");
+}
+
+size_t Attributes::whole(std::string_view name) const {
+  const double value = number(name);
+  if (!(value >= 0 && value < 0x1p53) || value != std::floor(value)) {
+    throw InputError("{} must be a whole number from 0, not {}", name, value);
+  }
+  return static_cast<size_t>(value);
 }
 
 const Shape& Attributes::shape(std::string_view name) const {
@@ -75,7 +88,12 @@ const ValueType& Signature::ids(size_t i) const {
 }
 
 const ValueType& Signature::table(size_t i) const {
-  return expect(in[i].kind == ValueType::Kind::kTable, in[i], i, "a table");
+  const size_t rows = expect(in[i].kind == ValueType::Kind::kTable, in[i], i, "a table").table_rows;
+  const size_t bound = ids(i - 1).ids.dim;
+  if (rows > 0 && (bound == 0 || bound > rows)) {
+    throw InputError("its table has {} rows, so the input's ids must be bounded by that", rows);
+  }
+  return in[i];
 }
 
 void Signature::same_rows(const RowLevel& a, const RowLevel& b) {
@@ -89,8 +107,9 @@ void Signature::same_rows(const RowLevel& a, const RowLevel& b) {
 std::span<const Operator> all_operators() {
   static const std::vector<Operator> operators = [] {
     std::vector<Operator> all;
-    for (const auto& group : {dense_operators(), arithmetic_operators(), shape_operators(),
-                              sparse_operators(), loss_operators()}) {
+    for (const auto& group :
+         {dense_operators(), arithmetic_operators(), shape_operators(), matmul_operators(),
+          reduce_operators(), gru_operators(), sparse_operators(), loss_operators()}) {
       all.insert(all.end(), group.begin(), group.end());
     }
     return all;

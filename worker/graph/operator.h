@@ -23,6 +23,7 @@ struct Attributes : std::map<std::string, Attribute, std::less<>> {
   using map::map;
 
   double number(std::string_view name) const;
+  size_t whole(std::string_view name) const;
   const Shape& shape(std::string_view name) const;
   // The position of the attribute's text among `names`.
   size_t choice(std::string_view name, std::span<const std::string_view> names) const;
@@ -42,7 +43,7 @@ struct Signature {
   const ValueType& rows(size_t i) const;   // Floats with rows.
   const ValueType& fixed(size_t i) const;  // Floats without.
   const ValueType& ids(size_t i) const;
-  const ValueType& table(size_t i) const;
+  const ValueType& table(size_t i) const;  // Input i - 1 has the ids that look into it.
   void same_rows(const RowLevel& a, const RowLevel& b);
 };
 
@@ -75,7 +76,7 @@ struct Operator {
   ValueType (*infer)(Signature&);
   void (*forward)(const Context&);
   // Overwrites each wanted input gradient (the executor sums over a value's users), and adds to
-  // table gradients.
+  // table gradients. Null for an operator without inputs.
   void (*backward)(const Context&);
   // Floats of scratch. It may read only types and sizes, and must not shrink as rows grow.
   size_t (*scratch)(const Context&) = nullptr;

@@ -1,6 +1,7 @@
 #include "worker/graph/program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "common/core/limits.h"
@@ -16,6 +17,18 @@ void check_shape(const Shape& shape) {
   if (element_count(shape) == 0 || element_count(shape) > limits::kDenseParameters) {
     throw InputError("the shape {} must have from 1 to {} elements", to_string(shape),
                      limits::kDenseParameters);
+  }
+}
+
+void check_initializer(const std::string& name, const Initializer& initializer, size_t elements) {
+  const auto finite = [](float value) { return std::isfinite(value); };
+  const auto& values = initializer.values;
+  if (values && (elements == 0 || values->size() != elements)) {
+    throw InputError("parameter {} cannot take {} initial values", quote(name), values->size());
+  }
+  if (!finite(initializer.center) || !finite(initializer.spread) ||
+      (values && !std::all_of(values->begin(), values->end(), finite))) {
+    throw InputError("the initial values of {} are not finite", quote(name));
   }
 }
 
@@ -59,7 +72,8 @@ std::optional<Value> Program::shared(const std::string& name, const ValueType& t
   const auto found = parameter_nodes_.find(name);
   if (found == parameter_nodes_.end()) return std::nullopt;
   const ValueType& existing = nodes_[found->second].type;
-  if (existing.kind != type.kind || existing.shape != type.shape) {
+  if (existing.kind != type.kind || existing.shape != type.shape ||
+      existing.table_rows != type.table_rows) {
     throw InputError("parameter {} is {}, and cannot also be {}", quote(name), to_string(existing),
                      to_string(type));
   }
@@ -74,6 +88,7 @@ Value Program::parameter(const std::string& name, const Shape& shape,
     throw InputError("parameter {} of shape {} passes the limit of {} dense values in a model",
                      quote(name), to_string(shape), limits::kDenseParameters);
   }
+  check_initializer(name, initializer, type.width());
   const Value result = add({Node::Kind::kParameter, type, specs_.dense.size()});
   specs_.dense.push_back({name, shape, initializer});
   dense_elements_ += type.width();
@@ -82,12 +97,14 @@ Value Program::parameter(const std::string& name, const Shape& shape,
 }
 
 Value Program::table(const TableSpec& spec) {
-  const ValueType type{.kind = ValueType::Kind::kTable, .shape = {spec.dim}};
+  const ValueType type{
+      .kind = ValueType::Kind::kTable, .shape = {spec.dim}, .table_rows = spec.rows};
   if (const std::optional<Value> existing = shared(spec.name, type)) return *existing;
   if (spec.dim > limits::kTableDim) {
     throw InputError("table {} has width {}; the limit is {}", quote(spec.name), spec.dim,
                      limits::kTableDim);
   }
+  check_initializer(spec.name, spec.initializer, element_count({spec.rows, spec.dim}));
   const Value result = add({Node::Kind::kTable, type, specs_.tables.size()});
   specs_.tables.push_back(spec);
   parameter_nodes_[spec.name] = result.node;
@@ -120,6 +137,13 @@ void Program::set_loss(Value terms) {
   if (type.kind != ValueType::Kind::kFloats || !type.rows) {
     throw InputError("a loss needs terms for each sample or item, not {}", to_string(type));
   }
+  const std::vector<bool> needed = needed_by({&terms.node, 1});
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    if (needed[i] && mixes_samples(nodes_[i])) {
+      throw InputError("a sample's loss cannot depend on a {} over the whole batch",
+                       nodes_[i].op->name);
+    }
+  }
   loss_ = terms.node;
 }
 
@@ -129,6 +153,11 @@ void Program::set_output(Value output) {
     throw InputError("an output needs a row for each sample or item, not {}", to_string(type));
   }
   output_ = output.node;
+}
+
+bool Program::mixes_samples(const Node& node) const {
+  const auto has_rows = [&](size_t input) { return nodes_[input].type.rows.has_value(); };
+  return !node.type.rows && std::any_of(node.inputs.begin(), node.inputs.end(), has_rows);
 }
 
 std::vector<bool> Program::needed_by(std::span<const size_t> targets) const {

@@ -50,6 +50,7 @@ class Program {
     return apply(op, std::span(inputs.begin(), inputs.size()), std::move(attributes));
   }
 
+  bool has_parameter(const std::string& name) const { return parameter_nodes_.contains(name); }
   // "fc_0", "fc_1", ...
   std::string next_name(const std::string& prefix);
 
@@ -57,12 +58,18 @@ class Program {
   void set_loss(Value terms);
   // What `predict` gives.
   void set_output(Value output);
+  // The job file's [optimizer] keys, such as "lr" and "sparse.type". Empty if none was chosen.
+  void set_optimizer(Attributes optimizer) { optimizer_ = std::move(optimizer); }
+  const Attributes& optimizer() const { return optimizer_; }
   std::optional<size_t> loss() const { return loss_; }
   std::optional<size_t> output() const { return output_; }
 
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::vector<InputSpec>& inputs() const { return inputs_; }
   const ParameterSpecs& specs() const { return specs_; }
+
+  // Whether the node reduces the rows of the whole batch. Slices cannot compute such a one apart.
+  bool mixes_samples(const Node& node) const;
 
   // For each node, whether any of `targets` depends on it.
   std::vector<bool> needed_by(std::span<const size_t> targets) const;
@@ -80,6 +87,7 @@ class Program {
   std::map<std::string, size_t> name_counts_;
   std::optional<size_t> loss_;
   std::optional<size_t> output_;
+  Attributes optimizer_;
 };
 
 // The stored form. `source` names where the text came from, for messages.

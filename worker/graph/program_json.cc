@@ -15,10 +15,27 @@ constexpr std::array<std::string_view, 4> kInputKinds = {"dense", "integer", "sp
                                                          "sparse_float"};
 
 Json write(const Initializer& initializer) {
-  return {{"center", initializer.center}, {"spread", initializer.spread}};
+  if (initializer.values) return {{"values", *initializer.values}};
+  return {{"center", initializer.center},
+          {initializer.normal ? "deviation" : "spread", initializer.spread}};
 }
 
-Initializer read_initializer(const Json& json) { return {json.at("center"), json.at("spread")}; }
+Initializer read_initializer(const Json& json) {
+  if (json.contains("values")) {
+    return {.values =
+                std::make_shared<std::vector<float>>(json.at("values").get<std::vector<float>>())};
+  }
+  const bool normal = json.contains("deviation");
+  return {json.at("center"), json.at(normal ? "deviation" : "spread"), normal};
+}
+
+Json write(const Attributes& attributes) {
+  Json json = Json::object();
+  for (const auto& attribute : attributes) {
+    std::visit([&](const auto& value) { json[attribute.first] = value; }, attribute.second);
+  }
+  return json;
+}
 
 Json write(const Program& program, const Node& node) {
   if (node.kind == Node::Kind::kInput) {
@@ -35,19 +52,26 @@ Json write(const Program& program, const Node& node) {
   }
   if (node.kind == Node::Kind::kTable) {
     const TableSpec& spec = program.specs().tables[node.index];
-    return {{"table", spec.name}, {"dim", spec.dim}, {"initializer", write(spec.initializer)}};
+    return {{"table", spec.name},
+            {"dim", spec.dim},
+            {"rows", spec.rows},
+            {"initializer", write(spec.initializer)}};
   }
-  Json attributes = Json::object();
-  for (const auto& attribute : node.attributes) {
-    std::visit([&](const auto& value) { attributes[attribute.first] = value; }, attribute.second);
-  }
-  return {{"op", node.op->name}, {"inputs", node.inputs}, {"attributes", attributes}};
+  return {{"op", node.op->name}, {"inputs", node.inputs}, {"attributes", write(node.attributes)}};
 }
 
-Attribute read_attribute(const Json& json) {
-  if (json.is_number()) return json.get<double>();
-  if (json.is_string()) return json.get<std::string>();
-  return json.get<Shape>();
+Attributes read_attributes(const Json& json) {
+  Attributes attributes;
+  for (const auto& [name, value] : json.items()) {
+    if (value.is_number()) {
+      attributes[name] = value.get<double>();
+    } else if (value.is_string()) {
+      attributes[name] = value.get<std::string>();
+    } else {
+      attributes[name] = value.get<Shape>();
+    }
+  }
+  return attributes;
 }
 
 Value value_at(Program& program, const Json& json) {
@@ -69,16 +93,13 @@ Value read_node(Program& program, const Json& json) {
                              read_initializer(json.at("initializer")));
   }
   if (json.contains("table")) {
-    return program.table(
-        {json.at("table"), json.at("dim"), read_initializer(json.at("initializer"))});
+    return program.table({json.at("table"), json.at("dim"),
+                          read_initializer(json.at("initializer")), json.at("rows")});
   }
   std::vector<Value> inputs;
   for (const Json& input : json.at("inputs")) inputs.push_back(value_at(program, input));
-  Attributes attributes;
-  for (const auto& [name, value] : json.at("attributes").items()) {
-    attributes[name] = read_attribute(value);
-  }
-  return program.apply(json.at("op").get<std::string>(), inputs, attributes);
+  return program.apply(json.at("op").get<std::string>(), inputs,
+                       read_attributes(json.at("attributes")));
 }
 
 }  // namespace
@@ -91,6 +112,7 @@ std::string program_to_json(const Program& program) {
   for (const Node& node : program.nodes()) json["nodes"].push_back(write(program, node));
   if (program.loss()) json["loss"] = *program.loss();
   if (program.output()) json["output"] = *program.output();
+  if (!program.optimizer().empty()) json["optimizer"] = write(program.optimizer());
   return json.dump();
 }
 
@@ -108,6 +130,7 @@ Program program_from_json(std::string_view text, std::string_view source) {
     }
     if (json.contains("loss")) program.set_loss(value_at(program, json.at("loss")));
     if (json.contains("output")) program.set_output(value_at(program, json.at("output")));
+    if (json.contains("optimizer")) program.set_optimizer(read_attributes(json.at("optimizer")));
     return program;
   } catch (const NewerFormat&) {
     throw;

@@ -20,6 +20,7 @@ struct InputType {
   size_t dim = 0;      // A dense vector's width; otherwise the bound on ids, or 0 for none.
   size_t nesting = 0;  // 0: one element for each sample. 1: a sequence. 2: a sequence of those.
 
+  bool operator==(const InputType&) const = default;
   bool sparse() const {
     return kind == InputKind::kSparseBinary || kind == InputKind::kSparseFloat;
   }
@@ -47,6 +48,7 @@ struct ValueType {
   std::optional<RowLevel> rows;  // Unset for a value of fixed size, such as a parameter.
   Shape shape;                   // Of one row. For a table, [dim].
   InputType ids;                 // For kIds, the type of the input.
+  size_t table_rows = 0;         // For kTable, its TableSpec::rows.
 
   size_t width() const { return element_count(shape); }
 };

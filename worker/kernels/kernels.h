@@ -14,7 +14,7 @@
 
 namespace oarlock {
 
-enum class Activation { kNone, kRelu, kSigmoid, kTanh };
+enum class Activation { kNone, kRelu, kSigmoid, kTanh, kExp, kLog, kSqrt };
 enum class Arithmetic { kAdd, kSubtract, kMultiply, kDivide };
 
 struct MatrixView {
@@ -71,6 +71,21 @@ struct RandomDraws {
   uint64_t minor;
 };
 
+// x is [outer, length, inner], and its middle axis is reduced.
+struct Reduction {
+  size_t outer;
+  size_t length;
+  size_t inner;
+};
+
+// Some rows of one step of a GRU. `gates` is [rows, 2 size]: reset r, then update u, after their
+// sigmoid. The backward kernels overwrite each half with the gradient before the sigmoid.
+struct GruStep {
+  size_t rows;
+  size_t size;
+  float* gates;
+};
+
 class Kernels {
  public:
   virtual ~Kernels() = default;
@@ -87,6 +102,18 @@ class Kernels {
                           const float* b, float* y) = 0;
   // The reverse of broadcasting operand b: sums `x`, which has the whole shape, down to b's.
   virtual void sum_to(const Broadcast& shape, const float* x, float* b) = 0;
+
+  // Each of `count` matrices [rows, columns] becomes [columns, rows].
+  virtual void transpose(const float* x, size_t count, size_t rows, size_t columns, float* y) = 0;
+  virtual void maximum(const Reduction& shape, const float* x, float* y) = 0;
+  // The gradient goes to the first of equal maxima.
+  virtual void maximum_backward(const Reduction& shape, const float* x, const float* y,
+                                const float* dy, float* dx) = 0;
+  // Gives each row mean 0 and variance 1. `factors` [rows] gets 1 / sqrt(variance + epsilon).
+  virtual void normalize(const float* x, size_t rows, size_t width, float epsilon, float* factors,
+                         float* y) = 0;
+  virtual void normalize_backward(const float* y, const float* factors, const float* dy,
+                                  size_t rows, size_t width, float* dx) = 0;
 
   virtual void activate(Activation function, const float* x, float* y, size_t count) = 0;
   // From the output `y`. `dx` may be `dy`.
@@ -120,6 +147,18 @@ class Kernels {
                                      size_t rows, size_t classes, float* dx) = 0;
   virtual void logistic_loss(const float* logits, const float* labels, float* loss,
                              size_t count) = 0;
+
+  // y = r v + (accumulate ? y : 0)
+  virtual void gru_reset(const GruStep& step, const float* v, bool accumulate, float* y) = 0;
+  // dv = r dy + (accumulate ? dv : 0). `dv` may be `v`.
+  virtual void gru_reset_backward(const GruStep& step, const float* v, const float* dy,
+                                  bool accumulate, float* dv) = 0;
+  // h = u before + (1 - u) candidate
+  virtual void gru_blend(const GruStep& step, const float* before, const float* candidate,
+                         float* h) = 0;
+  // In place: `candidate` becomes its gradient before its tanh, and `dh` that of `before`.
+  virtual void gru_blend_backward(const GruStep& step, const float* before, float* candidate,
+                                  float* dh) = 0;
 
   virtual double total(const float* x, size_t count) = 0;
 };

@@ -7,7 +7,24 @@
 namespace oarlock {
 namespace {
 
-constexpr Initializer kEmbeddingInitializer{.spread = 0.01F};
+const Initializer kEmbeddingInitializer{.spread = 0.01F};
+
+size_t outputs_of(const ModelOptions& options, const Schema& schema) {
+  return options.loss == Loss::kSoftmax ? schema.classes : 1;
+}
+
+void add_loss(Value scores, Loss loss, const std::string& label_name) {
+  Program& program = *scores.program;
+  if (loss == Loss::kSoftmax) {
+    const Value label = program.input(label_name, integer_value(scores.type().width()));
+    program.set_loss(softmax_loss(scores, label));
+  } else {
+    const Value label = program.input(label_name, dense_vector(1));
+    program.set_loss(loss == Loss::kLogistic ? logistic_loss(scores, label)
+                                             : squared_loss(scores, label));
+  }
+  infer_output(program);
+}
 
 class Builder {
  public:
@@ -22,20 +39,7 @@ class Builder {
     }
   }
 
-  void build() {
-    const Value scores = score();
-    const std::string label = unused_name("label");
-    if (options_.loss == Loss::kSoftmax) {
-      program_.set_loss(softmax_loss(scores, program_.input(label, integer_value(outputs()))));
-      program_.set_output(softmax(scores));
-    } else if (options_.loss == Loss::kLogistic) {
-      program_.set_loss(logistic_loss(scores, program_.input(label, dense_vector(1))));
-      program_.set_output(activation(scores, "sigmoid"));
-    } else {
-      program_.set_loss(squared_loss(scores, program_.input(label, dense_vector(1))));
-      program_.set_output(scores);
-    }
-  }
+  void build() { add_loss(score(), options_.loss, unused_name("label")); }
 
  private:
   Value score() {
@@ -98,7 +102,7 @@ class Builder {
     return embedding_bag(lookups);
   }
 
-  size_t outputs() const { return options_.loss == Loss::kSoftmax ? schema_.classes : 1; }
+  size_t outputs() const { return outputs_of(options_, schema_); }
 
   bool is_column(const std::string& name) const {
     return std::count(schema_.sparse_names.begin(), schema_.sparse_names.end(), name) > 0;
@@ -116,6 +120,25 @@ class Builder {
   std::vector<Value> sparse_;
 };
 
+// Predicts each next token, or one label from the last state.
+void build_gru(Program& program, const ModelOptions& options, const Schema& schema) {
+  const InputType tokens = sequence_of(integer_value(schema.vocabulary.size() + 1));
+  const std::string& name = schema.sparse_names[0];
+  const Value text = program.input(name, tokens);
+  // Embeddings are the GRU's only input, so they start at the size of its state.
+  Value x = embedding(text, program.table({name, options.dim, {.spread = 1}, tokens.dim}));
+  x = dropout(x, options.input_dropout);
+  for (size_t i = 0; i < options.hidden.size(); ++i) {
+    x = gru(x, options.hidden[i], {.reset = options.reset});
+    if (!options.dropout.empty()) x = dropout(x, options.dropout[i]);
+  }
+  const size_t outputs = outputs_of(options, schema);
+  if (!schema.next_token) return add_loss(fc(last(x), outputs), options.loss, "label");
+  const Value scores = fc(x, outputs);
+  program.set_loss(softmax_loss(scores, program.input("label", tokens)));
+  program.set_output(softmax(last(scores)));
+}
+
 }  // namespace
 
 Program build_model(const ModelOptions& options, const Schema& schema, uint64_t seed) {
@@ -123,7 +146,11 @@ Program build_model(const ModelOptions& options, const Schema& schema, uint64_t 
     throw InputError("data: there is no column to learn from; set data.dense or data.sparse");
   }
   Program program(seed);
-  Builder(program, options, schema).build();
+  if (options.type == ModelType::kGru) {
+    build_gru(program, options, schema);
+  } else {
+    Builder(program, options, schema).build();
+  }
   return program;
 }
 

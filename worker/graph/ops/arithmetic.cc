@@ -2,6 +2,7 @@
 // without rows is repeated for each row of the other.
 
 #include <algorithm>
+#include <cmath>
 
 #include "worker/graph/ops/ops.h"
 
@@ -86,13 +87,31 @@ void divide_backward(const Context& c) {
   negate_gradient(c, 1);
 }
 
+// One number, from the attribute "value".
+namespace constant {
+
+ValueType infer(Signature& s) {
+  s.count(0, 0);
+  const double value = s.attributes.number("value");
+  if (!std::isfinite(static_cast<float>(value)))
+    throw InputError("{} is not a finite float32", value);
+  return {};
+}
+
+void forward(const Context& c) {
+  c.kernels.fill(static_cast<float>(c.attributes.number("value")), c.out.values, 1);
+}
+
+}  // namespace constant
+
 }  // namespace
 
 std::vector<Operator> arithmetic_operators() {
   return {{"add", infer, forward<Arithmetic::kAdd>, add_backward},
           {"subtract", infer, forward<Arithmetic::kSubtract>, subtract_backward},
           {"multiply", infer, forward<Arithmetic::kMultiply>, multiply_backward, output_size},
-          {"divide", infer, forward<Arithmetic::kDivide>, divide_backward}};
+          {"divide", infer, forward<Arithmetic::kDivide>, divide_backward},
+          {"constant", constant::infer, constant::forward, nullptr}};
 }
 
 }  // namespace oarlock

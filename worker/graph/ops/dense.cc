@@ -6,8 +6,13 @@ namespace oarlock {
 namespace {
 
 Activation activation_of(const Attributes& attributes) {
-  constexpr std::array<std::string_view, 4> kNames = {"none", "relu", "sigmoid", "tanh"};
+  constexpr std::array<std::string_view, 7> kNames = {"none", "relu", "sigmoid", "tanh",
+                                                      "exp",  "log",  "sqrt"};
   return static_cast<Activation>(attributes.choice("activation", kNames));
+}
+
+size_t last_size(const Context& c) {
+  return c.out.type->shape.empty() ? 1 : c.out.type->shape.back();
 }
 
 // fc(x, w[inputs, outputs], b[outputs]?) = activation(x w + b). Each row of x is flattened.
@@ -103,20 +108,40 @@ void backward(const Context& c) { apply_mask(c, c.out.gradient, c.in[0].gradient
 
 }  // namespace dropout
 
-// Over the last axis.
-namespace softmax {
+// Gives the last axis mean 0 and variance 1: layer normalisation without its gain and bias.
+namespace normalize {
 
-size_t classes(const Context& c) {
-  return c.out.type->shape.empty() ? 1 : c.out.type->shape.back();
+ValueType infer(Signature& s) {
+  const double epsilon = s.attributes.number("epsilon");
+  if (!(epsilon > 0 && epsilon < 1e30))
+    throw InputError("epsilon must be above 0, not {}", epsilon);
+  return like_input(s);
 }
 
+size_t vectors(const Context& c) { return c.out.size() / last_size(c); }
+
 void forward(const Context& c) {
-  c.kernels.softmax(c.in[0].values, c.out.size() / classes(c), classes(c), c.out.values);
+  c.kernels.normalize(c.in[0].values, vectors(c), last_size(c),
+                      static_cast<float>(c.attributes.number("epsilon")), c.scratch, c.out.values);
 }
 
 void backward(const Context& c) {
-  c.kernels.softmax_backward(c.out.values, c.out.gradient, c.out.size() / classes(c), classes(c),
-                             c.in[0].gradient);
+  c.kernels.normalize_backward(c.out.values, c.scratch, c.out.gradient, vectors(c), last_size(c),
+                               c.in[0].gradient);
+}
+
+}  // namespace normalize
+
+// Over the last axis.
+namespace softmax {
+
+void forward(const Context& c) {
+  c.kernels.softmax(c.in[0].values, c.out.size() / last_size(c), last_size(c), c.out.values);
+}
+
+void backward(const Context& c) {
+  c.kernels.softmax_backward(c.out.values, c.out.gradient, c.out.size() / last_size(c),
+                             last_size(c), c.in[0].gradient);
 }
 
 }  // namespace softmax
@@ -124,10 +149,12 @@ void backward(const Context& c) {
 }  // namespace
 
 std::vector<Operator> dense_operators() {
-  return {{"fc", fc::infer, fc::forward, fc::backward},
-          {"activation", activation::infer, activation::forward, activation::backward},
-          {"dropout", dropout::infer, dropout::forward, dropout::backward, output_size},
-          {"softmax", like_input, softmax::forward, softmax::backward}};
+  return {
+      {"fc", fc::infer, fc::forward, fc::backward},
+      {"activation", activation::infer, activation::forward, activation::backward},
+      {"dropout", dropout::infer, dropout::forward, dropout::backward, output_size},
+      {"normalize", normalize::infer, normalize::forward, normalize::backward, normalize::vectors},
+      {"softmax", like_input, softmax::forward, softmax::backward}};
 }
 
 }  // namespace oarlock

@@ -11,6 +11,9 @@ namespace oarlock {
 std::vector<Operator> dense_operators();
 std::vector<Operator> arithmetic_operators();
 std::vector<Operator> shape_operators();
+std::vector<Operator> matmul_operators();
+std::vector<Operator> reduce_operators();
+std::vector<Operator> gru_operators();
 std::vector<Operator> sparse_operators();
 std::vector<Operator> loss_operators();
 
@@ -19,6 +22,25 @@ std::vector<Operator> loss_operators();
 inline ValueType like_input(Signature& s) {
   s.count(1, 1);
   return s.floats(0);
+}
+
+// The attribute "axis", which counts the axes of one row from 0.
+inline size_t axis_of(const Attributes& attributes, const ValueType& type) {
+  const size_t axis = attributes.whole("axis");
+  if (axis >= type.shape.size())
+    throw InputError("a row of {} has no axis {}", to_string(type), axis);
+  return axis;
+}
+
+// A value seen as [outer, that axis, inner].
+inline Reduction around_axis(const Attributes& attributes, const Operand& x) {
+  const Shape& shape = x.type->shape;
+  const size_t axis = axis_of(attributes, *x.type);
+  Reduction result{x.rows, shape[axis], 1};
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (i != axis) (i < axis ? result.outer : result.inner) *= shape[i];
+  }
+  return result;
 }
 
 inline size_t output_size(const Context& c) { return c.out.size(); }

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "worker/graph/ops/ops.h"
 
 namespace oarlock {
@@ -36,10 +38,130 @@ void backward(const Context& c) {
 
 }  // namespace concat
 
+// Gives each row the attribute "shape".
+namespace reshape {
+
+ValueType infer(Signature& s) {
+  ValueType type = like_input(s);
+  const Shape& shape = s.attributes.shape("shape");
+  if (element_count(shape) != type.width()) {
+    throw InputError("a row of {} cannot take the shape {}", to_string(type), to_string(shape));
+  }
+  type.shape = shape;
+  return type;
+}
+
+void forward(const Context& c) { copy_all(c, c.in[0].values, c.out.values, c.out.size()); }
+void backward(const Context& c) { copy_all(c, c.out.gradient, c.in[0].gradient, c.out.size()); }
+
+}  // namespace reshape
+
+// Keeps ["start", "stop") along "axis".
+namespace slice {
+
+ValueType infer(Signature& s) {
+  ValueType type = like_input(s);
+  size_t& size = type.shape[axis_of(s.attributes, type)];
+  const size_t start = s.attributes.whole("start");
+  const size_t stop = s.attributes.whole("stop");
+  if (start >= stop || stop > size) {
+    throw InputError("{}:{} is empty, or outside an axis of size {}", start, stop, size);
+  }
+  size = stop - start;
+  return type;
+}
+
+struct Window {
+  explicit Window(const Context& c) {
+    const Reduction whole = around_axis(c.attributes, c.in[0]);
+    rows = whole.outer;
+    stride = whole.length * whole.inner;
+    offset = rows > 0 ? c.attributes.whole("start") * whole.inner : 0;
+    width = around_axis(c.attributes, c.out).length * whole.inner;
+  }
+  size_t rows, stride, offset, width;
+};
+
+void forward(const Context& c) {
+  const Window w(c);
+  c.kernels.copy(c.in[0].values + w.offset, w.stride, c.out.values, w.width, w.rows, w.width);
+}
+
+void backward(const Context& c) {
+  const Window w(c);
+  c.kernels.fill(0, c.in[0].gradient, c.in[0].size());
+  c.kernels.copy(c.out.gradient, w.width, c.in[0].gradient + w.offset, w.stride, w.rows, w.width);
+}
+
+}  // namespace slice
+
+// Swaps the last two axes.
+namespace transpose {
+
+ValueType infer(Signature& s) {
+  ValueType type = like_input(s);
+  if (type.shape.size() < 2)
+    throw InputError("a row of {} has no two axes to swap", to_string(type));
+  std::swap(type.shape.end()[-1], type.shape.end()[-2]);
+  return type;
+}
+
+void swap_axes(const Context& c, const Shape& shape, const float* from, float* to) {
+  const size_t rows = shape.end()[-2];
+  const size_t columns = shape.end()[-1];
+  c.kernels.transpose(from, c.out.size() / (rows * columns), rows, columns, to);
+}
+
+void forward(const Context& c) { swap_axes(c, c.in[0].type->shape, c.in[0].values, c.out.values); }
+void backward(const Context& c) {
+  swap_axes(c, c.out.type->shape, c.out.gradient, c.in[0].gradient);
+}
+
+}  // namespace transpose
+
+// The last item of each innermost sequence; zeros for an empty one.
+namespace last {
+
+ValueType infer(Signature& s) {
+  s.count(1, 1);
+  const ValueType& x = s.rows(0);
+  if (x.rows->depth == 0) throw InputError("it needs a sequence, not {}", to_string(x));
+  return {.rows = x.rows->parent(), .shape = x.shape};
+}
+
+// Calls visit(offset of a sequence's row, offset of its last item).
+void for_each_end(const Context& c, const auto& visit) {
+  const Segments& lists = c.in[0].lists;
+  for (size_t i = 0; i < lists.count; ++i) {
+    const size_t end = lists.first(i + 1);
+    if (end > lists.first(i)) visit(i * c.out.width, (end - 1) * c.out.width);
+  }
+}
+
+void forward(const Context& c) {
+  c.kernels.fill(0, c.out.values, c.out.size());
+  for_each_end(c, [&](size_t row, size_t item) {
+    copy_all(c, c.in[0].values + item, c.out.values + row, c.out.width);
+  });
+}
+
+void backward(const Context& c) {
+  c.kernels.fill(0, c.in[0].gradient, c.in[0].size());
+  for_each_end(c, [&](size_t row, size_t item) {
+    copy_all(c, c.out.gradient + row, c.in[0].gradient + item, c.out.width);
+  });
+}
+
+}  // namespace last
+
 }  // namespace
 
 std::vector<Operator> shape_operators() {
-  return {{"concat", concat::infer, concat::forward, concat::backward}};
+  return {{"concat", concat::infer, concat::forward, concat::backward},
+          {"reshape", reshape::infer, reshape::forward, reshape::backward},
+          {"slice", slice::infer, slice::forward, slice::backward},
+          {"transpose", transpose::infer, transpose::forward, transpose::backward},
+          {"last", last::infer, last::forward, last::backward}};
 }
 
 }  // namespace oarlock

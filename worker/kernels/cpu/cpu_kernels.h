@@ -38,6 +38,25 @@ class CpuKernels final : public Kernels {
   void interact_backward(const Segments& segments, size_t dim, const float* x, const float* sums,
                          const float* dy, float* dx) override;
 
+  // axes.cc
+  void transpose(const float* x, size_t count, size_t rows, size_t columns, float* y) override;
+  void maximum(const Reduction& shape, const float* x, float* y) override;
+  void maximum_backward(const Reduction& shape, const float* x, const float* y, const float* dy,
+                        float* dx) override;
+  void normalize(const float* x, size_t rows, size_t width, float epsilon, float* factors,
+                 float* y) override;
+  void normalize_backward(const float* y, const float* factors, const float* dy, size_t rows,
+                          size_t width, float* dx) override;
+
+  // gru.cc
+  void gru_reset(const GruStep& step, const float* v, bool accumulate, float* y) override;
+  void gru_reset_backward(const GruStep& step, const float* v, const float* dy, bool accumulate,
+                          float* dv) override;
+  void gru_blend(const GruStep& step, const float* before, const float* candidate,
+                 float* h) override;
+  void gru_blend_backward(const GruStep& step, const float* before, float* candidate,
+                          float* dh) override;
+
   // losses.cc
   void softmax(const float* x, size_t rows, size_t classes, float* y) override;
   void softmax_backward(const float* y, const float* dy, size_t rows, size_t classes,

@@ -74,6 +74,12 @@ void activate(Activation function, const float* x, float* y, size_t count) {
       return map(x, y, count, [](auto d, auto v) HWY_ATTR { return sigmoid_of(d, v); });
     case Activation::kTanh:
       return map(x, y, count, [](auto d, auto v) HWY_ATTR { return tanh_of(d, v); });
+    case Activation::kExp:
+      return map(x, y, count, [](auto d, auto v) HWY_ATTR { return unbounded_exp_of(d, v); });
+    case Activation::kLog:
+      return map(x, y, count, [](auto d, auto v) HWY_ATTR { return log_of(d, v); });
+    case Activation::kSqrt:
+      return map(x, y, count, [](auto, auto v) HWY_ATTR { return hn::Sqrt(v); });
   }
 }
 
@@ -93,6 +99,15 @@ void activate_backward(Activation function, const float* y, const float* dy, flo
       return zip(y, 1, dy, 1, dx, count, [](auto d, auto v, auto g) HWY_ATTR {
         return hn::Mul(g, hn::NegMulAdd(v, v, hn::Set(d, 1.0F)));
       });
+    case Activation::kExp:
+      return arithmetic(Arithmetic::kMultiply, y, 1, dy, 1, dx, count);
+    case Activation::kLog:
+      return zip(y, 1, dy, 1, dx, count, [](auto d, auto v, auto g) HWY_ATTR {
+        return hn::Mul(g, unbounded_exp_of(d, hn::Neg(v)));
+      });
+    case Activation::kSqrt:
+      return zip(y, 1, dy, 1, dx, count,
+                 [](auto, auto v, auto g) HWY_ATTR { return hn::Div(g, hn::Add(v, v)); });
   }
 }
 

@@ -11,6 +11,8 @@
 #include <hwy/contrib/math/math-inl.h>
 // clang-format on
 
+#include <cmath>
+
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 
@@ -25,6 +27,21 @@ HWY_INLINE V keep_nan(D /*d*/, V x, V result) {
 template <class D, class V>
 HWY_INLINE V exp_of(D d, V x) {
   return keep_nan(d, x, hn::Exp(d, hn::Clamp(x, hn::Set(d, -104.0F), hn::Set(d, 88.0F))));
+}
+
+// Unlike `exp_of`, it overflows to infinity. In two halves, because Highway's stops just short.
+template <class D, class V>
+HWY_INLINE V unbounded_exp_of(D d, V x) {
+  const V half = exp_of(d, hn::Mul(x, hn::Set(d, 0.5F)));
+  return hn::Mul(half, half);
+}
+
+template <class D, class V>
+HWY_INLINE V log_of(D d, V x) {
+  const V infinity = hn::Set(d, INFINITY);
+  V result = hn::IfThenElse(hn::Eq(x, infinity), x, hn::Log(d, x));
+  result = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity), result);
+  return hn::IfThenElse(hn::Ge(x, hn::Zero(d)), result, hn::Set(d, NAN));
 }
 
 template <class D, class V>
