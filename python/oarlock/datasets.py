@@ -1,0 +1,99 @@
+"""Loads the UCI housing data and IDX files, such as MNIST's, from local paths."""
+
+import gzip
+import math
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InputError
+
+HousingReader: TypeAlias = Callable[[], Iterator[tuple[NDArray[np.float64], NDArray[np.float64]]]]
+
+_HOUSING_COLUMNS = 14
+_IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def housing(path: str | os.PathLike[str]) -> tuple[HousingReader, HousingReader]:
+    """Returns readers of the first 80% of `housing.data`, for training, and of the rest.
+
+    A sample is 13 features and a price, as float64 arrays of shape [13] and [1]. As in Paddle,
+    a feature becomes (x - mean) / (max - min), with statistics that include the test rows.
+    """
+    table = _housing_table(Path(path))
+    features, prices = table[:, :-1], table[:, -1:]
+    spread = features.max(axis=0) - features.min(axis=0)
+    features = (features - features.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    split = len(table) * 4 // 5
+
+    def reader(rows: range) -> HousingReader:
+        # Copies, so that changing a sample does not change the next pass.
+        return lambda: ((features[row].copy(), prices[row].copy()) for row in rows)
+
+    return reader(range(split)), reader(range(split, len(table)))
+
+
+def _housing_table(path: Path) -> NDArray[np.float64]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text ({error})") from error
+    rows = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if not (fields := line.split()):
+            continue
+        if len(fields) != _HOUSING_COLUMNS:
+            raise InputError(
+                f"{path}, line {number}: expected {_HOUSING_COLUMNS} numbers "
+                f"separated by blanks, found {len(fields)}"
+            )
+        rows.append([_number(field, f"{path}, line {number}") for field in fields])
+    if len(rows) < 2:
+        raise InputError(f"{path}: needs at least 2 rows to split, found {len(rows)}")
+    return np.array(rows)
+
+
+def _number(field: str, where: str) -> float:
+    try:
+        value = float(field)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise InputError(f"{where}: expected a finite number such as 1234.5, found {field!r}")
+    return value
+
+
+def read_idx(path: str | os.PathLike[str]) -> NDArray[Any]:
+    """Reads an IDX file into an array of its shape and type. A name ending in .gz is gunzipped."""
+    path = Path(path)
+    try:
+        data = path.read_bytes()
+        if path.suffix == ".gz":
+            data = gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+    if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _IDX_TYPES:
+        hint = "; a gzipped file's name must end in .gz" if data[:2] == b"\x1f\x8b" else ""
+        raise InputError(f"{path}: not an IDX file: it starts with {data[:4]!r}{hint}")
+    dtype, rank = np.dtype(_IDX_TYPES[data[2]]), data[3]
+    start = 4 + 4 * rank
+    if len(data) < start:
+        raise InputError(f"{path}: the file ends inside its header")
+    shape = struct.unpack_from(f">{rank}I", data, 4)
+    needed = math.prod(shape) * dtype.itemsize
+    if len(data) - start != needed:
+        raise InputError(
+            f"{path}: shape {shape} needs {needed} bytes of values, found {len(data) - start}"
+        )
+    try:
+        return np.frombuffer(data, dtype, offset=start).astype(dtype.type).reshape(shape)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
