@@ -1,0 +1,1 @@
+"""PaddlePaddle's parameter files. `oarlock.Parameters` is the way to use them."""
