@@ -14,7 +14,9 @@ add_library(oarlock_data STATIC
   numbers.cc
   sample_order.cc
   schema.cc
-  text_file.cc)
+  text_file.cc
+  text_reader.cc
+  tokens.cc)
 target_link_libraries(oarlock_data PUBLIC oarlock_core PRIVATE deps::xxhash ZLIB::ZLIB)
 # At -O2, GCC 12 does not vectorize loops of unknown length.
 set_source_files_properties(dataset.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

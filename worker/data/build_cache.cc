@@ -22,10 +22,11 @@ class CacheKey {
  public:
   explicit CacheKey(const CacheRequest& request) {
     // Naming every field stops the build when an option is added and not hashed.
-    const auto& [format, header, delimiter, comment, missing, label, dense, sparse, label_kind,
-                 positive, classes, scale, transform] = request.options;
+    const auto& [format, header, delimiter, comment, missing, label, dense, sparse, tokens, window,
+                 vocabulary, label_kind, positive, classes, scale, transform] = request.options;
     add_all(kCacheVersion, format, header, delimiter, comment, missing, label, dense, sparse,
-            label_kind, positive, classes, scale, transform, request.labels, request.keep,
+            tokens, window, vocabulary, label_kind, positive, classes, scale, transform,
+            request.labels, request.keep, request.valid_fraction, request.held_out,
             request.schema != nullptr ? schema_to_text(*request.schema) : "", request.files.files);
     if (request.labels && format == DataFormat::kIdx) add(request.files.label_files);
   }
@@ -90,6 +91,22 @@ void check_request(const CacheRequest& request) {
   if (!request.keep.empty() && options.format != DataFormat::kCsv) {
     throw InputError("--keep: only delimited text has columns to keep");
   }
+  const bool text = options.format == DataFormat::kText;
+  if (request.schema != nullptr && request.schema->is_text() != text) {
+    throw InputError("data.format: the model was {}trained on the text format", text ? "not " : "");
+  }
+  if (!(request.valid_fraction >= 0 && request.valid_fraction < 1)) {
+    throw InputError("data.valid_fraction: it must be at least 0 and below 1");
+  }
+  if (request.valid_fraction > 0 && !text) {
+    throw InputError("data.valid_fraction: only the text format can be cut; use data.valid");
+  }
+  if (request.held_out && request.valid_fraction == 0) {
+    throw InputError("data.valid_fraction: it is 0, so nothing is held out");
+  }
+  if (request.held_out && request.schema == nullptr) {
+    throw Error("the held-out part needs the schema of the training part");
+  }
 }
 
 // The warning of the cache at `path`, which may be empty; or nothing if it cannot be used.
@@ -136,9 +153,10 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
   if (options.format == DataFormat::kCsv) read_csv(request, schema, sink, pool);
   if (options.format == DataFormat::kLibsvm) read_libsvm(request, schema, sink, pool);
   if (options.format == DataFormat::kIdx) read_idx(request, schema, sink);
+  if (options.format == DataFormat::kText) read_text(request, schema, sink, pool);
 
   if (fitting) fit.finish(options.transform, schema);
-  if (training && options.label_kind == LabelKind::kClass) {
+  if (training && !schema.next_token && options.label_kind == LabelKind::kClass) {
     schema.classes = std::max(options.classes, static_cast<size_t>(labels.largest) + 1);
   }
   const std::string warning = check_positive(request, labels);

@@ -103,7 +103,7 @@ CacheFile::CacheFile(const Path& path) : name(path.string()), mapped(path) {
   schema = schema_from_text(notes.substr(0, newline));
   warning = notes.substr(newline + 1);
   if (schema.dense_width != footer.layout.dense ||
-      schema.sparse_names.size() != size_t{footer.layout.singles} + footer.layout.lists) {
+      schema.sparse_names.size() != footer.layout.sparse_columns()) {
     refuse();
   }
 }

@@ -66,6 +66,20 @@ size_t resident_bytes(const CacheFooter& footer, size_t shuffle_buffer) {
   return static_cast<size_t>(std::min(kMost, kEnds + row * static_cast<double>(shuffle_buffer)));
 }
 
+uint32_t list_end(size_t ids, size_t rows) {
+  if (ids > std::numeric_limits<uint32_t>::max()) {
+    throw InputError("train.batch: these {} rows hold over 2^32 ids", rows);
+  }
+  return static_cast<uint32_t>(ids);
+}
+
+void append_tokens(std::string_view items, Buffer<Id>& out) {
+  const size_t count = items.size() / sizeof(uint32_t);
+  out.resize(out.size() + count);
+  Id* ids = out.end() - count;
+  for (size_t i = 0; i < count; ++i) ids[i] = load<uint32_t>(items.data() + i * sizeof(uint32_t));
+}
+
 }  // namespace
 
 class Dataset::Reader {
@@ -82,7 +96,8 @@ class Dataset::Reader {
     out.rows = rows.size();
     out.labels.resize(rows.size());
     out.dense.resize(rows.size() * layout_.dense);
-    out.sparse.resize(layout_.singles + layout_.lists);
+    out.sparse.resize(layout_.sparse_columns());
+    out.targets.clear();
     for (size_t column = 0; column < out.sparse.size(); ++column) {
       IdLists& lists = out.sparse[column];
       lists.starts.resize(rows.size() + 1);
@@ -157,6 +172,7 @@ class Dataset::Reader {
       single += kSingleIdBytes;
     }
     if (layout_.lists > 0) read_lists(record, row, out);
+    if (layout_.token_arrays > 0) read_tokens(record, row, out);
   }
 
   // Takes a count and that many items off the front of `rest`, and returns the items.
@@ -190,16 +206,23 @@ class Dataset::Reader {
       const std::string_view items = take_array(record, sizeof(Id) + sizeof(float));
       const size_t count = items.size() / (sizeof(Id) + sizeof(float));
       const size_t start = lists.ids.size();
-      if (start + count > std::numeric_limits<uint32_t>::max()) {
-        throw InputError("train.batch: these {} rows hold over 2^32 ids", out.rows);
-      }
-      lists.starts[row + 1] = static_cast<uint32_t>(start + count);
+      lists.starts[row + 1] = list_end(start + count, out.rows);
       if (count == 0) continue;
       lists.ids.resize(start + count);
       lists.weights.resize(start + count);
       std::memcpy(&lists.ids[start], items.data(), count * sizeof(Id));
       std::memcpy(&lists.weights[start], items.data() + count * sizeof(Id), count * sizeof(float));
     }
+  }
+
+  void read_tokens(std::string_view record, size_t row, Samples& out) const {
+    record.remove_prefix(layout_.lists_offset());
+    IdLists& lists = out.sparse.back();
+    append_tokens(take_array(record, sizeof(uint32_t)), lists.ids);
+    lists.starts[row + 1] = list_end(lists.ids.size(), out.rows);
+    if (layout_.token_arrays == 1) return;
+    append_tokens(take_array(record, sizeof(uint32_t)), out.targets);
+    if (out.targets.size() != lists.ids.size()) cache.refuse();
   }
 
   const RecordLayout layout_;
@@ -216,8 +239,21 @@ Dataset::~Dataset() = default;
 
 uint64_t Dataset::rows() const { return reader_->cache.footer.rows; }
 const Schema& Dataset::schema() const { return reader_->cache.schema; }
-std::string Dataset::fingerprint() const { return to_hex(reader_->cache.footer.content); }
 size_t Dataset::kept_columns() const { return reader_->cache.footer.layout.kept; }
+
+std::string Dataset::fingerprint() const {
+  const Digest& content = reader_->cache.footer.content;
+  if (schema().vocabulary.empty()) return to_hex(content);
+  // Different texts can have the same ids.
+  Hasher hasher;
+  hasher.add(&content, sizeof(content));
+  for (const std::string& token : schema().vocabulary) {
+    const uint64_t size = token.size();
+    hasher.add(&size, sizeof(size));
+    hasher.add(token.data(), size);
+  }
+  return to_hex(hasher.digest());
+}
 
 void Dataset::read(std::span<const uint64_t> rows, Samples& out) const { reader_->read(rows, out); }
 

@@ -33,7 +33,8 @@ struct CacheRequest {
   const Schema* schema = nullptr;
   bool labels = true;            // False: a label column may be there or not, and is ignored.
   std::vector<ColumnSpec> keep;  // Columns of delimited text to store for `Dataset::kept`.
-  // The share of the input that is held out at its end, and which side of that cut to read.
+  // The share of the input that is held out at its end, and which side of that cut to read. Text
+  // only. The held-out side needs `schema`.
   double valid_fraction = 0;
   bool held_out = false;
   // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
@@ -57,8 +58,8 @@ class Dataset {
   uint64_t rows() const;
   // The fitted one, or the one that the request gave.
   const Schema& schema() const;
-  // Hex digits that depend on the parsed rows alone: not on file names, times, compression, how
-  // the rows are spread over files, or the thread count.
+  // Hex digits that depend on the parsed rows and the vocabulary alone: not on file names, times,
+  // compression, how the rows are spread over files, or the thread count.
   std::string fingerprint() const;
 
   // Fills `out` with these rows, transformed. Thread-safe.

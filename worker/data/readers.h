@@ -23,6 +23,8 @@ void read_csv(const CacheRequest& request, Schema& schema, const RecordSink& sin
               ThreadPool& pool);
 void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                  ThreadPool& pool);
+void read_text(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+               ThreadPool& pool);
 void read_idx(const CacheRequest& request, Schema& schema, const RecordSink& sink);
 
 }  // namespace oarlock

@@ -6,6 +6,7 @@
 //   each dense value    float after scale and log1p, NaN if missing; or a raw uint8
 //   each single id      Id, then uint8: 1 if it is there, 0 if missing
 //   each list           uint32 count, Id[count], float weight[count]
+//   each token array    uint32 count, uint32 id[count]
 //   each kept text      uint32 size, char[size]
 
 #include <array>
@@ -26,13 +27,15 @@ inline constexpr size_t kSingleIdBytes = sizeof(Id) + 1;
 struct RecordLayout {
   size_t singles_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
   size_t lists_offset() const { return singles_offset() + singles * kSingleIdBytes; }
+  size_t sparse_columns() const { return size_t{singles} + lists + (token_arrays > 0); }
 
   uint32_t dense = 0;
   uint32_t dense_bytes = sizeof(float);  // Of one value: 4 or 1.
   uint32_t singles = 0;
   uint32_t lists = 0;
   uint32_t kept = 0;
-  uint32_t log1p_bytes = 0;  // With `byte_scale`: what is still to be done to raw uint8 values.
+  uint16_t log1p_bytes = 0;   // With `byte_scale`: what is still to be done to raw uint8 values.
+  uint16_t token_arrays = 0;  // Text only. 1: a sequence. 2: a sequence and its targets.
   double byte_scale = 1;
 };
 

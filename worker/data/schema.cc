@@ -7,6 +7,11 @@
 
 namespace oarlock {
 
+bool Schema::is_text() const {
+  return sparse_names.size() == 1 && sparse_names[0] == "text" && column_names.empty() &&
+         dense_width == 0 && !weighted;
+}
+
 void to_json(Json& json, const Schema& schema) {
   json = Json::object();
   json["dense_width"] = schema.dense_width;
@@ -16,6 +21,8 @@ void to_json(Json& json, const Schema& schema) {
   json["column_names"] = schema.column_names;
   json["weighted"] = schema.weighted;
   json["classes"] = schema.classes;
+  json["vocabulary"] = schema.vocabulary;
+  json["next_token"] = schema.next_token;
   json["shift"] = schema.shift;
   json["factor"] = schema.factor;
 }
@@ -29,6 +36,9 @@ void from_json(const Json& json, Schema& schema) {
     json.at("column_names").get_to(schema.column_names);
     json.at("weighted").get_to(schema.weighted);
     json.at("classes").get_to(schema.classes);
+    // Schemas from before the text format lack these two.
+    schema.vocabulary = json.value("vocabulary", std::vector<std::string>());
+    schema.next_token = json.value("next_token", false);
     json.at("shift").get_to(schema.shift);
     json.at("factor").get_to(schema.factor);
   } catch (const Json::exception& error) {
@@ -37,7 +47,9 @@ void from_json(const Json& json, Schema& schema) {
   const auto fits = [&](size_t size) { return size == 0 || size == schema.dense_width; };
   if (schema.dense_width > limits::kColumns || schema.classes > limits::kClasses ||
       schema.sparse_names.size() > limits::kSparseColumns || !fits(schema.dense_names.size()) ||
-      !fits(schema.shift.size()) || schema.factor.size() != schema.shift.size()) {
+      !fits(schema.shift.size()) || schema.factor.size() != schema.shift.size() ||
+      schema.vocabulary.size() > limits::kVocabulary ||
+      (schema.next_token && schema.classes != schema.vocabulary.size() + 1)) {
     throw InputError("the data schema is damaged: its sizes disagree or are past the limits");
   }
 }

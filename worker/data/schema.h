@@ -28,6 +28,9 @@ struct Schema {
   std::vector<float> shift;
   std::vector<float> factor;
 
+  // Whether it was fitted on the text format.
+  bool is_text() const;
+
   bool operator==(const Schema&) const = default;
 };
 

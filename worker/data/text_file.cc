@@ -54,13 +54,22 @@ void TextFile::fill(size_t size) {
   pending_.resize(had + file_.read(pending_.data() + had, size + 1 - had));
   if (returns_end_lines_) std::replace(pending_.begin() + had, pending_.end(), '\r', '\n');
   ended_ = pending_.size() <= size;
-  if (ended_ && !pending_.empty() && !view(pending_).ends_with('\n')) pending_.push_back('\n');
+  added_newline_ = ended_ && !pending_.empty() && !view(pending_).ends_with('\n');
+  if (added_newline_) pending_.push_back('\n');
 }
 
 std::string_view TextFile::peek(size_t size) {
   fill(size);
   const std::string_view text = view(pending_).substr(0, size);
   return text.substr(0, text.rfind('\n') + 1);
+}
+
+std::string_view TextFile::peek_characters(size_t size) {
+  fill(size);
+  const std::string_view text = view(pending_);
+  if (ends_within(size)) return text.substr(0, text.size() - added_newline_);
+  for (int i = 0; i < 3 && (text[size] & 0xc0) == 0x80; ++i) --size;
+  return text.substr(0, size - (text[size - 1] == '\r'));
 }
 
 void TextFile::skip(size_t size) {

@@ -33,8 +33,14 @@ class TextFile {
   explicit TextFile(const Path& path);
 
   const std::string& name() const { return file_.name(); }
+  // The line that comes next, and how much of the file on disk has been used.
+  uint64_t line() const { return line_; }
+  uint64_t position() const { return file_.position(); }
   // The whole lines within the next `size` bytes. Valid until the next call of any method.
   std::string_view peek(size_t size);
+  // The same without regard to lines, and with no newline added at the end of the file. It cuts
+  // neither a UTF-8 character nor a CRLF in two.
+  std::string_view peek_characters(size_t size);
   // Whether `peek(size)` reached the end of the file.
   bool ends_within(size_t size) const { return ended_ && pending_.size() <= size; }
   void skip(size_t size);
@@ -55,6 +61,7 @@ class TextFile {
   Buffer<char> pending_;  // Read, and not yet cut or skipped.
   uint64_t line_ = 1;     // Of the start of `pending_`.
   bool ended_ = false;
+  bool added_newline_ = false;
   bool returns_end_lines_ = false;  // As spreadsheets on a Mac may save it.
 };
 
