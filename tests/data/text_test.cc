@@ -214,6 +214,7 @@ TEST_F(LabelledText, TakesADelimiterAndPositiveLabels) {
   const Dataset data = load("ham  a b\n spam\tc\n");
   EXPECT_THAT(spell(data), ElementsAre("a b", "c"));
   EXPECT_THAT(to_vector(read_all(data).labels), ElementsAre(0, 1));
+  EXPECT_THAT(loading("spam a\n\"spam\" \"b\"\n"), refuses("in:2:", "quoted"));
   request.valid_fraction = 0.5;
   EXPECT_THAT(loading("ham a\nspam b\n"), refuses("data.positive", "\"ham\""));
 }

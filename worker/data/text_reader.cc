@@ -243,6 +243,9 @@ class LineParser final : public RowParser {
     std::string_view label = skip_blanks(row.substr(0, at));
     label = label.substr(0, label.find_last_not_of(kBlanks) + 1);
     if (label.empty()) throw BadField{0, "the label is missing"};
+    if (label.starts_with('"')) {
+      throw BadField{0, "the text format has no quoted fields; save the file without quotes"};
+    }
     return {labels_.parse(label, 0, line, notes), label, text};
   }
 
