@@ -16,6 +16,7 @@ struct Verdict {
   save @1 :Bool;
   stop @2 :Bool;
   clip @3 :Float64;
+  loss @4 :Float64;
 }
 
 struct Pull {
@@ -23,6 +24,7 @@ struct Pull {
   request @1 :UInt64;
   previous @2 :Verdict;
   ids @3 :List(Span);
+  purpose @4 :UInt8;
 }
 
 struct Params {
@@ -42,6 +44,8 @@ struct Push {
   dense @6 :Span;
   ids @7 :List(Span);
   values @8 :List(Span);
+  slices @9 :UInt64;
+  batch @10 :UInt64;
 }
 
 struct Ready {
@@ -52,6 +56,7 @@ struct Ready {
   count @4 :Float64;
   blockNorms @5 :List(Float64);
   partitionNorms @6 :List(Float64);
+  loss @7 :Float64;
 }
 
 struct Ahead {
@@ -59,11 +64,24 @@ struct Ahead {
   previous @1 :Verdict;
 }
 
+struct Order {
+  number @0 :UInt64;
+  kind @1 :UInt8;
+  path @2 :Text;
+}
+
+struct Done {
+  number @0 :UInt64;
+  bytes @1 :UInt64;
+  checksum @2 :UInt64;
+}
+
 struct SavedPart {
   step @0 :UInt64;
   samples @1 :UInt64;
   bytes @2 :UInt64;
   checksum @3 :UInt64;
+  modelStep @4 :UInt64;
 }
 
 struct Heartbeat {
@@ -93,6 +111,7 @@ struct Plan {
   saveAfter @6 :UInt64;
   stop @7 :Bool;
   exit @8 :Bool;
+  finish @9 :Bool;
 }
 
 struct Header {
@@ -110,5 +129,7 @@ struct Header {
     ahead @10 :Ahead;
     heartbeat @11 :Heartbeat;
     plan @12 :Plan;
+    order @13 :Order;
+    done @14 :Done;
   }
 }

@@ -4,7 +4,21 @@
 #include <cmath>
 #include <utility>
 
+#include "common/core/error.h"
+#include "common/core/limits.h"
+
 namespace oarlock {
+
+namespace {
+
+InputError out_of_step(const NodeId& one, const NodeId& other) {
+  return InputError(
+      "{} and {} are doing different things; every worker must train, set parameters, save and "
+      "load alike, in the same order",
+      to_string(one), to_string(other));
+}
+
+}  // namespace
 
 Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
     : options_(std::move(options)),
@@ -12,14 +26,25 @@ Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
       sum_(store, options_.slices, pool),
       step_(options_.first_step),
       last_save_(options_.first_step),
+      model_step_(options_.first_step),
       samples_(options_.first_samples) {}
 
 void Shard::follow(const Plan& plan) {
   if (plan.version >= plan_.version) plan_ = plan;
+  if (!plan_.finish || previous_.stop) return;
+  // A step without an update, so that the checkpoint counts as later than any other.
+  ++step_;
+  previous_ = {.save = true, .stop = true};
+  wants_save_ = true;
 }
 
 void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
-  if (Pull* pull = std::get_if<Pull>(&message); pull != nullptr && fits(*pull)) {
+  const auto* order = std::get_if<Order>(&message);
+  if (lockstep() && (sender.role != Role::kWorker || sender.rank >= options_.lockstep_workers)) {
+    ++dropped_;
+  } else if (order != nullptr && lockstep() && order->number <= last_done_.number + 1) {
+    on_order(sender, *order, outbox);
+  } else if (Pull* pull = std::get_if<Pull>(&message); pull != nullptr && fits(*pull)) {
     on_pull(sender, std::move(*pull), outbox);
   } else if (Push* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
     on_push(sender, std::move(*push), outbox);
@@ -48,7 +73,11 @@ bool Shard::fits(const Pull& pull) const {
 }
 
 bool Shard::fits(const Push& push) const {
-  if (push.step > step_ || !is_run(push.run, options_.slices) ||
+  if (push.step > step_ || (lockstep() && (push.slices == 0 || push.slices > limits::kBatch))) {
+    return false;
+  }
+  if (lockstep() && push.run == Range()) return true;
+  if (!is_run(push.run, lockstep() ? push.slices : options_.slices) ||
       !(std::isfinite(push.totals.count) && push.totals.count >= 0) ||
       push.dense.size() != store_.ranges().floats.size() ||
       push.tables.size() != store_.tables().size()) {
@@ -78,7 +107,7 @@ void Shard::answer(const NodeId& sender, const Pull& pull, Outbox& outbox) {
     outbox.push_back({sender, Ahead{step_, previous_}});
     return;
   }
-  Params params = store_.read(pull.ids);
+  Params params = store_.read(pull.ids, pull.purpose);
   params.step = step_;
   params.request = pull.request;
   outbox.push_back({sender, std::move(params)});
@@ -90,10 +119,52 @@ void Shard::on_push(const NodeId& sender, Push push, Outbox& outbox) {
   } else if (ready_) {
     outbox.push_back({sender, *ready_});
   } else {
+    if (lockstep()) join_step(sender, push);
     awaiting_ready_.insert(sender);
-    sum_.add(std::move(push));
-    if (!sum_.first_missing_slice()) complete(outbox);
+    if (push.run.size() > 0) sum_.add(std::move(push));
+    if (!sum_.first_missing_slice() && awaiting_ready_.size() >= options_.lockstep_workers) {
+      complete(outbox);
+    }
   }
+}
+
+void Shard::join_step(const NodeId& sender, const Push& push) {
+  if (!ordered_by_.empty()) throw out_of_step(sender, *ordered_by_.begin());
+  if (awaiting_ready_.empty()) {
+    batch_ = {push.batch, push.slices};
+    sum_.set_slices(push.slices);
+  } else if (batch_ != std::pair(push.batch, push.slices)) {
+    throw InputError(
+        "{} and {} were fed different batches in step {}; feed each worker the whole batch, and "
+        "seed any shuffling alike",
+        to_string(*awaiting_ready_.begin()), to_string(sender), model_step_ + 1);
+  }
+}
+
+void Shard::on_order(const NodeId& sender, const Order& order, Outbox& outbox) {
+  if (order.number == last_done_.number) outbox.push_back({sender, last_done_});
+  if (order.number <= last_done_.number) return;
+  if (!awaiting_ready_.empty()) throw out_of_step(sender, *awaiting_ready_.begin());
+  if (!ordered_by_.empty() && order != order_) throw out_of_step(sender, *ordered_by_.begin());
+  order_ = order;
+  ordered_by_.insert(sender);
+}
+
+std::optional<Order> Shard::due_order() const {
+  if (!lockstep() || ordered_by_.size() < options_.lockstep_workers) return std::nullopt;
+  return order_;
+}
+
+void Shard::obeyed(Done done, Outbox& outbox) {
+  done.number = order_.number;
+  last_done_ = done;
+  for (const NodeId& worker : ordered_by_) outbox.push_back({worker, done});
+  ordered_by_.clear();
+}
+
+void Shard::restored(uint64_t model_step, uint64_t samples) {
+  model_step_ = model_step;
+  samples_ = samples;
 }
 
 void Shard::complete(Outbox& outbox) {
@@ -119,7 +190,8 @@ void Shard::complete(Outbox& outbox) {
 void Shard::commit(const Verdict& verdict) {
   if (verdict.apply) {
     const Totals& totals = sum_.totals();
-    if (totals.count > 0) store_.apply(sum_.gradient(), step_, verdict.clip / totals.count);
+    if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / totals.count);
+    ++model_step_;
     samples_ += totals.samples;
     constexpr double kKept = 0.98;
     recent_ = {recent_.loss * kKept + totals.loss, recent_.count * kKept + totals.count};
@@ -133,7 +205,7 @@ void Shard::commit(const Verdict& verdict) {
 }
 
 Progress Shard::progress() const {
-  Progress progress{.step = previous_.apply ? step_ : step_ - 1,
+  Progress progress{.step = model_step_,
                     .samples = samples_,
                     .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
                     .dropped_messages = dropped_};
@@ -142,6 +214,11 @@ Progress Shard::progress() const {
     progress.activity = Activity::kSaving;
   } else if (previous_.stop) {
     progress.activity = previous_.apply ? Activity::kStopped : Activity::kNotFinite;
+  } else if (lockstep() && !ready_) {
+    const std::set<NodeId>& came = ordered_by_.empty() ? awaiting_ready_ : ordered_by_;
+    progress.activity = came.empty() ? Activity::kStandingBy : Activity::kAwaitingWorker;
+    while (came.contains({Role::kWorker, static_cast<uint32_t>(progress.subject)}))
+      ++progress.subject;
   } else if (const std::optional<size_t> missing = sum_.first_missing_slice()) {
     progress.activity = Activity::kAwaitingSlice;
     progress.subject = *missing;

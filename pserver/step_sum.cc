@@ -106,7 +106,7 @@ Ready StepSum::finish(bool with_norms) {
 
   // Each sum is checked and measured while it is still in the cache.
   const std::span<const Block> blocks = store_.blocks();
-  Ready ready{.count = totals_.count};
+  Ready ready{.count = totals_.count, .loss = totals_.loss};
   if (with_norms) ready.block_norms.resize(blocks.size());
   std::atomic<bool> finite = std::isfinite(totals_.loss);
   pool_.run(tables_.size() + blocks.size(), [&](size_t task) {

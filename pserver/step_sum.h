@@ -16,6 +16,9 @@ class StepSum {
   // `store` gives the shapes. It and `pool` must outlive this object.
   StepSum(const Store& store, size_t slices, ThreadPool& pool);
 
+  // For a step whose count differs from the last one's. Only while no push is held.
+  void set_slices(size_t slices) { slices_ = slices; }
+
   // A run replaces the runs that it contains, and is ignored if one contains it. The push must fit
   // the store.
   void add(Push push);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/core/error.h"
+
 namespace oarlock {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr size_t kPieceRows = 2048;
 
 Store::Store(StoreOptions options, ThreadPool& pool)
     : options_(std::move(options)),
-      pool_(pool),
+      pool_(&pool),
       layout_(options_.specs.dense),
       ranges_(layout_.shard(options_.shard, options_.shards)),
       weights_(std::make_shared<Buffer<float>>()),
@@ -21,7 +23,7 @@ Store::Store(StoreOptions options, ThreadPool& pool)
   const ParameterSpecs& specs = options_.specs;
   weights_->assign(ranges_.floats.size(), 0);
   state_.assign((dense_planes() - 1) * ranges_.floats.size(), 0);
-  pool_.run(blocks().size(), [&](size_t b) {
+  pool_->run(blocks().size(), [&](size_t b) {
     const Block& block = blocks()[b];
     const DenseSpec& spec = specs.dense[block.parameter];
     InitialValues(specs.seed, spec.name, spec.initializer)
@@ -57,8 +59,9 @@ void Store::cut_pieces(const CountIds& count_ids) {
   }
 }
 
-Params Store::read(std::span<const Array<Id>> ids) {
-  Params params{.dense = Array<float>(weights_)};
+Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
+  Params params;
+  if (purpose != Purpose::kCommit) params.dense = Array<float>(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
   for (size_t t = 0; t < tables_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
@@ -74,17 +77,18 @@ Params Store::read(std::span<const Array<Id>> ids) {
     last_reads_[t].numbers.resize(ids[t].size());
   }
   cut_pieces([&](size_t t) { return ids[t].size(); });
-  pool_.run(pieces_.size(), [&](size_t p) {
+  pool_->run(pieces_.size(), [&](size_t p) {
     const auto& [t, rows] = pieces_[p];
     tables_[t].read({ids[t].data() + rows.first, rows.size()},
                     const_cast<float*>(params.rows[t].data()) + rows.first * tables_[t].spec().dim,
-                    &last_reads_[t].numbers[rows.first]);
+                    &last_reads_[t].numbers[rows.first],
+                    purpose == Purpose::kScoring && tables_[t].spec().rows == 0);
   });
   return params;
 }
 
 void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
-  pool_.run(tables_.size(), [&](size_t t) {
+  pool_->run(tables_.size(), [&](size_t t) {
     const std::span<const Id> ids = gradient.tables[t].ids;
     const Array<Id> read = std::exchange(last_reads_[t].ids, {});
     const bool same = std::equal(ids.begin(), ids.end(), read.begin(), read.end());
@@ -95,7 +99,7 @@ void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
   const Update dense_update = Update::for_dense(options_.dense_optimizer, step, scale);
   const Update table_update = Update::for_table(options_.table_optimizer, step, scale);
   float* weights = writable_dense_plane(0);
-  pool_.run(pieces_.size() + blocks().size(), [&](size_t task) {
+  pool_->run(pieces_.size() + blocks().size(), [&](size_t task) {
     if (task < pieces_.size()) {
       const auto& [t, rows] = pieces_[task];
       const size_t dim = tables_[t].spec().dim;
@@ -109,6 +113,32 @@ void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
                    block.size);
     }
   });
+}
+
+void Store::assign(const std::string& name, std::span<const float> values) {
+  const auto require = [&](size_t count) {
+    if (values.size() != count)
+      throw Error("{} takes {} values, not {}", name, count, values.size());
+  };
+  for (const Block& block : blocks()) {
+    const DenseSpec& spec = options_.specs.dense[block.parameter];
+    if (spec.name != name) continue;
+    require(element_count(spec.shape));
+    std::copy_n(&values[block.element], block.size, writable_dense_plane(0) + offset_of(block));
+  }
+  for (Table& table : tables_) {
+    const TableSpec& spec = table.spec();
+    if (spec.name != name) continue;
+    require(spec.rows * spec.dim);
+    Buffer<Id> ids;
+    for (Id id = 0; id < spec.rows; ++id) {
+      if (ranges_.partitions.contains(partition_of(id))) ids.push_back(id);
+    }
+    Buffer<float*> rows;
+    table.find_or_create(ids, rows);
+    for (size_t i = 0; i < ids.size(); ++i)
+      std::copy_n(&values[ids[i] * spec.dim], spec.dim, rows[i]);
+  }
 }
 
 }  // namespace oarlock

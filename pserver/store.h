@@ -41,10 +41,16 @@ class Store {
   size_t offset_of(const Block& block) const { return block.offset - ranges_.floats.first; }
 
   // Changes nothing, and what it returns never changes. `ids` has an array for each table.
-  Params read(std::span<const Array<Id>> ids);
+  Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names.
   void apply(const GradientView& gradient, uint64_t step, double scale);
+
+  // Sets the weights of a dense parameter or a bounded table, given whole. Keeps optimizer state.
+  void assign(const std::string& name, std::span<const float> values);
+
+  // A store like this one was when it was new.
+  Store fresh() const { return {options_, *pool_}; }
 
   size_t dense_planes() const { return plane_count(options_.dense_optimizer); }
   const float* dense_plane(size_t plane) const;
@@ -69,7 +75,7 @@ class Store {
   void cut_pieces(const CountIds& count_ids);
 
   StoreOptions options_;
-  ThreadPool& pool_;
+  ThreadPool* pool_;
   Layout layout_;
   ShardRanges ranges_;
   std::shared_ptr<Buffer<float>> weights_;  // Shared with replies; copied if written meanwhile.

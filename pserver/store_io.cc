@@ -58,20 +58,23 @@ void save_table(const Table& table, SafetensorsWriter& writer, size_t tensor) {
   writer.append(tensor + 2, starts);
 }
 
-void restore_table(Table& table, const Range& partitions, const Checkpoint& checkpoint) {
-  const size_t width = table.planes() * table.spec().dim;
+void restore_table(Table& table, const Range& partitions, const Checkpoint& checkpoint,
+                   bool with_state) {
+  const size_t dim = table.spec().dim;
+  const size_t width = with_state ? table.planes() * dim : dim;
   Buffer<float*> rows;
   size_t resident_floats = 0;
   for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
     const StoredRows stored = checkpoint.rows(table.spec(), partition);
     const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
-    if (stored.planes != table.planes() ||
+    if ((with_state && stored.planes != table.planes()) ||
         std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
       throw InputError("{} does not hold table {} as this job's optimizer keeps it",
                        checkpoint.folder().string(), quote(table.spec().name));
     }
     table.find_or_create(stored.ids, rows);
-    for (size_t i = 0; i < rows.size(); ++i) std::copy_n(stored.values + i * width, width, rows[i]);
+    for (size_t i = 0; i < rows.size(); ++i)
+      std::copy_n(stored.values + i * stored.planes * dim, width, rows[i]);
     resident_floats += rows.size() * width;
     if (resident_floats >= kPieceFloats) {
       checkpoint.forget();
@@ -116,16 +119,17 @@ FileSum save_store(const Store& store, const Path& checkpoint) {
   return sum_of(MappedFile(path));
 }
 
-void restore_store(Store& store, const Checkpoint& checkpoint) {
+void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state) {
   for (const Block& piece : dense_pieces(store)) {
-    for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
+    for (size_t plane = 0; plane < (with_state ? store.dense_planes() : 1); ++plane) {
       checkpoint.read_dense(
           store.options().specs.dense[piece.parameter], plane, piece.element,
           {store.writable_dense_plane(plane) + store.offset_of(piece), piece.size});
       checkpoint.forget();
     }
   }
-  for (Table& table : store.tables()) restore_table(table, store.ranges().partitions, checkpoint);
+  for (Table& table : store.tables())
+    restore_table(table, store.ranges().partitions, checkpoint, with_state);
 }
 
 }  // namespace oarlock

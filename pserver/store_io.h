@@ -12,6 +12,7 @@ namespace oarlock {
 FileSum save_store(const Store& store, const Path& checkpoint);
 
 // Fills a new store with its share of `checkpoint`, whatever layout wrote that.
-void restore_store(Store& store, const Checkpoint& checkpoint);
+// Without `with_state` it takes the weights alone, whichever optimizer trained them.
+void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state = true);
 
 }  // namespace oarlock

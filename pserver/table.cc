@@ -38,7 +38,8 @@ Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& p
       stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
       slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))) {}
 
-void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers) const {
+void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
+                 bool absent_as_zeros) const {
   const size_t dim = spec_.dim;
   // Three stages, a batch apart: fetch the index slot, find and fetch the row, copy it.
   std::array<const float*, kBatch> found;
@@ -47,6 +48,8 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers) con
       const size_t j = i - 2 * kBatch;
       if (const float* source = found[j % kBatch]) {
         copy_row(source, dim, weights + j * dim);
+      } else if (absent_as_zeros) {
+        std::fill_n(weights + j * dim, dim, 0.0F);
       } else {
         initial_.row(ids[j], {weights + j * dim, dim});
       }

@@ -26,7 +26,8 @@ class Table {
 
   // Writes [ids, dim] weights. An id without a row reads as its initial values; none is created.
   // If given, `numbers` gets each id's row number, or RowIndex::kAbsent.
-  void read(std::span<const Id> ids, float* weights, uint32_t* numbers = nullptr) const;
+  void read(std::span<const Id> ids, float* weights, uint32_t* numbers = nullptr,
+            bool absent_as_zeros = false) const;
 
   // Gives each id's row, creating those that are absent. The pointers last until the next call.
   // `known` may hold the numbers from a read of the same ids, which saves looking them up again.

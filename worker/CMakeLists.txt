@@ -33,6 +33,7 @@ add_library(oarlock_worker STATIC
   graph/program.cc
   graph/program_json.cc
   id_index.cc
+  idx_array.cc
   models/models.cc
   scorer.cc
   slice_runner.cc

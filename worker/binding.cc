@@ -5,43 +5,81 @@
 #include "common/core/text.h"
 
 namespace oarlock {
+namespace {
 
-Binding::Binding(const Program& program, const Schema& schema) : sources_(program.inputs().size()) {
+InputError refuse(const InputSpec& input, const std::string& reason) {
+  return InputError("the program's input {} {}", quote(input.name), reason);
+}
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+}  // namespace
+
+Binding::Binding(const Program& program, const Schema& schema)
+    : inputs_(program.inputs()), sources_(inputs_.size()) {
   if (!program.loss() || !program.output()) {
     throw InputError("the program needs a loss and an output");
   }
-  const std::vector<bool> for_output = program.needed_by(std::vector{*program.output()});
-  const std::vector<bool> for_loss = program.needed_by(std::vector{*program.loss()});
-  for (size_t i = 0; i < program.nodes().size(); ++i) {
-    const Node& node = program.nodes()[i];
-    if (node.kind != Node::Kind::kInput || !(for_output[i] || for_loss[i])) continue;
-    sources_[node.index] = source_of(program.inputs()[node.index], !for_output[i], schema);
+  const std::vector<std::string> for_output = program.inputs_of(std::vector{*program.output()});
+  const std::vector<std::string> for_loss = program.inputs_of(std::vector{*program.loss()});
+  size_t labels = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const InputSpec& input = inputs_[i];
+    if (!contains(for_output, input.name)) {
+      if (!contains(for_loss, input.name)) continue;
+      if (++labels > 1) throw refuse(input, "would be a second label, and the data has one");
+      sources_[i] = label_source(input, schema);
+    } else if (input.type.kind != InputKind::kDense) {
+      sources_[i] = sparse_source(input, schema);
+    } else {
+      if (input.type.nesting > 0)
+        throw refuse(input, "is a sequence of vectors; the data has none");
+      sources_[i] = {Source::Kind::kDense, dense_width_};
+      dense_width_ += input.type.dim;
+    }
+  }
+  if (dense_width_ != schema.dense_width) {
+    throw InputError("the program's dense inputs take {} values, but the data has {} dense columns",
+                     dense_width_, schema.dense_width);
   }
 }
 
-Binding::Source Binding::source_of(const InputSpec& input, bool is_label, const Schema& schema) {
+Binding::Source Binding::label_source(const InputSpec& input, const Schema& schema) {
   const InputType& type = input.type;
-  const auto refuse = [&](const std::string& reason) {
-    return InputError("the program's input {} {}", quote(input.name), reason);
-  };
-  if (type.nesting > 0) throw refuse("is a sequence, and the data has none");
-  if (is_label) {
-    if (type.kind == InputKind::kDense && type.dim == 1) return {Source::Kind::kLabel};
-    if (type.kind == InputKind::kInteger && schema.classes > 0 && schema.classes <= type.dim) {
-      return {Source::Kind::kClassLabel};
+  if (schema.next_token) {
+    if (type.kind == InputKind::kInteger && type.nesting == 1 && schema.classes <= type.dim) {
+      return {Source::Kind::kNextToken};
     }
-    throw refuse("does not fit the data's labels");
+    throw refuse(input, fmt::format("must be a sequence of integers with a bound of {} or more",
+                                    schema.classes));
   }
-  if (type.kind == InputKind::kDense) {
-    if (type.dim == schema.dense_width) return {Source::Kind::kDense};
-    throw refuse(fmt::format("has width {}, but the data has {} dense columns", type.dim,
-                             schema.dense_width));
+  if (type == InputType{InputKind::kDense, 1}) return {Source::Kind::kLabel};
+  if (type.kind == InputKind::kInteger && type.nesting == 0 && schema.classes > 0 &&
+      schema.classes <= type.dim) {
+    return {Source::Kind::kClass};
   }
+  throw refuse(input, "does not fit the data's labels, which are one number or class for each row");
+}
+
+Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& schema) {
   const std::vector<std::string>& names = schema.sparse_names;
-  const size_t column = std::find(names.begin(), names.end(), input.name) - names.begin();
-  if (column == names.size()) throw refuse("is no sparse column" + suggestion(input.name, names));
-  if (type.kind != (schema.weighted ? InputKind::kSparseFloat : InputKind::kSparseBinary)) {
-    throw refuse(fmt::format("must be a sparse {} vector", schema.weighted ? "float" : "binary"));
+  const size_t column =
+      names.size() == 1 ? 0 : std::find(names.begin(), names.end(), input.name) - names.begin();
+  if (column == names.size())
+    throw refuse(input, "is no sparse column" + suggestion(input.name, names));
+  const InputType& type = input.type;
+  if (type.depth() != 1 || (type.kind == InputKind::kSparseFloat) != schema.weighted) {
+    throw refuse(input, schema.weighted
+                            ? "must be a sparse float vector"
+                            : "must be a sparse binary vector or a sequence of integers");
+  }
+  if (!schema.weighted && type.dim > 0 &&
+      (schema.vocabulary.empty() || type.dim <= schema.vocabulary.size())) {
+    throw refuse(input, schema.vocabulary.empty() ? "gets hashed ids, so it can have no bound"
+                                                  : fmt::format("needs a bound of {} or more",
+                                                                schema.vocabulary.size() + 1));
   }
   return {Source::Kind::kSparse, column};
 }
@@ -50,27 +88,40 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
   const Samples& samples = rows.samples;
   feed.samples = samples.rows;
   feed.inputs.resize(sources_.size());
+  rows.pieces.resize(sources_.size());
   for (size_t i = 0; i < sources_.size(); ++i) {
     InputData& input = feed.inputs[i];
+    const size_t dim = inputs_[i].type.dim;
     switch (sources_[i].kind) {
       case Source::Kind::kUnused:
         break;
       case Source::Kind::kDense:
-        input.values = samples.dense;
+        rows.pieces[i].clear();
+        for (size_t r = 0; dim < dense_width_ && r < samples.rows; ++r) {
+          rows.pieces[i].append({&samples.dense[r * dense_width_ + sources_[i].column], dim});
+        }
+        input.values = dim < dense_width_ ? rows.pieces[i] : samples.dense;
         break;
       case Source::Kind::kSparse: {
         const IdLists& lists = samples.sparse[sources_[i].column];
         input = {lists.weights, lists.ids, {lists.starts}};
-        break;
+        if (dim == 0 || lists.ids.empty()) break;
+        const Id largest = *std::max_element(lists.ids.begin(), lists.ids.end());
+        if (largest < dim) break;
+        throw refuse(inputs_[i],
+                     fmt::format("takes indices below {}, and the data has {}", dim, largest));
       }
       case Source::Kind::kLabel:
         input.values = samples.labels;
         break;
-      case Source::Kind::kClassLabel:
+      case Source::Kind::kClass:
         rows.classes.resize(samples.rows);
         std::transform(samples.labels.begin(), samples.labels.end(), rows.classes.begin(),
                        [](float label) { return static_cast<Id>(label); });
         input.ids = rows.classes;
+        break;
+      case Source::Kind::kNextToken:
+        input = {{}, samples.targets, {samples.sparse[0].starts}};
         break;
     }
   }

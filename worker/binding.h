@@ -9,31 +9,36 @@
 
 namespace oarlock {
 
-// Rows from a data set, and the feed that points into them.
+// Rows from a data set, and what a feed needs besides.
 struct BoundSamples {
   Samples samples;
-  Buffer<Id> classes;  // The labels, for an input that takes them as integers.
+  Buffer<Id> classes;                 // The labels, for an input that takes them as integers.
+  std::vector<Buffer<float>> pieces;  // For each input that takes some of the dense columns.
 };
 
-// Decides which part of a data set each input of a program gets. The input that the loss needs and
-// the output does not is the label; an input of ids gets the sparse column of its name; a dense
-// input gets the dense columns.
+// Decides which part of a data set each input of a program gets. An input that the loss needs and
+// the output does not gets the labels. Dense inputs share out the dense columns, in order. An input
+// of ids gets the sparse column of its name, or the only one.
 class Binding {
  public:
   // Throws InputError, naming the input, if the data cannot feed it.
   Binding(const Program& program, const Schema& schema);
 
+  // Throws InputError for an id past its input's bound.
   void bind(BoundSamples& rows, Feed& feed) const;
 
  private:
   struct Source {
-    enum class Kind { kUnused, kDense, kSparse, kLabel, kClassLabel } kind = Kind::kUnused;
+    enum class Kind { kUnused, kDense, kSparse, kLabel, kClass, kNextToken } kind = Kind::kUnused;
     size_t column = 0;
   };
 
-  static Source source_of(const InputSpec& input, bool is_label, const Schema& schema);
+  static Source label_source(const InputSpec& input, const Schema& schema);
+  static Source sparse_source(const InputSpec& input, const Schema& schema);
 
+  std::vector<InputSpec> inputs_;
   std::vector<Source> sources_;
+  size_t dense_width_ = 0;
 };
 
 }  // namespace oarlock

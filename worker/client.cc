@@ -44,18 +44,19 @@ void Client::start(uint64_t step, std::optional<Verdict> previous) {
   waiting_since_.reset();
 }
 
-void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox) {
+void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose) {
   ids_ = std::move(ids);
+  purpose_ = purpose;
   need_ = Need::kNothing;
   pull_if_able(outbox);
 }
 
 void Client::pull_if_able(Outbox& outbox) {
   // A lone shard reaches the verdict by itself, so the pull can follow the push at once.
-  if (!ids_ || peers_[0].pull || !(previous_ || peers_.size() == 1)) return;
+  if (!ids_ || peers_[0].pull || !(previous_ || (peers_.size() == 1 && !options_.lockstep))) return;
   ++request_;
   for (size_t i = 0; i < peers_.size(); ++i) {
-    Pull pull{step_, request_, previous_};
+    Pull pull{step_, request_, previous_, {}, purpose_};
     pull.ids.reserve(ids_->size());
     for (const Array<Id>& ids : *ids_) {
       const Range part = ids_in(ids, peers_[i].ranges.partitions);
@@ -72,8 +73,9 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   for (size_t i = 0; i < peers_.size(); ++i) {
     const ShardRanges& ranges = peers_[i].ranges;
     for (const Push& whole : pushes) {
-      Push push{whole.step, whole.run, whole.totals,
-                whole.dense.slice(ranges.floats.first, ranges.floats.size())};
+      Push push{whole.step, whole.run, whole.totals, {}, {}, whole.slices, whole.batch};
+      if (!whole.dense.empty())
+        push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
       push.tables.reserve(whole.tables.size());
       for (size_t t = 0; t < whole.tables.size(); ++t) {
         const auto& [ids, values] = whole.tables[t];
@@ -119,8 +121,9 @@ void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
 }
 
 void Client::on_params(Peer& peer, Params params) {
+  const size_t dense = purpose_ == Purpose::kCommit ? 0 : peer.ranges.floats.size();
   if (!peer.pull || peer.params || params.step != step_ || params.request != request_ ||
-      params.dense.size() != peer.ranges.floats.size() || params.rows.size() != rows_.size()) {
+      params.dense.size() != dense || params.rows.size() != rows_.size()) {
     return;
   }
   for (size_t t = 0; t < rows_.size(); ++t) {

@@ -14,7 +14,8 @@ struct ClientOptions {
   ParameterSpecs specs;
   double clip_norm = 0;
   uint64_t first_step = 0;
-  Millis retry{1000};  // The least time before a request is repeated.
+  Millis retry{1000};     // The least time before a request is repeated.
+  bool lockstep = false;  // As ShardOptions::lockstep_workers.
 };
 
 // A worker's side of the protocol. It owns no socket, clock, thread or model: it says what it
@@ -33,7 +34,12 @@ class Client {
   const Range& slices() const { return plan_.slices; }
 
   // Answers kIds with those that slices() of step() look up, for each table.
-  void give_ids(std::vector<Array<Id>> ids, Outbox& outbox);
+  void give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose = Purpose::kTraining);
+  // Lets go of the parameters, and needs other ids for the same step. In lockstep only, where no
+  // shard can move on meanwhile.
+  void pull_again() { start(step_, previous_); }
+  // Of the step before step(), once it is known.
+  const std::optional<Verdict>& previous() const { return previous_; }
 
   // Valid while the need is kGradient.
   const ParameterView& parameters() const { return parameters_; }
@@ -78,6 +84,7 @@ class Client {
   // one step, which may lack the very slices that the plan hands us.
   Verdict earlier_;
   std::optional<std::vector<Array<Id>>> ids_;
+  Purpose purpose_ = Purpose::kTraining;
   uint64_t request_ = 0;
 
   ParameterView parameters_;

@@ -103,8 +103,15 @@ void predict(const ScoringJob& job,
   const size_t node = *job.program.output();
   for_each_batch(job, {node}, [&](const Batch& batch) {
     const Operand& output = batch.executor.value(node);
+    const RowLevel& level = *output.type->rows;
     for (size_t i = 0; i < batch.numbers.size(); ++i) {
-      emit(batch.numbers[i], {output.values + i * output.width, output.width});
+      Range items{i, i + 1};  // A sequence's items are joined.
+      for (size_t depth = 0; depth < level.depth; ++depth) {
+        const std::span<const uint32_t> starts = batch.feed.inputs[level.input].starts[depth];
+        items = {starts[items.first], starts[items.end]};
+      }
+      emit(batch.numbers[i],
+           {output.values + items.first * output.width, items.size() * output.width});
     }
   });
 }

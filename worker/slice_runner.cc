@@ -38,11 +38,13 @@ std::vector<Push> SliceRunner::run(uint64_t step, size_t first, std::span<const 
       dense_floats_ <= kSmallModelFloats ? std::min(pool_.threads(), feeds.size()) : 1;
   while (lanes_.size() < lanes) lanes_.push_back(std::make_unique<Lane>(program_, kernels_));
 
+  const std::thread::id caller = std::this_thread::get_id();
   pool_.run(lanes, [&](size_t l) {
     Lane& lane = *lanes_[l];
     lane.open.clear();
     const Range mine = even_part(feeds.size(), lanes, l);
     for (size_t i = mine.first; i < mine.end; ++i) {
+      if (poll_ && std::this_thread::get_id() == caller) poll_();
       std::shared_ptr<Gradient> gradient = lane.gradients.take();
       gradient->reset(program_.specs(), dense_floats_, ids);
       lane.executor.forward(feeds[i], parameters, step, first + i);

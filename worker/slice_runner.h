@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -14,6 +15,10 @@ class SliceRunner {
  public:
   // `slices` counts those of a whole step. `program` and `pool` must outlive the runner.
   SliceRunner(const Program& program, size_t slices, ThreadPool& pool);
+
+  // `poll` is called on the calling thread before each slice that it computes, and may throw.
+  void set_poll(std::function<void()> poll) { poll_ = std::move(poll); }
+  void set_slices(size_t slices) { slices_ = slices; }
 
   // `feeds` holds slices `first`, `first + 1`, ..., indexed against the pulled `ids`. Returns a
   // push of the whole model for each of the fewest runs that cover them.
@@ -37,6 +42,7 @@ class SliceRunner {
   size_t slices_;
   size_t dense_floats_;
   ThreadPool& pool_;
+  std::function<void()> poll_;
   CpuKernels kernels_;
   std::vector<std::unique_ptr<Lane>> lanes_;
 };

@@ -16,6 +16,7 @@ struct TrainerOptions {
   size_t batch = 1;
   size_t slices = 1;
   size_t shuffle_buffer = 0;
+  uint64_t seed = 0;  // Of the sample order.
 };
 
 // Supplies what a Client needs, from a data set and a program.

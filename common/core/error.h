@@ -22,6 +22,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+// A step's loss or gradient is not finite, and the step changed nothing.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 // A stored file is sound, but from a later release. Unlike a damaged one it is never passed over.
 class NewerFormat : public InputError {
  public:

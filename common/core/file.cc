@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -127,6 +128,17 @@ void write_file(const Path& path, std::string_view text, Durability durability) 
   FileWriter writer(path);
   writer.append(text);
   writer.commit(durability);
+}
+
+ScratchFolder::ScratchFolder() {
+  std::string name = (std::filesystem::temp_directory_path() / "oarlock-XXXXXX").string();
+  if (mkdtemp(name.data()) == nullptr) throw Error("cannot create {}: {}", name, system_reason());
+  path_ = name;
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
 }
 
 void sync_folder(const Path& folder) {

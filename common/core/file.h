@@ -71,6 +71,20 @@ class FileWriter {
 
 void write_file(const Path& path, std::string_view text, Durability durability);
 
+// A new folder in $TMPDIR, removed with all that it holds when the object goes.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
 // Makes the creations and renames inside `folder` survive a power loss.
 void sync_folder(const Path& folder);
 

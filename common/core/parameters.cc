@@ -24,7 +24,11 @@ InitialValues::InitialValues(uint64_t seed, std::string_view name, const Initial
 void InitialValues::fill(uint64_t major, uint64_t minor, size_t element,
                          std::span<float> values) const {
   if (initializer_.values) {
-    std::copy_n(initializer_.values->data() + element, values.size(), values.data());
+    // A table may be asked for ids past its rows, when it shares an input with a larger one.
+    const std::vector<float>& given = *initializer_.values;
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] = element + i < given.size() ? given[element + i] : 0;
+    }
     return;
   }
   if (initializer_.spread == 0) {

@@ -72,7 +72,13 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
     json["parts"].push_back(
         {{"bytes", part.bytes}, {"checksum", fmt::format("{:016x}", part.checksum)}});
   }
-  const std::string rest = json.dump(2).substr(1) + "\n";
+  const std::string rest = json.dump().substr(1) + "\n";
+  if (opening(rest).size() + rest.size() > limits::kHeaderBytes) {
+    throw InputError(
+        "the manifest would pass the limit of {} bytes; set large initial values as parameters "
+        "instead",
+        limits::kHeaderBytes);
+  }
   write_file(manifest_path(checkpoint), opening(rest) + rest, Durability::kSurvivesPowerLoss);
 }
 

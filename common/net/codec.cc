@@ -26,6 +26,7 @@ class Encoder {
     out.setRequest(pull.request);
     if (pull.previous) put(out.initPrevious(), *pull.previous);
     put_all(out.initIds(count_of(pull.ids)), pull.ids);
+    out.setPurpose(static_cast<uint8_t>(pull.purpose));
   }
 
   void operator()(const Params& params) {
@@ -44,6 +45,8 @@ class Encoder {
     out.setLoss(push.totals.loss);
     out.setCount(push.totals.count);
     out.setSamples(push.totals.samples);
+    out.setSlices(push.slices);
+    out.setBatch(push.batch);
     put(out.initDense(), push.dense);
     auto ids = out.initIds(count_of(push.tables));
     auto values = out.initValues(count_of(push.tables));
@@ -60,6 +63,7 @@ class Encoder {
     out.setSave(ready.save);
     out.setStop(ready.stop);
     out.setCount(ready.count);
+    out.setLoss(ready.loss);
     out.setBlockNorms({ready.block_norms.data(), ready.block_norms.size()});
     out.setPartitionNorms({ready.partition_norms.data(), ready.partition_norms.size()});
   }
@@ -88,6 +92,7 @@ class Encoder {
       saved[i].setSamples(beat.saved[i].samples);
       saved[i].setBytes(beat.saved[i].bytes);
       saved[i].setChecksum(beat.saved[i].checksum);
+      saved[i].setModelStep(beat.saved[i].model_step);
     }
     out.setSignal(beat.signal);
     if (beat.failure) {
@@ -108,6 +113,21 @@ class Encoder {
     out.setSaveAfter(plan.save_after.value_or(0));
     out.setStop(plan.stop);
     out.setExit(plan.exit);
+    out.setFinish(plan.finish);
+  }
+
+  void operator()(const Order& order) {
+    auto out = header_.initOrder();
+    out.setNumber(order.number);
+    out.setKind(static_cast<uint8_t>(order.kind));
+    out.setPath(order.path);
+  }
+
+  void operator()(const Done& done) {
+    auto out = header_.initDone();
+    out.setNumber(done.number);
+    out.setBytes(done.bytes);
+    out.setChecksum(done.checksum);
   }
 
   PayloadWriter& payload() { return payload_; }
@@ -118,6 +138,7 @@ class Encoder {
     out.setSave(verdict.save);
     out.setStop(verdict.stop);
     out.setClip(verdict.clip);
+    out.setLoss(verdict.loss);
   }
 
   template <typename T>
@@ -156,19 +177,33 @@ class Decoder {
         return get(in.getHeartbeat());
       case wire::Header::PLAN:
         return get(in.getPlan());
+      case wire::Header::ORDER:
+        return get(in.getOrder());
+      case wire::Header::DONE:
+        return Done{in.getDone().getNumber(), in.getDone().getBytes(), in.getDone().getChecksum()};
     }
     throw Error("unknown kind of message");
   }
 
  private:
+  template <typename Enum>
+  static Enum up_to(Enum last, uint8_t value) {
+    if (value > static_cast<uint8_t>(last)) throw Error("unknown enumerant");
+    return static_cast<Enum>(value);
+  }
+
+  static Order get(wire::Order::Reader in) {
+    return {in.getNumber(), up_to(Order::Kind::kRestoreWeights, in.getKind()), in.getPath()};
+  }
+
   static Verdict get(wire::Verdict::Reader in) {
-    return {in.getApply(), in.getSave(), in.getStop(), in.getClip()};
+    return {in.getApply(), in.getSave(), in.getStop(), in.getClip(), in.getLoss()};
   }
 
   Pull get(wire::Pull::Reader in) const {
     return {in.getStep(), in.getRequest(),
             in.hasPrevious() ? std::optional(get(in.getPrevious())) : std::nullopt,
-            arrays<Id>(in.getIds())};
+            arrays<Id>(in.getIds()), up_to(Purpose::kCommit, in.getPurpose())};
   }
 
   Params get(wire::Params::Reader in) const {
@@ -181,6 +216,8 @@ class Decoder {
               {in.getFirstSlice(), in.getEndSlice()},
               {in.getLoss(), in.getCount(), in.getSamples()},
               array<float>(in.getDense())};
+    push.slices = in.getSlices();
+    push.batch = in.getBatch();
     const auto ids = in.getIds();
     const auto values = in.getValues();
     if (ids.size() != values.size()) throw Error("ids without values");
@@ -192,23 +229,23 @@ class Decoder {
 
   static Ready get(wire::Ready::Reader in) {
     Ready ready{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
+    ready.loss = in.getLoss();
     for (const double part : in.getBlockNorms()) ready.block_norms.push_back(part);
     for (const double part : in.getPartitionNorms()) ready.partition_norms.push_back(part);
     return ready;
   }
 
   static Heartbeat get(wire::Heartbeat::Reader in) {
-    if (in.getActivity() > static_cast<uint8_t>(Activity::kNotFinite)) throw Error("activity");
     Heartbeat beat{
         .host = in.getHost(),
         .pid = in.getPid(),
         .endpoint = in.getEndpoint(),
-        .progress = {static_cast<Activity>(in.getActivity()), in.getSubject(), in.getStep(),
+        .progress = {up_to(Activity::kNotFinite, in.getActivity()), in.getSubject(), in.getStep(),
                      in.getSamples(), in.getLoss(), in.getRows(), in.getDroppedMessages()},
         .signal = in.getSignal()};
     for (const auto part : in.getSaved()) {
-      beat.saved.push_back(
-          {part.getStep(), part.getSamples(), part.getBytes(), part.getChecksum()});
+      beat.saved.push_back({part.getStep(), part.getSamples(), part.getBytes(), part.getChecksum(),
+                            part.getModelStep()});
     }
     if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput()};
     return beat;
@@ -219,7 +256,8 @@ class Decoder {
               .slices = {in.getFirstSlice(), in.getEndSlice()},
               .acknowledged = in.getAcknowledged(),
               .stop = in.getStop(),
-              .exit = in.getExit()};
+              .exit = in.getExit(),
+              .finish = in.getFinish()};
     for (const auto server : in.getServers()) plan.servers.push_back(server);
     if (in.getSave()) plan.save_after = in.getSaveAfter();
     return plan;

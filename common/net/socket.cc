@@ -1,7 +1,9 @@
 #include "common/net/socket.h"
 
 #include <cerrno>
+#include <cstring>
 #include <map>
+#include <set>
 #include <utility>
 #include <zmq.hpp>
 
@@ -83,6 +85,7 @@ struct Socket::State {
   zmq::socket_t socket;
   zmq::socket_t monitor;  // Tells a listening socket of cut connections.
   std::map<NodeId, std::string> routes;
+  std::set<int> friends;  // The descriptors of connections that have brought a sound message.
   Recycler<Buffer<std::byte>> buffers;
   uint64_t dropped = 0;
 };
@@ -140,7 +143,7 @@ void Socket::send(const NodeId& to, const Message& message) {
 std::optional<Envelope> Socket::receive() {
   State& state = *state_;
   while (true) {
-    const std::vector<zmq::message_t> parts = read_parts(state.socket);
+    std::vector<zmq::message_t> parts = read_parts(state.socket);
     if (parts.empty()) break;
     std::vector<std::span<const std::byte>> frames;
     for (size_t i = state.listening() ? 1 : 0; i < parts.size(); ++i) {
@@ -149,12 +152,21 @@ std::optional<Envelope> Socket::receive() {
     std::optional<Envelope> envelope = decode(frames, state.buffers);
     if (envelope && envelope->sender.job == state.self.job &&
         envelope->sender.generation == state.self.generation) {
-      if (state.listening()) state.routes[envelope->sender.node] = parts[0].to_string();
+      if (state.listening()) {
+        state.routes[envelope->sender.node] = parts[0].to_string();
+        state.friends.insert(parts.back().get(ZMQ_SRCFD));
+      }
       return envelope;
     }
     ++state.dropped;
   }
-  while (state.listening() && !read_parts(state.monitor).empty()) ++state.dropped;
+  while (state.listening()) {
+    const std::vector<zmq::message_t> event = read_parts(state.monitor);
+    if (event.empty()) break;
+    int32_t descriptor = 0;  // It follows the event's 16-bit number.
+    std::memcpy(&descriptor, event[0].data<char>() + sizeof(uint16_t), sizeof(descriptor));
+    if (state.friends.erase(descriptor) == 0) ++state.dropped;
+  }
   return std::nullopt;
 }
 

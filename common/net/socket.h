@@ -44,8 +44,8 @@ class Socket {
   // The next waiting message from this job and generation. Anything else is dropped and counted.
   std::optional<Envelope> receive();
 
-  // Counts a cut connection as one: that is how ZeroMQ drops bytes that are not its protocol and
-  // frames far past the limit.
+  // Counts a stranger's cut connection as one: that is how ZeroMQ drops bytes that are not its
+  // protocol and frames far past the limit.
   uint64_t dropped() const;
 
   // Signals an event loop on edges only: call `receive` until it is empty, after each send too.

@@ -34,6 +34,7 @@ Verdict verdict_of(std::span<const Ready> readies, double clip_norm) {
     for (const double part : ready.block_norms) blocks += part;
     for (const double part : ready.partition_norms) partitions += part;
   }
+  if (readies[0].count > 0) verdict.loss = readies[0].loss / readies[0].count;
   if (clip_norm > 0 && readies[0].count > 0) {
     const double norm = std::sqrt(blocks + partitions) / readies[0].count;
     if (norm > clip_norm) verdict.clip = clip_norm / norm;
@@ -59,6 +60,8 @@ std::string describe(const Progress& progress) {
       return fmt::format("waiting for slice {} of step {}", subject, step);
     case Activity::kAwaitingVerdict:
       return fmt::format("waiting for a worker to commit step {}", step);
+    case Activity::kAwaitingWorker:
+      return fmt::format("waiting for worker {} at step {}", subject, progress.step);
     case Activity::kSaving:
       return fmt::format("saving step {}", progress.step);
     case Activity::kStopped:

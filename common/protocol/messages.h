@@ -40,8 +40,15 @@ struct Verdict {
   bool save = false;  // Checkpoint once it is applied.
   bool stop = false;  // No step follows.
   double clip = 1;    // Multiplies the gradient.
+  double loss = 0;    // The step's mean.
 
   bool operator==(const Verdict&) const = default;
+};
+
+enum class Purpose : uint8_t {
+  kTraining,  // An id without a row reads as its initial values.
+  kScoring,   // It reads as zeros, unless its table is bounded.
+  kCommit,    // Only the verdict matters, so the dense parameters are left out.
 };
 
 struct Pull {
@@ -49,6 +56,7 @@ struct Pull {
   uint64_t request = 0;             // Comes back in Params, which only fit these ids.
   std::optional<Verdict> previous;  // Of step - 1. A lone shard needs none.
   std::vector<Array<Id>> ids;       // For each table.
+  Purpose purpose = Purpose::kTraining;
 
   bool operator==(const Pull&) const = default;
 };
@@ -86,6 +94,9 @@ struct Push {
   Totals totals;
   Array<float> dense;
   std::vector<SparseRows> tables;
+  // In lockstep only, where a worker without a slice pushes an empty run and nothing else.
+  size_t slices = 0;   // Of this step.
+  uint64_t batch = 0;  // A hash of the whole batch, which every worker must have been given.
 
   bool operator==(const Push&) const = default;
 };
@@ -100,6 +111,7 @@ struct Ready {
   // Sums of squares, for each block and partition that the shard owns. Empty without clipping.
   std::vector<double> block_norms;
   std::vector<double> partition_norms;
+  double loss = 0;
 
   bool operator==(const Ready&) const = default;
 };
@@ -110,6 +122,26 @@ struct Ahead {
   Verdict previous;
 
   bool operator==(const Ahead&) const = default;
+};
+
+// Scripts run in lockstep: every worker makes every step and gives every order. A shard obeys an
+// order once, when all have given it, so an order is also a barrier.
+struct Order {
+  enum class Kind : uint8_t { kWait, kAssign, kSave, kRestore, kRestoreWeights };
+
+  uint64_t number = 0;  // From 1.
+  Kind kind = Kind::kWait;
+  std::string path;  // A safetensors file of parameters to assign, or a checkpoint.
+
+  bool operator==(const Order&) const = default;
+};
+
+struct Done {
+  uint64_t number = 0;
+  uint64_t bytes = 0;  // Of the file that kSave wrote.
+  uint64_t checksum = 0;
+
+  bool operator==(const Done&) const = default;
 };
 
 // `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
@@ -125,6 +157,7 @@ enum class Activity : uint8_t {
   kAwaitingReady,    // From shard `subject`.
   kAwaitingSlice,    // Number `subject`.
   kAwaitingVerdict,  // From any worker.
+  kAwaitingWorker,   // Number `subject`, in lockstep.
   kSaving,
   kStopped,
   kNotFinite,  // Stopped, with the gradient of `step` refused.
@@ -151,6 +184,7 @@ struct SavedPart {
   uint64_t samples = 0;
   uint64_t bytes = 0;
   uint64_t checksum = 0;
+  uint64_t model_step = 0;  // Differs from `step` once a script has loaded another model.
 
   bool operator==(const SavedPart&) const = default;
 };
@@ -184,11 +218,12 @@ struct Plan {
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
   bool stop = false;                   // Checkpoint soon and stop.
   bool exit = false;
+  bool finish = false;  // The scripts have ended: checkpoint now and stop.
 
   bool operator==(const Plan&) const = default;
 };
 
-using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan>;
+using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done>;
 
 // What a state machine wants sent. Its driver delivers and clears these.
 struct Outgoing {

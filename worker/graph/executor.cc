@@ -15,6 +15,24 @@ constexpr int kDrawBits = 40;
 
 }  // namespace
 
+void check_ties(const Program& program, const std::vector<bool>& needed, const Feed& feed) {
+  for (size_t i = 0; i < needed.size(); ++i) {
+    if (!needed[i]) continue;
+    for (const auto& [a, b] : program.nodes()[i].ties) {
+      for (size_t depth = 0; depth < a.depth; ++depth) {
+        const auto& left = feed.inputs[a.input].starts[depth];
+        const auto& right = feed.inputs[b.input].starts[depth];
+        const auto differs = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
+        if (differs.first == left.end()) continue;
+        const size_t row = feed.inputs[a.input].sample_of(depth, differs.first - left.begin() - 1);
+        throw InputError("[{}] inputs {} and {} must have the same lengths, but differ in row {}",
+                         program.nodes()[i].op->name, quote(program.inputs()[a.input].name),
+                         quote(program.inputs()[b.input].name), row);
+      }
+    }
+  }
+}
+
 Executor::Executor(const Program& program, Kernels& kernels, ExecutorOptions options)
     : program_(program),
       kernels_(kernels),
@@ -25,13 +43,12 @@ Executor::Executor(const Program& program, Kernels& kernels, ExecutorOptions opt
     if (!program.loss()) throw InputError("the program has no loss to minimise");
     options_.fetch.push_back(*program.loss());
   }
-  const std::vector<bool> needed = program.needed_by(options_.fetch);
+  needed_ = program.needed_by(options_.fetch);
   for (size_t i = 0; i < slots_.size(); ++i) {
     const Node& node = program.nodes()[i];
     Slot& slot = slots_[i];
-    slot.needed = needed[i];
     slot.operand.width = node.type.width();
-    if (!slot.needed || node.kind != Node::Kind::kOperator) continue;
+    if (!needed_[i] || node.kind != Node::Kind::kOperator) continue;
     steps_.push_back(i);
     slot.in.resize(node.inputs.size());
     slot.addends.resize(node.inputs.size());
@@ -69,7 +86,7 @@ bool Executor::bind(const Feed& feed, const ParameterView& parameters) {
   bool fits = planned_;
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
-    if (!slot.needed) continue;
+    if (!needed_[i]) continue;
     const Node& node = program_.nodes()[i];
     Operand& operand = slot.operand;
     operand.type = &node.type;
@@ -98,23 +115,6 @@ bool Executor::bind(const Feed& feed, const ParameterView& parameters) {
     operand.values = const_cast<float*>(source);
   }
   return fits;
-}
-
-void Executor::check_ties(const Feed& feed) const {
-  for (const size_t i : steps_) {
-    for (const auto& [a, b] : program_.nodes()[i].ties) {
-      for (size_t depth = 0; depth < a.depth; ++depth) {
-        const auto& left = feed.inputs[a.input].starts[depth];
-        const auto& right = feed.inputs[b.input].starts[depth];
-        const auto differs = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
-        if (differs.first == left.end()) continue;
-        const size_t row = feed.inputs[a.input].sample_of(depth, differs.first - left.begin() - 1);
-        throw InputError("[{}] inputs {} and {} must have the same lengths, but differ in row {}",
-                         program_.nodes()[i].op->name, quote(program_.inputs()[a.input].name),
-                         quote(program_.inputs()[b.input].name), row);
-      }
-    }
-  }
 }
 
 void Executor::plan() {
@@ -178,7 +178,7 @@ void Executor::forward(const Feed& feed, const ParameterView& parameters, uint64
   const FlushSubnormals flush;
   step_ = step;
   slice_ = slice;
-  check_ties(feed);
+  check_ties(program_, needed_, feed);
   if (!bind(feed, parameters)) {
     planned_ = false;  // In case memory runs out.
     plan();

@@ -22,6 +22,10 @@ struct GradientTarget {
   std::span<RowSums> tables;  // Added to.
 };
 
+// Throws InputError, naming the inputs and the row, if the `needed` nodes combine sequences that
+// the feed cuts differently.
+void check_ties(const Program& program, const std::vector<bool>& needed, const Feed& feed);
+
 // Runs a program forward and backward. It plans its memory on the first run, and again only when a
 // feed has more rows than any before, so a steady run allocates nothing. For one thread at a time.
 class Executor {
@@ -44,7 +48,6 @@ class Executor {
 
  private:
   struct Slot {
-    bool needed = false;
     bool has_gradient = false;  // It lies between a parameter and the loss.
     size_t capacity = 0;        // Rows that the plan allows for.
     Operand operand;
@@ -59,7 +62,6 @@ class Executor {
 
   void mark_gradients();
   bool bind(const Feed& feed, const ParameterView& parameters);
-  void check_ties(const Feed& feed) const;
   void plan();
   Context context(size_t node);
 
@@ -67,6 +69,7 @@ class Executor {
   Kernels& kernels_;
   ExecutorOptions options_;
   Layout layout_;
+  std::vector<bool> needed_;
   std::vector<Slot> slots_;
   std::vector<size_t> steps_;  // The needed operators, in order.
   Buffer<float> arena_;

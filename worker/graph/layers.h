@@ -107,7 +107,10 @@ Value softmax_loss(Value logits, Value labels);
 // penalties on parameters. `optimizer` has a job file's keys: {{"type", "sgd"}, {"lr", 0.01}}.
 void minimize(Value loss, Attributes optimizer);
 
-// If the program has no output, takes the prediction that its first loss operator implies.
+// The first of the loss operators that the program's loss depends on, or null.
+const Node* loss_operator(const Program& program);
+
+// If the program has no output, takes the prediction that its loss operator implies.
 void infer_output(Program& program);
 
 }  // namespace oarlock

@@ -56,17 +56,22 @@ void minimize(Value loss, Attributes optimizer) {
   program.set_optimizer(std::move(optimizer));
 }
 
-void infer_output(Program& program) {
-  if (program.output() || !program.loss()) return;
+const Node* loss_operator(const Program& program) {
+  if (!program.loss()) return nullptr;
   const std::vector<bool> needed = program.needed_by(std::vector{*program.loss()});
   for (size_t i = 0; i < needed.size(); ++i) {
     const Node& node = program.nodes()[i];
-    if (!needed[i] || node.op == nullptr || !node.op->name.ends_with("_loss")) continue;
-    const Value scores{&program, node.inputs[0]};
-    if (node.op->name == "softmax_loss") return program.set_output(softmax(scores));
-    if (node.op->name == "logistic_loss") return program.set_output(activation(scores, "sigmoid"));
-    return program.set_output(scores);
+    if (needed[i] && node.op != nullptr && node.op->name.ends_with("_loss")) return &node;
   }
+  return nullptr;
+}
+
+void infer_output(Program& program) {
+  const Node* loss = loss_operator(program);
+  if (program.output() || loss == nullptr) return;
+  const Value scores{&program, loss->inputs[0]};
+  if (loss->op->name == "softmax_loss") return program.set_output(softmax(scores));
+  program.set_output(loss->op->name == "logistic_loss" ? activation(scores, "sigmoid") : scores);
 }
 
 }  // namespace oarlock

@@ -170,4 +170,14 @@ std::vector<bool> Program::needed_by(std::span<const size_t> targets) const {
   return needed;
 }
 
+std::vector<std::string> Program::inputs_of(std::span<const size_t> targets) const {
+  const std::vector<bool> needed = needed_by(targets);
+  std::vector<std::string> names;
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    if (needed[i] && nodes_[i].kind == Node::Kind::kInput)
+      names.push_back(inputs_[nodes_[i].index].name);
+  }
+  return names;
+}
+
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <span>
@@ -73,6 +74,8 @@ class Program {
 
   // For each node, whether any of `targets` depends on it.
   std::vector<bool> needed_by(std::span<const size_t> targets) const;
+  // The names of the inputs among those.
+  std::vector<std::string> inputs_of(std::span<const size_t> targets) const;
 
  private:
   Value add(Node node);
@@ -93,5 +96,8 @@ class Program {
 // The stored form. `source` names where the text came from, for messages.
 std::string program_to_json(const Program& program);
 Program program_from_json(std::string_view text, std::string_view source);
+// The same, as a file, which appears whole or not at all.
+void save_program(const Program& program, const std::filesystem::path& path);
+Program load_program(const std::filesystem::path& path);
 
 }  // namespace oarlock

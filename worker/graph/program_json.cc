@@ -2,7 +2,9 @@
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "common/core/file.h"
 #include "common/core/json_fwd.h"
+#include "common/core/limits.h"
 #include "common/core/text.h"
 #include "worker/graph/program.h"
 
@@ -137,6 +139,19 @@ Program program_from_json(std::string_view text, std::string_view source) {
   } catch (const std::exception& error) {
     throw InputError("{} is not a valid program: {}", source, error.what());
   }
+}
+
+void save_program(const Program& program, const Path& path) {
+  const std::string text = program_to_json(program);
+  if (text.size() > limits::kHeaderBytes) {
+    throw InputError("with its initial values the program has {} bytes; the limit is {}",
+                     text.size(), limits::kHeaderBytes);
+  }
+  write_file(path, text, Durability::kSurvivesPowerLoss);
+}
+
+Program load_program(const Path& path) {
+  return program_from_json(read_file(path, limits::kHeaderBytes), path.string());
 }
 
 }  // namespace oarlock
