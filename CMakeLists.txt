@@ -4,6 +4,7 @@ project(oarlock VERSION 0.1.0 LANGUAGES C CXX)
 
 option(OARLOCK_TESTS "Build the tests" OFF)
 option(OARLOCK_BENCH "Build the benchmarks" OFF)
+option(OARLOCK_PYTHON "Build the Python module; pip sets this" OFF)
 option(OARLOCK_WERROR "Treat warnings as errors" OFF)
 set(OARLOCK_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
@@ -29,16 +30,28 @@ if(OARLOCK_SANITIZE)
   add_link_options(-fsanitize=${OARLOCK_SANITIZE})
 endif()
 
+# With paths relative to the source, wheels and other checkouts reuse the main build's objects.
+find_program(OARLOCK_CCACHE ccache)
+if(OARLOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${OARLOCK_CCACHE})
+endif()
+
 include(cmake/dependencies.cmake)
 
 add_subdirectory(common)
 add_subdirectory(pserver)
 add_subdirectory(worker)
 add_subdirectory(launch)
+include(cmake/library.cmake)
+
+if(OARLOCK_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(OARLOCK_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples/wide)
 endif()
 if(OARLOCK_BENCH)
   add_subdirectory(bench)

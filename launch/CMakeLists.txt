@@ -1,18 +1,15 @@
 add_library(oarlock_launch STATIC
   cluster/child.cc
   cluster/coordinator.cc
+  cluster/links.cc
   cluster/local_cluster.cc
   cluster/mailbox.cc
   cluster/nodes.cc
   cluster/process_cluster.cc
   cluster/supervisor.cc
-  commands/command_line.cc
-  commands/inspect.cc
-  commands/output.cc
-  commands/score.cc
-  commands/train.cc
   job/job.cc
   job/job_file.cc
+  job/optimizers.cc
   job/settings.cc
   log.cc
   run/checkpoint_folder.cc
@@ -20,14 +17,30 @@ add_library(oarlock_launch STATIC
   run/run_lock.cc
   run/saved_model.cc
   run/setup.cc
-  run/status.cc)
+  run/status.cc
+  session/cluster_service.cc
+  session/local_service.cc
+  session/session.cc)
 target_link_libraries(oarlock_launch
   PUBLIC oarlock_net oarlock_pserver oarlock_worker
-  PRIVATE Boost::headers CLI11::CLI11 deps::toml spdlog::spdlog)
-# Nothing here is on a step's path, and its libraries take long to optimize.
-target_compile_options(oarlock_launch PRIVATE $<$<CONFIG:Release>:-Og>)
+  PRIVATE Boost::headers deps::toml spdlog::spdlog)
+
+add_library(oarlock_commands STATIC
+  commands/command_line.cc
+  commands/inspect.cc
+  commands/launch.cc
+  commands/output.cc
+  commands/score.cc
+  commands/supervised_run.cc
+  commands/train.cc)
+target_link_libraries(oarlock_commands PUBLIC oarlock_launch PRIVATE CLI11::CLI11)
+
+# No time is spent here, and these libraries take long to optimize.
+foreach(target oarlock_launch oarlock_commands)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+endforeach()
 set_source_files_properties(commands/command_line.cc PROPERTIES
   COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
 
 add_executable(oarlock main.cc)
-target_link_libraries(oarlock PRIVATE oarlock_launch)
+target_link_libraries(oarlock PRIVATE oarlock_commands)

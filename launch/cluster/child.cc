@@ -1,71 +1,28 @@
 // A worker or a server as a process of its own, driven over ZeroMQ.
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
-#include "common/net/socket.h"
 #include "launch/cluster/cluster.h"
+#include "launch/cluster/links.h"
 #include "launch/cluster/nodes.h"
 
 namespace oarlock {
 namespace {
 
-constexpr Millis kBeat{50};
 constexpr Millis kIdleWait{200};
 
-// Beats and fetches plans on a thread of its own.
-class HeartbeatThread {
- public:
-  HeartbeatThread(Network& network, const std::string& coordinator, Mailbox& mailbox)
-      : socket_(Socket::connect(network, coordinator)),
-        mailbox_(mailbox),
-        thread_([this] { run(); }) {}
-  HeartbeatThread(const HeartbeatThread&) = delete;
-  HeartbeatThread& operator=(const HeartbeatThread&) = delete;
-  ~HeartbeatThread() {
-    stopping_ = true;
-    thread_.join();
-  }
-
- private:
-  void run() {
-    Millis due{0};
-    while (!stopping_) {
-      if (mailbox_.take_news() || steady_now() >= due) {
-        Heartbeat beat = mailbox_.heartbeat();
-        beat.signal = terminated() ? SIGTERM : 0;
-        socket_.send({}, beat);
-        due = steady_now() + kBeat;
-      }
-      while (const std::optional<Envelope> envelope = socket_.receive()) {
-        const auto* plan = std::get_if<Plan>(&envelope->message);
-        if (plan == nullptr) continue;
-        mailbox_.post_plan(*plan);
-        if (plan->exit) return;
-      }
-      Socket::wait({&socket_, 1}, mailbox_.news_descriptor(),
-                   std::max(due - steady_now(), Millis(0)));
-    }
-  }
-
-  // The launcher starts us with the signal held back, so it stays pending.
-  static bool terminated() {
-    sigset_t pending;
-    sigpending(&pending);
-    return sigismember(&pending, SIGTERM) == 1;
-  }
-
-  Socket socket_;
-  Mailbox& mailbox_;
-  std::atomic<bool> stopping_{false};
-  std::thread thread_;
-};
-
 void serve(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) {
+  // The coordinator's deadlines bound this wait.
+  while (!setup.command.empty() && !std::filesystem::exists(script_program_path(setup.run))) {
+    if (mailbox.take_plan().value_or(Plan()).exit) return;
+    std::this_thread::sleep_for(Millis(10));
+  }
   ThreadPool pool(setup.server_threads);
   ServerNode server(setup, rank, pool, mailbox);
   Socket socket = Socket::listen(network);
@@ -79,6 +36,7 @@ void serve(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) 
     std::optional<Envelope> envelope = socket.receive();
     if (envelope)
       server.shard().handle(envelope->sender.node, std::move(envelope->message), outbox);
+    server.obey(outbox);
     for (const Outgoing& reply : outbox) socket.send(reply.to, reply.message);
     outbox.clear();
     server.settle(socket.dropped());
@@ -89,32 +47,59 @@ void serve(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) 
 void work(const Setup& setup, Network& network, Mailbox& mailbox) {
   ThreadPool pool(setup.worker_threads);
   WorkerNode worker(setup, pool, mailbox);
-  std::vector<Socket> servers;
+  ServerLinks servers(network);
   Outbox outbox;
   while (true) {
     if (const std::optional<Plan> plan = mailbox.take_plan()) {
       if (plan->exit) return;
-      for (size_t i = servers.size(); i < plan->servers.size(); ++i) {
-        servers.push_back(Socket::connect(network, plan->servers[i]));
-      }
+      servers.follow(*plan);
       worker.client().follow(*plan);
     }
-    for (Socket& server : servers) {
-      while (std::optional<Envelope> envelope = server.receive()) {
-        worker.client().handle(envelope->sender.node, std::move(envelope->message), outbox);
-      }
+    while (std::optional<Envelope> reply = servers.receive()) {
+      worker.client().handle(reply->sender.node, std::move(reply->message), outbox);
     }
     worker.client().tick(steady_now(), outbox);
-    if (outbox.empty() && !worker.work(outbox)) {
-      Socket::wait(servers, mailbox.plan_descriptor(), kIdleWait);
-    }
-    for (const Outgoing& request : outbox)
-      servers[request.to.rank].send(request.to, request.message);
-    outbox.clear();
+    if (outbox.empty() && !worker.work(outbox)) servers.wait(mailbox, kIdleWait);
+    servers.send(outbox);
   }
 }
 
+// Returns only if the command cannot be run.
+InputError become_script(const Setup& setup, const ChildOptions& options) {
+  setenv("OARLOCK_RUN", options.run.c_str(), 1);
+  setenv("OARLOCK_RANK", std::to_string(options.node.rank).c_str(), 1);
+  setenv("OARLOCK_WORKERS", std::to_string(setup.workers).c_str(), 1);
+  setenv("OARLOCK_COORDINATOR", options.coordinator.c_str(), 1);
+  setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
+  // In a group of its own Ctrl-C does not reach it, so it can have the usual signals back. Such a
+  // group cannot read the terminal.
+  setpgid(0, 0);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+
+  std::vector<char*> argv;
+  for (const std::string& word : setup.command) argv.push_back(const_cast<char*>(word.c_str()));
+  argv.push_back(nullptr);
+  execvp(argv[0], argv.data());
+  return InputError("cannot run {}: {}", setup.command[0], system_reason());
+}
+
 }  // namespace
+
+std::optional<ChildOptions> launched_as() {
+  const char* run = std::getenv("OARLOCK_RUN");
+  const char* rank = std::getenv("OARLOCK_RANK");
+  const char* coordinator = std::getenv("OARLOCK_COORDINATOR");
+  const char* launcher = std::getenv("OARLOCK_LAUNCHER");
+  if (run == nullptr || rank == nullptr || coordinator == nullptr || launcher == nullptr)
+    return std::nullopt;
+  return ChildOptions{run,
+                      {Role::kWorker, static_cast<uint32_t>(std::stoul(rank))},
+                      coordinator,
+                      std::stoi(launcher)};
+}
 
 int run_child(const ChildOptions& options) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -122,11 +107,15 @@ int run_child(const ChildOptions& options) {
   prctl(PR_SET_NAME, "oarlock");              // Not "exe", in process listings.
 
   const Setup setup = read_setup(options.run);
+  std::optional<InputError> not_run;
+  if (options.node.role == Role::kWorker && !setup.command.empty())
+    not_run = become_script(setup, options);
   Network network({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), options.node});
   Mailbox mailbox;
   mailbox.set_progress({.step = setup.first_step, .samples = setup.first_samples});
   const HeartbeatThread heartbeats(network, options.coordinator, mailbox);
   try {
+    if (not_run) throw InputError(*not_run);
     if (options.node.role == Role::kServer) {
       serve(setup, options.node.rank, network, mailbox);
     } else {

@@ -19,6 +19,7 @@ class Cluster {
   struct Exit {
     NodeId node;
     std::string how;
+    bool script_ended = false;  // A user's script, with status 0.
   };
 
   virtual ~Cluster() = default;
@@ -51,7 +52,11 @@ struct ChildOptions {
   int parent = 0;           // Its process id.
 };
 
-// The life of one such child. Returns its exit status.
+// The life of one such child. Returns its exit status. A worker of `oarlock launch` turns into the
+// user's command instead, with its options in the environment.
 int run_child(const ChildOptions& options);
+
+// Those options, in such a command.
+std::optional<ChildOptions> launched_as();
 
 }  // namespace oarlock

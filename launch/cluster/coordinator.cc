@@ -10,6 +10,7 @@ namespace {
 
 constexpr Millis kLongestTick{500};
 constexpr Millis kCheckEvery{100};
+constexpr Millis kStaleReport{2000};
 constexpr size_t kMostNamed = 8;
 
 double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
@@ -59,7 +60,7 @@ void Coordinator::handle(const NodeId& sender, const Message& message, Outbox& o
     last_advance_ = clock_;
   }
   if (sender.role == Role::kServer && heartbeat->progress.step != before.step) last_step_ = clock_;
-  member = {*heartbeat, clock_};
+  member = {*heartbeat, clock_, member.ended};
 
   if (const std::optional<Failure>& failure = heartbeat->failure) fail(*failure);
   if (heartbeat->signal != 0) request_stop(static_cast<int>(heartbeat->signal), outbox);
@@ -117,6 +118,15 @@ void Coordinator::on_exit(const NodeId& node, const std::string& how) {
   fail({fmt::format("{} {} at step {}", to_string(node), how, progress().step)});
 }
 
+void Coordinator::on_script_end(const NodeId& node, Outbox& outbox) {
+  members_.at(node).ended = clock_;
+  for (const auto& [other, member] : members_) {
+    if (other.role == Role::kWorker && !member.ended) return;
+  }
+  plan_.finish = true;
+  announce(outbox);
+}
+
 void Coordinator::request_stop(int signal, Outbox& outbox) {
   if (plan_.stop) return;
   stop_signal_ = signal;
@@ -133,12 +143,40 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
   last_tick_ = now;
   if (clock_ - last_check_ >= kCheckEvery && !all_stopped()) {
     last_check_ = clock_;
+    if (options_.scripts) check_for_deserters();
+    if (options_.scripts && scripts_are_busy()) last_advance_ = clock_;
     check_deadlines();
   }
   if (started() && options_.save_every.count() > 0 && !plan_.save_after &&
       clock_ - last_save_ >= options_.save_every) {
     plan_.save_after = plan_.acknowledged;
     announce(outbox);
+  }
+}
+
+// While nobody waits for anybody, scripts may take as long over their own work as they like.
+bool Coordinator::scripts_are_busy() const {
+  return std::all_of(members_.begin(), members_.end(), [&](const auto& entry) {
+    const auto& [node, member] = entry;
+    if (!started()) return node.role == Role::kServer || !member.heard;
+    return node.role == Role::kWorker ||
+           member.heartbeat.progress.activity == Activity::kStandingBy;
+  });
+}
+
+void Coordinator::check_for_deserters() {
+  for (const auto& [node, member] : members_) {
+    // A report may have been on its way since before the script ended.
+    const Member& witness = members_.at({Role::kServer, 0});
+    if (!member.ended || witness.heard.value_or(Millis(0)) - *member.ended < kStaleReport) continue;
+    const Progress& waiting = witness.heartbeat.progress;
+    if (started() ? waiting.activity == Activity::kAwaitingWorker && waiting.subject == node.rank
+                  : !scripts_are_busy()) {
+      fail(
+          {fmt::format("{} ended at step {}, while the others still wait for it; every worker must "
+                       "train, set parameters, save and load alike",
+                       to_string(node), waiting.step)});
+    }
   }
 }
 
@@ -152,7 +190,10 @@ void Coordinator::check_deadlines() {
   std::vector<std::string> activities;
   const bool stalled = late(last_advance_, deadlines.stall);
   for (const auto& [node, member] : members_) {
-    if (!member.heard && late(Millis(0), deadlines.start)) absent.push_back(to_string(node));
+    if (member.ended) continue;
+    const bool may_be_late = options_.scripts && node.role == Role::kWorker;
+    if (!member.heard && !may_be_late && late(Millis(0), deadlines.start))
+      absent.push_back(to_string(node));
     if (member.heard && late(*member.heard, deadlines.heartbeat)) silent.push_back(to_string(node));
     if (stalled) {
       activities.push_back(to_string(node) + " is " + describe(member.heartbeat.progress));
@@ -180,7 +221,8 @@ bool Coordinator::all_stopped() const {
 
 // Even after a failure: a checkpoint that is whole on disk is worth finishing.
 bool Coordinator::over() const {
-  return !committing_ && complete_.empty() && (failure_ || all_stopped());
+  const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
+  return !committing_ && complete_.empty() && (failure_ || all_stopped() || never_trained);
 }
 
 void Coordinator::dismiss(Outbox& outbox) {

@@ -19,6 +19,8 @@ struct CoordinatorOptions {
   Millis save_every{0};  // 0: never by the clock.
   size_t keep = 1;
   Deadlines deadlines;
+  // Workers are users' scripts. They join when they like, and the job ends when they all have.
+  bool scripts = false;
 };
 
 // Deals out slices, gathers checkpoints, watches the nodes and decides when the job is over. It is
@@ -28,6 +30,7 @@ class Coordinator {
   struct Member {
     Heartbeat heartbeat;
     std::optional<Millis> heard;
+    std::optional<Millis> ended;  // A script that exited with status 0.
   };
 
   explicit Coordinator(const CoordinatorOptions& options);
@@ -38,6 +41,7 @@ class Coordinator {
   void handle(const NodeId& sender, const Message& message, Outbox& outbox);
   // `how` completes "worker 1 ...": "was killed by signal 9".
   void on_exit(const NodeId& node, const std::string& how);
+  void on_script_end(const NodeId& node, Outbox& outbox);
   // Checkpoints soon, and stops.
   void request_stop(int signal, Outbox& outbox);
   void fail(Failure failure);
@@ -69,6 +73,8 @@ class Coordinator {
   bool gather_parts();
   bool all_stopped() const;
   void check_deadlines();
+  void check_for_deserters();
+  bool scripts_are_busy() const;
 
   CoordinatorOptions options_;
   std::map<NodeId, Member> members_;

@@ -1,13 +1,12 @@
 #include "launch/cluster/nodes.h"
 
-#include <algorithm>
-
 #include "pserver/store_io.h"
 
 namespace oarlock {
 namespace {
 
 Program program_of(const Setup& setup) {
+  if (!setup.command.empty()) return load_program(script_program_path(setup.run));
   return program_from_json(setup.program, setup_path(setup.run).string());
 }
 
@@ -18,12 +17,13 @@ OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
   return options;
 }
 
-ShardOptions shard_options(const Setup& setup) {
+ShardOptions shard_options(const Setup& setup, double clip_norm) {
   ShardOptions options{.slices = setup.job.trainer.slices,
-                       .clip_norm = setup.job.clip_norm,
+                       .clip_norm = clip_norm,
                        .first_step = setup.first_step,
                        .first_samples = setup.first_samples,
-                       .steps = setup.steps};
+                       .steps = setup.command.empty() ? setup.steps : UINT64_MAX,
+                       .lockstep_workers = setup.command.empty() ? 0 : setup.workers};
   const CheckpointOptions& checkpoint = setup.job.checkpoint;
   if (checkpoint.every_steps > 0) options.save_periods.push_back(checkpoint.every_steps);
   if (checkpoint.every_epochs > 0 &&
@@ -38,10 +38,13 @@ ShardOptions shard_options(const Setup& setup) {
 ServerNode::ServerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox)
     : checkpoints_(setup.run),
       mailbox_(mailbox),
-      store_({program_of(setup).specs(), spanning_run(setup.job.dense_optimizer, setup.steps),
-              spanning_run(setup.job.table_optimizer, setup.steps), rank, setup.servers},
+      program_(program_of(setup)),
+      optimizers_(setup.command.empty() ? setup.job.optimizers
+                                        : optimizers_of(program_.optimizer())),
+      store_({program_.specs(), spanning_run(optimizers_.dense, setup.steps),
+              spanning_run(optimizers_.table, setup.steps), rank, setup.servers},
              pool),
-      shard_(shard_options(setup), store_, pool) {
+      shard_(shard_options(setup, optimizers_.clip_norm), store_, pool) {
   if (setup.first_step > 0) {
     restore_store(store_, Checkpoint(checkpoints_.finished(setup.first_step)));
   }
@@ -58,14 +61,35 @@ void ServerNode::settle(uint64_t dropped_by_transport) {
   mailbox_.set_progress(before);
   if (!shard_.wants_save()) return;
   try {
-    const Path folder = checkpoints_.pending(before.step);
+    const Path folder = checkpoints_.pending(shard_.step());
     std::filesystem::create_directory(folder);
     const FileSum sum = save_store(store_, folder);
     shard_.saved();
-    mailbox_.add_saved({before.step, before.samples, sum.bytes, sum.checksum}, progress());
+    mailbox_.add_saved({shard_.step(), before.samples, sum.bytes, sum.checksum, before.step},
+                       progress());
   } catch (const std::exception&) {
     throw Error("cannot save step {}: {}", before.step, current_failure().message);
   }
+}
+
+void ServerNode::obey(Outbox& outbox) {
+  const std::optional<Order> order = shard_.due_order();
+  if (!order) return;
+  FileSum sum;
+  if (order->kind == Order::Kind::kAssign) {
+    const SafetensorsReader file(order->path);
+    for (const auto& [tensor, name] : file.metadata()) store_.assign(name, file.floats(tensor));
+  } else if (order->kind == Order::Kind::kSave) {
+    sum = save_store(store_, order->path);
+  } else if (order->kind != Order::Kind::kWait) {
+    const Checkpoint checkpoint(order->path);
+    const bool with_state = order->kind == Order::Kind::kRestore;
+    store_ = store_.fresh();
+    restore_store(store_, checkpoint, with_state);
+    shard_.restored(with_state ? checkpoint.manifest().step : 0,
+                    with_state ? checkpoint.manifest().samples : 0);
+  }
+  shard_.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
 }
 
 WorkerNode::WorkerNode(const Setup& setup, ThreadPool& pool, Mailbox& mailbox)
@@ -73,7 +97,7 @@ WorkerNode::WorkerNode(const Setup& setup, ThreadPool& pool, Mailbox& mailbox)
       program_(program_of(setup)),
       data_(setup.data, setup.job.trainer.shuffle_buffer),
       trainer_(setup.job.trainer, program_, data_, pool),
-      client_({program_.specs(), setup.job.clip_norm, setup.first_step}) {}
+      client_({program_.specs(), setup.job.optimizers.clip_norm, setup.first_step}) {}
 
 bool WorkerNode::work(Outbox& outbox) {
   mailbox_.set_progress(client_.progress());

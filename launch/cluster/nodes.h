@@ -22,9 +22,14 @@ class ServerNode {
   // checkpoint if one is due, and reports progress.
   void settle(uint64_t dropped_by_transport = 0);
 
+  // Carries out the scripts' order, if one is due.
+  void obey(Outbox& outbox);
+
  private:
   CheckpointFolder checkpoints_;
   Mailbox& mailbox_;
+  Program program_;
+  Optimizers optimizers_;
   Store store_;
   Shard shard_;
 };

@@ -54,7 +54,10 @@ struct Children : std::map<pid_t, NodeId> {
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
   ~Children() {
-    for (const auto& [pid, node] : *this) kill(pid, SIGKILL);
+    for (const auto& [pid, node] : *this) {
+      kill(-pid, SIGKILL);  // A script leads a group, with whatever it has started.
+      kill(pid, SIGKILL);
+    }
     for (const auto& [pid, node] : *this) {
       while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
       }
@@ -66,7 +69,8 @@ class ProcessCluster final : public Cluster {
  public:
   explicit ProcessCluster(const Setup& setup)
       : network_({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), {}}),
-        socket_(Socket::listen(network_)) {
+        socket_(Socket::listen(network_)),
+        scripts_(!setup.command.empty()) {
     for (uint32_t i = 0; i < setup.servers; ++i) spawn(setup, {Role::kServer, i});
     for (uint32_t i = 0; i < setup.workers; ++i) spawn(setup, {Role::kWorker, i});
   }
@@ -89,7 +93,8 @@ class ProcessCluster final : public Cluster {
     std::erase_if(children_, [&](const auto& child) {
       int status = 0;
       if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
-      exits.push_back({child.second, describe_exit(child.first, status)});
+      exits.push_back({child.second, describe_exit(child.first, status),
+                       scripts_ && child.second.role == Role::kWorker && status == 0});
       return true;
     });
     return exits;
@@ -113,6 +118,7 @@ class ProcessCluster final : public Cluster {
 
   Network network_;
   Socket socket_;
+  bool scripts_;
   Children children_;
 };
 

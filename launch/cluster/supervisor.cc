@@ -92,7 +92,9 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     for (const auto& [sender, message] : cluster.receive())
       coordinator.handle(sender, message, outbox);
     if (steady_now() >= next_tick) {
-      for (const auto& [node, how] : cluster.reap()) coordinator.on_exit(node, how);
+      for (const auto& [node, how, script_ended] : cluster.reap()) {
+        script_ended ? coordinator.on_script_end(node, outbox) : coordinator.on_exit(node, how);
+      }
       hooks.report();
       next_tick = steady_now() + kTick;
     }

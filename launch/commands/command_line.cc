@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 
 #include "common/core/limits.h"
@@ -26,6 +27,13 @@ class CommandLine {
   }
 
   int run(int argc, const char* const* argv) {
+    // A launched command is taken word for word; the parser would unpack one such as "[1,2]".
+    const char* const* end = argv + argc;
+    const char* const* dashes = std::find(argv, end, std::string_view("--"));
+    if (dashes != end && argv[1] == std::string_view("launch")) {
+      command_.assign(dashes + 1, end);
+      argc = static_cast<int>(dashes - argv);
+    }
     try {
       app_.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -51,22 +59,32 @@ class CommandLine {
     });
   }
 
-  void add_train() {
-    CLI::App* train = app_.add_subcommand("train", "Train the model that a job file describes");
-    train->add_option("job", train_.job, "The job file, in TOML")->required();
-    add_out(train, train_.run, "The run folder")->required();
-    add_count(train, "--workers", train_.workers, limits::kWorkers,
-              "Worker processes; without this or --servers, all runs in one process");
-    add_count(train, "--servers", train_.servers, limits::kServers, "Server processes");
-    add_count(train, "--threads", train_.threads, limits::kThreads,
+  static void add_run_options(CLI::App* command, RunArguments& arguments) {
+    add_out(command, arguments.run, "The run folder")->required();
+    add_count(command, "--workers", arguments.workers, limits::kWorkers, "Worker processes");
+    add_count(command, "--servers", arguments.servers, limits::kServers, "Server processes");
+    add_count(command, "--threads", arguments.threads, limits::kThreads,
               "Threads of each process; by default they share out the cores");
-    train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
-    train->add_option("--set", train_.overrides, "Override a key of the job file")
+    command->add_option("--set", arguments.overrides, "Set a key of the job file")
         ->option_text("table.key=VALUE")
         ->allow_extra_args(false);
+  }
+
+  void add_train() {
+    CLI::App* train = app_.add_subcommand("train", "Train the model that a job file describes");
+    train->footer("Without --workers and --servers, it all runs in one process.");
+    train->add_option("job", train_.job, "The job file, in TOML")->required();
+    add_run_options(train, train_);
+    train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
     train->add_option("--device", "Where workers compute")->check(CLI::IsMember({"cpu"}));
     train->add_flag("--json", train_.json, "Print the result as JSON");
     train->callback([this] { train_command(train_, log_); });
+
+    CLI::App* launch = app_.add_subcommand("launch", "Run a script as each worker of a cluster");
+    launch->footer(
+        "The command comes last: oarlock launch --out RUN --workers 2 -- python train.py");
+    add_run_options(launch, train_);
+    launch->callback([this] { launch_command(train_, command_, log_); });
   }
 
   void add_scoring() {
@@ -122,6 +140,7 @@ class CommandLine {
   Log& log_;
   CLI::App app_{"Oarlock trains models on sharded parameter servers.", "oarlock"};
   TrainArguments train_;
+  std::vector<std::string> command_;
   ScoreArguments score_;
   ChildOptions child_;
   std::string role_;

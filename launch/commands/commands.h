@@ -12,18 +12,24 @@
 
 namespace oarlock {
 
-struct TrainArguments {
-  Path job;
+// What `train` and `launch` have in common.
+struct RunArguments {
   Path run;
   size_t workers = 0;  // Both 0: local mode.
   size_t servers = 0;
   size_t threads = 0;  // Of each node. 0: share out the cores.
-  bool resume = false;
   std::vector<std::string> overrides;
+};
+
+struct TrainArguments : RunArguments {
+  Path job;
+  bool resume = false;
   bool json = false;
 };
 
 void train_command(const TrainArguments& arguments, Log& log);
+void launch_command(const RunArguments& arguments, const std::vector<std::string>& command,
+                    Log& log);
 
 struct ScoreArguments {
   Path model;

@@ -43,7 +43,8 @@ void export_command(const Path& model, const Path& out) {
 void status_command(const Path& run, bool json) {
   const Status status = read_status(run);
   if (json) return print(status_to_json(status) + "\n");
-  std::string text = fmt::format("{}, at step {} of {}\n", status.state, status.step, status.steps);
+  std::string text = fmt::format("{}, at step {}{}\n", status.state, status.step,
+                                 status.steps > 0 ? fmt::format(" of {}", status.steps) : "");
   if (!status.message.empty()) text += status.message + "\n";
   for (const NodeStatus& node : status.nodes) {
     text += fmt::format("{:<11} {:<3} {}  pid {:<7} {}", node.role, node.rank, node.host, node.pid,

@@ -18,6 +18,10 @@ void print(std::string_view text) {
   }
 }
 
+std::string counted(size_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 void print_outcome(const Outcome& outcome, bool json) {
   Json object = {{"step", outcome.step},
                  {"samples", outcome.samples},

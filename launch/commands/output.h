@@ -16,6 +16,8 @@ namespace oarlock {
 // To standard output. Throws Error if that cannot be written.
 void print(std::string_view text);
 
+std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
+
 struct Outcome {
   uint64_t step = 0;
   uint64_t samples = 0;

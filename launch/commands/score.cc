@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <chrono>
-#include <cstdlib>
 
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
@@ -15,24 +14,6 @@ namespace oarlock {
 namespace {
 
 namespace fs = std::filesystem;
-
-class ScratchFolder {
- public:
-  ScratchFolder() : path_((fs::temp_directory_path() / "oarlock-XXXXXX").string()) {
-    if (mkdtemp(path_.data()) == nullptr)
-      throw Error("cannot create {}: {}", path_, system_reason());
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  Path path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 std::vector<Path> expand(const std::vector<std::string>& patterns) {
   std::vector<Path> files;
@@ -71,6 +52,8 @@ class Scoring {
  public:
   Scoring(const ScoreArguments& arguments, bool labels, Log& log)
       : model_(arguments.model),
+        job_(model_.job()),
+        schema_(model_.schema()),
         pool_(arguments.threads > 0 ? arguments.threads : available_cores()),
         parameters_(model_.checkpoint, model_.program.specs()),
         data_(read(arguments, labels, log)) {}
@@ -84,21 +67,23 @@ class Scoring {
   // The cache stays mapped after its folder is gone, so even a kill leaves nothing from then on.
   Dataset read(const ScoreArguments& arguments, bool labels, Log& log) {
     const ScratchFolder scratch;
-    CacheRequest request{model_.job.data, {expand(arguments.data), expand(arguments.labels)},
-                         scratch.path(),  &model_.schema,
-                         labels,          {arguments.keep.begin(), arguments.keep.end()}};
+    CacheRequest request{job_.data,      {expand(arguments.data), expand(arguments.labels)},
+                         scratch.path(), &schema_,
+                         labels,         {arguments.keep.begin(), arguments.keep.end()}};
     DataFiles& files = request.files;
-    if (model_.job.data.format != DataFormat::kIdx && !files.label_files.empty()) {
+    if (job_.data.format != DataFormat::kIdx && !files.label_files.empty()) {
       throw InputError("--labels is for IDX files; this model reads its labels from --data");
     }
-    if (model_.job.data.format == DataFormat::kIdx && labels && files.label_files.empty()) {
-      files.label_files = idx_labels_for(files.files, model_.job);
+    if (job_.data.format == DataFormat::kIdx && labels && files.label_files.empty()) {
+      files.label_files = idx_labels_for(files.files, job_);
     }
     return Dataset(build_cache_aloud(request, pool_, log, [this] { signals_.poll(); }));
   }
 
   Supervisor signals_;
   SavedModel model_;
+  Job job_;
+  Schema schema_;
   ThreadPool pool_;
   StoredParameters parameters_;
   Dataset data_;

@@ -1,22 +1,11 @@
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "launch/cluster/mailbox.h"
-#include "launch/cluster/supervisor.h"
-#include "launch/commands/commands.h"
-#include "launch/commands/output.h"
+#include "launch/commands/supervised_run.h"
 #include "launch/job/job_file.h"
-#include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
-#include "launch/run/status.h"
 
 namespace oarlock {
 namespace {
-
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
 
 class Training {
  public:
@@ -28,17 +17,19 @@ class Training {
 
   void run() {
     prepare();
-    Outcome outcome{setup_.first_step, setup_.first_samples};
-    status_ = {.step = outcome.step, .steps = setup_.steps, .samples = outcome.samples};
+    SupervisedRun run(
+        arguments_, setup_, [&] { return manifest_; }, log_);
     int signal = 0;
-    if (outcome.step < setup_.steps) {
-      signal = train(outcome);
+    if (setup_.first_step < setup_.steps) {
+      announce();
+      signal = run.run(supervisor_, local());
     } else {
       log_.info(fmt::format("{} is finished; raise train.steps or train.epochs to extend it",
                             arguments_.run.string()));
     }
+    Outcome outcome = run.outcome();
     const bool finished = outcome.step >= setup_.steps;
-    end(finished ? "finished" : "stopped");
+    run.end(finished ? "finished" : "stopped");
     if (!finished) log_.info(fmt::format("saved step {}; continue with --resume", outcome.step));
     if (signal == 0 && valid_cache_) outcome.valid = validate();
     log_.clear_progress();
@@ -48,10 +39,7 @@ class Training {
 
  private:
   bool local() const { return arguments_.workers == 0 && arguments_.servers == 0; }
-  size_t threads(size_t sharers) const {
-    return arguments_.threads > 0 ? arguments_.threads
-                                  : std::max<size_t>(1, available_cores() / sharers);
-  }
+  size_t threads(size_t sharers) const { return threads_for(arguments_, sharers); }
 
   // Finds every fault of the input that it can before anything in the run changes.
   void prepare() {
@@ -62,11 +50,13 @@ class Training {
     const auto poll = [&] { supervisor_.poll(); };
     CacheRequest request{job_.data, job_.train_files,
                          job_.cache.value_or(arguments_.run / "cache")};
+    request.valid_fraction = job_.valid_fraction;
     const Path cache = build_cache_aloud(request, pool, log_, poll);
     const Dataset data(cache);
     setup_ = make_setup(arguments_.run, job_, data, cache, from.get(), log_);
-    if (!job_.valid_files.files.empty()) {
-      request.files = job_.valid_files;
+    request.held_out = job_.valid_fraction > 0;
+    if (request.held_out || !job_.valid_files.files.empty()) {
+      if (!request.held_out) request.files = job_.valid_files;
       request.schema = &data.schema();
       valid_cache_ = build_cache_aloud(request, pool, log_, poll);
     }
@@ -103,93 +93,6 @@ class Training {
                                         counted(setup_.servers, "server")));
   }
 
-  // Returns the signal that stopped it, if one did.
-  int train(Outcome& outcome) {
-    announce();
-    // Nodes in this process cannot be lost, nor ended if they are slow.
-    Coordinator coordinator({setup_.workers, setup_.servers, job_.trainer.slices, setup_.first_step,
-                             job_.checkpoint.every, job_.checkpoint.keep,
-                             local() ? Deadlines() : job_.deadlines});
-    try {
-      const auto cluster = local() ? start_local_cluster(setup_) : start_process_cluster(setup_);
-      supervisor_.run(coordinator, *cluster,
-                      {.commit = [&](const auto& parts) { commit(parts); },
-                       .report = [&] { report(coordinator, *cluster); }});
-    } catch (const Interrupted&) {
-      end("killed");
-      throw;
-    } catch (const std::exception&) {
-      coordinator.fail(current_failure());
-    }
-    if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
-    outcome = {status_.step, status_.samples, rate_};
-    uint64_t dropped = 0;
-    for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
-    if (dropped > 0) log_.warning("dropped " + counted(dropped, "malformed or stray message"));
-    return coordinator.stop_signal();
-  }
-
-  void commit(const std::vector<SavedPart>& parts) const {
-    Manifest manifest = manifest_;
-    manifest.step = parts[0].step;
-    manifest.samples = parts[0].samples;
-    for (const SavedPart& part : parts) manifest.parts.push_back({part.bytes, part.checksum});
-    CheckpointFolder(setup_.run).commit(manifest, job_.checkpoint.keep);
-  }
-
-  void observe(const Coordinator& coordinator, const Cluster& cluster) {
-    if (!coordinator.started()) return;
-    const Progress& progress = coordinator.progress();
-    status_.state = coordinator.stop_signal() == 0 ? "running" : "stopping";
-    status_.step = progress.step;
-    status_.samples = progress.samples;
-    status_.loss = progress.loss;
-    rate_ = 1000 * static_cast<double>(progress.samples - setup_.first_samples) /
-            static_cast<double>(std::max<int64_t>(1, coordinator.training_time().count()));
-    status_.nodes = {{.role = to_string(Role::kCoordinator),
-                      .host = host_name(),
-                      .pid = static_cast<uint32_t>(getpid()),
-                      .endpoint = cluster.endpoint(),
-                      .activity = "coordinating",
-                      .dropped_messages = cluster.dropped_messages()}};
-    for (const auto& [node, member] : coordinator.members()) {
-      status_.nodes.push_back(node_status(node, member.heartbeat));
-    }
-  }
-
-  void report(const Coordinator& coordinator, const Cluster& cluster) {
-    observe(coordinator, cluster);
-    write_status(setup_.run, status_);
-    if (status_.step == setup_.first_step) return;
-    const auto per_epoch = static_cast<double>(setup_.steps_per_epoch);
-    log_.progress(fmt::format("step {}/{}  epoch {:.1f}  loss {:.5g}  {:.0f} samples/s",
-                              status_.step, setup_.steps,
-                              static_cast<double>(status_.step) / per_epoch, status_.loss, rate_));
-  }
-
-  void end(const std::string& state) {
-    status_.state = state;
-    for (NodeStatus& node : status_.nodes) node.activity = "ended";
-    write_status(setup_.run, status_);
-  }
-
-  [[noreturn]] void give_up(const Failure& failure) {
-    const CheckpointFolder folder(arguments_.run);
-    const std::vector<uint64_t> steps = folder.steps();
-    status_.message = failure.message;
-    if (!steps.empty()) {
-      status_.message += "; the last good checkpoint is " + folder.finished(steps[0]).string();
-    }
-    try {
-      folder.remove_pending();
-      end("failed");
-    } catch (const std::exception& error) {
-      log_.warning(error.what());  // A full disk, say. The first failure is the one to report.
-    }
-    if (failure.bad_input) throw InputError("{}", status_.message);
-    throw Error("{}", status_.message);
-  }
-
   Metrics validate() {
     const SavedModel model(setup_.run);
     ThreadPool pool(threads(1));
@@ -206,15 +109,10 @@ class Training {
   Manifest manifest_;  // What all of this generation's checkpoints have in common.
   std::optional<Path> valid_cache_;
   uint64_t rows_ = 0;
-  Status status_;
-  double rate_ = 0;
 };
 
 }  // namespace
 
-void train_command(const TrainArguments& arguments, Log& log) {
-  require_utf8(std::filesystem::absolute(arguments.run).string(), "the path of --out");
-  Training(arguments, log).run();
-}
+void train_command(const TrainArguments& arguments, Log& log) { Training(arguments, log).run(); }
 
 }  // namespace oarlock

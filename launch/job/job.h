@@ -7,8 +7,7 @@
 #include <vector>
 
 #include "common/protocol/messages.h"
-#include "launch/job/settings.h"
-#include "pserver/optimizer.h"
+#include "launch/job/optimizers.h"
 #include "worker/data/dataset.h"
 #include "worker/models/models.h"
 #include "worker/trainer.h"
@@ -35,12 +34,11 @@ struct Job {
   DataOptions data;
   DataFiles train_files;
   DataFiles valid_files;
+  double valid_fraction = 0;
   std::optional<Path> cache;
   ModelOptions model;
-  // Their decay_steps are 0 where the schedule is to span the run.
-  OptimizerOptions dense_optimizer;
-  OptimizerOptions table_optimizer;
-  double clip_norm = 0;
+  Path program;  // For ModelType::kProgram.
+  Optimizers optimizers;
   TrainerOptions trainer;
   uint64_t epochs = 0;  // One of these two is 0.
   uint64_t steps = 0;
@@ -53,6 +51,9 @@ struct Job {
 
 // Touches no file. Throws InputError naming the key.
 Job parse_job(SettingMap settings);
+
+// For `oarlock launch`, where the script decides all but [checkpoint] and [cluster].
+Job parse_script_job(SettingMap settings);
 
 std::span<const std::string> job_keys();
 

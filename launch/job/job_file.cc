@@ -7,6 +7,8 @@
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "launch/job/optimizers.h"
+#include "worker/graph/layers.h"
 
 namespace oarlock {
 namespace {
@@ -69,7 +71,7 @@ void resolve_paths(const Path& folder, SettingMap& settings) {
   for (auto& [key, setting] : settings) {
     const bool files = key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
                        key == "data.valid_labels";
-    if (!files && key != "data.cache") continue;
+    if (!files && key != "data.cache" && key != "model.path") continue;
     const Path base = setting.origin == "--set" ? fs::current_path() : folder;
     std::vector<Scalar> paths;
     for (const Scalar& item : setting.items) {
@@ -88,7 +90,52 @@ void resolve_paths(const Path& folder, SettingMap& settings) {
   }
 }
 
+std::string text_of(const SettingMap& settings, const std::string& key) {
+  const auto found = settings.find(key);
+  if (found == settings.end() || found->second.is_list) return "";
+  const auto* text = std::get_if<std::string>(found->second.items.data());
+  return text != nullptr ? *text : "";
+}
+
+void take_defaults_from_program(SettingMap& settings) {
+  const std::string path = text_of(settings, "model.path");
+  if (text_of(settings, "model.type") != "program" || path.empty()) return;
+  const Program program = read_program(path);
+  // One optimizer's keys mean little to another.
+  if (!settings.contains("optimizer.type"))
+    settings.merge(optimizer_settings(program.optimizer(), path));
+
+  // The loss decides how labels are read.
+  const Node* loss = loss_operator(program);
+  const std::string name(loss != nullptr ? loss->op->name.substr(0, loss->op->name.find('_'))
+                                         : "squared");
+  settings.insert({"model.loss", {{name}, false, path}});
+  if (name == "softmax" &&
+      (text_of(settings, "data.format") != "text" || settings.contains("data.label"))) {
+    const auto classes = static_cast<int64_t>(program.nodes()[loss->inputs[1]].type.ids.dim);
+    settings.insert({"model.classes", {{classes}, false, path}});
+  }
+}
+
 }  // namespace
+
+Program read_program(const Path& path) {
+  Program program = load_program(path);
+  if (!program.loss())
+    throw InputError("{} has no loss; call minimize before saving it", path.string());
+  infer_output(program);
+  if (!program.output()) {
+    throw InputError("{} does not say what it predicts; call set_output before saving it",
+                     path.string());
+  }
+  return program;
+}
+
+SettingMap read_overrides(std::span<const std::string> overrides) {
+  SettingMap settings;
+  for (const std::string& text : overrides) apply_override(text, settings);
+  return settings;
+}
 
 std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
   std::error_code ignored;
@@ -123,6 +170,7 @@ SettingMap read_job_file(const Path& path, std::span<const std::string> override
       }
     }
   }
+  take_defaults_from_program(settings);
   return settings;
 }
 

@@ -6,12 +6,20 @@
 
 #include "common/core/file.h"
 #include "launch/job/settings.h"
+#include "worker/graph/program.h"
 
 namespace oarlock {
 
 // Reads a TOML job file and applies `overrides` ("table.key=VALUE"). Paths come back absolute, and
 // patterns expanded: those in the file from its folder, those in overrides from the current one.
+// A program that the job names supplies the defaults for the loss and the optimizer.
 SettingMap read_job_file(const Path& path, std::span<const std::string> overrides);
+
+// The overrides alone.
+SettingMap read_overrides(std::span<const std::string> overrides);
+
+// A program that a job can train: it has a loss, and is given an output if it has none.
+Program read_program(const Path& path);
 
 // The files that a path or a glob names, sorted. Empty if there are none.
 std::vector<Path> expand_pattern(const Path& base, const std::string& pattern);

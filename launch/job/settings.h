@@ -40,6 +40,13 @@ struct Bounds {
   bool open_above = false;
 };
 
+inline constexpr double kLargest = 1e38;  // Within float32.
+inline constexpr Bounds kPositive{0, kLargest, true};
+inline constexpr Bounds kNotNegative{0, kLargest};
+inline constexpr Bounds kShare{0, 1, false, true};
+
+using Names = std::initializer_list<std::string_view>;
+
 // Typed, checked access. A getter given no default requires the key. Every error is an InputError
 // that names the key and where it was set.
 class Settings {
@@ -61,6 +68,13 @@ class Settings {
   // The value's position among `names`.
   size_t choice(const std::string& key, std::optional<size_t> fallback,
                 std::span<const std::string_view> names);
+  // The same, for an enum whose values are in the order of `names`.
+  template <typename Enum>
+  Enum pick(const std::string& key, std::optional<Enum> fallback, Names names) {
+    std::optional<size_t> position;
+    if (fallback) position = static_cast<size_t>(*fallback);
+    return static_cast<Enum>(choice(key, position, names));
+  }
 
   // A single value counts as a list of one.
   std::vector<Scalar> list(const std::string& key, std::vector<Scalar> fallback);

@@ -12,6 +12,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kPending = ".tmp";
+constexpr std::string_view kOld = ".old";
 
 std::string name_of(uint64_t step, std::string_view suffix) {
   return fmt::format("{}{:09}{}", kPrefix, step, suffix);
@@ -38,14 +39,17 @@ std::vector<uint64_t> CheckpointFolder::list(std::string_view suffix) const {
 
 std::vector<uint64_t> CheckpointFolder::steps() const { return list(""); }
 
-void CheckpointFolder::commit(const Manifest& manifest, size_t keep) const {
-  write_manifest(pending(manifest.step), manifest);
-  fs::rename(pending(manifest.step), finished(manifest.step));
+void CheckpointFolder::commit(uint64_t number, const Manifest& manifest, size_t keep) const {
+  const std::vector<uint64_t> earlier = steps();
+  write_manifest(pending(number), manifest);
+  fs::rename(pending(number),
+             finished(std::max(manifest.step, earlier.empty() ? 0 : earlier[0] + 1)));
   sync_folder(path_);
-  // Old ones go by way of a pending name, so that a kill never leaves half of a finished one.
-  const std::vector<uint64_t> all = steps();
-  for (size_t i = keep; i < all.size(); ++i) fs::rename(finished(all[i]), pending(all[i]));
-  remove_pending(manifest.step);
+  // Old ones go by way of another name, so that a kill never leaves half of a finished one.
+  for (size_t i = keep - 1; i < earlier.size(); ++i) {
+    fs::rename(finished(earlier[i]), path_ / name_of(earlier[i], kOld));
+  }
+  remove_pending(number);
 }
 
 void CheckpointFolder::set_aside(uint64_t step) const {
@@ -55,6 +59,7 @@ void CheckpointFolder::set_aside(uint64_t step) const {
 }
 
 void CheckpointFolder::remove_pending(uint64_t step) const {
+  for (const uint64_t old : list(kOld)) fs::remove_all(path_ / name_of(old, kOld));
   for (const uint64_t left : list(kPending)) {
     if (left < step) fs::remove_all(pending(left));
   }

@@ -20,13 +20,15 @@ class CheckpointFolder {
   // Of the finished ones, newest first.
   std::vector<uint64_t> steps() const;
 
-  // Finishes the pending checkpoint. Only then removes all but the newest `keep`.
-  void commit(const Manifest& manifest, size_t keep) const;
+  // Finishes the checkpoint that is pending as `number`. Only then removes all but the newest
+  // `keep`. It is named by its step, unless a script went back to an earlier model: then by the
+  // next number.
+  void commit(uint64_t number, const Manifest& manifest, size_t keep) const;
 
   // Renames a damaged checkpoint, so that its step can be written again.
   void set_aside(uint64_t step) const;
 
-  // What saves that never finished have left, before `step`.
+  // What removals that never finished have left, and saves before `step`.
   void remove_pending(uint64_t step = UINT64_MAX) const;
 
  private:

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "common/core/limits.h"
+#include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
 
 namespace oarlock {
@@ -22,12 +23,21 @@ bool holds_run(const Path& run) {
 }
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
+  require_utf8(fs::absolute(run).string(), "the path of --out");
   for (const Path& path : {status_path(run), CheckpointFolder(run).path()}) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
   }
   return run;
+}
+
+uint64_t next_generation(const Path& run) {
+  try {
+    return read_setup(run).generation + 1;
+  } catch (const InputError&) {
+    return 0;  // A lost setup is no reason to refuse sound checkpoints, and the job id is new too.
+  }
 }
 
 uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
@@ -40,14 +50,14 @@ uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
 
 }  // namespace
 
-RunClaim::RunClaim(const Path& run, bool resume)
+RunClaim::RunClaim(const Path& run, std::optional<bool> resume)
     : run_(run),
       made_folder_(!is_there(run)),
       was_ours_(is_there(RunLock::path(run)) || holds_run(run)),
       lock_(refuse_strangers_files(run, was_ours_)) {
-  if (holds_run(run) && !resume) {
-    throw InputError("{} already holds a run; add --resume to continue it, or choose another --out",
-                     run.string());
+  if (holds_run(run) && !resume.value_or(false)) {
+    throw InputError("{} already holds a run; {}choose another --out", run.string(),
+                     resume ? "add --resume to continue it, or " : "");
   }
   if (!is_there(status_path(run))) return;
   // With our lock held, a killed job's last report would pass for ours.
@@ -95,30 +105,36 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, L
     }
   }
   if (!model) return nullptr;
-  const std::vector<std::string> changes = changes_to_training(model->job, job);
+  const std::vector<std::string> changes = changes_to_training(model->job(), job);
   if (!changes.empty()) {
     throw InputError("cannot resume {} with a different job: {}", run.string(), changes[0]);
   }
   return model;
 }
 
+Setup new_setup(const Path& run, const Job& job) {
+  std::random_device random;
+  return {.run = fs::absolute(run),
+          .job_id = uint64_t{random()} << 32 | random(),
+          .job = job,
+          .program = "null"};
+}
+
 Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
                  const SavedModel* from, Log& log) {
-  std::random_device random;
-  Setup setup{.run = fs::absolute(run),
-              .job_id = uint64_t{random()} << 32 | random(),
-              .job = job,
-              .data = fs::absolute(cache),
-              .steps_per_epoch = divide_up(data.rows(), job.trainer.batch)};
+  Setup setup = new_setup(run, job);
+  setup.data = fs::absolute(cache);
+  setup.steps_per_epoch = divide_up(data.rows(), job.trainer.batch);
   setup.steps = steps_of(job, setup.steps_per_epoch);
-  if (is_there(setup_path(run))) {
-    const Setup last = read_setup(run);
-    setup.job_id = last.job_id;
-    setup.generation = last.generation + 1;
-  }
-  if (from == nullptr) {
-    setup.program = program_to_json(build_model(job.model, data.schema(), job.seed));
-    return setup;
+  setup.generation = next_generation(run);
+  const bool stored = job.model.type == ModelType::kProgram;
+  const Program program =
+      stored ? read_program(job.program) : build_model(job.model, data.schema(), job.seed);
+  const Binding fits_the_data(program, data.schema());
+  setup.program = program_to_json(program);
+  if (from == nullptr) return setup;
+  if (stored && setup.program != program_to_json(from->program)) {
+    throw InputError("cannot resume {}: the program in model.path has changed", run.string());
   }
 
   const Manifest& manifest = from->checkpoint.manifest();
@@ -129,9 +145,7 @@ Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Pat
   setup.program = manifest.program;
   setup.first_step = manifest.step;
   setup.first_samples = manifest.samples;
-  const bool spans_run =
-      job.dense_optimizer.decay_steps == 0 || job.table_optimizer.decay_steps == 0;
-  if (spans_run && setup.steps != steps_of(from->job, setup.steps_per_epoch)) {
+  if (job.optimizers.span_run() && setup.steps != steps_of(from->job(), setup.steps_per_epoch)) {
     log.warning(
         "the rate's schedule spans the run, so the new length changes it; set "
         "optimizer.decay_steps in runs that may be extended");

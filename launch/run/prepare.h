@@ -18,7 +18,8 @@ namespace oarlock {
 class RunClaim {
  public:
   // Throws InputError rather than overwrite anything.
-  RunClaim(const Path& run, bool resume);
+  // `resume` is unset for a command that cannot resume.
+  RunClaim(const Path& run, std::optional<bool> resume);
   ~RunClaim();
   RunClaim(const RunClaim&) = delete;
   RunClaim& operator=(const RunClaim&) = delete;
@@ -37,6 +38,9 @@ class RunClaim {
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named in the
 // log. Throws InputError if all are damaged, or if `job` would not continue the same training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, Log& log);
+
+// With a new job id.
+Setup new_setup(const Path& run, const Job& job);
 
 // Fills in all but the layout. Throws InputError if `data` is not what `from` was trained on.
 Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,

@@ -33,11 +33,23 @@ Checkpoint open_checkpoint(const Path& path) {
 
 SavedModel::SavedModel(const Path& path)
     : checkpoint(open_checkpoint(path)),
-      job(parse_job(settings_from_json(checkpoint.manifest().job))),
-      schema(schema_from_text(checkpoint.manifest().schema)),
       program(program_from_json(checkpoint.manifest().program,
                                 manifest_path(checkpoint.folder()).string())) {
   checkpoint.verify();
+}
+
+Job SavedModel::job() const {
+  schema();
+  return parse_job(settings_from_json(checkpoint.manifest().job));
+}
+
+Schema SavedModel::schema() const {
+  if (checkpoint.manifest().schema == "null") {
+    throw InputError(
+        "a script trained {}, so it does not say how to read data; load it with an Executor",
+        checkpoint.folder().string());
+  }
+  return schema_from_text(checkpoint.manifest().schema);
 }
 
 }  // namespace oarlock

@@ -12,9 +12,11 @@ struct SavedModel {
   // InputError, and never falls back on an older checkpoint.
   explicit SavedModel(const Path& path);
 
+  // These throw InputError for a model that a script trained, which has neither.
+  Job job() const;
+  Schema schema() const;
+
   Checkpoint checkpoint;
-  Job job;
-  Schema schema;
   Program program;
 };
 

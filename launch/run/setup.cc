@@ -27,13 +27,15 @@ void for_each_number(auto& setup, const auto& visit) {
 }  // namespace
 
 Path setup_path(const Path& run) { return run / "run.json"; }
+Path script_program_path(const Path& run) { return run / "script-program.json"; }
 
 void write_setup(const Setup& setup) {
   Json json = {{"format", "oarlock-run"},
                {"version", kVersion},
                {"job", Json::parse(settings_to_json(setup.job.resolved))},
                {"program", Json::parse(setup.program)},
-               {"data", setup.data.string()}};
+               {"data", setup.data.string()},
+               {"command", setup.command}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
   write_file(setup_path(setup.run), json.dump(2) + "\n", Durability::kSurvivesPowerLoss);
 }
@@ -43,10 +45,12 @@ Setup read_setup(const Path& run) {
   try {
     const Json json = Json::parse(read_file(path, limits::kHeaderBytes));
     require_version(path.string(), json.at("version"), kVersion);
+    const auto parse = json.at("command").empty() ? parse_job : parse_script_job;
     Setup setup{.run = run,
-                .job = parse_job(settings_from_json(json.at("job").dump())),
+                .job = parse(settings_from_json(json.at("job").dump())),
                 .program = json.at("program").dump(),
-                .data = json.at("data").get<std::string>()};
+                .data = json.at("data").get<std::string>(),
+                .command = json.at("command")};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {

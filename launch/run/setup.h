@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "launch/job/job.h"
 
@@ -17,6 +18,10 @@ struct Setup {
   std::string program;  // JSON
   Path data;            // The training rows' cache.
 
+  // For `oarlock launch`, each worker's command. The program then comes from worker 0, in the file
+  // `script_program_path`, and the members up to `workers` do not apply.
+  std::vector<std::string> command;
+
   uint64_t steps_per_epoch = 1;
   uint64_t steps = 0;
   uint64_t first_step = 0;  // If not 0, the checkpoint to start from.
@@ -29,6 +34,7 @@ struct Setup {
 };
 
 Path setup_path(const Path& run);
+Path script_program_path(const Path& run);
 void write_setup(const Setup& setup);
 Setup read_setup(const Path& run);
 

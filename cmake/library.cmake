@@ -1,0 +1,38 @@
+# The installed C++ library, for find_package(oarlock), and the installed command.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+add_library(oarlock_library SHARED)
+add_library(oarlock::oarlock ALIAS oarlock_library)
+foreach(part core formats net pserver data kernels worker launch)
+  target_sources(oarlock_library PRIVATE $<TARGET_OBJECTS:oarlock_${part}>)
+endforeach()
+target_link_libraries(oarlock_library PUBLIC fmt::fmt PRIVATE oarlock_launch)
+target_compile_features(oarlock_library PUBLIC cxx_std_20)
+target_include_directories(oarlock_library INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>"
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/oarlock>)
+# Programs keep compiling from release to release, but must be built again.
+set_target_properties(oarlock_library PROPERTIES
+  OUTPUT_NAME oarlock EXPORT_NAME oarlock SOVERSION ${PROJECT_VERSION} LINKER_LANGUAGE CXX)
+
+install(TARGETS oarlock)
+install(TARGETS oarlock_library EXPORT oarlock-targets)
+install(FILES include/oarlock/oarlock.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/oarlock)
+# All that oarlock.h includes.
+foreach(header
+    common/core/error.h common/core/ids.h common/core/limits.h common/core/parameters.h
+    common/core/random.h launch/session/session.h worker/graph/feed.h worker/graph/layers.h
+    worker/graph/operator.h worker/graph/program.h worker/graph/types.h worker/idx_array.h
+    worker/kernels/broadcast.h worker/kernels/kernels.h)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/oarlock/${folder})
+endforeach()
+
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/oarlock)
+write_basic_package_version_file(oarlock-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(EXPORT oarlock-targets NAMESPACE oarlock:: DESTINATION ${config_folder})
+install(FILES cmake/oarlock-config.cmake ${PROJECT_BINARY_DIR}/oarlock-config-version.cmake
+  DESTINATION ${config_folder})

@@ -1,0 +1,44 @@
+#include <algorithm>
+
+#include "common/core/limits.h"
+#include "launch/commands/supervised_run.h"
+#include "launch/job/job_file.h"
+#include "launch/run/prepare.h"
+
+namespace oarlock {
+
+void launch_command(const RunArguments& arguments, const std::vector<std::string>& command,
+                    Log& log) {
+  if (command.empty())
+    throw InputError("launch needs a command after --, such as: -- python train.py");
+  for (const std::string& word : command) require_utf8(word, "the command");
+  Supervisor supervisor;
+  const Job job = parse_script_job(read_overrides(arguments.overrides));
+  for (const std::string& warning : job.warnings) log.warning(warning);
+  RunClaim claim(arguments.run, std::nullopt);
+
+  Setup setup = new_setup(arguments.run, job);
+  setup.command = command;
+  setup.workers = std::max<size_t>(1, arguments.workers);
+  setup.servers = std::max<size_t>(1, arguments.servers);
+  setup.worker_threads = threads_for(arguments, setup.workers);
+  setup.server_threads = threads_for(arguments, setup.servers);
+  begin_generation(setup);
+  claim.keep();
+
+  const auto manifest = [&] {
+    return Manifest{.program = read_file(script_program_path(setup.run), limits::kHeaderBytes)};
+  };
+  SupervisedRun run(arguments, setup, manifest, log);
+  const int signal = run.run(supervisor, false);
+  run.end(signal == 0 ? "finished" : "stopped");
+  if (run.started()) {
+    log.info(fmt::format("saved step {} in {}", run.outcome().step, arguments.run.string()));
+  } else if (signal == 0) {
+    log.warning(
+        "the command made no Executor for a program with an optimizer, so nothing was saved");
+  }
+  if (signal != 0) throw Interrupted{signal};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,31 @@
+#pragma once
+
+// The [optimizer] keys, which come from a job file or from a program.
+
+#include <string>
+#include <vector>
+
+#include "launch/job/settings.h"
+#include "pserver/optimizer.h"
+#include "worker/graph/operator.h"
+
+namespace oarlock {
+
+struct Optimizers {
+  OptimizerOptions dense;
+  OptimizerOptions table;
+  double clip_norm = 0;
+
+  // A decay_steps of 0 means that the schedule is to span the run.
+  bool span_run() const { return dense.decay_steps == 0 || table.decay_steps == 0; }
+};
+
+std::vector<std::string> optimizer_keys();
+Optimizers parse_optimizers(Settings& settings);
+
+// A program's optimizer as a job file's keys.
+SettingMap optimizer_settings(const Attributes& optimizer, const std::string& origin);
+// A program's optimizer on its own. Without one, it keeps no state. Throws InputError.
+Optimizers optimizers_of(const Attributes& optimizer);
+
+}  // namespace oarlock

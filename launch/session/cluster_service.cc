@@ -1,0 +1,190 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "launch/cluster/links.h"
+#include "launch/run/checkpoint_folder.h"
+#include "launch/session/service.h"
+#include "launch/session/session.h"
+#include "worker/client.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kPollEvery{100};
+constexpr Millis kRepeatOrder{1000};
+
+// A worker in lockstep with the others. Each call returns when the shards have done their part, so
+// a script may stop between any two.
+class ClusterService final : public ParameterService {
+ public:
+  ClusterService(const Program& program, const Setup& setup, const ChildOptions& self,
+                 std::function<void()> poll)
+      : self_(self),
+        workers_(setup.workers),
+        tables_(program.specs().tables.size()),
+        poll_(std::move(poll)),
+        network_({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), self.node}),
+        servers_(network_),
+        client_({.specs = program.specs(),
+                 .clip_norm = optimizers_of(program.optimizer()).clip_norm,
+                 .lockstep = true}),
+        done_(setup.servers),
+        heartbeats_(network_, self.coordinator, mailbox_) {
+    const Path path = script_program_path(self.run);
+    if (first() && std::filesystem::exists(path)) {
+      throw InputError("a launched job serves one Executor with an optimizer, and already has one");
+    }
+    if (first()) save_program(program, path);
+    pump_until([&] { return client_.need() == Client::Need::kIds; });
+    if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
+      throw InputError(
+          "{} built another program than worker 0; seed any random initial values alike",
+          to_string(self.node));
+    }
+  }
+
+  Range share(size_t slices) const override { return even_part(slices, workers_, self_.node.rank); }
+
+  const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
+    require_running();
+    client_.pull_again();
+    pull(std::move(ids), purpose);
+    return client_.parameters();
+  }
+
+  Verdict train(std::vector<Push> pushes, uint64_t /*step*/, size_t slices,
+                const std::function<uint64_t()>& batch) override {
+    if (pushes.empty()) pushes.emplace_back();
+    const uint64_t hash = batch();
+    for (Push& push : pushes) {
+      push.step = client_.step();
+      push.slices = slices;
+      push.batch = hash;
+    }
+    client_.give_gradient(pushes, outbox_);
+    pull(std::vector<Array<Id>>(tables_), Purpose::kCommit);
+    if (client_.previous()->apply) require_running();
+    return *client_.previous();
+  }
+
+  void assign(const std::string& name, std::span<const float> values) override {
+    const Path path = self_.run / "assign.safetensors";
+    if (first()) {
+      SafetensorsWriter writer(path,
+                               std::vector<TensorInfo>{{"values", DType::kF32, {values.size()}}},
+                               {{"values", name}});
+      writer.append(0, values);
+      writer.commit();
+    }
+    order(Order::Kind::kAssign, path);
+    if (first()) std::filesystem::remove(path);
+  }
+
+  void save(const Path& folder, Manifest manifest) override {
+    order(Order::Kind::kWait, folder);  // Others may still be reading what is there.
+    if (first()) begin_save(folder);
+    order(Order::Kind::kSave, CheckpointFolder(folder).pending(0));
+    for (const Done& done : done_) manifest.parts.push_back({done.bytes, done.checksum});
+    if (first()) finish_save(folder, manifest);
+    order(Order::Kind::kWait, folder);
+  }
+
+  void load(const Checkpoint& checkpoint, bool with_state) override {
+    order(with_state ? Order::Kind::kRestore : Order::Kind::kRestoreWeights, checkpoint.folder());
+  }
+
+ private:
+  bool first() const { return self_.node.rank == 0; }
+
+  void require_running() const {
+    if (waiting_) throw Error("an earlier call was interrupted, so this worker is out of step");
+    if (client_.previous()->stop) throw JobStopped("the job has been stopped");
+  }
+
+  void pull(std::vector<Array<Id>> ids, Purpose purpose) {
+    client_.give_ids(std::move(ids), outbox_, purpose);
+    pump_until([&] {
+      return client_.need() == Client::Need::kGradient ||
+             client_.progress().activity == Activity::kStopped;
+    });
+  }
+
+  void order(Order::Kind kind, const Path& path) {
+    require_running();
+    const Order order{++orders_, kind, std::filesystem::absolute(path).string()};
+    Millis due{0};
+    pump_until([&] {
+      const bool send = steady_now() >= due;
+      if (send) due = steady_now() + kRepeatOrder;
+      bool all = true;
+      for (uint32_t i = 0; i < done_.size(); ++i) {
+        if (done_[i].number == order.number) continue;
+        all = false;
+        if (send) outbox_.push_back({{Role::kServer, i}, order});
+      }
+      return all;
+    });
+  }
+
+  // The coordinator's deadlines bound this, as long as there is a coordinator.
+  void pump_until(const std::function<bool()>& finished) {
+    waiting_ = true;
+    Millis next_poll = steady_now() + kPollEvery;
+    while (true) {
+      if (const std::optional<Plan> plan = mailbox_.take_plan()) {
+        if (plan->exit) throw JobStopped("the job has been stopped");
+        servers_.follow(*plan);
+        client_.follow(*plan);
+      }
+      while (std::optional<Envelope> reply = servers_.receive()) take(std::move(*reply));
+      client_.tick(steady_now(), outbox_);
+      const bool over = finished();
+      servers_.send(outbox_);
+      mailbox_.set_progress(client_.progress());
+      if (over) break;
+      if (steady_now() >= next_poll) {
+        if (kill(self_.parent, 0) != 0 && errno == ESRCH) throw Error("the launcher has gone");
+        if (poll_) poll_();
+        next_poll = steady_now() + kPollEvery;
+      }
+      servers_.wait(mailbox_, kPollEvery);
+    }
+    waiting_ = false;
+  }
+
+  void take(Envelope reply) {
+    const NodeId& sender = reply.sender.node;
+    const auto* done = std::get_if<Done>(&reply.message);
+    if (done == nullptr) return client_.handle(sender, std::move(reply.message), outbox_);
+    if (sender.rank < done_.size() && done->number == orders_) done_[sender.rank] = *done;
+  }
+
+  ChildOptions self_;
+  size_t workers_;
+  size_t tables_;
+  std::function<void()> poll_;
+  Network network_;
+  Mailbox mailbox_;
+  ServerLinks servers_;
+  Client client_;
+  Outbox outbox_;
+  uint64_t orders_ = 0;
+  std::vector<Done> done_;
+  bool waiting_ = false;
+  HeartbeatThread heartbeats_;
+};
+
+}  // namespace
+
+std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,
+                                                       const ChildOptions& self,
+                                                       std::function<void()> poll) {
+  return std::make_unique<ClusterService>(program, setup, self, std::move(poll));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,87 @@
+#include <utility>
+
+#include "launch/run/checkpoint_folder.h"
+#include "launch/session/service.h"
+#include "pserver/step_sum.h"
+#include "pserver/store_io.h"
+
+namespace oarlock {
+namespace {
+
+class LocalService final : public ParameterService {
+ public:
+  LocalService(const Program& program, ThreadPool& pool)
+      : optimizers_(optimizers_of(program.optimizer())),
+        store_({program.specs(), optimizers_.dense, optimizers_.table}, pool),
+        sum_(store_, 1, pool) {}
+
+  Range share(size_t slices) const override { return {0, slices}; }
+
+  const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
+    params_ = {};
+    params_ = store_.read(ids, purpose);
+    view_ = {params_.dense.data()};
+    for (const Array<float>& rows : params_.rows) view_.tables.push_back(rows.data());
+    return view_;
+  }
+
+  Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
+                const std::function<uint64_t()>& /*batch*/) override {
+    params_ = {};  // Or the store would have to copy its weights.
+    sum_.clear();
+    sum_.set_slices(slices);
+    for (Push& push : pushes) sum_.add(std::move(push));
+    const Ready ready = sum_.finish(optimizers_.clip_norm > 0);
+    const Verdict verdict = verdict_of({&ready, 1}, optimizers_.clip_norm);
+    if (verdict.apply && ready.count > 0)
+      store_.apply(sum_.gradient(), step, verdict.clip / ready.count);
+    sum_.clear();
+    return verdict;
+  }
+
+  void assign(const std::string& name, std::span<const float> values) override {
+    params_ = {};
+    store_.assign(name, values);
+  }
+
+  void save(const Path& folder, Manifest manifest) override {
+    manifest.parts = {save_store(store_, begin_save(folder))};
+    finish_save(folder, manifest);
+  }
+
+  void load(const Checkpoint& checkpoint, bool with_state) override {
+    Store loaded = store_.fresh();
+    restore_store(loaded, checkpoint, with_state);
+    store_ = std::move(loaded);
+  }
+
+ private:
+  Optimizers optimizers_;
+  Store store_;
+  StepSum sum_;
+  Params params_;
+  ParameterView view_;
+};
+
+}  // namespace
+
+std::unique_ptr<ParameterService> make_local_service(const Program& program, ThreadPool& pool) {
+  return std::make_unique<LocalService>(program, pool);
+}
+
+Path begin_save(const Path& folder) {
+  const CheckpointFolder checkpoints(folder);
+  try {
+    checkpoints.remove_pending();
+    std::filesystem::create_directories(checkpoints.pending(0));
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw InputError("cannot save in {}: {}", folder.string(), error.code().message());
+  }
+  return checkpoints.pending(0);
+}
+
+void finish_save(const Path& folder, const Manifest& manifest) {
+  CheckpointFolder(folder).commit(0, manifest, 1);
+}
+
+}  // namespace oarlock

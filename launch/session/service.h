@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/core/thread_pool.h"
+#include "common/formats/checkpoint.h"
+#include "common/protocol/messages.h"
+#include "launch/cluster/cluster.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+// Where a session's parameters live: in this process, or on a launched job's servers.
+class ParameterService {
+ public:
+  virtual ~ParameterService() = default;
+
+  // Which of a step's slices this process computes.
+  virtual Range share(size_t slices) const = 0;
+
+  // Valid until the next call of any method.
+  virtual const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) = 0;
+
+  // After a read: completes step `step` with the pushes for our share. `batch` identifies the feed.
+  virtual Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
+                        const std::function<uint64_t()>& batch) = 0;
+
+  virtual void assign(const std::string& name, std::span<const float> values) = 0;
+  // Fills in the manifest's parts.
+  virtual void save(const Path& folder, Manifest manifest) = 0;
+  // `checkpoint` has been verified, and fits the program.
+  virtual void load(const Checkpoint& checkpoint, bool with_state) = 0;
+};
+
+std::unique_ptr<ParameterService> make_local_service(const Program& program, ThreadPool& pool);
+
+// Joins the job, and returns once all its nodes have.
+std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,
+                                                       const ChildOptions& self,
+                                                       std::function<void()> poll);
+
+// Makes an empty pending checkpoint in a session's folder. Throws InputError if it cannot.
+Path begin_save(const Path& folder);
+void finish_save(const Path& folder, const Manifest& manifest);
+
+}  // namespace oarlock

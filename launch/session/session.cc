@@ -1,0 +1,351 @@
+#include "launch/session/session.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <numeric>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "common/core/slices.h"
+#include "common/core/text.h"
+#include "common/core/vector_math.h"
+#include "launch/cluster/mailbox.h"
+#include "launch/run/saved_model.h"
+#include "launch/session/service.h"
+#include "worker/feeds.h"
+#include "worker/id_index.h"
+#include "worker/slice_runner.h"
+
+namespace oarlock {
+namespace {
+
+size_t thread_count(const SessionOptions& options, const std::optional<Setup>& setup) {
+  if (options.threads > limits::kThreads || options.slices > limits::kBatch) {
+    throw InputError("the limits are {} threads and {} slices", limits::kThreads, limits::kBatch);
+  }
+  if (options.threads > 0) return options.threads;
+  return setup ? setup->worker_threads : available_cores();
+}
+
+template <typename Spec>
+size_t find_named(const std::vector<Spec>& specs, const std::string& name) {
+  const auto named = [&](const Spec& spec) { return spec.name == name; };
+  return std::find_if(specs.begin(), specs.end(), named) - specs.begin();
+}
+
+template <typename Spec>
+size_t require_named(const std::vector<Spec>& specs, const std::string& name, const char* kind) {
+  const size_t index = find_named(specs, name);
+  if (index < specs.size()) return index;
+  std::vector<std::string> names;
+  for (const Spec& spec : specs) names.push_back(spec.name);
+  throw InputError("the program has no {} {}{}", kind, quote(name), suggestion(name, names));
+}
+
+// Throws InputError unless `saved` has each of the wanted parameters, in its shape.
+template <typename Spec, typename ShapeOf>
+void require_all(const std::vector<Spec>& wanted, const std::vector<Spec>& saved, const Path& path,
+                 const ShapeOf& shape_of) {
+  for (const Spec& spec : wanted) {
+    const size_t i = find_named(saved, spec.name);
+    if (i == saved.size())
+      throw InputError("{} has no parameter {}", path.string(), quote(spec.name));
+    if (shape_of(saved[i]) == shape_of(spec)) continue;
+    throw InputError("parameter {} is {} in {}, and {} in this program", quote(spec.name),
+                     to_string(shape_of(saved[i])), path.string(), to_string(shape_of(spec)));
+  }
+}
+
+bool same_state(const OptimizerOptions& a, const OptimizerOptions& b) {
+  return a.type == b.type && plane_count(a) == plane_count(b);
+}
+
+Optimizers optimizers_of(const SavedModel& model) {
+  if (model.checkpoint.manifest().job != "null") return model.job().optimizers;
+  return optimizers_of(model.program.optimizer());
+}
+
+}  // namespace
+
+class Session::Impl {
+ public:
+  Impl(Program given, SessionOptions options)
+      : program(std::move(given)),
+        options_(std::move(options)),
+        launched_(launched_as()),
+        setup_(launched_ ? std::optional(read_setup(launched_->run)) : std::nullopt),
+        pool_(thread_count(options_, setup_)),
+        kernels_(pool_) {
+    service = served() ? make_cluster_service(program, *setup_, *launched_, options_.poll)
+                       : make_local_service(program, pool_);
+    reset();
+  }
+
+  // Drops all that was derived from the program's nodes.
+  void reset() {
+    index_.emplace(program);
+    runner_.emplace(program, 1, pool_);
+    // A poll may have to wait for Python's lock, so only long steps make one.
+    runner_->set_poll([this] {
+      if (!options_.poll || steady_now() - last_poll_ < Millis(100)) return;
+      options_.poll();
+      last_poll_ = steady_now();
+    });
+    executors_.clear();
+  }
+
+  Result run(const Inputs& inputs, std::span<const size_t> fetch, bool training) {
+    if (training && (!program.loss() || program.optimizer().empty())) {
+      throw InputError("the program has nothing to train; call minimize first");
+    }
+    const Feed whole = make_feed(inputs, fetch, training);
+    const size_t slices = options_.slices > 0 ? options_.slices : default_slices(whole.samples);
+    const Range share = training ? service->share(slices) : Range();
+    if (training) warn_of_idle_workers(slices);
+
+    // Fetches come from a pass of their own over the whole batch, so that every worker has them.
+    std::vector<Feed> feeds;
+    cutters_.resize(share.size());
+    for (size_t i = 0; i < share.size(); ++i) {
+      feeds.push_back(cutters_[i].cut(whole, program.inputs(),
+                                      even_part(whole.samples, slices, share.first + i)));
+    }
+    if (!fetch.empty()) feeds.push_back(whole);
+    if (training) check_ties(program, program.needed_by(std::vector{*program.loss()}), whole);
+    index_->build(feeds, pool_);
+    const ParameterView& view =
+        service->read(index_->ids(), training ? Purpose::kTraining : Purpose::kScoring);
+
+    Result result;
+    if (!fetch.empty()) result.fetched = compute(feeds.back(), view, fetch, training);
+    if (!training) return result;
+    last_poll_ = steady_now();
+    runner_->set_slices(slices);
+    const Verdict verdict = service->train(
+        runner_->run(step, share.first, {feeds.data(), share.size()}, index_->ids(), view), step,
+        slices, [&] { return hash_of(whole); });
+    if (!verdict.apply) {
+      throw NotFinite("the loss or its gradient is not finite in step {}, which was not applied",
+                      step + 1);
+    }
+    ++step;
+    samples += whole.samples;
+    result.loss = verdict.loss;
+    return result;
+  }
+
+  Program program;
+  uint64_t step = 0;
+  uint64_t samples = 0;
+
+ private:
+  bool served() const { return launched_ && !program.optimizer().empty(); }
+
+  Feed make_feed(const Inputs& inputs, std::span<const size_t> fetch, bool training) const {
+    Feed feed{.inputs = std::vector<InputData>(program.inputs().size())};
+    for (const auto& [name, data] : inputs) {
+      const size_t i = require_named(program.inputs(), name, "input");
+      const size_t count = check_input(program.inputs()[i], data);
+      if (name != inputs.begin()->first && count != feed.samples) {
+        throw InputError("input {} has {} rows, but input {} has {}", quote(name), count,
+                         quote(inputs.begin()->first), feed.samples);
+      }
+      feed.samples = count;
+      feed.inputs[i] = data;
+    }
+    std::vector<size_t> targets(fetch.begin(), fetch.end());
+    for (const size_t node : targets) {
+      if (node >= program.nodes().size() ||
+          program.nodes()[node].type.kind != ValueType::Kind::kFloats) {
+        throw InputError("only the program's values of floats can be fetched, not ids or tables");
+      }
+    }
+    if (training) targets.push_back(*program.loss());
+    for (const std::string& name : program.inputs_of(targets)) {
+      if (!inputs.contains(name))
+        throw InputError("input {} is needed, and was not fed", quote(name));
+    }
+    return feed;
+  }
+
+  std::vector<Tensor> compute(const Feed& feed, const ParameterView& view,
+                              std::span<const size_t> fetch, bool training) {
+    constexpr size_t kMostPlans = 8;
+    const std::pair key(std::vector(fetch.begin(), fetch.end()), training);
+    if (!executors_.contains(key) && executors_.size() >= kMostPlans) executors_.clear();
+    Executor& executor =
+        executors_.try_emplace(key, program, kernels_, ExecutorOptions{key.first, training})
+            .first->second;
+    executor.forward(feed, view, step);
+    std::vector<Tensor> tensors;
+    for (const size_t node : fetch) {
+      const Operand& value = executor.value(node);
+      Shape shape = value.type->shape;
+      if (value.type->rows) shape.insert(shape.begin(), value.rows);
+      tensors.push_back({shape, {value.values, value.values + value.size()}});
+    }
+    return tensors;
+  }
+
+  void warn_of_idle_workers(size_t slices) {
+    if (!served() || std::exchange(warned_, true) || launched_->node.rank != slices) return;
+    fmt::print(stderr,
+               "warning: the batch makes {} slices, so {} of the {} workers will stand by; raise "
+               "the Executor's slices to use them all\n",
+               slices, setup_->workers - slices, setup_->workers);
+  }
+
+  SessionOptions options_;
+  std::optional<ChildOptions> launched_;
+  std::optional<Setup> setup_;
+  bool warned_ = false;
+  Millis last_poll_{0};
+  ThreadPool pool_;
+  CpuKernels kernels_;
+  std::optional<IdIndex> index_;
+  std::optional<SliceRunner> runner_;
+  std::vector<FeedSlice> cutters_;
+  std::map<std::pair<std::vector<size_t>, bool>, Executor> executors_;
+
+ public:
+  std::unique_ptr<ParameterService> service;  // Last, because it uses the pool.
+};
+
+Session::Session(const Program& program, SessionOptions options)
+    : impl_(std::make_unique<Impl>(program, std::move(options))) {}
+Session::~Session() = default;
+
+uint64_t Session::step() const { return impl_->step; }
+
+Session::Result Session::run(const Inputs& inputs, std::span<const size_t> fetch, bool training) {
+  return impl_->run(inputs, fetch, training);
+}
+
+void Session::adopt(const Program& program) {
+  Program& ours = impl_->program;
+  if (program.specs().dense.size() != ours.specs().dense.size() ||
+      program.specs().tables.size() != ours.specs().tables.size() ||
+      program.nodes().size() < ours.nodes().size() || program.loss() != ours.loss() ||
+      program.optimizer() != ours.optimizer()) {
+    throw InputError(
+        "the program's parameters, loss or optimizer have changed since this was made; finish the "
+        "program first");
+  }
+  if (program.nodes().size() == ours.nodes().size() && program.output() == ours.output()) return;
+  ours = program;
+  impl_->reset();
+}
+
+std::vector<std::pair<std::string, Shape>> Session::parameters() const {
+  const ParameterSpecs& specs = impl_->program.specs();
+  std::vector<std::pair<std::string, Shape>> all;
+  for (const Node& node : impl_->program.nodes()) {
+    if (node.kind == Node::Kind::kParameter)
+      all.emplace_back(specs.dense[node.index].name, node.type.shape);
+    if (node.kind == Node::Kind::kTable && node.type.table_rows > 0) {
+      all.emplace_back(specs.tables[node.index].name,
+                       Shape{node.type.table_rows, node.type.width()});
+    }
+  }
+  return all;
+}
+
+namespace {
+
+Shape shape_of(const Session& session, const std::string& name) {
+  std::vector<DenseSpec> specs;
+  for (const auto& [known, shape] : session.parameters()) specs.push_back({known, shape});
+  Shape shape = specs[require_named(specs, name, "parameter")].shape;
+  if (element_count(shape) > limits::kDenseParameters) {
+    throw InputError("{} is {}, too large for one array; read some of its rows", quote(name),
+                     to_string(shape));
+  }
+  return shape;
+}
+
+}  // namespace
+
+Tensor Session::get(const std::string& name) {
+  const ParameterSpecs& specs = impl_->program.specs();
+  const Shape shape = shape_of(*this, name);
+  const size_t index = find_named(specs.dense, name);
+  if (index == specs.dense.size()) {
+    std::vector<Id> ids(shape[0]);
+    std::iota(ids.begin(), ids.end(), 0);
+    return rows(name, ids);
+  }
+  const ParameterView& view =
+      impl_->service->read(std::vector<Array<Id>>(specs.tables.size()), Purpose::kScoring);
+  const float* values = view.dense + Layout(specs.dense).offset(index);
+  return {shape, {values, values + element_count(shape)}};
+}
+
+void Session::set(const std::string& name, std::span<const float> values) {
+  const Shape shape = shape_of(*this, name);
+  if (values.size() != element_count(shape)) {
+    throw InputError("parameter {} is {}, and cannot take {} values", quote(name), to_string(shape),
+                     values.size());
+  }
+  if (!all_finite(values))
+    throw InputError("the values for parameter {} are not all finite", quote(name));
+  impl_->service->assign(name, values);
+}
+
+Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
+  const std::vector<TableSpec>& tables = impl_->program.specs().tables;
+  const size_t t = require_named(tables, table, "table");
+  check_input({table, {InputKind::kInteger, tables[t].rows}}, {.ids = ids});
+  const auto by_key = [](Id a, Id b) { return key_of(a) < key_of(b); };
+  std::vector<Id> distinct(ids.begin(), ids.end());
+  std::sort(distinct.begin(), distinct.end(), by_key);
+  distinct.erase(std::unique(distinct.begin(), distinct.end()), distinct.end());
+  std::vector<Array<Id>> wanted(tables.size());
+  wanted[t] = Array<Id>(std::move(distinct));
+
+  const float* found = impl_->service->read(wanted, Purpose::kScoring).tables[t];
+  const size_t dim = tables[t].dim;
+  Tensor tensor{{ids.size(), dim}, std::vector<float>(ids.size() * dim)};
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const size_t row =
+        std::lower_bound(wanted[t].begin(), wanted[t].end(), ids[i], by_key) - wanted[t].begin();
+    std::copy_n(found + row * dim, dim, &tensor.values[i * dim]);
+  }
+  return tensor;
+}
+
+void Session::save(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  if (std::filesystem::exists(setup_path(folder), unreadable) ||
+      std::filesystem::exists(part_path(folder, 0), unreadable)) {
+    throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
+                     folder.string());
+  }
+  impl_->service->save(
+      folder,
+      {.step = impl_->step, .samples = impl_->samples, .program = program_to_json(impl_->program)});
+}
+
+void Session::load(const std::filesystem::path& path, bool with_state) {
+  const SavedModel model(path);
+  const ParameterSpecs& ours = impl_->program.specs();
+  const ParameterSpecs& saved = model.program.specs();
+  require_all(ours.dense, saved.dense, path, [](const DenseSpec& spec) { return spec.shape; });
+  require_all(ours.tables, saved.tables, path, [](const TableSpec& spec) {
+    return Shape{spec.rows, spec.dim};
+  });
+  with_state &= !impl_->program.optimizer().empty();
+  if (with_state) {
+    const Optimizers theirs = optimizers_of(model);
+    const Optimizers mine = optimizers_of(impl_->program.optimizer());
+    if ((!ours.dense.empty() && !same_state(theirs.dense, mine.dense)) ||
+        (!ours.tables.empty() && !same_state(theirs.table, mine.table))) {
+      throw InputError("{} has another optimizer's state; load it without its state",
+                       path.string());
+    }
+  }
+  impl_->service->load(model.checkpoint, with_state);
+  impl_->step = with_state ? model.checkpoint.manifest().step : 0;
+  impl_->samples = with_state ? model.checkpoint.manifest().samples : 0;
+}
+
+}  // namespace oarlock

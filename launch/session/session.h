@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+struct SessionOptions {
+  size_t threads = 0;          // 0: all cores, or under `oarlock launch` this worker's share.
+  size_t slices = 0;           // 0: from each batch's size, as train.slices defaults.
+  std::function<void()> poll;  // If set, called during waits and long steps. It may throw.
+};
+
+// Each input's data, by name. It is borrowed for the length of a call.
+using Inputs = std::map<std::string, InputData>;
+
+struct Tensor {
+  Shape shape;
+  std::vector<float> values;
+};
+
+// `oarlock launch` has checkpointed on a signal. The program should exit, with status 0.
+class JobStopped : public Error {
+ public:
+  using Error::Error;
+};
+
+// A program with its parameters and optimizer state. For one thread at a time. Bad arguments throw
+// InputError and change nothing.
+//
+// Under `oarlock launch`, a session whose program has an optimizer keeps its parameters on the
+// job's servers. Every worker must then make the same calls of `train`, `set`, `save` and `load`,
+// with the same data. Each computes its share of the slices, and all get the bits of one process.
+class Session {
+ public:
+  struct Result {
+    double loss = 0;  // Of a training run, before its update.
+    std::vector<Tensor> fetched;
+  };
+
+  // Copies the program.
+  explicit Session(const Program& program, SessionOptions options = {});
+  ~Session();
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  // One step of the optimizer. Returns the batch's loss. Throws NotFinite instead of a bad update.
+  double train(const Inputs& inputs) { return run(inputs, {}, true).loss; }
+  // With dropout off. A value with rows has them as its first axis, all sequences' items in one.
+  Tensor compute(const Inputs& inputs, Value value) {
+    adopt(*value.program);
+    return std::move(run(inputs, {&value.node, 1}, false).fetched[0]);
+  }
+  // Either of those. In training, the nodes in `fetch` are computed before the update.
+  Result run(const Inputs& inputs, std::span<const size_t> fetch, bool training);
+  // Takes on the nodes added to the program since. They may not add parameters or a loss.
+  void adopt(const Program& program);
+
+  // The dense parameters and the bounded tables, in the order of their making.
+  std::vector<std::pair<std::string, Shape>> parameters() const;
+  Tensor get(const std::string& name);
+  void set(const std::string& name, std::span<const float> values);
+  // [ids, dim] of any table.
+  Tensor rows(const std::string& table, std::span<const Id> ids);
+
+  uint64_t step() const;
+  // Makes `folder` hold a checkpoint of all of it. Its earlier one goes once the new one is safe.
+  void save(const std::filesystem::path& folder);
+  // From such a folder, a run or a checkpoint. The optimizer's state and the step come too, unless
+  // `with_state` is false or the program has no optimizer: they then start from 0.
+  void load(const std::filesystem::path& path, bool with_state = true);
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace oarlock
