@@ -28,7 +28,7 @@ def layers(widths: tuple[int, ...], dropout: float) -> nn.Module:
 
 
 def descend(loss: torch.Tensor, *optimizers: torch.optim.Optimizer) -> None:
-    loss.backward()
+    torch.autograd.backward(loss)
     for optimizer in optimizers:
         optimizer.step()
         optimizer.zero_grad()

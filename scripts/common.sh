@@ -7,7 +7,13 @@ BUILD_PACKAGES=(
   libfmt-dev libhwy-dev librandom123-dev libspdlog-dev libtomlplusplus-dev libxxhash-dev
   libzmq3-dev nlohmann-json3-dev zlib1g-dev
 )
-TEST_PACKAGES=(dataset-fashion-mnist libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev)
+TEST_PACKAGES=(
+  ccache dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev
+  python3-dev
+)
+
+# Wheels get the same flags as the main build, and so reuse its objects through ccache.
+export CMAKE_ARGS=${CI:+-DOARLOCK_WERROR=ON}
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -27,19 +33,20 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# make_venv FOLDER REQUIREMENTS
+# Python's tools and PyTorch, in build/venv.
 make_venv() {
   install_packages ca-certificates python3-venv
-  cmp -s "$2" "$1/requirements.txt" && return
-  [[ -x $1/bin/pip ]] || /usr/bin/python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --requirement "$2" >&2
-  cp "$2" "$1/requirements.txt"
+  cmp -s scripts/requirements.txt build/venv/requirements.txt && return
+  [[ -x build/venv/bin/pip ]] || /usr/bin/python3 -m venv build/venv
+  echo "Installing Python packages; PyTorch is a large download" >&2
+  build/venv/bin/pip install --quiet --no-compile --requirement scripts/requirements.txt >&2
+  cp scripts/requirements.txt build/venv/
 }
 
 # build_preset PRESET [TARGET...]
 build_preset() {
   local preset=$1
   shift
-  cmake --preset "$preset" --log-level=WARNING ${CI:+-DOARLOCK_WERROR=ON} >/dev/null
+  cmake --preset "$preset" $CMAKE_ARGS >/dev/null
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"} >&2
 }

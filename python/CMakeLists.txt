@@ -1,0 +1,25 @@
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  message(FATAL_ERROR "Python's headers are missing. On Debian: apt-get install python3-dev")
+endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS
+  bindings/module.cc
+  bindings/program.cc
+  bindings/session.cc)
+target_link_libraries(_core PRIVATE oarlock_launch)
+target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
+# DT_RPATH, unlike DT_RUNPATH, also finds the bundled libraries' own dependencies. Our symbols stay
+# hidden, so that they cannot meet those of another package's copy of a library.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags LINKER:--exclude-libs,ALL)
+target_link_options(oarlock PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+set_target_properties(oarlock PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+
+install(TARGETS _core DESTINATION oarlock COMPONENT wheel)
+install(TARGETS oarlock DESTINATION oarlock/bin COMPONENT wheel)
+install(CODE "set(binaries \"$<TARGET_FILE:oarlock>\" \"$<TARGET_FILE:_core>\")" COMPONENT wheel)
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/bundle_libraries.cmake COMPONENT wheel)

@@ -1,0 +1,44 @@
+// The native half of the Python package. It deals in node numbers and flat arrays; the Python half
+// gives them types, names and documentation. python/oarlock/_core.pyi describes it.
+
+#include <nanobind/nanobind.h>
+
+#include <filesystem>
+
+#include "launch/session/session.h"
+#include "python/bindings/bindings.h"
+
+namespace nb = nanobind;
+
+namespace {
+
+void set_error(const char* type, const std::exception& error) {
+  const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "replace");
+  PyErr_SetObject(nb::module_::import_("oarlock.errors").attr(type).ptr(), message.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const oarlock::JobStopped&) {
+    PyErr_SetNone(PyExc_SystemExit);
+  } catch (const oarlock::NotFinite& error) {
+    set_error("NotFiniteError", error);
+  } catch (const oarlock::InputError& error) {
+    set_error("InputError", error);
+  } catch (const oarlock::Error& error) {
+    set_error("Error", error);
+  } catch (const std::filesystem::filesystem_error& error) {
+    set_error("Error", error);
+  }
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
+  nb::set_leak_warnings(false);  // A launched job's session lives until the process ends.
+  nb::register_exception_translator(translate);
+  module.attr("version") = OARLOCK_VERSION;
+  oarlock::bind_program(module);
+  oarlock::bind_session(module);
+}

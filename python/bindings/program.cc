@@ -1,0 +1,165 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "launch/job/optimizers.h"
+#include "python/bindings/bindings.h"
+#include "worker/graph/layers.h"
+
+namespace oarlock {
+namespace {
+
+namespace nb = nanobind;
+
+using Text = const std::string&;
+using AttributeMap = std::map<std::string, Attribute>;
+
+// Center, spread and whether it is normal; or the values themselves.
+using Initial = std::variant<std::tuple<float, float, bool>, Borrowed<float>>;
+using Rule = std::function<Initial(std::string, Shape)>;
+// A name, or "" for the layer's own; and a rule, or None.
+using Parameter = std::pair<std::string, std::optional<Rule>>;
+
+Initializer initializer_of(const Initial& initial) {
+  if (const auto* array = std::get_if<Borrowed<float>>(&initial)) {
+    return {.values =
+                std::make_shared<std::vector<float>>(array->data(), array->data() + array->size())};
+  }
+  const auto [center, spread, normal] = std::get<0>(initial);
+  return {center, spread, normal};
+}
+
+ParameterOptions options_of(const Parameter& parameter) {
+  if (!parameter.second) return {parameter.first};
+  return {parameter.first, [&](Text name, const Shape& shape) {
+            return initializer_of((*parameter.second)(name, shape));
+          }};
+}
+
+Value value_at(Program& program, size_t node) {
+  if (node >= program.nodes().size()) throw InputError("the program has no node {}", node);
+  return {&program, node};
+}
+
+// A layer adds several nodes. If it fails half-way, none may stay.
+template <typename Build>
+size_t all_or_nothing(Program& program, const Build& build) {
+  Program before = program;
+  try {
+    return build().node;
+  } catch (...) {
+    program = std::move(before);
+    throw;
+  }
+}
+
+void bind_structure(nb::class_<Program>& program) {
+  program.def(nb::init<uint64_t>())
+      .def("seed", [](const Program& p) { return p.specs().seed; })
+      .def("inputs",
+           [](const Program& p) {
+             std::vector<std::tuple<std::string, int, size_t, size_t>> inputs;
+             for (const auto& [name, type] : p.inputs()) {
+               inputs.emplace_back(name, static_cast<int>(type.kind), type.dim, type.nesting);
+             }
+             return inputs;
+           })
+      .def("inputs_of",
+           [](Program& p, size_t node) { return p.inputs_of(std::vector{value_at(p, node).node}); })
+      .def("type",
+           [](Program& p, size_t node) {
+             const ValueType& type = value_at(p, node).type();
+             return std::tuple(to_string(type),
+                               type.rows ? std::optional(type.rows->depth) : std::nullopt,
+                               type.shape);
+           })
+      .def("loss", &Program::loss)
+      .def("output",
+           [](Program& p) {
+             infer_output(p);
+             return p.output();
+           })
+      .def("set_output", [](Program& p, size_t node) { p.set_output(value_at(p, node)); })
+      .def("minimize",
+           [](Program& p, size_t node, const AttributeMap& keys) {
+             const Attributes optimizer(keys.begin(), keys.end());
+             optimizers_of(optimizer);
+             all_or_nothing(p, [&] {
+               minimize(value_at(p, node), optimizer);
+               return Value{&p, node};
+             });
+           })
+      .def("save", save_program)
+      .def_static("load", load_program);
+}
+
+void bind_layers(nb::class_<Program>& program) {
+  program
+      .def("input",
+           [](Program& p, Text name, int kind, size_t dim, size_t nesting) {
+             return p.input(name, {static_cast<InputKind>(kind), dim, nesting}).node;
+           })
+      .def("parameter",
+           [](Program& p, Text name, const Shape& shape, const Rule& rule) {
+             return p
+                 .parameter(
+                     name, shape,
+                     p.has_parameter(name) ? Initializer() : initializer_of(rule(name, shape)))
+                 .node;
+           })
+      .def("apply",
+           [](Program& p, Text op, const std::vector<size_t>& nodes, const AttributeMap& keys) {
+             std::vector<Value> inputs;
+             inputs.reserve(nodes.size());
+             for (const size_t node : nodes) inputs.push_back(value_at(p, node));
+             return p.apply(op, inputs, Attributes(keys.begin(), keys.end())).node;
+           })
+      .def("fc",
+           [](Program& p, size_t x, size_t size, Text function, Text name, const Parameter& weights,
+              bool bias, const Parameter& biases) {
+             return all_or_nothing(p, [&] {
+               return fc(value_at(p, x), size,
+                         {function, name, bias, options_of(weights), options_of(biases)});
+             });
+           })
+      .def("embedding",
+           [](Program& p, size_t node, size_t dim, Text name, const Parameter& weights, Text mode) {
+             return all_or_nothing(p, [&] {
+               const Value ids = value_at(p, node);
+               const Value table = table_for(ids, dim, name, options_of(weights));
+               if (mode.empty() && !ids.type().ids.sparse()) return embedding(ids, table);
+               if (mode == "none") return embedding(ids, table);
+               return embedding_bag(std::vector{std::pair(ids, table)},
+                                    mode.empty() ? "sum" : mode);
+             });
+           })
+      .def("layer_norm",
+           [](Program& p, size_t x, Text name, double epsilon) {
+             return all_or_nothing(p, [&] { return layer_norm(value_at(p, x), name, epsilon); });
+           })
+      .def("gru", [](Program& p, size_t x, size_t size, Text name, Text reset,
+                     const std::vector<size_t>& state, bool unit) {
+        return all_or_nothing(p, [&] {
+          std::optional<Value> h;
+          if (!state.empty()) h = value_at(p, state[0]);
+          return unit ? gru_unit(value_at(p, x), h.value(), size, {name, reset})
+                      : gru(value_at(p, x), size, {name, reset}, h);
+        });
+      });
+}
+
+}  // namespace
+
+void bind_program(nb::module_& module) {
+  nb::class_<Program> program(module, "Program");
+  bind_structure(program);
+  bind_layers(program);
+}
+
+}  // namespace oarlock

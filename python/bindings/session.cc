@@ -1,0 +1,88 @@
+#include "launch/session/session.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/bindings/bindings.h"
+
+// Calls that may take long release the GIL. The Python half holds a lock round each call, since a
+// session is for one thread at a time.
+
+namespace oarlock {
+namespace {
+
+namespace nb = nanobind;
+
+using Text = const std::string&;
+using Released = nb::call_guard<nb::gil_scoped_release>;
+using Packed = std::tuple<Borrowed<float>, Borrowed<Id>, std::vector<Borrowed<uint32_t>>>;
+using Floats = nb::ndarray<nb::numpy, float>;
+
+Floats to_numpy(Tensor tensor) {
+  tensor.values.reserve(1);  // NumPy wants an address even for no elements.
+  auto* values = new std::vector<float>(std::move(tensor.values));
+  const nb::capsule owner(values,
+                          [](void* p) noexcept { delete static_cast<std::vector<float>*>(p); });
+  return {values->data(), tensor.shape.size(), tensor.shape.data(), owner};
+}
+
+template <typename Call>
+auto without_gil(const Call& call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+std::pair<double, std::vector<Floats>> run(Session& session,
+                                           const std::map<std::string, Packed>& feed,
+                                           const std::vector<size_t>& fetch, bool training) {
+  Inputs inputs;
+  for (const auto& [name, packed] : feed) {
+    const auto& [values, ids, starts] = packed;
+    InputData& data = inputs[name] = {span_of(values), span_of(ids)};
+    for (size_t depth = 0; depth < starts.size(); ++depth)
+      data.starts.at(depth) = span_of(starts[depth]);
+  }
+  Session::Result result = without_gil([&] { return session.run(inputs, fetch, training); });
+  std::vector<Floats> fetched;
+  fetched.reserve(result.fetched.size());
+  for (Tensor& tensor : result.fetched) fetched.push_back(to_numpy(std::move(tensor)));
+  return {result.loss, fetched};
+}
+
+}  // namespace
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session>(module, "Session")
+      .def("__init__",
+           [](Session* self, const Program& program, size_t threads, size_t slices) {
+             const Program copy = program;  // NOLINT: another thread may add to it once we let go.
+             without_gil([&] { new (self) Session(copy, {threads, slices, check_signals}); });
+           })
+      .def("adopt", &Session::adopt)
+      .def("run", run)
+      .def("step", &Session::step)
+      .def("parameters", &Session::parameters)
+      .def("get",
+           [](Session& s, Text name) { return to_numpy(without_gil([&] { return s.get(name); })); })
+      .def("set",
+           [](Session& s, Text name, const Borrowed<float>& values) {
+             without_gil([&] { s.set(name, span_of(values)); });
+           })
+      .def("rows",
+           [](Session& s, Text table, const Borrowed<Id>& ids) {
+             return to_numpy(without_gil([&] { return s.rows(table, span_of(ids)); }));
+           })
+      .def("save", &Session::save, Released())
+      .def("load", &Session::load, Released());
+}
+
+}  // namespace oarlock

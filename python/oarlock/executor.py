@@ -1,0 +1,176 @@
+"""Runs a program, and holds its parameters and optimizer state."""
+
+import difflib
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _core
+from oarlock._checks import whole
+from oarlock.errors import InputError
+from oarlock.feeding import Feeder, Packed, pack
+from oarlock.input_types import InputType
+from oarlock.parameters import Parameters
+from oarlock.program import Program, Value
+
+# A launched worker's heartbeats come from its session, so that must last as long as the process.
+_served: list[_core.Session] = []
+
+
+def rank() -> int:
+    """This worker's number under `oarlock launch`, and otherwise 0."""
+    return int(os.environ.get("OARLOCK_RANK", "0"))
+
+
+def workers() -> int:
+    """The number of workers under `oarlock launch`, and otherwise 1."""
+    return int(os.environ.get("OARLOCK_WORKERS", "1"))
+
+
+class _LiveParameters(Parameters):
+    _fixed = True
+
+    def __init__(self, session: _core.Session, lock: threading.Lock) -> None:
+        self._session = session
+        self._lock = lock
+        self._shapes = {name: tuple(shape) for name, shape in session.parameters()}
+
+    def _names(self) -> list[str]:
+        return list(self._shapes)
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        return self._shapes[name]
+
+    def _read(self, name: str) -> NDArray[np.float32]:
+        with self._lock:
+            return self._session.get(name)
+
+    def _write(self, name: str, array: NDArray[np.float32]) -> None:
+        with self._lock:
+            self._session.set(name, array)
+
+
+class Executor:
+    """Runs a finished program. Calls release the GIL, and take turns if threads share one.
+
+    `threads` defaults to all cores and never changes a result. `slices` is the job file's
+    `train.slices`, and defaults in the same way from each batch's size.
+
+    Under `oarlock launch`, an executor whose program has an optimizer keeps its parameters on the
+    job's servers. Every worker must then train on the same whole batches, and set parameters, save
+    and load alike. Each computes its share of the slices, and all get the bits of one process.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        device: str = "cpu",
+        *,
+        threads: int | None = None,
+        slices: int | None = None,
+    ) -> None:
+        if not isinstance(program, Program):
+            raise InputError(f"an Executor takes a Program, not {type(program).__name__}")
+        if device != "cpu":
+            raise InputError(f"the only device is 'cpu', not {device!r}")
+        self.program = program
+        self._lock = threading.Lock()
+        self._session = _core.Session(
+            program._native,
+            0 if threads is None else whole("threads", threads),
+            0 if slices is None else whole("slices", slices),
+        )
+        self._parameters = _LiveParameters(self._session, self._lock)
+        if "OARLOCK_RUN" in os.environ and program._native.loss() is not None:
+            _served.append(self._session)
+
+    @property
+    def parameters(self) -> Parameters:
+        """The dense parameters and the bounded tables, by name. Reading gives a copy."""
+        return self._parameters
+
+    @property
+    def step(self) -> int:
+        """How many times the optimizer has run."""
+        with self._lock:
+            return self._session.step()
+
+    def run(
+        self,
+        feed: Mapping[str, object] | Iterable[Sequence[object]] | None = None,
+        fetch: Sequence[Value] = (),
+        *,
+        feeding: Mapping[str, int] | Sequence[str] | None = None,
+        train: bool | None = None,
+    ) -> list[NDArray[np.float32]]:
+        """Computes the values in `fetch` and, if it trains, then makes one step of the optimizer.
+
+        `feed` maps each input's name to its whole batch, as an array or as lists. It may instead be
+        a list of samples, whose positions follow the inputs' order or the `feeding` map.
+
+        By default it trains if the program has an optimizer, unless `feed` has only what `fetch`
+        needs and lacks something that the loss does. `train=False` only computes, with dropout off.
+        A value with a row for each item of a sequence comes back with all samples' items joined.
+        """
+        if not isinstance(fetch, Sequence):
+            raise InputError("fetch takes a list of values")
+        nodes = [self.program._node_of(value) for value in fetch]
+        packed = self._pack({} if feed is None else feed, feeding)
+        native = self.program._native
+        terms = native.loss()
+        if train is None:
+            train = terms is not None and not (nodes and set(native.inputs_of(terms)) - set(packed))
+
+        # The step itself gives its loss, which saves a second forward pass.
+        loss = self.program._loss
+        free = loss._node if train and loss is not None else None
+        arrays = {name: (p.values, p.ids, p.starts) for name, p in packed.items()}
+        with self._lock:
+            self._session.adopt(native)
+            mean, fetched = self._session.run(arrays, [n for n in nodes if n != free], bool(train))
+        return [
+            np.full(value._row_shape, mean, np.float32) if node == free else fetched.pop(0)
+            for value, node in zip(fetch, nodes, strict=True)
+        ]
+
+    def rows(self, table: str, ids: object) -> NDArray[np.float32]:
+        """[ids, width] of a table. In one without a bound, an id never trained reads as zeros."""
+        packed = pack("ids", InputType("integer", None), ids)
+        with self._lock:
+            return self._session.rows(table, packed.ids)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Saves the parameters, the optimizer's state and the step, in FOLDER/checkpoints.
+
+        An earlier save there is replaced once this one is safely on disk.
+        """
+        with self._lock:
+            self._session.save(folder)
+
+    def load(self, path: str | os.PathLike[str], *, state: bool = True) -> None:
+        """Loads what `save` wrote, a run or a checkpoint. It must have all of our parameters.
+
+        With `state=False` only the weights come, and the optimizer starts afresh at step 0.
+        """
+        with self._lock:
+            self._session.load(path, bool(state))
+
+    def _pack(
+        self,
+        feed: Mapping[str, object] | Iterable[Sequence[object]],
+        feeding: Mapping[str, int] | Sequence[str] | None,
+    ) -> dict[str, Packed]:
+        inputs = self.program.inputs
+        if not isinstance(feed, Mapping):
+            return Feeder(inputs, feeding).rows(feed)
+        if feeding is not None:
+            raise InputError("feeding maps positions, so it goes with a list of samples")
+        for name in feed:
+            if name not in inputs:
+                near = difflib.get_close_matches(str(name), inputs, 1)
+                hint = f"; did you mean {near[0]!r}?" if near else f"; it has {list(inputs)}"
+                raise InputError(f"the program has no input {name!r}{hint}")
+        return {name: pack(name, inputs[name], column) for name, column in feed.items()}
