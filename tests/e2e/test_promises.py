@@ -1,0 +1,49 @@
+"""What must stay true from release to release: stored formats open, and the manual is right."""
+
+import re
+import shutil
+
+import pytest
+from harness import CHECKOUT, overrides, steps
+
+FIXTURES = CHECKOUT / "tests/e2e/fixtures"
+JOB = FIXTURES / "job.toml"
+
+
+def scores(oarlock, model):
+    printed = oarlock.run("predict", model, "--data", FIXTURES / "rows.csv").stdout
+    return pytest.approx([float(line) for line in printed.split()], abs=1e-4)
+
+
+def test_a_version_1_checkpoint_predicts_and_resumes(oarlock, tmp_path):
+    old = FIXTURES / "checkpoint-v1"
+    assert scores(oarlock, old) == [0.81178, 0.34136, 0.84961, 0.36877]
+    shutil.copytree(old, tmp_path / "old/checkpoints/step-000000003")
+    assert "from step 3" in oarlock.run("train", JOB, "--out", "old", "--resume", *steps(5)).stderr
+    oarlock.run("train", JOB, "--out", "new", *steps(5))
+    assert scores(oarlock, "old") == scores(oarlock, "new").expected
+
+
+def test_a_version_1_program_trains(oarlock):
+    program = {"model.type": "program", "model.path": str(FIXTURES / "program-v1.json")}
+    oarlock.run("train", JOB, "--out", "run", *overrides(program))
+    assert scores(oarlock, "run") == [0.42541, 0.56138, 0.42527, 0.41734]
+
+
+def test_the_manual_lists_every_limit():
+    header = (CHECKOUT / "common/core/limits.h").read_text()
+    declared = {
+        name: eval(re.sub(r"size_t|[{}']", "", value).replace("kClasses", "2**20"))
+        for name, value in re.findall(r"size_t (k\w+) = (.*?);", header)
+    }
+    rows = re.findall(r"\| `(k\w+)` \| ([\d,]+) \|", (CHECKOUT / "docs/limits.md").read_text())
+    assert len(declared) > 20
+    assert {name: int(value.replace(",", "")) for name, value in rows} == declared
+
+
+def test_the_manual_lists_every_key(oarlock):
+    manual = "".join((CHECKOUT / "docs" / page).read_text() for page in ("job-file.md", "data.md"))
+    for table in ("data", "model", "optimizer", "train", "checkpoint", "cluster"):
+        refusal = oarlock.run("train", JOB, "--out", "run", "--set", f"{table}.zzzzzz=1", expect=2)
+        for key in refusal.stderr.strip().split("that table takes ")[1].split(", "):
+            assert f"`{key}`" in manual, f"{table}.{key}"
