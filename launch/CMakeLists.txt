@@ -20,6 +20,7 @@ add_library(oarlock_launch STATIC
   run/status.cc
   session/cluster_service.cc
   session/local_service.cc
+  session/save_folder.cc
   session/session.cc)
 target_link_libraries(oarlock_launch
   PUBLIC oarlock_net oarlock_pserver oarlock_worker

@@ -32,8 +32,9 @@ Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
 void Shard::follow(const Plan& plan) {
   if (plan.version >= plan_.version) plan_ = plan;
   if (!plan_.finish || previous_.stop) return;
-  // A step without an update, so that the checkpoint counts as later than any other.
-  ++step_;
+  // The checkpoint must count as later than any other. Counting the orders in means that shards
+  // caught on either side of a step or an order report different numbers, and make no checkpoint.
+  step_ += 1 + last_done_.number;
   previous_ = {.save = true, .stop = true};
   wants_save_ = true;
 }
@@ -42,7 +43,9 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
   const auto* order = std::get_if<Order>(&message);
   if (lockstep() && (sender.role != Role::kWorker || sender.rank >= options_.lockstep_workers)) {
     ++dropped_;
-  } else if (order != nullptr && lockstep() && order->number <= last_done_.number + 1) {
+    return;
+  }
+  if (order != nullptr && lockstep() && order->number <= last_done_.number + 1) {
     on_order(sender, *order, outbox);
   } else if (Pull* pull = std::get_if<Pull>(&message); pull != nullptr && fits(*pull)) {
     on_pull(sender, std::move(*pull), outbox);
@@ -198,6 +201,7 @@ void Shard::commit(const Verdict& verdict) {
   }
   ++step_;
   previous_ = verdict;
+  if (lockstep() && !verdict.apply) previous_.stop = false;  // The scripts decide what follows.
   wants_save_ = verdict.save;
   if (verdict.save) last_save_ = step_;
   ready_.reset();

@@ -89,6 +89,7 @@ FileSum save_store(const Store& store, const Path& checkpoint) {
   const std::vector<DenseSpec>& dense = store.options().specs.dense;
   const std::vector<Block> pieces = dense_pieces(store);
   std::vector<TensorInfo> tensors;
+  tensors.reserve(pieces.size() + 3 * store.tables().size());
   for (const Block& piece : pieces) {
     tensors.push_back({dense_tensor_name(dense[piece.parameter].name),
                        DType::kF32,

@@ -8,6 +8,7 @@
 #include "worker/auc.h"
 #include "worker/binding.h"
 #include "worker/graph/executor.h"
+#include "worker/graph/layers.h"
 #include "worker/id_index.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
 
@@ -15,6 +16,16 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kBatchRows = 256;
+
+struct Mean {
+  void add(const Operand& terms) {
+    sum = std::accumulate(terms.values, terms.values + terms.size(), sum);
+    count += static_cast<double>(terms.size());
+  }
+
+  double sum = 0;
+  double count = 0;
+};
 
 struct Batch {
   Batch(const Program& program, Kernels& kernels, const std::vector<size_t>& fetch)
@@ -60,21 +71,24 @@ void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
 
 Metrics evaluate(const ScoringJob& job) {
   const size_t loss_node = *job.program.loss();
-  const Node& loss = job.program.nodes()[loss_node];
-  const std::string_view kind = loss.op != nullptr ? loss.op->name : "";
+  // The loss may add penalties to this.
+  const Node* function = loss_operator(job.program);
+  const Node& loss = function != nullptr ? *function : job.program.nodes()[loss_node];
+  const size_t function_node = &loss - job.program.nodes().data();
+  const std::string_view kind = function != nullptr ? loss.op->name : "";
   const bool logistic = kind == "logistic_loss";
   const bool softmax = kind == "softmax_loss";
-  std::vector<size_t> fetch = {loss_node};
+  std::vector<size_t> fetch = {loss_node, function_node};
   if (logistic || softmax) fetch.insert(fetch.end(), loss.inputs.begin(), loss.inputs.end());
 
-  double sum = 0;
-  uint64_t terms = 0;
+  Mean whole;
+  Mean own;
   uint64_t correct = 0;
   Auc auc;
   for_each_batch(job, fetch, [&](const Batch& batch) {
-    const Operand& values = batch.executor.value(loss_node);
-    sum = std::accumulate(values.values, values.values + values.size(), sum);
-    terms += values.size();
+    const Operand& values = batch.executor.value(function_node);
+    whole.add(batch.executor.value(loss_node));
+    own.add(values);
     if (!logistic && !softmax) return;
     const Operand& scores = batch.executor.value(loss.inputs[0]);
     const Operand& labels = batch.executor.value(loss.inputs[1]);
@@ -90,11 +104,11 @@ Metrics evaluate(const ScoringJob& job) {
     }
   });
 
-  Metrics metrics{.loss = sum / static_cast<double>(terms), .auc = auc.value()};
+  Metrics metrics{.loss = whole.sum / whole.count, .auc = auc.value()};
   if (logistic || softmax) {
-    metrics.accuracy = static_cast<double>(correct) / static_cast<double>(terms);
+    metrics.accuracy = static_cast<double>(correct) / own.count;
   }
-  if (kind == "squared_loss") metrics.rmse = std::sqrt(metrics.loss);
+  if (kind == "squared_loss") metrics.rmse = std::sqrt(own.sum / own.count);
   return metrics;
 }
 

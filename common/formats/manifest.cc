@@ -74,10 +74,7 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
   }
   const std::string rest = json.dump().substr(1) + "\n";
   if (opening(rest).size() + rest.size() > limits::kHeaderBytes) {
-    throw InputError(
-        "the manifest would pass the limit of {} bytes; set large initial values as parameters "
-        "instead",
-        limits::kHeaderBytes);
+    throw InputError("the manifest would pass the limit of {} bytes", limits::kHeaderBytes);
   }
   write_file(manifest_path(checkpoint), opening(rest) + rest, Durability::kSurvivesPowerLoss);
 }

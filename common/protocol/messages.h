@@ -26,7 +26,7 @@ struct NodeId {
   Role role = Role::kCoordinator;
   uint32_t rank = 0;
 
-  auto operator<=>(const NodeId&) const = default;
+  auto operator<=>(const NodeId&) const = default;  // NOLINT(modernize-use-nullptr): its hidden 0
 };
 
 const char* to_string(Role role);
@@ -218,7 +218,7 @@ struct Plan {
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
   bool stop = false;                   // Checkpoint soon and stop.
   bool exit = false;
-  bool finish = false;  // The scripts have ended: checkpoint now and stop.
+  bool finish = false;  // No script will make another step: checkpoint now and stop.
 
   bool operator==(const Plan&) const = default;
 };

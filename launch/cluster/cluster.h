@@ -19,7 +19,8 @@ class Cluster {
   struct Exit {
     NodeId node;
     std::string how;
-    bool script_ended = false;  // A user's script, with status 0.
+    // For a user's script that is not to blame: 0 for its exit status, or SIGTERM.
+    std::optional<int> script_ended;
   };
 
   virtual ~Cluster() = default;

@@ -11,6 +11,10 @@ namespace {
 constexpr Millis kLongestTick{500};
 constexpr Millis kCheckEvery{100};
 constexpr Millis kStaleReport{2000};
+// How long scripts get to complete a step that is under way, or to make one more, before the
+// servers checkpoint without them.
+constexpr Millis kTimeToCommit{500};
+constexpr Millis kTimeToStep{2000};
 constexpr size_t kMostNamed = 8;
 
 double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
@@ -115,27 +119,42 @@ std::optional<std::vector<SavedPart>> Coordinator::take_checkpoint() {
 void Coordinator::committed() { committing_ = false; }
 
 void Coordinator::on_exit(const NodeId& node, const std::string& how) {
-  fail({fmt::format("{} {} at step {}", to_string(node), how, progress().step)});
+  std::string message = fmt::format("{} {} at step {}", to_string(node), how, progress().step);
+  if (!options_.scripts || node.role != Role::kWorker) return fail({std::move(message)});
+  members_.at(node).ended = clock_;
+  blame_script(std::move(message));
 }
 
-void Coordinator::on_script_end(const NodeId& node, Outbox& outbox) {
+void Coordinator::on_script_end(const NodeId& node) {
   members_.at(node).ended = clock_;
   for (const auto& [other, member] : members_) {
     if (other.role == Role::kWorker && !member.ended) return;
   }
-  plan_.finish = true;
-  announce(outbox);
+  finish_within(Millis(0));
+}
+
+void Coordinator::blame_script(std::string message) {
+  if (failure_) return;
+  failure_ = {std::move(message)};
+  salvaging_ = started();
+  finish_within(kTimeToCommit);
+}
+
+void Coordinator::finish_within(Millis delay) {
+  finish_at_ = std::min(finish_at_.value_or(Millis::max()), clock_ + delay);
 }
 
 void Coordinator::request_stop(int signal, Outbox& outbox) {
   if (plan_.stop) return;
   stop_signal_ = signal;
   plan_.stop = true;
+  if (options_.scripts) finish_within(kTimeToStep);
   announce(outbox);
 }
 
 void Coordinator::fail(Failure failure) {
   if (!failure_) failure_ = std::move(failure);
+  salvaging_ = false;
 }
 
 void Coordinator::tick(Millis now, Outbox& outbox) {
@@ -146,6 +165,10 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
     if (options_.scripts) check_for_deserters();
     if (options_.scripts && scripts_are_busy()) last_advance_ = clock_;
     check_deadlines();
+  }
+  if (finish_at_ && clock_ >= *finish_at_ && !plan_.finish) {
+    plan_.finish = true;
+    announce(outbox);
   }
   if (started() && options_.save_every.count() > 0 && !plan_.save_after &&
       clock_ - last_save_ >= options_.save_every) {
@@ -172,10 +195,10 @@ void Coordinator::check_for_deserters() {
     const Progress& waiting = witness.heartbeat.progress;
     if (started() ? waiting.activity == Activity::kAwaitingWorker && waiting.subject == node.rank
                   : !scripts_are_busy()) {
-      fail(
-          {fmt::format("{} ended at step {}, while the others still wait for it; every worker must "
-                       "train, set parameters, save and load alike",
-                       to_string(node), waiting.step)});
+      blame_script(
+          fmt::format("{} ended at step {}, while the others still wait for it; every worker must "
+                      "train, set parameters, save and load alike",
+                      to_string(node), waiting.step));
     }
   }
 }
@@ -185,12 +208,14 @@ void Coordinator::check_deadlines() {
   const auto late = [&](Millis since, Millis limit) {
     return limit.count() > 0 && clock_ - since > limit;
   };
+  const bool idle = options_.scripts && (finish_at_ || scripts_are_busy());
   std::vector<std::string> absent;
   std::vector<std::string> silent;
   std::vector<std::string> activities;
   const bool stalled = late(last_advance_, deadlines.stall);
   for (const auto& [node, member] : members_) {
-    if (member.ended) continue;
+    // A script's heartbeats end with its executor, which matters only if another waits for it.
+    if (member.ended || (idle && node.role == Role::kWorker)) continue;
     const bool may_be_late = options_.scripts && node.role == Role::kWorker;
     if (!member.heard && !may_be_late && late(Millis(0), deadlines.start))
       absent.push_back(to_string(node));
@@ -222,7 +247,8 @@ bool Coordinator::all_stopped() const {
 // Even after a failure: a checkpoint that is whole on disk is worth finishing.
 bool Coordinator::over() const {
   const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
-  return !committing_ && complete_.empty() && (failure_ || all_stopped() || never_trained);
+  return !committing_ && complete_.empty() &&
+         ((failure_ && !salvaging_) || all_stopped() || never_trained);
 }
 
 void Coordinator::dismiss(Outbox& outbox) {

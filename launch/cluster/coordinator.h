@@ -30,7 +30,7 @@ class Coordinator {
   struct Member {
     Heartbeat heartbeat;
     std::optional<Millis> heard;
-    std::optional<Millis> ended;  // A script that exited with status 0.
+    std::optional<Millis> ended;  // For a script.
   };
 
   explicit Coordinator(const CoordinatorOptions& options);
@@ -41,7 +41,8 @@ class Coordinator {
   void handle(const NodeId& sender, const Message& message, Outbox& outbox);
   // `how` completes "worker 1 ...": "was killed by signal 9".
   void on_exit(const NodeId& node, const std::string& how);
-  void on_script_end(const NodeId& node, Outbox& outbox);
+  // With status 0, or by the signal that stops the job.
+  void on_script_end(const NodeId& node);
   // Checkpoints soon, and stops.
   void request_stop(int signal, Outbox& outbox);
   void fail(Failure failure);
@@ -72,6 +73,8 @@ class Coordinator {
   bool start_if_all_came();
   bool gather_parts();
   bool all_stopped() const;
+  void blame_script(std::string message);
+  void finish_within(Millis delay);
   void check_deadlines();
   void check_for_deserters();
   bool scripts_are_busy() const;
@@ -82,6 +85,8 @@ class Coordinator {
   std::vector<std::vector<SavedPart>> complete_;  // Oldest first.
   bool committing_ = false;
   std::optional<Failure> failure_;
+  bool salvaging_ = false;  // A script failed, but the servers are sound and are to checkpoint.
+  std::optional<Millis> finish_at_;
   int stop_signal_ = 0;
 
   // Runs only while we do: a pause of this process is not the nodes' silence.

@@ -18,6 +18,7 @@ namespace {
 // Spawned, never forked: neither ZeroMQ nor OpenMP survives a fork.
 pid_t spawn_self(std::vector<std::string> arguments) {
   std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
 
@@ -93,8 +94,12 @@ class ProcessCluster final : public Cluster {
     std::erase_if(children_, [&](const auto& child) {
       int status = 0;
       if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
-      exits.push_back({child.second, describe_exit(child.first, status),
-                       scripts_ && child.second.role == Role::kWorker && status == 0});
+      Exit& exit = exits.emplace_back(Exit{child.second, describe_exit(child.first, status)});
+      if (scripts_ && child.second.role == Role::kWorker) {
+        if (status == 0) exit.script_ended = 0;
+        // A scheduler signals every process of a job.
+        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM) exit.script_ended = SIGTERM;
+      }
       return true;
     });
     return exits;

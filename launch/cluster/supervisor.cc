@@ -93,7 +93,8 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
       coordinator.handle(sender, message, outbox);
     if (steady_now() >= next_tick) {
       for (const auto& [node, how, script_ended] : cluster.reap()) {
-        script_ended ? coordinator.on_script_end(node, outbox) : coordinator.on_exit(node, how);
+        if (script_ended.value_or(0) != 0) coordinator.request_stop(*script_ended, outbox);
+        script_ended ? coordinator.on_script_end(node) : coordinator.on_exit(node, how);
       }
       hooks.report();
       next_tick = steady_now() + kTick;

@@ -3,6 +3,7 @@
 #include "common/core/limits.h"
 #include "launch/commands/supervised_run.h"
 #include "launch/job/job_file.h"
+#include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
 
 namespace oarlock {
@@ -33,7 +34,13 @@ void launch_command(const RunArguments& arguments, const std::vector<std::string
   const int signal = run.run(supervisor, false);
   run.end(signal == 0 ? "finished" : "stopped");
   if (run.started()) {
-    log.info(fmt::format("saved step {} in {}", run.outcome().step, arguments.run.string()));
+    const std::vector<uint64_t> saved = CheckpointFolder(setup.run).steps();
+    const uint64_t step = run.outcome().step;
+    if (saved.empty() ||
+        read_manifest(CheckpointFolder(setup.run).finished(saved[0])).step != step) {
+      throw Error("the scripts ended in the middle of step {}, so it could not be saved", step + 1);
+    }
+    log.info(fmt::format("saved step {} in {}", step, arguments.run.string()));
   } else if (signal == 0) {
     log.warning(
         "the command made no Executor for a program with an optimizer, so nothing was saved");

@@ -39,7 +39,7 @@ std::string suggest_key(const std::string& key, std::span<const std::string> key
     const std::string near = suggestion(key, same_name);
     return near.empty() ? suggestion(same_name[0], same_name) : near;
   }
-  const std::string near = suggestion(last_name(key), same_table);
+  std::string near = suggestion(last_name(key), same_table);
   if (!near.empty()) return near;
   if (same_table.empty() || table.empty()) return suggestion(key, keys);
   return fmt::format("; that table takes {}", fmt::join(same_table, ", "));

@@ -37,7 +37,7 @@ void write_setup(const Setup& setup) {
                {"data", setup.data.string()},
                {"command", setup.command}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
-  write_file(setup_path(setup.run), json.dump(2) + "\n", Durability::kSurvivesPowerLoss);
+  write_file(setup_path(setup.run), json.dump() + "\n", Durability::kSurvivesPowerLoss);
 }
 
 Setup read_setup(const Path& run) {

@@ -7,7 +7,7 @@
 
 #include "common/core/limits.h"
 #include "launch/cluster/links.h"
-#include "launch/run/checkpoint_folder.h"
+#include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "launch/session/session.h"
 #include "worker/client.h"
@@ -54,6 +54,7 @@ class ClusterService final : public ParameterService {
     require_running();
     client_.pull_again();
     pull(std::move(ids), purpose);
+    require_running();
     return client_.parameters();
   }
 
@@ -68,7 +69,7 @@ class ClusterService final : public ParameterService {
     }
     client_.give_gradient(pushes, outbox_);
     pull(std::vector<Array<Id>>(tables_), Purpose::kCommit);
-    if (client_.previous()->apply) require_running();
+    require_running();
     return *client_.previous();
   }
 
@@ -87,10 +88,12 @@ class ClusterService final : public ParameterService {
 
   void save(const Path& folder, Manifest manifest) override {
     order(Order::Kind::kWait, folder);  // Others may still be reading what is there.
-    if (first()) begin_save(folder);
-    order(Order::Kind::kSave, CheckpointFolder(folder).pending(0));
+    std::optional<SaveFolder> held;
+    if (first()) held.emplace(folder);
+    order(Order::Kind::kSave, SaveFolder::pending(folder));
     for (const Done& done : done_) manifest.parts.push_back({done.bytes, done.checksum});
-    if (first()) finish_save(folder, manifest);
+    if (held) held->commit(manifest);
+    held.reset();
     order(Order::Kind::kWait, folder);
   }
 
@@ -103,13 +106,15 @@ class ClusterService final : public ParameterService {
 
   void require_running() const {
     if (waiting_) throw Error("an earlier call was interrupted, so this worker is out of step");
-    if (client_.previous()->stop) throw JobStopped("the job has been stopped");
+    if (client_.previous()->stop && client_.previous()->apply)
+      throw JobStopped("the job has been stopped");
   }
 
   void pull(std::vector<Array<Id>> ids, Purpose purpose) {
     client_.give_ids(std::move(ids), outbox_, purpose);
     pump_until([&] {
-      return client_.need() == Client::Need::kGradient ||
+      // The need is for ids again if the shards have finished without us.
+      return client_.need() != Client::Need::kNothing ||
              client_.progress().activity == Activity::kStopped;
     });
   }

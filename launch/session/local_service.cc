@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "launch/run/checkpoint_folder.h"
+#include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "pserver/step_sum.h"
 #include "pserver/store_io.h"
@@ -45,8 +45,9 @@ class LocalService final : public ParameterService {
   }
 
   void save(const Path& folder, Manifest manifest) override {
-    manifest.parts = {save_store(store_, begin_save(folder))};
-    finish_save(folder, manifest);
+    const SaveFolder held(folder);
+    manifest.parts = {save_store(store_, SaveFolder::pending(folder))};
+    held.commit(manifest);
   }
 
   void load(const Checkpoint& checkpoint, bool with_state) override {
@@ -67,21 +68,6 @@ class LocalService final : public ParameterService {
 
 std::unique_ptr<ParameterService> make_local_service(const Program& program, ThreadPool& pool) {
   return std::make_unique<LocalService>(program, pool);
-}
-
-Path begin_save(const Path& folder) {
-  const CheckpointFolder checkpoints(folder);
-  try {
-    checkpoints.remove_pending();
-    std::filesystem::create_directories(checkpoints.pending(0));
-  } catch (const std::filesystem::filesystem_error& error) {
-    throw InputError("cannot save in {}: {}", folder.string(), error.code().message());
-  }
-  return checkpoints.pending(0);
-}
-
-void finish_save(const Path& folder, const Manifest& manifest) {
-  CheckpointFolder(folder).commit(0, manifest, 1);
 }
 
 }  // namespace oarlock

@@ -42,8 +42,4 @@ std::unique_ptr<ParameterService> make_cluster_service(const Program& program, c
                                                        const ChildOptions& self,
                                                        std::function<void()> poll);
 
-// Makes an empty pending checkpoint in a session's folder. Throws InputError if it cannot.
-Path begin_save(const Path& folder);
-void finish_save(const Path& folder, const Manifest& manifest);
-
 }  // namespace oarlock

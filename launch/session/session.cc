@@ -38,6 +38,7 @@ size_t require_named(const std::vector<Spec>& specs, const std::string& name, co
   const size_t index = find_named(specs, name);
   if (index < specs.size()) return index;
   std::vector<std::string> names;
+  names.reserve(specs.size());
   for (const Spec& spec : specs) names.push_back(spec.name);
   throw InputError("the program has no {} {}{}", kind, quote(name), suggestion(name, names));
 }
@@ -76,7 +77,7 @@ class Session::Impl {
         setup_(launched_ ? std::optional(read_setup(launched_->run)) : std::nullopt),
         pool_(thread_count(options_, setup_)),
         kernels_(pool_) {
-    service = served() ? make_cluster_service(program, *setup_, *launched_, options_.poll)
+    service = served() ? make_cluster_service(program, *setup_, *launched_, [this] { poll(); })
                        : make_local_service(program, pool_);
     reset();
   }
@@ -87,9 +88,7 @@ class Session::Impl {
     runner_.emplace(program, 1, pool_);
     // A poll may have to wait for Python's lock, so only long steps make one.
     runner_->set_poll([this] {
-      if (!options_.poll || steady_now() - last_poll_ < Millis(100)) return;
-      options_.poll();
-      last_poll_ = steady_now();
+      if (steady_now() - last_poll_ >= Millis(100)) poll();
     });
     executors_.clear();
   }
@@ -99,6 +98,8 @@ class Session::Impl {
       throw InputError("the program has nothing to train; call minimize first");
     }
     const Feed whole = make_feed(inputs, fetch, training);
+    if (training && whole.samples == 0)
+      throw InputError("a batch to train on needs at least one row");
     const size_t slices = options_.slices > 0 ? options_.slices : default_slices(whole.samples);
     const Range share = training ? service->share(slices) : Range();
     if (training) warn_of_idle_workers(slices);
@@ -137,8 +138,17 @@ class Session::Impl {
   Program program;
   uint64_t step = 0;
   uint64_t samples = 0;
+  bool polling = false;  // The poll must not come back into the session.
 
  private:
+  void poll() {
+    if (!options_.poll) return;
+    const auto end = [](bool* flag) { *flag = false; };
+    const std::unique_ptr<bool, decltype(end)> during(&(polling = true), end);
+    options_.poll();
+    last_poll_ = steady_now();
+  }
+
   bool served() const { return launched_ && !program.optimizer().empty(); }
 
   Feed make_feed(const Inputs& inputs, std::span<const size_t> fetch, bool training) const {
@@ -215,14 +225,21 @@ Session::Session(const Program& program, SessionOptions options)
     : impl_(std::make_unique<Impl>(program, std::move(options))) {}
 Session::~Session() = default;
 
+Session::Impl& Session::impl() const {
+  if (impl_->polling) {
+    throw Error("a step is under way; in a signal handler, set a flag for the loop to act on");
+  }
+  return *impl_;
+}
+
 uint64_t Session::step() const { return impl_->step; }
 
 Session::Result Session::run(const Inputs& inputs, std::span<const size_t> fetch, bool training) {
-  return impl_->run(inputs, fetch, training);
+  return impl().run(inputs, fetch, training);
 }
 
 void Session::adopt(const Program& program) {
-  Program& ours = impl_->program;
+  Program& ours = impl().program;
   if (program.specs().dense.size() != ours.specs().dense.size() ||
       program.specs().tables.size() != ours.specs().tables.size() ||
       program.nodes().size() < ours.nodes().size() || program.loss() != ours.loss() ||
@@ -233,13 +250,13 @@ void Session::adopt(const Program& program) {
   }
   if (program.nodes().size() == ours.nodes().size() && program.output() == ours.output()) return;
   ours = program;
-  impl_->reset();
+  impl().reset();
 }
 
 std::vector<std::pair<std::string, Shape>> Session::parameters() const {
-  const ParameterSpecs& specs = impl_->program.specs();
+  const ParameterSpecs& specs = impl().program.specs();
   std::vector<std::pair<std::string, Shape>> all;
-  for (const Node& node : impl_->program.nodes()) {
+  for (const Node& node : impl().program.nodes()) {
     if (node.kind == Node::Kind::kParameter)
       all.emplace_back(specs.dense[node.index].name, node.type.shape);
     if (node.kind == Node::Kind::kTable && node.type.table_rows > 0) {
@@ -266,7 +283,7 @@ Shape shape_of(const Session& session, const std::string& name) {
 }  // namespace
 
 Tensor Session::get(const std::string& name) {
-  const ParameterSpecs& specs = impl_->program.specs();
+  const ParameterSpecs& specs = impl().program.specs();
   const Shape shape = shape_of(*this, name);
   const size_t index = find_named(specs.dense, name);
   if (index == specs.dense.size()) {
@@ -275,7 +292,7 @@ Tensor Session::get(const std::string& name) {
     return rows(name, ids);
   }
   const ParameterView& view =
-      impl_->service->read(std::vector<Array<Id>>(specs.tables.size()), Purpose::kScoring);
+      impl().service->read(std::vector<Array<Id>>(specs.tables.size()), Purpose::kScoring);
   const float* values = view.dense + Layout(specs.dense).offset(index);
   return {shape, {values, values + element_count(shape)}};
 }
@@ -288,11 +305,11 @@ void Session::set(const std::string& name, std::span<const float> values) {
   }
   if (!all_finite(values))
     throw InputError("the values for parameter {} are not all finite", quote(name));
-  impl_->service->assign(name, values);
+  impl().service->assign(name, values);
 }
 
 Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
-  const std::vector<TableSpec>& tables = impl_->program.specs().tables;
+  const std::vector<TableSpec>& tables = impl().program.specs().tables;
   const size_t t = require_named(tables, table, "table");
   check_input({table, {InputKind::kInteger, tables[t].rows}}, {.ids = ids});
   const auto by_key = [](Id a, Id b) { return key_of(a) < key_of(b); };
@@ -302,7 +319,7 @@ Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
   std::vector<Array<Id>> wanted(tables.size());
   wanted[t] = Array<Id>(std::move(distinct));
 
-  const float* found = impl_->service->read(wanted, Purpose::kScoring).tables[t];
+  const float* found = impl().service->read(wanted, Purpose::kScoring).tables[t];
   const size_t dim = tables[t].dim;
   Tensor tensor{{ids.size(), dim}, std::vector<float>(ids.size() * dim)};
   for (size_t i = 0; i < ids.size(); ++i) {
@@ -320,32 +337,32 @@ void Session::save(const std::filesystem::path& folder) {
     throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
                      folder.string());
   }
-  impl_->service->save(
+  impl().service->save(
       folder,
-      {.step = impl_->step, .samples = impl_->samples, .program = program_to_json(impl_->program)});
+      {.step = impl().step, .samples = impl().samples, .program = program_to_json(impl().program)});
 }
 
 void Session::load(const std::filesystem::path& path, bool with_state) {
   const SavedModel model(path);
-  const ParameterSpecs& ours = impl_->program.specs();
+  const ParameterSpecs& ours = impl().program.specs();
   const ParameterSpecs& saved = model.program.specs();
   require_all(ours.dense, saved.dense, path, [](const DenseSpec& spec) { return spec.shape; });
   require_all(ours.tables, saved.tables, path, [](const TableSpec& spec) {
     return Shape{spec.rows, spec.dim};
   });
-  with_state &= !impl_->program.optimizer().empty();
+  with_state &= !impl().program.optimizer().empty();
   if (with_state) {
     const Optimizers theirs = optimizers_of(model);
-    const Optimizers mine = optimizers_of(impl_->program.optimizer());
+    const Optimizers mine = optimizers_of(impl().program.optimizer());
     if ((!ours.dense.empty() && !same_state(theirs.dense, mine.dense)) ||
         (!ours.tables.empty() && !same_state(theirs.table, mine.table))) {
       throw InputError("{} has another optimizer's state; load it without its state",
                        path.string());
     }
   }
-  impl_->service->load(model.checkpoint, with_state);
-  impl_->step = with_state ? model.checkpoint.manifest().step : 0;
-  impl_->samples = with_state ? model.checkpoint.manifest().samples : 0;
+  impl().service->load(model.checkpoint, with_state);
+  impl().step = with_state ? model.checkpoint.manifest().step : 0;
+  impl().samples = with_state ? model.checkpoint.manifest().samples : 0;
 }
 
 }  // namespace oarlock

@@ -36,7 +36,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }  // namespace
 
 NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
-  nb::set_leak_warnings(false);  // A launched job's session lives until the process ends.
+  nb::set_leak_warnings(false);  // A daemon thread's executor is never freed.
   nb::register_exception_translator(translate);
   module.attr("version") = OARLOCK_VERSION;
   oarlock::bind_program(module);

@@ -1,8 +1,10 @@
 """Runs a program, and holds its parameters and optimizer state."""
 
+import atexit
 import difflib
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -16,8 +18,17 @@ from oarlock.input_types import InputType
 from oarlock.parameters import Parameters
 from oarlock.program import Program, Value
 
-# A launched worker's heartbeats come from its session, so that must last as long as the process.
-_served: list[_core.Session] = []
+_executors: "weakref.WeakSet[Executor]" = weakref.WeakSet()
+
+
+@atexit.register
+def _hold_other_threads() -> None:
+    """A daemon thread that came back from native code during shutdown would abort the process."""
+    for executor in list(_executors):
+        executor._lock.acquire()
+
+
+os.register_at_fork(after_in_child=_executors.clear)  # Their locks may be held for good there.
 
 
 def rank() -> int:
@@ -33,7 +44,7 @@ def workers() -> int:
 class _LiveParameters(Parameters):
     _fixed = True
 
-    def __init__(self, session: _core.Session, lock: threading.Lock) -> None:
+    def __init__(self, session: _core.Session, lock: "threading.RLock") -> None:
         self._session = session
         self._lock = lock
         self._shapes = {name: tuple(shape) for name, shape in session.parameters()}
@@ -77,15 +88,14 @@ class Executor:
         if device != "cpu":
             raise InputError(f"the only device is 'cpu', not {device!r}")
         self.program = program
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may call us.
         self._session = _core.Session(
             program._native,
             0 if threads is None else whole("threads", threads),
             0 if slices is None else whole("slices", slices),
         )
         self._parameters = _LiveParameters(self._session, self._lock)
-        if "OARLOCK_RUN" in os.environ and program._native.loss() is not None:
-            _served.append(self._session)
+        _executors.add(self)
 
     @property
     def parameters(self) -> Parameters:

@@ -70,7 +70,7 @@ TEST_F(Libsvm, DamagedGzipIsNamed) {
   EXPECT_THAT(loading(packed), refuses("in: ", "gzip"));
 }
 
-std::string idx(char type, std::vector<uint32_t> sizes, const std::string& values) {
+std::string idx(char type, const std::vector<uint32_t>& sizes, const std::string& values) {
   std::string bytes = {0, 0, type, static_cast<char>(sizes.size())};
   for (const uint32_t size : sizes) {
     for (int shift = 24; shift >= 0; shift -= 8) bytes += static_cast<char>(size >> shift);

@@ -111,6 +111,43 @@ def test_a_script_gone_wrong_ends_the_job_by_name(launch, body, status, words):
     assert all(word in stderr for word in words), stderr
 
 
+THREE_STEPS = "for _ in range(3): executor.run(batch())\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("1 / 0", 1),
+        ("if ol.rank(): 1 / 0\nexecutor.run(batch())", 1),
+        ("os.kill(os.getpid(), 15)", 143),
+        ("os.kill(os.getppid(), 15)\nwhile True: executor.run(batch(), [score], train=False)", 143),
+        ("del executor\ntime.sleep(4)", 0),
+        ("try: executor.run({**batch(), 'y': [3e38] * 10})\nexcept ol.NotFiniteError: pass", 0),
+    ],
+)
+def test_training_is_kept_however_the_scripts_end(launch, run, exported, ending, status):
+    run(sys.executable, "-c", MODEL + THREE_STEPS + "executor.save('alone')")
+    launch(THREE_STEPS + ending, status=status, options=["--set", "cluster.heartbeat_seconds=3"])
+    assert exported("run") == exported("alone")
+
+
+def test_workers_may_save_an_executor_that_is_not_served(launch):
+    launch(
+        "other = ol.Program()\nother.parameter('w', [99999])\nother = ol.Executor(other)\n"
+        "for _ in range(30): other.save('m'), other.load('m')"
+    )
+
+
+def test_a_penalty_leaves_the_other_metrics(run, command, program_job, tmp_path):
+    program, _ = program_job
+    program.minimize(program.loss + ol.sum(program.parameter("one", [1], 1)), ol.SGD(0))
+    train = command, "train", "job.toml", "--set", "optimizer.lr=0", "--json"
+    plain = json.loads(run(*train, "--out", "a").stdout)["valid"]
+    program.save(tmp_path / "graph.json")
+    penalised = json.loads(run(*train, "--out", "b").stdout)["valid"]
+    assert penalised == pytest.approx({**plain, "loss": plain["loss"] + 1})
+
+
 def test_commands_that_do_not_train(run, command):
     done = run(command, "launch", "--out", "a", "--", "printf", "%s|", "[1,2]", "--", "")
     assert done.stdout == "[1,2]|--||"

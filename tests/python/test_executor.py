@@ -223,6 +223,42 @@ def test_values_may_be_added_after_the_executor_but_not_parameters():
         executor.run(FEED, [ol.fc(prediction, 1)])
 
 
+def test_automatic_names_pass_over_those_in_use(tmp_path):
+    line(ol.SGD())[0].save(tmp_path / "graph.json")
+    program = ol.Program.load(tmp_path / "graph.json")
+    ol.fc(ol.fc(program.output, 1, name="fc_1", bias=False), 1, bias=False)
+    assert ol.Executor(program).parameters.names()[2:] == ["fc_1.w_0", "fc_2.w_0"]
+
+
+def test_what_could_only_fail_later_or_silently_is_refused():
+    program, prediction, _ = line(ol.SGD())
+    for call, message in [
+        (lambda: ol.Executor(program).run({"x": [], "y": []}), "at least one row"),
+        (lambda: program.set_output(prediction - ol.mean(prediction)), "whole batch"),
+        (lambda: ol.softmax(prediction[:, 0]), "no axis"),
+        (lambda: ol.layer_norm(prediction[:, 0]), "no axis"),
+        (lambda: program.parameter("big", [4_000_001], np.ones(4_000_001)), "limit"),
+    ]:
+        with pytest.raises(ol.InputError, match=message):
+            call()
+
+
+def test_the_interpreter_exits_cleanly_under_a_training_thread(run):
+    script = """
+import threading, time
+import oarlock as ol
+program = ol.Program()
+program.minimize(ol.mean(ol.fc(program.input("x", ol.dense_vector(99)), 99)), ol.SGD())
+executor = ol.Executor(program)
+def train():
+    while True: executor.run({"x": [[1] * 99]})
+threading.Thread(target=train, daemon=True).start()
+while executor.step < 10: time.sleep(0.01)
+"""
+    for _ in range(5):
+        assert run(sys.executable, "-c", script).stderr == ""
+
+
 def heavy():
     program = ol.Program()
     x = program.input("x", ol.dense_vector(1000))
@@ -258,13 +294,17 @@ def test_other_threads_run_while_a_step_does():
     assert seen == ["other", "step"]
 
 
-def test_ctrl_c_abandons_a_long_step_and_the_executor_goes_on():
+@pytest.mark.timeout(600, method="thread")  # The usual method needs this signal.
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ol.Error])
+def test_a_signal_abandons_a_long_step_and_the_executor_goes_on(error):
     executor, feed = heavy()
     before = snapshot(executor)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    meddle = error is ol.Error
+    handler = (lambda *_: snapshot(executor)) if meddle else signal.default_int_handler
+    previous = signal.signal(signal.SIGALRM, handler)
     try:
         signal.setitimer(signal.ITIMER_REAL, 0.2)
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(error):
             executor.run({"x": np.tile(feed["x"], (4, 1))})
     finally:
         signal.signal(signal.SIGALRM, previous)

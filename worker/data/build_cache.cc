@@ -125,7 +125,7 @@ std::optional<std::string> reuse(const Path& path, const std::function<void(doub
 std::string check_positive(const CacheRequest& request, const LabelNotes& labels) {
   if (!request.labels || request.options.positive.empty() || labels.largest > 0) return "";
   const std::vector<Path>& files = request.files.files;
-  const std::string message = fmt::format(
+  std::string message = fmt::format(
       "data.positive: no label in {}{} is listed there; the first one is {}", files[0].string(),
       files.size() > 1 ? " or the files after it" : "", quote(labels.other));
   if (request.schema == nullptr) throw InputError("{}", message);
@@ -159,7 +159,7 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
   if (training && !schema.next_token && options.label_kind == LabelKind::kClass) {
     schema.classes = std::max(options.classes, static_cast<size_t>(labels.largest) + 1);
   }
-  const std::string warning = check_positive(request, labels);
+  std::string warning = check_positive(request, labels);
   writer.commit(schema, warning);
   return warning;
 }
@@ -169,7 +169,7 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
 Path build_cache(const CacheRequest& request, ThreadPool& pool) {
   check_request(request);
   const CacheKey key(request);
-  const Path path = request.folder / (key.hex() + ".cache");
+  Path path = request.folder / (key.hex() + ".cache");
   const uint64_t total = key.input_bytes();
   const auto report = [&](uint64_t done) {
     if (request.progress) request.progress(std::min(done, total), total);

@@ -86,7 +86,7 @@ Value table_for(Value ids, size_t dim, const std::string& name, const ParameterO
 Value layer_norm(Value x, const std::string& name, double epsilon) {
   Program& program = *x.program;
   const Value plain = program.apply("normalize", {x}, {{"epsilon", epsilon}});
-  const Shape shape = {x.type().shape.empty() ? 1 : x.type().shape.back()};
+  const Shape shape = {x.type().shape.back()};
   const std::string prefix = layer_name(x, name, "layer_norm");
   const Value scaled = plain * program.parameter(prefix + ".w_0", shape, {.center = 1});
   return scaled + program.parameter(prefix + ".b_0", shape, {});

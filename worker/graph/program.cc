@@ -20,18 +20,6 @@ void check_shape(const Shape& shape) {
   }
 }
 
-void check_initializer(const std::string& name, const Initializer& initializer, size_t elements) {
-  const auto finite = [](float value) { return std::isfinite(value); };
-  const auto& values = initializer.values;
-  if (values && (elements == 0 || values->size() != elements)) {
-    throw InputError("parameter {} cannot take {} initial values", quote(name), values->size());
-  }
-  if (!finite(initializer.center) || !finite(initializer.spread) ||
-      (values && !std::all_of(values->begin(), values->end(), finite))) {
-    throw InputError("the initial values of {} are not finite", quote(name));
-  }
-}
-
 }  // namespace
 
 const ValueType& Value::type() const { return program->nodes().at(node).type; }
@@ -80,6 +68,25 @@ std::optional<Value> Program::shared(const std::string& name, const ValueType& t
   return Value{this, found->second};
 }
 
+void Program::admit(const std::string& name, const Initializer& initializer, size_t elements) {
+  const auto finite = [](float value) { return std::isfinite(value); };
+  const auto& values = initializer.values;
+  if (values && (elements == 0 || values->size() != elements)) {
+    throw InputError("parameter {} cannot take {} initial values", quote(name), values->size());
+  }
+  if (values && values->size() > limits::kInitialValues - initial_values_) {
+    throw InputError(
+        "the initial values of {} pass the limit of {} in a program; set the parameter once it "
+        "exists instead",
+        quote(name), limits::kInitialValues);
+  }
+  if (!finite(initializer.center) || !finite(initializer.spread) ||
+      (values && !std::all_of(values->begin(), values->end(), finite))) {
+    throw InputError("the initial values of {} are not finite", quote(name));
+  }
+  initial_values_ += values ? values->size() : 0;
+}
+
 Value Program::parameter(const std::string& name, const Shape& shape,
                          const Initializer& initializer) {
   const ValueType type{.shape = shape};
@@ -88,7 +95,7 @@ Value Program::parameter(const std::string& name, const Shape& shape,
     throw InputError("parameter {} of shape {} passes the limit of {} dense values in a model",
                      quote(name), to_string(shape), limits::kDenseParameters);
   }
-  check_initializer(name, initializer, type.width());
+  admit(name, initializer, type.width());
   const Value result = add({Node::Kind::kParameter, type, specs_.dense.size()});
   specs_.dense.push_back({name, shape, initializer});
   dense_elements_ += type.width();
@@ -104,7 +111,7 @@ Value Program::table(const TableSpec& spec) {
     throw InputError("table {} has width {}; the limit is {}", quote(spec.name), spec.dim,
                      limits::kTableDim);
   }
-  check_initializer(spec.name, spec.initializer, element_count({spec.rows, spec.dim}));
+  admit(spec.name, spec.initializer, element_count({spec.rows, spec.dim}));
   const Value result = add({Node::Kind::kTable, type, specs_.tables.size()});
   specs_.tables.push_back(spec);
   parameter_nodes_[spec.name] = result.node;
@@ -129,7 +136,10 @@ Value Program::apply(std::string_view op, std::span<const Value> inputs, Attribu
 }
 
 std::string Program::next_name(const std::string& prefix) {
-  return fmt::format("{}_{}", prefix, name_counts_[prefix]++);
+  while (true) {
+    std::string name = fmt::format("{}_{}", prefix, name_counts_[prefix]++);
+    if (!has_parameter(name + ".w_0") && !has_parameter(name + ".b_0")) return name;
+  }
 }
 
 void Program::set_loss(Value terms) {
@@ -137,13 +147,7 @@ void Program::set_loss(Value terms) {
   if (type.kind != ValueType::Kind::kFloats || !type.rows) {
     throw InputError("a loss needs terms for each sample or item, not {}", to_string(type));
   }
-  const std::vector<bool> needed = needed_by({&terms.node, 1});
-  for (size_t i = 0; i < nodes_.size(); ++i) {
-    if (needed[i] && mixes_samples(nodes_[i])) {
-      throw InputError("a sample's loss cannot depend on a {} over the whole batch",
-                       nodes_[i].op->name);
-    }
-  }
+  require_samples_apart(terms.node, "loss");
   loss_ = terms.node;
 }
 
@@ -152,12 +156,20 @@ void Program::set_output(Value output) {
   if (type.kind != ValueType::Kind::kFloats || !type.rows) {
     throw InputError("an output needs a row for each sample or item, not {}", to_string(type));
   }
+  require_samples_apart(output.node, "output");
   output_ = output.node;
 }
 
-bool Program::mixes_samples(const Node& node) const {
-  const auto has_rows = [&](size_t input) { return nodes_[input].type.rows.has_value(); };
-  return !node.type.rows && std::any_of(node.inputs.begin(), node.inputs.end(), has_rows);
+// Or the result would depend on how a batch is cut into slices.
+void Program::require_samples_apart(size_t target, const char* what) const {
+  const std::vector<bool> needed = needed_by({&target, 1});
+  const auto has_rows = [&](size_t node) { return nodes_[node].type.rows.has_value(); };
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    const std::vector<size_t>& inputs = nodes_[i].inputs;
+    if (!needed[i] || has_rows(i) || std::none_of(inputs.begin(), inputs.end(), has_rows)) continue;
+    throw InputError("a sample's {} cannot depend on a {} over the whole batch", what,
+                     nodes_[i].op->name);
+  }
 }
 
 std::vector<bool> Program::needed_by(std::span<const size_t> targets) const {

@@ -52,7 +52,7 @@ class Program {
   }
 
   bool has_parameter(const std::string& name) const { return parameter_nodes_.contains(name); }
-  // "fc_0", "fc_1", ...
+  // "fc_0", "fc_1", ..., passing over those that a layer already has.
   std::string next_name(const std::string& prefix);
 
   // Training minimises the mean of this value's elements over the whole batch.
@@ -69,9 +69,6 @@ class Program {
   const std::vector<InputSpec>& inputs() const { return inputs_; }
   const ParameterSpecs& specs() const { return specs_; }
 
-  // Whether the node reduces the rows of the whole batch. Slices cannot compute such a one apart.
-  bool mixes_samples(const Node& node) const;
-
   // For each node, whether any of `targets` depends on it.
   std::vector<bool> needed_by(std::span<const size_t> targets) const;
   // The names of the inputs among those.
@@ -79,6 +76,8 @@ class Program {
 
  private:
   Value add(Node node);
+  void admit(const std::string& name, const Initializer& initializer, size_t elements);
+  void require_samples_apart(size_t target, const char* what) const;
   size_t node_of(Value value) const;
   std::optional<Value> shared(const std::string& name, const ValueType& type);
 
@@ -86,6 +85,7 @@ class Program {
   std::vector<InputSpec> inputs_;
   ParameterSpecs specs_;
   size_t dense_elements_ = 0;
+  size_t initial_values_ = 0;
   std::map<std::string, size_t> parameter_nodes_;
   std::map<std::string, size_t> name_counts_;
   std::optional<size_t> loss_;

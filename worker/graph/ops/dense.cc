@@ -11,9 +11,14 @@ Activation activation_of(const Attributes& attributes) {
   return static_cast<Activation>(attributes.choice("activation", kNames));
 }
 
-size_t last_size(const Context& c) {
-  return c.out.type->shape.empty() ? 1 : c.out.type->shape.back();
+ValueType along_last_axis(Signature& s) {
+  ValueType type = like_input(s);
+  if (type.shape.empty())
+    throw InputError("a row of {} has no axis to work along", to_string(type));
+  return type;
 }
+
+size_t last_size(const Context& c) { return c.out.type->shape.back(); }
 
 // fc(x, w[inputs, outputs], b[outputs]?) = activation(x w + b). Each row of x is flattened.
 namespace fc {
@@ -115,7 +120,7 @@ ValueType infer(Signature& s) {
   const double epsilon = s.attributes.number("epsilon");
   if (!(epsilon > 0 && epsilon < 1e30))
     throw InputError("epsilon must be above 0, not {}", epsilon);
-  return like_input(s);
+  return along_last_axis(s);
 }
 
 size_t vectors(const Context& c) { return c.out.size() / last_size(c); }
@@ -154,7 +159,7 @@ std::vector<Operator> dense_operators() {
       {"activation", activation::infer, activation::forward, activation::backward},
       {"dropout", dropout::infer, dropout::forward, dropout::backward, output_size},
       {"normalize", normalize::infer, normalize::forward, normalize::backward, normalize::vectors},
-      {"softmax", like_input, softmax::forward, softmax::backward}};
+      {"softmax", along_last_axis, softmax::forward, softmax::backward}};
 }
 
 }  // namespace oarlock

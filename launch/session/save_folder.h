@@ -1,0 +1,27 @@
+#pragma once
+
+#include "common/formats/manifest.h"
+
+namespace oarlock {
+
+// One save into a session's folder. Saves into the same folder take turns, across processes.
+class SaveFolder {
+ public:
+  // Makes `pending(folder)`, empty. Throws InputError if it cannot.
+  explicit SaveFolder(Path folder);
+  ~SaveFolder();
+  SaveFolder(const SaveFolder&) = delete;
+  SaveFolder& operator=(const SaveFolder&) = delete;
+
+  // Where the shards write.
+  static Path pending(const Path& folder);
+
+  // Replaces the folder's earlier checkpoint.
+  void commit(const Manifest& manifest) const;
+
+ private:
+  Path folder_;
+  int lock_ = -1;
+};
+
+}  // namespace oarlock
