@@ -3,13 +3,12 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(
-  g++ cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev libdnnl-dev
-  libfmt-dev libhwy-dev librandom123-dev libspdlog-dev libtomlplusplus-dev libxxhash-dev
-  libzmq3-dev nlohmann-json3-dev zlib1g-dev
+  g++ ccache cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev
+  libdnnl-dev libfmt-dev libhwy-dev librandom123-dev libspdlog-dev libssl-dev libtomlplusplus-dev
+  libxxhash-dev libzmq3-dev nlohmann-json3-dev zlib1g-dev
 )
 TEST_PACKAGES=(
-  ccache dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev
-  python3-dev
+  dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev
 )
 
 # Wheels get the same flags as the main build, and so reuse its objects through ccache.
@@ -30,7 +29,7 @@ install_packages() {
   ((EUID == 0)) || root=(sudo)
   "${root[@]}" apt-get update -qq >&2
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Python's tools and PyTorch, in build/venv.
