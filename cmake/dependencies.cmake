@@ -28,8 +28,8 @@ endmacro()
 find_package(Threads REQUIRED)
 require_package(OpenMP g++)
 require_package(Boost libboost-dev 1.74)
-# Its CMake file demands OpenSSL, which we do not use.
-require_package(CapnProto "capnproto libcapnp-dev libssl-dev")
+# Its CMake file demands pkg-config, and OpenSSL, which we do not use.
+require_package(CapnProto "capnproto libcapnp-dev libssl-dev pkgconf")
 require_package(CLI11 libcli11-dev)
 require_package(fmt libfmt-dev)
 require_package(nlohmann_json nlohmann-json3-dev)
