@@ -73,7 +73,8 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   for (size_t t = 0, offset = 0; t < tables_.size(); ++t) {
     params.rows.push_back(Array<float>(reply).slice(offset, floats_of(t)));
     offset += round_up(floats_of(t), kAlignedFloats);
-    last_reads_[t].ids = ids[t];
+    last_reads_[t].ids = purpose == Purpose::kTraining ? ids[t] : Array<Id>();
+    last_reads_[t].weights = params.rows[t];
     last_reads_[t].numbers.resize(ids[t].size());
   }
   cut_pieces([&](size_t t) { return ids[t].size(); });
@@ -92,7 +93,9 @@ void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
     const std::span<const Id> ids = gradient.tables[t].ids;
     const Array<Id> read = std::exchange(last_reads_[t].ids, {});
     const bool same = std::equal(ids.begin(), ids.end(), read.begin(), read.end());
-    tables_[t].find_or_create(ids, found_rows_[t], same ? last_reads_[t].numbers.data() : nullptr);
+    tables_[t].find_or_create(ids, found_rows_[t], same ? last_reads_[t].numbers.data() : nullptr,
+                              last_reads_[t].weights.data());
+    last_reads_[t].weights = {};
   });
   cut_pieces([&](size_t t) { return found_rows_[t].size(); });
 

@@ -67,6 +67,7 @@ class Store {
   // A table's latest read. With one worker, the push that follows names the same ids.
   struct LastRead {
     Array<Id> ids;
+    Array<float> weights;
     Buffer<uint32_t> numbers;
   };
 

@@ -60,13 +60,15 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
       const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
       if (numbers != nullptr) numbers[i - kBatch] = number;
       found[i % kBatch] = number == RowIndex::kAbsent ? nullptr : row(number);
-      __builtin_prefetch(found[i % kBatch]);
+      // Never a null address: looking that up takes as long as a miss.
+      __builtin_prefetch(number == RowIndex::kAbsent ? weights : found[i % kBatch]);
     }
     if (i < ids.size()) prefetch(ids[i]);
   }
 }
 
-void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known) {
+void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
+                           const float* weights) {
   if (rows_ + ids.size() > limits::kRowsPerShard) {
     throw Error("table {} would pass the limit of {} rows on one server; use more servers",
                 quote(spec_.name), limits::kRowsPerShard);
@@ -85,14 +87,14 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     const uint32_t i = unknown_[k - kBatch];
     const uint64_t key = key_of(ids[i]);
     numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, static_cast<uint32_t>(rows_));
-    if (numbers_[i] == rows_) add_row(ids[i]);
+    if (numbers_[i] == rows_) add_row(ids[i], known != nullptr ? weights + i * spec_.dim : nullptr);
   }
   // Only now, because the first slab moves as it grows.
   rows.resize(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) rows[i] = const_cast<float*>(row(numbers_[i]));
 }
 
-void Table::add_row(Id id) {
+void Table::add_row(Id id, const float* initial) {
   const size_t slab_rows = size_t{1} << slab_shift_;
   // The first slab starts small, so that a model can have many little tables.
   if (rows_ % slab_rows == 0) slabs_.emplace_back(rows_ == 0 ? 0 : slab_rows * width_);
@@ -100,7 +102,11 @@ void Table::add_row(Id id) {
     slabs_[0].resize((rows_ < slab_rows / 32 ? std::bit_ceil(rows_ + 1) : slab_rows) * width_);
   }
   auto* values = const_cast<float*>(row(rows_++));
-  initial_.row(id, {values, spec_.dim});
+  if (initial != nullptr) {
+    copy_row(initial, spec_.dim, values);
+  } else {
+    initial_.row(id, {values, spec_.dim});
+  }
   std::fill(values + spec_.dim, values + width_, 0.0F);
 }
 

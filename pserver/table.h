@@ -30,9 +30,10 @@ class Table {
             bool absent_as_zeros = false) const;
 
   // Gives each id's row, creating those that are absent. The pointers last until the next call.
-  // `known` may hold the numbers from a read of the same ids, which saves looking them up again.
+  // `known` and `weights` may hold what a read of the same ids gave, which saves looking them up
+  // and drawing their initial values again.
   void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
-                      const uint32_t* known = nullptr);
+                      const uint32_t* known = nullptr, const float* weights = nullptr);
 
   struct Entry {
     Id id;
@@ -57,7 +58,7 @@ class Table {
   const float* row(size_t number) const {
     return slabs_[number >> slab_shift_].data() + (number & ((1U << slab_shift_) - 1)) * width_;
   }
-  void add_row(Id id);
+  void add_row(Id id, const float* initial);
 
   TableSpec spec_;
   InitialValues initial_;

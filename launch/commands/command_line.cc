@@ -39,7 +39,8 @@ class CommandLine {
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ParseError& error) {
-      throw InputError("{}; see --help", error.what());
+      const bool bare = argv[1] == std::string_view("launch") && command_.empty();
+      throw InputError("{}; {}", error.what(), bare ? "the command goes after --" : "see --help");
     }
     if (!app_.get_subcommands().empty()) return status_;
     log_.info(app_.help());

@@ -26,12 +26,25 @@ void launch_command(const RunArguments& arguments, const std::vector<std::string
   setup.server_threads = threads_for(arguments, setup.servers);
   begin_generation(setup);
   claim.keep();
+  std::filesystem::create_directory(script_folder(setup.run));
 
   const auto manifest = [&] {
     return Manifest{.program = read_file(script_program_path(setup.run), limits::kHeaderBytes)};
   };
   SupervisedRun run(arguments, setup, manifest, log);
-  const int signal = run.run(supervisor, false);
+  int signal = 0;
+  try {
+    signal = run.run(supervisor, false);
+  } catch (const Error&) {
+    // A script with a mistake near its top should not use up the folder.
+    if (CheckpointFolder(setup.run).steps().empty()) {
+      for (const Path& path :
+           {script_folder(setup.run), setup_path(setup.run), CheckpointFolder(setup.run).path()}) {
+        std::filesystem::remove_all(path);
+      }
+    }
+    throw;
+  }
   run.end(signal == 0 ? "finished" : "stopped");
   if (run.started()) {
     const std::vector<uint64_t> saved = CheckpointFolder(setup.run).steps();

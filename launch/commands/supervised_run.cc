@@ -43,6 +43,7 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
     coordinator.fail(current_failure());
   }
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
+  if (!scripts) log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
   uint64_t dropped = 0;
   for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
   if (dropped > 0) log_.warning("dropped " + counted(dropped, "malformed or stray message"));

@@ -24,7 +24,7 @@ bool holds_run(const Path& run) {
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   require_utf8(fs::absolute(run).string(), "the path of --out");
-  for (const Path& path : {status_path(run), CheckpointFolder(run).path()}) {
+  for (const Path& path : {status_path(run), script_folder(run), CheckpointFolder(run).path()}) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());

@@ -27,7 +27,8 @@ void for_each_number(auto& setup, const auto& visit) {
 }  // namespace
 
 Path setup_path(const Path& run) { return run / "run.json"; }
-Path script_program_path(const Path& run) { return run / "script-program.json"; }
+Path script_folder(const Path& run) { return run / "launch-files"; }
+Path script_program_path(const Path& run) { return script_folder(run) / "program.json"; }
 
 void write_setup(const Setup& setup) {
   Json json = {{"format", "oarlock-run"},

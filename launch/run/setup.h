@@ -34,6 +34,8 @@ struct Setup {
 };
 
 Path setup_path(const Path& run);
+// Where the scripts of `oarlock launch` leave files for each other and for the servers.
+Path script_folder(const Path& run);
 Path script_program_path(const Path& run);
 void write_setup(const Setup& setup);
 Setup read_setup(const Path& run);

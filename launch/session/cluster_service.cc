@@ -36,9 +36,6 @@ class ClusterService final : public ParameterService {
         done_(setup.servers),
         heartbeats_(network_, self.coordinator, mailbox_) {
     const Path path = script_program_path(self.run);
-    if (first() && std::filesystem::exists(path)) {
-      throw InputError("a launched job serves one Executor with an optimizer, and already has one");
-    }
     if (first()) save_program(program, path);
     pump_until([&] { return client_.need() == Client::Need::kIds; });
     if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
@@ -74,7 +71,10 @@ class ClusterService final : public ParameterService {
   }
 
   void assign(const std::string& name, std::span<const float> values) override {
-    const Path path = self_.run / "assign.safetensors";
+    // Named by its content, so that workers who disagree give different orders.
+    const Id hash = hash_text(name) ^
+                    hash_text({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+    const Path path = script_folder(self_.run) / fmt::format("{:016x}.safetensors", hash);
     if (first()) {
       SafetensorsWriter writer(path,
                                std::vector<TensorInfo>{{"values", DType::kF32, {values.size()}}},

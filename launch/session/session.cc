@@ -1,5 +1,7 @@
 #include "launch/session/session.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <numeric>
@@ -27,6 +29,29 @@ size_t thread_count(const SessionOptions& options, const std::optional<Setup>& s
   return setup ? setup->worker_threads : available_cores();
 }
 
+// True once for each worker, even among the processes that it starts, which inherit its rank.
+bool claim_rank(const ChildOptions& self) {
+  return std::filesystem::create_directory(script_folder(self.run) /
+                                           fmt::format("worker-{}", self.node.rank));
+}
+
+// Other labels would give a loss without a floor, and nothing would say so.
+void check_logistic_labels(const Program& program, const Feed& feed) {
+  for (const Node& node : program.nodes()) {
+    if (node.op == nullptr || node.op->name != "logistic_loss") continue;
+    const Node& labels = program.nodes()[node.inputs[1]];
+    if (labels.kind != Node::Kind::kInput) continue;
+    const InputData& data = feed.inputs[labels.index];
+    const auto bad = std::find_if(data.values.begin(), data.values.end(),
+                                  [](float y) { return y < 0 || y > 1; });
+    if (bad == data.values.end()) continue;
+    const size_t item = (bad - data.values.begin()) / labels.type.width();
+    throw InputError("input {}: row {}: a label for logistic_loss must be in [0, 1], not {}",
+                     quote(program.inputs()[labels.index].name),
+                     data.sample_of(labels.type.rows->depth, item), *bad);
+  }
+}
+
 template <typename Spec>
 size_t find_named(const std::vector<Spec>& specs, const std::string& name) {
   const auto named = [&](const Spec& spec) { return spec.name == name; };
@@ -40,7 +65,10 @@ size_t require_named(const std::vector<Spec>& specs, const std::string& name, co
   std::vector<std::string> names;
   names.reserve(specs.size());
   for (const Spec& spec : specs) names.push_back(spec.name);
-  throw InputError("the program has no {} {}{}", kind, quote(name), suggestion(name, names));
+  const std::string near = suggestion(name, names);
+  names.resize(std::min<size_t>(names.size(), 8));
+  throw InputError("the program has no {} {}{}", kind, quote(name),
+                   near.empty() ? fmt::format("; it has [{}]", fmt::join(names, ", ")) : near);
 }
 
 // Throws InputError unless `saved` has each of the wanted parameters, in its shape.
@@ -77,8 +105,9 @@ class Session::Impl {
         setup_(launched_ ? std::optional(read_setup(launched_->run)) : std::nullopt),
         pool_(thread_count(options_, setup_)),
         kernels_(pool_) {
-    service = served() ? make_cluster_service(program, *setup_, *launched_, [this] { poll(); })
-                       : make_local_service(program, pool_);
+    served_ = launched_ && !program.optimizer().empty() && claim_rank(*launched_);
+    service = served_ ? make_cluster_service(program, *setup_, *launched_, [this] { poll(); })
+                      : make_local_service(program, pool_);
     reset();
   }
 
@@ -149,8 +178,6 @@ class Session::Impl {
     last_poll_ = steady_now();
   }
 
-  bool served() const { return launched_ && !program.optimizer().empty(); }
-
   Feed make_feed(const Inputs& inputs, std::span<const size_t> fetch, bool training) const {
     Feed feed{.inputs = std::vector<InputData>(program.inputs().size())};
     for (const auto& [name, data] : inputs) {
@@ -175,6 +202,7 @@ class Session::Impl {
       if (!inputs.contains(name))
         throw InputError("input {} is needed, and was not fed", quote(name));
     }
+    check_logistic_labels(program, feed);
     return feed;
   }
 
@@ -198,16 +226,17 @@ class Session::Impl {
   }
 
   void warn_of_idle_workers(size_t slices) {
-    if (!served() || std::exchange(warned_, true) || launched_->node.rank != slices) return;
+    if (!served_ || std::exchange(warned_, true) || launched_->node.rank != slices) return;
     fmt::print(stderr,
-               "warning: the batch makes {} slices, so {} of the {} workers will stand by; raise "
-               "the Executor's slices to use them all\n",
+               "warning: the Executor's slices is {}, so {} of the {} workers will stand by; raise "
+               "it to use them all\n",
                slices, setup_->workers - slices, setup_->workers);
   }
 
   SessionOptions options_;
   std::optional<ChildOptions> launched_;
   std::optional<Setup> setup_;
+  bool served_ = false;
   bool warned_ = false;
   Millis last_poll_{0};
   ThreadPool pool_;

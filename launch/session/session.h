@@ -36,9 +36,10 @@ class JobStopped : public Error {
 // A program with its parameters and optimizer state. For one thread at a time. Bad arguments throw
 // InputError and change nothing.
 //
-// Under `oarlock launch`, a session whose program has an optimizer keeps its parameters on the
-// job's servers. Every worker must then make the same calls of `train`, `set`, `save` and `load`,
-// with the same data. Each computes its share of the slices, and all get the bits of one process.
+// Under `oarlock launch`, a worker's first session whose program has an optimizer keeps its
+// parameters on the job's servers. Every worker must then make the same calls of `train`, `set`,
+// `save` and `load`, with the same data. Each computes its share of the slices, and all get the
+// bits of one process.
 class Session {
  public:
   struct Result {

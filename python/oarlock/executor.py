@@ -49,6 +49,9 @@ class _LiveParameters(Parameters):
         self._lock = lock
         self._shapes = {name: tuple(shape) for name, shape in session.parameters()}
 
+    def __reduce__(self) -> tuple[type[Parameters], tuple[dict[str, NDArray[np.float32]]]]:
+        return Parameters, (dict(self),)  # A copy or a pickle is a snapshot.
+
     def _names(self) -> list[str]:
         return list(self._shapes)
 
@@ -70,9 +73,10 @@ class Executor:
     `threads` defaults to all cores and never changes a result. `slices` is the job file's
     `train.slices`, and defaults in the same way from each batch's size.
 
-    Under `oarlock launch`, an executor whose program has an optimizer keeps its parameters on the
-    job's servers. Every worker must then train on the same whole batches, and set parameters, save
-    and load alike. Each computes its share of the slices, and all get the bits of one process.
+    Under `oarlock launch`, the first executor whose program has an optimizer keeps its parameters
+    on the job's servers. Every worker must then train on the same whole batches, and set
+    parameters, save and load alike.
+    Each computes its share of the slices, and all get the bits of one process.
     """
 
     def __init__(
@@ -158,7 +162,7 @@ class Executor:
         An earlier save there is replaced once this one is safely on disk.
         """
         with self._lock:
-            self._session.save(folder)
+            self._session.save(os.fspath(folder))
 
     def load(self, path: str | os.PathLike[str], *, state: bool = True) -> None:
         """Loads what `save` wrote, a run or a checkpoint. It must have all of our parameters.
@@ -166,7 +170,7 @@ class Executor:
         With `state=False` only the weights come, and the optimizer starts afresh at step 0.
         """
         with self._lock:
-            self._session.load(path, bool(state))
+            self._session.load(os.fspath(path), bool(state))
 
     def _pack(
         self,

@@ -121,6 +121,8 @@ def max(x: Value, axis: int = -1, keepdims: bool = False) -> Value:
 
 def pool(x: Value, mode: Literal["sum", "mean", "last"] = "sum") -> Value:
     """One row for each innermost sequence of `x`. An empty sequence gives zeros."""
+    if mode not in ("sum", "mean", "last"):
+        raise InputError(f"[pool] the mode must be sum, mean or last, not {mode!r}")
     return _apply("last", x) if mode == "last" else _apply("pool", x, pool=mode, over="items")
 
 

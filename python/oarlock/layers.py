@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from oarlock._checks import whole
+from oarlock._checks import text, whole
 from oarlock.initializers import Param, native_param
 from oarlock.program import Value, program_of
 
@@ -27,8 +27,8 @@ def fc(
     node = program._native.fc(
         x._node,
         whole("size", size),
-        activation or "none",
-        name or "",
+        text("activation", activation) or "none",
+        text("name", name),
         native_param(weights),
         bias is not False,
         native_param(None if isinstance(bias, bool) else bias),
@@ -51,14 +51,16 @@ def embedding(
     """
     program = program_of(ids)
     table = native_param(weights)
-    node = program._native.embedding(ids._node, whole("size", size), name or "", table, pool or "")
+    node = program._native.embedding(
+        ids._node, whole("size", size), text("name", name), table, text("pool", pool)
+    )
     return Value(program, node)
 
 
 def layer_norm(x: Value, *, name: str | None = None, epsilon: float = 1e-5) -> Value:
     """Normalises the last axis, then applies the gain NAME.w_0 and the bias NAME.b_0."""
     program = program_of(x)
-    return Value(program, program._native.layer_norm(x._node, name or "", epsilon))
+    return Value(program, program._native.layer_norm(x._node, text("name", name), epsilon))
 
 
 def _recurrent(
@@ -66,7 +68,9 @@ def _recurrent(
 ) -> Value:
     program = program_of(x)
     nodes = [program._node_of(value) for value in state]
-    node = program._native.gru(x._node, whole("size", size), name or "", reset, nodes, unit)
+    node = program._native.gru(
+        x._node, whole("size", size), text("name", name), text("reset", reset), nodes, unit
+    )
     return Value(program, node)
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from numbers import Real
 from types import EllipsisType
-from typing import get_args
+from typing import NoReturn, get_args
 
 from oarlock import _core
 from oarlock._checks import whole
@@ -45,6 +45,9 @@ class Value:
 
     def __bool__(self) -> bool:
         raise TypeError("a Value has no truth until it is run; fetch it with Executor.run")
+
+    def __array__(self, *arguments: object, **options: object) -> NoReturn:
+        raise TypeError("NumPy cannot work on a Value; use oarlock's functions, or fetch it")
 
     def _row_axis(self, axis: int) -> int:
         """An axis of `shape`, as an axis of one row."""
@@ -127,8 +130,7 @@ def program_of(value: object) -> Program:
     """The program of a layer's input."""
     if not isinstance(value, Value):
         raise InputError(
-            f"expected a Value, not {type(value).__name__}; "
-            "an array enters a program as an input or as a parameter"
+            f"expected a Value, such as an input or a layer's result, not {type(value).__name__}"
         )
     return value.program
 

@@ -98,11 +98,11 @@ def test_a_script_gives_the_bits_of_one_process(launch, run, exported, tmp_path,
         ("executor.save('m') if ol.rank() else executor.run(batch())", 2, ["different things"]),
         ("if ol.rank(): time.sleep(600)\nexecutor.run(batch())", 1, ["waiting for worker 1"]),
         (
-            "executor.parameters['fc_1.b_0'] = [3e38]\nexecutor.run({**batch(), 'y': [9] * 10})",
+            "executor.parameters['fc_1.w_0'] = np.full((103, 1), 3e38)\nexecutor.run(batch())",
             1,
             ["not finite"],
         ),
-        ("ol.Executor(program)", 1, ["one Executor"]),
+        ("executor.parameters['fc_1.b_0'] = [ol.rank()]", 2, ["different things"]),
     ],
 )
 def test_a_script_gone_wrong_ends_the_job_by_name(launch, body, status, words):
@@ -112,6 +112,16 @@ def test_a_script_gone_wrong_ends_the_job_by_name(launch, body, status, words):
 
 
 THREE_STEPS = "for _ in range(3): executor.run(batch())\n"
+SKIPS_A_BAD_STEP = """
+good = executor.parameters["fc_1.w_0"]
+executor.parameters["fc_1.w_0"] = np.full_like(good, 3e38)
+try: executor.run(batch())
+except ol.NotFiniteError: executor.parameters["fc_1.w_0"] = good
+"""
+TRAINS_OTHERS = """
+ol.Executor(program).run(batch(3 + ol.rank()))
+if len(sys.argv) == 1: assert os.system(f"{sys.executable} train.py child") == 0
+"""
 
 
 @pytest.mark.parametrize(
@@ -122,7 +132,8 @@ THREE_STEPS = "for _ in range(3): executor.run(batch())\n"
         ("os.kill(os.getpid(), 15)", 143),
         ("os.kill(os.getppid(), 15)\nwhile True: executor.run(batch(), [score], train=False)", 143),
         ("del executor\ntime.sleep(4)", 0),
-        ("try: executor.run({**batch(), 'y': [3e38] * 10})\nexcept ol.NotFiniteError: pass", 0),
+        (SKIPS_A_BAD_STEP, 0),
+        (TRAINS_OTHERS, 0),
     ],
 )
 def test_training_is_kept_however_the_scripts_end(launch, run, exported, ending, status):
@@ -156,6 +167,7 @@ def test_commands_that_do_not_train(run, command):
     assert (
         "cannot run nosuch" in run(command, "launch", "--out", "b", "--", "nosuch", status=2).stderr
     )
+    run(command, "launch", "--out", "b", "--", "true")
     assert "needs a command" in run(command, "launch", "--out", "c", status=2).stderr
 
 

@@ -1,4 +1,5 @@
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -257,6 +258,19 @@ while executor.step < 10: time.sleep(0.01)
 """
     for _ in range(5):
         assert run(sys.executable, "-c", script).stderr == ""
+
+
+def test_habits_from_elsewhere_work_or_are_named():
+    program, prediction, _ = line()
+    cost = ol.logistic_loss(prediction, program.input("sign", ol.dense_vector(1)))
+    executor = ol.Executor(program)
+    with pytest.raises(ol.InputError, match=r'"sign": row 1.*\[0, 1\]'):
+        executor.run({"x": FEED["x"][:2], "sign": [1, -1]}, [cost])
+    with pytest.raises(ol.InputError, match="activation must be a name"):
+        ol.fc(prediction, 1, ol.relu)
+    with pytest.raises(TypeError, match="NumPy"):
+        np.mean(prediction)
+    assert pickle.loads(pickle.dumps(executor.parameters)) == executor.parameters
 
 
 def heavy():

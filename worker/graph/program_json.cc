@@ -119,6 +119,7 @@ std::string program_to_json(const Program& program) {
 }
 
 Program program_from_json(std::string_view text, std::string_view source) {
+  std::string place;
   try {
     const Json json = Json::parse(text);
     if (json.at("format") != kFormat) throw InputError("its format is not {}", kFormat);
@@ -126,10 +127,12 @@ Program program_from_json(std::string_view text, std::string_view source) {
     Program program(json.at("seed").get<uint64_t>());
     for (const Json& node : json.at("nodes")) {
       const size_t expected = program.nodes().size();
+      place = fmt::format("node {}: ", expected);
       if (read_node(program, node).node != expected) {
-        throw InputError("node {} repeats a parameter", expected);
+        throw InputError("it repeats a parameter");
       }
     }
+    place.clear();
     if (json.contains("loss")) program.set_loss(value_at(program, json.at("loss")));
     if (json.contains("output")) program.set_output(value_at(program, json.at("output")));
     if (json.contains("optimizer")) program.set_optimizer(read_attributes(json.at("optimizer")));
@@ -137,7 +140,9 @@ Program program_from_json(std::string_view text, std::string_view source) {
   } catch (const NewerFormat&) {
     throw;
   } catch (const std::exception& error) {
-    throw InputError("{} is not a valid program: {}", source, error.what());
+    std::string_view reason = error.what();
+    if (reason.starts_with("[json.")) reason.remove_prefix(reason.find(' ') + 1);
+    throw InputError("{} is not a valid program: {}{}", source, place, reason);
   }
 }
 

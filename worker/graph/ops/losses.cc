@@ -7,6 +7,7 @@ namespace {
 
 ValueType infer_elementwise(Signature& s) {
   s.count(2, 2);
+  if (s.in[1].kind == ValueType::Kind::kIds) throw InputError("its labels must be a dense_vector");
   s.same_rows(*s.rows(0).rows, *s.rows(1).rows);
   if (s.in[0].width() != s.in[1].width()) {
     throw InputError("the scores are {}, but the labels are {}", to_string(s.in[0]),
