@@ -47,18 +47,20 @@ std::vector<Message> messages(uint64_t seed) {
   const auto floats = [&] {
     return Array<float>(list([&] { return static_cast<float>(real()); }));
   };
-  const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real()}; };
+  const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real(), real()}; };
   const auto rows = [&] { return SparseRows{ids(), floats()}; };
-  const auto part = [&] { return SavedPart{n(), n(), n(), n()}; };
-  const Progress progress{static_cast<Activity>(n() % 10), n(), n(), n(), real(), n(), n()};
-  return {Pull{n(), n(), maybe(verdict()), list(ids)},
+  const auto part = [&] { return SavedPart{n(), n(), n(), n(), n()}; };
+  const Progress progress{static_cast<Activity>(n() % 11), n(), n(), n(), real(), n(), n()};
+  return {Pull{n(), n(), maybe(verdict()), list(ids), static_cast<Purpose>(n() % 3)},
           Params{n(), n(), floats(), list(floats)},
-          Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows)},
-          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real)},
+          Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows), n(), n()},
+          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real()},
           Ahead{n(), verdict()},
           Heartbeat{text(), word(), text(), progress, list(part), word(),
                     maybe(Failure{text(), flag()})},
-          Plan{n(), list(text), {word(), n()}, n(), maybe(n() % 3), flag(), flag()}};
+          Plan{n(), list(text), {word(), n()}, n(), maybe(n() % 3), flag(), flag(), flag()},
+          Order{n(), static_cast<Order::Kind>(n() % 5), text()},
+          Done{n(), n(), n()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {
