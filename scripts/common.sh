@@ -11,7 +11,8 @@ TEST_PACKAGES=(
   dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev
 )
 
-# Wheels get the same flags as the main build, and so reuse its objects through ccache.
+# Wheels get the main build's compiler and flags, and so reuse its objects through ccache.
+export CXX=${CXX:-c++}
 export CMAKE_ARGS=${CI:+-DOARLOCK_WERROR=ON}
 
 install_packages() {

@@ -9,6 +9,7 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
+#include <csignal>
 #include <future>
 
 #include "launch/cluster/mailbox.h"
@@ -65,7 +66,16 @@ struct Supervisor::State {
 };
 
 Supervisor::Supervisor() : state_(std::make_unique<State>()) { state_->await_signal(); }
-Supervisor::~Supervisor() = default;
+
+Supervisor::~Supervisor() {
+  if (state_->signal == 0) return;
+  // The process is on its way out with its exit status, which one more signal must not replace.
+  sigset_t held;
+  sigemptyset(&held);
+  sigaddset(&held, SIGINT);
+  sigaddset(&held, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &held, nullptr);
+}
 
 void Supervisor::poll() {
   state_->io.poll();
