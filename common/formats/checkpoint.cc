@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/core/error.h"
-#include "common/core/layout.h"
 #include "common/core/text.h"
 
 namespace oarlock {
@@ -13,6 +12,29 @@ std::string dense_tensor_name(const std::string& parameter) { return "dense/" + 
 std::string table_ids_name(const std::string& table) { return "table_ids/" + table; }
 std::string table_rows_name(const std::string& table) { return "table_rows/" + table; }
 std::string table_starts_name(const std::string& table) { return "table_starts/" + table; }
+
+void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& poll) {
+  if (sum_of(part.file(), poll) != sum) {
+    throw InputError("{} is damaged: its checksum does not match", part.path().string());
+  }
+}
+
+StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
+                        const TableSpec& table, size_t partition) {
+  const std::span<const Id> ids = part.ids(table_ids_name(table.name));
+  const std::span<const uint64_t> starts = part.ids(table_starts_name(table.name));
+  const Shape& shape = part.shape(table_rows_name(table.name));
+  const size_t i = partition - partitions.first;
+  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
+      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
+      starts[i + 1] > ids.size()) {
+    throw InputError("{} does not hold table {} of width {}", part.path().string(),
+                     quote(table.name), table.dim);
+  }
+  return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
+          part.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
+          shape[1]};
+}
 
 Checkpoint::Checkpoint(Path folder)
     : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
@@ -23,13 +45,10 @@ Checkpoint::Checkpoint(Path folder)
   }
 }
 
-const SafetensorsReader& Checkpoint::verified(size_t part) const {
+const SafetensorsReader& Checkpoint::verified(size_t part, const Poll& poll) const {
   Part& entry = *parts_[part];
   const std::lock_guard lock(entry.mutex);
-  if (!entry.verified && sum_of(entry.reader.file()) != manifest_.parts[part]) {
-    throw InputError("{} is damaged: its checksum does not match",
-                     part_path(folder_, part).string());
-  }
+  if (!entry.verified) verify_part(entry.reader, manifest_.parts[part], poll);
   entry.verified = true;
   return entry.reader;
 }
@@ -39,7 +58,7 @@ void Checkpoint::verify() const {
 }
 
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
-                            std::span<float> values) const {
+                            std::span<float> values, const Poll& poll) const {
   const std::string name = dense_tensor_name(parameter.name);
   size_t start = 0;  // The parts hold consecutive pieces.
   bool fits = true;
@@ -51,7 +70,7 @@ void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t fir
     const size_t from = std::max(first, start);
     const size_t to = std::min(first + values.size(), start + shape[1]);
     if (from < to) {
-      const float* piece = verified(part).floats(name).data() + plane * shape[1];
+      const float* piece = verified(part, poll).floats(name).data() + plane * shape[1];
       std::copy(piece + (from - start), piece + (to - start), values.data() + (from - first));
     }
     start += shape[1];
@@ -63,23 +82,10 @@ void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t fir
   }
 }
 
-StoredRows Checkpoint::rows(const TableSpec& table, size_t partition) const {
+StoredRows Checkpoint::rows(const TableSpec& table, size_t partition, const Poll& poll) const {
   const size_t part = part_of_partition_[partition];
-  const Range partitions = even_part(kPartitions, parts_.size(), part);
-  const SafetensorsReader& reader = verified(part);
-  const std::span<const Id> ids = reader.ids(table_ids_name(table.name));
-  const std::span<const uint64_t> starts = reader.ids(table_starts_name(table.name));
-  const Shape& shape = reader.shape(table_rows_name(table.name));
-  const size_t i = partition - partitions.first;
-  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
-      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
-      starts[i + 1] > ids.size()) {
-    throw InputError("{} does not hold table {} of width {}", part_path(folder_, part).string(),
-                     quote(table.name), table.dim);
-  }
-  return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
-          reader.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
-          shape[1]};
+  return rows_in_part(verified(part, poll), even_part(kPartitions, parts_.size(), part), table,
+                      partition);
 }
 
 uint64_t Checkpoint::row_count(const TableSpec& table) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/core/ids.h"
+#include "common/core/layout.h"
 #include "common/core/parameters.h"
 #include "common/formats/manifest.h"
 #include "common/formats/safetensors.h"
@@ -27,6 +28,11 @@ struct StoredRows {
   size_t planes = 0;
 };
 
+// For one shard's file, which holds `partitions`. Both throw InputError naming it.
+void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& poll);
+StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
+                        const TableSpec& table, size_t partition);
+
 // A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum is
 // verified before any of its values is handed out. Damage throws InputError naming the file.
 // Thread-safe.
@@ -40,12 +46,12 @@ class Checkpoint {
   // Checks every file now.
   void verify() const;
 
-  // Copies the elements from `first` on.
-  void read_dense(const DenseSpec& parameter, size_t plane, size_t first,
-                  std::span<float> values) const;
+  // Copies the elements from `first` on. Here and below, `poll` is called while a file is verified.
+  void read_dense(const DenseSpec& parameter, size_t plane, size_t first, std::span<float> values,
+                  const Poll& poll = {}) const;
 
   // Valid while the checkpoint lives.
-  StoredRows rows(const TableSpec& table, size_t partition) const;
+  StoredRows rows(const TableSpec& table, size_t partition, const Poll& poll = {}) const;
   uint64_t row_count(const TableSpec& table) const;
 
   // Takes what has been read out of resident memory. It stays readable.
@@ -59,7 +65,7 @@ class Checkpoint {
     bool verified = false;
   };
 
-  const SafetensorsReader& verified(size_t part) const;
+  const SafetensorsReader& verified(size_t part, const Poll& poll = {}) const;
 
   Path folder_;
   Manifest manifest_;

@@ -41,12 +41,13 @@ Manifest parse(const Json& json) {
 
 }  // namespace
 
-FileSum sum_of(const MappedFile& file) {
+FileSum sum_of(const MappedFile& file, const Poll& poll) {
   constexpr size_t kPiece = size_t{1} << 22;
   const std::span<const std::byte> bytes = file.bytes();
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
   for (size_t done = 0; done < bytes.size(); done += kPiece) {
+    if (poll) poll();
     XXH3_64bits_update(&state, bytes.data() + done, std::min(kPiece, bytes.size() - done));
     file.forget(done, kPiece);
   }

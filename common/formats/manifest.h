@@ -3,6 +3,7 @@
 // A checkpoint's table of contents. docs/checkpoints.md gives the format.
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,8 +18,12 @@ struct FileSum {
   bool operator==(const FileSum&) const = default;
 };
 
+// Long reads and writes call this for every few megabytes, unless it is empty. It may throw to
+// cancel them.
+using Poll = std::function<void()>;
+
 // Reads the whole file, without keeping it resident.
-FileSum sum_of(const MappedFile& file);
+FileSum sum_of(const MappedFile& file, const Poll& poll = {});
 
 struct Manifest {
   uint64_t step = 0;

@@ -53,6 +53,7 @@ class SafetensorsReader {
  public:
   explicit SafetensorsReader(const Path& path);
 
+  const Path& path() const { return path_; }
   const MappedFile& file() const { return file_; }
   const Metadata& metadata() const { return metadata_; }
   bool contains(const std::string& name) const { return tensors_.contains(name); }
