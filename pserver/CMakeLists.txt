@@ -2,8 +2,10 @@ add_library(oarlock_pserver STATIC
   optimizer.cc
   optimizer_kernels.cc
   shard.cc
+  snapshot.cc
   step_sum.cc
   store.cc
   store_io.cc
-  table.cc)
+  table.cc
+  table_snapshot.cc)
 target_link_libraries(oarlock_pserver PUBLIC oarlock_formats PRIVATE deps::hwy)

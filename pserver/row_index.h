@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "common/core/buffer.h"
 #include "common/core/ids.h"
@@ -15,6 +16,8 @@ class RowIndex {
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
   size_t size() const { return size_; }
+  size_t slots() const { return slots_.size(); }
+  size_t bytes() const { return slots_.size() * sizeof(Slot); }
 
   // GCC takes a function that only prefetches for one without effect, and drops the call, unless it
   // is inlined first. A probe often runs on into the next cache line.
@@ -39,10 +42,11 @@ class RowIndex {
     return slot.row;
   }
 
-  // Calls visit(id, row) for each id, in no useful order.
+  // Calls visit(id, row) for each id in slots [first, end), in no useful order. An id keeps its
+  // slot until `slots()` changes.
   template <typename Visit>
-  void for_each(const Visit& visit) const {
-    for (const Slot& slot : slots_) {
+  void for_each(size_t first, size_t end, const Visit& visit) const {
+    for (const Slot& slot : std::span(slots_.data() + first, end - first)) {
       if (slot.row != kAbsent) visit(slot.id, slot.row);
     }
   }

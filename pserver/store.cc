@@ -89,6 +89,7 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
 }
 
 void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
+  if (copy_budget_) copy_budget_->wait_to_start_step();
   pool_->run(tables_.size(), [&](size_t t) {
     const std::span<const Id> ids = gradient.tables[t].ids;
     const Array<Id> read = std::exchange(last_reads_[t].ids, {});

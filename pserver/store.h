@@ -9,10 +9,13 @@
 #include "common/core/thread_pool.h"
 #include "common/core/vector_math.h"
 #include "common/protocol/messages.h"
+#include "pserver/copy_budget.h"
 #include "pserver/optimizer.h"
 #include "pserver/table.h"
 
 namespace oarlock {
+
+class Snapshot;
 
 struct StoreOptions {
   ParameterSpecs specs;
@@ -49,6 +52,14 @@ class Store {
   // Sets the weights of a dense parameter or a bounded table, given whole. Keeps optimizer state.
   void assign(const std::string& name, std::span<const float> values);
 
+  // The state now, for another thread to save while this one goes on; see snapshot.h. One at a
+  // time. Rows are copied as they change. When the copies near a fifth of the tables, `apply` and
+  // `assign` wait until the snapshot is read further, released or destroyed.
+  std::unique_ptr<Snapshot> snapshot();
+  // Whether `apply` would wait before it starts. If not, it waits only if this one step has to copy
+  // more than a 30th of the tables and more than CopyBudget::kFloorBytes.
+  bool must_wait() const { return copy_budget_ && copy_budget_->holds_back_steps(); }
+
   // A store like this one was when it was new.
   Store fresh() const { return {options_, *pool_}; }
 
@@ -82,6 +93,7 @@ class Store {
   std::shared_ptr<Buffer<float>> weights_;  // Shared with replies; copied if written meanwhile.
   Buffer<float> state_;                     // [planes - 1, floats]
   std::vector<Table> tables_;
+  std::shared_ptr<CopyBudget> copy_budget_;  // The latest snapshot's.
 
   Recycler<Buffer<float>> replies_;
   std::vector<LastRead> last_reads_;

@@ -1,6 +1,8 @@
 #include "pserver/store_io.h"
 
 #include <algorithm>
+#include <numeric>
+#include <system_error>
 
 #include "common/core/error.h"
 #include "common/core/text.h"
@@ -33,59 +35,27 @@ void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const flo
 }
 
 // Into tensors `tensor` (ids), `tensor + 1` (rows) and `tensor + 2` (starts).
-void save_table(const Table& table, SafetensorsWriter& writer, size_t tensor) {
-  const size_t width = table.planes() * table.spec().dim;
-  std::vector<uint64_t> starts = {0};
-  Buffer<Id> ids;
-  Buffer<float> rows;
-  const auto flush = [&] {
+void save_table(TableSnapshot& table, const std::string& name, SafetensorsWriter& writer,
+                size_t tensor, const Poll& poll) {
+  const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
+    poll();
     writer.append(tensor, ids);
-    append_finite(writer, tensor + 1, rows, table.spec().name);
-    ids.clear();
-    rows.clear();
+    append_finite(writer, tensor + 1, rows, name);
   };
-  table.for_each_partition([&](std::span<const Table::Entry> entries) {
-    constexpr size_t kAhead = 16;
-    starts.push_back(starts.back() + entries.size());
-    for (size_t i = 0; i < entries.size(); ++i) {
-      if (i + kAhead < entries.size()) __builtin_prefetch(entries[i + kAhead].row);
-      ids.push_back(entries[i].id);
-      rows.append({entries[i].row, width});
-      if (rows.size() >= kPieceFloats) flush();
-    }
-  });
-  flush();
-  writer.append(tensor + 2, starts);
+  writer.append(tensor + 2, table.read(emit, poll));
 }
 
-void restore_table(Table& table, const Range& partitions, const Checkpoint& checkpoint,
-                   bool with_state) {
-  const size_t dim = table.spec().dim;
-  const size_t width = with_state ? table.planes() * dim : dim;
-  Buffer<float*> rows;
-  size_t resident_floats = 0;
-  for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
-    const StoredRows stored = checkpoint.rows(table.spec(), partition);
-    const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
-    if ((with_state && stored.planes != table.planes()) ||
-        std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
-      throw InputError("{} does not hold table {} as this job's optimizer keeps it",
-                       checkpoint.folder().string(), quote(table.spec().name));
-    }
-    table.find_or_create(stored.ids, rows);
-    for (size_t i = 0; i < rows.size(); ++i)
-      std::copy_n(stored.values + i * stored.planes * dim, width, rows[i]);
-    resident_floats += rows.size() * width;
-    if (resident_floats >= kPieceFloats) {
-      checkpoint.forget();
-      resident_floats = 0;
-    }
-  }
+// Wide rows cost the most to keep, and the least time for each byte to write, so they go first.
+std::vector<size_t> widest_first(const std::vector<TableSpec>& tables) {
+  std::vector<size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return tables[a].dim > tables[b].dim; });
+  return order;
 }
 
-}  // namespace
-
-FileSum save_store(const Store& store, const Path& checkpoint) {
+void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
+  const Store& store = snapshot.store();
   const std::vector<DenseSpec>& dense = store.options().specs.dense;
   const std::vector<Block> pieces = dense_pieces(store);
   std::vector<TensorInfo> tensors;
@@ -95,42 +65,150 @@ FileSum save_store(const Store& store, const Path& checkpoint) {
                        DType::kF32,
                        {store.dense_planes(), piece.size}});
   }
-  for (const Table& table : store.tables()) {
+  for (size_t t = 0; t < store.tables().size(); ++t) {
+    const Table& table = store.tables()[t];
+    const size_t rows = snapshot.table(t).rows();
     const auto& name = table.spec().name;
-    tensors.push_back({table_ids_name(name), DType::kU64, {table.rows()}});
+    tensors.push_back({table_ids_name(name), DType::kU64, {rows}});
     tensors.push_back(
-        {table_rows_name(name), DType::kF32, {table.rows(), table.planes(), table.spec().dim}});
+        {table_rows_name(name), DType::kF32, {rows, table.planes(), table.spec().dim}});
     tensors.push_back(
         {table_starts_name(name), DType::kU64, {store.ranges().partitions.size() + 1}});
   }
 
-  const Path path = part_path(checkpoint, store.options().shard);
-  SafetensorsWriter writer(path, tensors, {});
+  SafetensorsWriter writer(file, tensors, {});
   for (size_t i = 0; i < pieces.size(); ++i) {
     for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
-      append_finite(writer, i,
-                    {store.dense_plane(plane) + store.offset_of(pieces[i]), pieces[i].size},
-                    dense[pieces[i].parameter].name);
+      const auto values =
+          snapshot.dense_plane(plane).subspan(store.offset_of(pieces[i]), pieces[i].size);
+      for (size_t done = 0; done < values.size(); done += kPieceFloats) {
+        poll();
+        append_finite(writer, i, values.subspan(done, std::min(kPieceFloats, values.size() - done)),
+                      dense[pieces[i].parameter].name);
+      }
     }
   }
-  for (size_t t = 0; t < store.tables().size(); ++t) {
-    save_table(store.tables()[t], writer, pieces.size() + 3 * t);
+  snapshot.release_dense();
+  const std::vector<TableSpec>& tables = store.options().specs.tables;
+  for (const size_t t : widest_first(tables)) {
+    save_table(snapshot.table(t), tables[t].name, writer, pieces.size() + 3 * t, poll);
   }
+  snapshot.release();
   writer.commit();
-  return sum_of(MappedFile(path));
 }
 
-void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state) {
+// Where a store is restored from: a whole checkpoint, or one file.
+struct Source {
+  Path path;
+  // Copies a plane of a dense piece, from the piece's element `first` on.
+  std::function<void(const Block& piece, size_t plane, size_t first, std::span<float>)> read_dense;
+  std::function<StoredRows(const TableSpec&, size_t partition)> rows;
+  // Called when about kPieceFloats have been read, to drop them from memory and to poll.
+  std::function<void()> piece_done;
+};
+
+void restore_table(Table& table, const Range& partitions, const Source& source, bool with_state) {
+  const size_t dim = table.spec().dim;
+  const size_t width = with_state ? table.planes() * dim : dim;
+  const size_t piece_rows = divide_up(kPieceFloats, width);
+  Buffer<float*> rows;
+  size_t resident_rows = 0;
+  for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
+    const StoredRows stored = source.rows(table.spec(), partition);
+    const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
+    if ((with_state && stored.planes != table.planes()) ||
+        std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
+      throw InputError("{} does not hold table {} as this job's optimizer keeps it",
+                       source.path.string(), quote(table.spec().name));
+    }
+    for (size_t first = 0; first < stored.ids.size(); first += piece_rows) {
+      const size_t count = std::min(piece_rows, stored.ids.size() - first);
+      table.find_or_create(stored.ids.subspan(first, count), rows);
+      for (size_t i = 0; i < count; ++i)
+        std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows[i]);
+      resident_rows += count;
+      if (resident_rows >= piece_rows) {
+        source.piece_done();
+        resident_rows = 0;
+      }
+    }
+  }
+  source.piece_done();
+}
+
+void restore(Store& store, const Source& source, bool with_state) {
   for (const Block& piece : dense_pieces(store)) {
     for (size_t plane = 0; plane < (with_state ? store.dense_planes() : 1); ++plane) {
-      checkpoint.read_dense(
-          store.options().specs.dense[piece.parameter], plane, piece.element,
-          {store.writable_dense_plane(plane) + store.offset_of(piece), piece.size});
-      checkpoint.forget();
+      float* values = store.writable_dense_plane(plane) + store.offset_of(piece);
+      for (size_t done = 0; done < piece.size; done += kPieceFloats) {
+        source.read_dense(piece, plane, done,
+                          {values + done, std::min(kPieceFloats, piece.size - done)});
+        source.piece_done();
+      }
     }
   }
   for (Table& table : store.tables())
-    restore_table(table, store.ranges().partitions, checkpoint, with_state);
+    restore_table(table, store.ranges().partitions, source, with_state);
+}
+
+}  // namespace
+
+FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll) {
+  if (snapshot.released()) throw Error("[store] a snapshot can be saved only once");
+  bool written = false;
+  try {
+    write_part(
+        snapshot, file, poll ? poll : [] {});
+    written = true;
+    return sum_of(MappedFile(file), poll);
+  } catch (...) {
+    snapshot.release();
+    std::error_code ignored;
+    if (written) std::filesystem::remove(file, ignored);
+    throw;
+  }
+}
+
+FileSum save_store(const Store& store, const Path& checkpoint) {
+  Snapshot snapshot(store);
+  return save_snapshot(snapshot, part_path(checkpoint, store.options().shard), {});
+}
+
+void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {
+  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
+    checkpoint.read_dense(store.options().specs.dense[piece.parameter], plane,
+                          piece.element + first, to, poll);
+  };
+  const auto rows = [&](const TableSpec& table, size_t partition) {
+    return checkpoint.rows(table, partition, poll);
+  };
+  const auto piece_done = [&] {
+    checkpoint.forget();
+    if (poll) poll();
+  };
+  restore(store, {checkpoint.folder(), read_dense, rows, piece_done}, with_state);
+}
+
+void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
+  const SafetensorsReader part(file);
+  verify_part(part, sum, poll);
+  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
+    const std::string& parameter = store.options().specs.dense[piece.parameter].name;
+    const std::string name = dense_tensor_name(parameter);
+    if (part.shape(name) != Shape{store.dense_planes(), piece.size}) {
+      throw InputError("{} does not hold parameter {} as this server keeps it", file.string(),
+                       quote(parameter));
+    }
+    std::copy_n(&part.floats(name)[plane * piece.size + first], to.size(), to.data());
+  };
+  const auto rows = [&](const TableSpec& table, size_t partition) {
+    return rows_in_part(part, store.ranges().partitions, table, partition);
+  };
+  const auto piece_done = [&] {
+    part.file().forget(0, part.file().bytes().size());
+    if (poll) poll();
+  };
+  restore(store, {file, read_dense, rows, piece_done}, true);
 }
 
 }  // namespace oarlock

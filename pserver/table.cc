@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <mutex>
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "pserver/table_snapshot.h"
 
 namespace oarlock {
 namespace {
@@ -18,15 +19,6 @@ constexpr size_t kBatch = 32;
 
 int log2_ceiling(size_t value) { return std::countr_zero(std::bit_ceil(value)); }
 
-// Rows are mostly short, and a call to memcpy would cost more than the copy.
-void copy_row(const float* from, size_t dim, float* to) {
-  size_t i = 0;
-  for (; i + 8 <= dim; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
-  if (dim - i >= 4) std::memcpy(to + i, from + i, 4 * sizeof(float)), i += 4;
-  if (dim - i >= 2) std::memcpy(to + i, from + i, 2 * sizeof(float)), i += 2;
-  if (i < dim) to[i] = from[i];
-}
-
 }  // namespace
 
 Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& partitions)
@@ -37,6 +29,14 @@ Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& p
       partitions_(partitions),
       stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
       slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))) {}
+
+size_t Table::bytes() const {
+  size_t bytes = rows_ * width_ * sizeof(float);
+  for (const RowIndex& stripe : stripes_) bytes += stripe.bytes();
+  return bytes;
+}
+
+bool Table::has_snapshot() const { return snapshot_ && !snapshot_->released(); }
 
 void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
                  bool absent_as_zeros) const {
@@ -81,6 +81,9 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     unknown_[count] = i;
     count += numbers_[i] == RowIndex::kAbsent ? 1 : 0;
   }
+  if (snapshot_ && snapshot_->released()) snapshot_.reset();
+  std::unique_lock<PriorityMutex> lock;
+  if (snapshot_) lock = std::unique_lock(snapshot_->mutex());
   for (size_t k = 0; k < count + kBatch; ++k) {
     if (k < count) prefetch(ids[unknown_[k]]);
     if (k < kBatch) continue;
@@ -88,6 +91,10 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     const uint64_t key = key_of(ids[i]);
     numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, static_cast<uint32_t>(rows_));
     if (numbers_[i] == rows_) add_row(ids[i], known != nullptr ? weights + i * spec_.dim : nullptr);
+  }
+  if (snapshot_) {
+    snapshot_->keep(ids, numbers_, lock);
+    lock.unlock();
   }
   // Only now, because the first slab moves as it grows.
   rows.resize(ids.size());
@@ -111,27 +118,15 @@ void Table::add_row(Id id, const float* initial) {
 }
 
 void Table::for_each_partition(const std::function<void(std::span<const Entry>)>& visit) const {
-  Buffer<Entry> entries;
-  for (size_t first = partitions_.first; first < partitions_.end;) {
-    const size_t end = std::min(partitions_.end, first + (size_t{1} << stripe_shift_));
-    const RowIndex& stripe = stripes_[stripe_of(first)];
-    // Sort by counting into partitions, then each partition by id.
-    std::vector<size_t> next(end - first + 1);
-    stripe.for_each([&](Id id, uint32_t) { ++next[partition_of(id) - first + 1]; });
-    for (size_t i = 1; i < next.size(); ++i) next[i] += next[i - 1];
-    entries.clear();
-    entries.resize(stripe.size());
-    stripe.for_each([&](Id id, uint32_t number) {
-      entries[next[partition_of(id) - first]++] = {id, row(number)};
+  std::vector<std::vector<Entry>> partitions(partitions_.size());
+  for (const RowIndex& stripe : stripes_) {
+    stripe.for_each(0, stripe.slots(), [&](Id id, uint32_t number) {
+      partitions[partition_of(id) - partitions_.first].push_back({id, row(number)});
     });
-    for (size_t i = 0; i < end - first; ++i) {
-      const std::span partition(entries.data() + (i == 0 ? 0 : next[i - 1]),
-                                entries.data() + next[i]);
-      std::sort(partition.begin(), partition.end(),
-                [](const Entry& a, const Entry& b) { return a.id < b.id; });
-      visit(partition);
-    }
-    first = end;
+  }
+  for (std::vector<Entry>& entries : partitions) {
+    std::sort(entries.begin(), entries.end(), [](Entry a, Entry b) { return a.id < b.id; });
+    visit(entries);
   }
 }
 

@@ -2,8 +2,11 @@
 
 #include <array>
 #include <cstddef>
+#include <cstring>
 #include <functional>
+#include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/core/buffer.h"
@@ -12,6 +15,17 @@
 #include "pserver/row_index.h"
 
 namespace oarlock {
+
+class TableSnapshot;
+
+// Rows are mostly short, and a call to memcpy would cost more than the copy.
+inline void copy_row(const float* from, size_t dim, float* to) {
+  size_t i = 0;
+  for (; i + 8 <= dim; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
+  if (dim - i >= 4) std::memcpy(to + i, from + i, 4 * sizeof(float)), i += 4;
+  if (dim - i >= 2) std::memcpy(to + i, from + i, 2 * sizeof(float)), i += 2;
+  if (i < dim) to[i] = from[i];
+}
 
 // One shard's rows of one sparse table. A row is [planes, dim]: weights next to optimizer state.
 // It grows on demand. Every id given to it must lie in its partitions. Const methods may run on
@@ -23,6 +37,7 @@ class Table {
   const TableSpec& spec() const { return spec_; }
   size_t planes() const { return planes_; }
   size_t rows() const { return rows_; }
+  size_t bytes() const;  // Of the rows and the index.
 
   // Writes [ids, dim] weights. An id without a row reads as its initial values; none is created.
   // If given, `numbers` gets each id's row number, or RowIndex::kAbsent.
@@ -31,19 +46,25 @@ class Table {
 
   // Gives each id's row, creating those that are absent. The pointers last until the next call.
   // `known` and `weights` may hold what a read of the same ids gave, which saves looking them up
-  // and drawing their initial values again.
+  // and drawing their initial values again. With a snapshot, it may wait for room for old rows.
   void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
                       const uint32_t* known = nullptr, const float* weights = nullptr);
+
+  // Keeps `snapshot` true until it is released. Pointers to rows that were given before are void.
+  void set_snapshot(std::shared_ptr<TableSnapshot> snapshot) { snapshot_ = std::move(snapshot); }
+  bool has_snapshot() const;
 
   struct Entry {
     Id id;
     const float* row;
   };
   // Calls `visit` for each of the table's partitions in turn, with its rows in ascending order of
-  // id. Needs about one more byte of memory for each row.
+  // id. For inspection: it lists the whole table at once, where a TableSnapshot goes by pieces.
   void for_each_partition(const std::function<void(std::span<const Entry>)>& visit) const;
 
  private:
+  friend class TableSnapshot;
+
   // The index is cut by partition into stripes that grow apart, so that growth never holds two
   // copies of the whole.
   static constexpr size_t kStripes = 16;
@@ -70,6 +91,7 @@ class Table {
   std::array<RowIndex, kStripes> stripes_;
   std::vector<Buffer<float>> slabs_;
   size_t rows_ = 0;
+  std::shared_ptr<TableSnapshot> snapshot_;
   // Scratch for find_or_create.
   Buffer<uint32_t> numbers_;
   Buffer<uint32_t> unknown_;
