@@ -5,6 +5,7 @@ project(oarlock VERSION 0.1.0 LANGUAGES C CXX)
 option(OARLOCK_TESTS "Build the tests" OFF)
 option(OARLOCK_BENCH "Build the benchmarks" OFF)
 option(OARLOCK_PYTHON "Build the Python module; pip sets this" OFF)
+option(OARLOCK_CUDA "Build the CUDA plug-in, if nvcc is found" ON)
 option(OARLOCK_WERROR "Treat warnings as errors" OFF)
 set(OARLOCK_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined")
 
@@ -18,6 +19,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Where dlopen finds the CUDA plug-in.
+set(CMAKE_BUILD_RPATH "$ORIGIN/../lib;$ORIGIN/lib")
 
 # A multiply and add that the compiler fuses in one place and not in another would change bits.
 add_compile_options(-ffp-contract=off -fno-semantic-interposition)

@@ -18,6 +18,11 @@ target_include_directories(oarlock_library INTERFACE
 set_target_properties(oarlock_library PROPERTIES
   OUTPUT_NAME oarlock EXPORT_NAME oarlock SOVERSION ${PROJECT_VERSION} LINKER_LANGUAGE CXX)
 
+set_target_properties(oarlock PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set_target_properties(oarlock_library PROPERTIES INSTALL_RPATH "$ORIGIN")
+if(TARGET oarlock_cuda)
+  install(TARGETS oarlock_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(TARGETS oarlock)
 install(TARGETS oarlock_library EXPORT oarlock-targets)
 install(FILES include/oarlock/oarlock.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/oarlock)

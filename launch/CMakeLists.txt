@@ -45,3 +45,6 @@ set_source_files_properties(commands/command_line.cc PROPERTIES
 
 add_executable(oarlock main.cc)
 target_link_libraries(oarlock PRIVATE oarlock_commands)
+if(TARGET oarlock_cuda)
+  add_dependencies(oarlock oarlock_cuda)
+endif()

@@ -48,6 +48,14 @@ struct Push {
   batch @10 :UInt64;
 }
 
+struct Piece {
+  step @0 :UInt64;
+  firstSlice @1 :UInt64;
+  endSlice @2 :UInt64;
+  first @3 :UInt64;
+  values @4 :Span;
+}
+
 struct Ready {
   step @0 :UInt64;
   finite @1 :Bool;
@@ -131,5 +139,6 @@ struct Header {
     plan @12 :Plan;
     order @13 :Order;
     done @14 :Done;
+    piece @15 :Piece;
   }
 }

@@ -1,6 +1,7 @@
 add_library(oarlock_pserver STATIC
   optimizer.cc
   optimizer_kernels.cc
+  pieces.cc
   shard.cc
   snapshot.cc
   step_sum.cc

@@ -7,11 +7,12 @@
 namespace oarlock {
 namespace {
 
-Update make_update(const OptimizerOptions& options, uint64_t step, double scale, bool dense) {
-  double rate = learning_rate(options, step);
+Update make_update(const OptimizerOptions& options, const StepCount& count, double scale,
+                   bool dense) {
+  double rate = learning_rate(options, count.step);
   double epsilon = options.epsilon;
   if (options.type == OptimizerType::kAdam) {
-    const auto t = static_cast<double>(step + 1);
+    const auto t = static_cast<double>(count.updates + 1);
     const double root = std::sqrt(1 - std::pow(options.beta2, t));
     rate *= root / (1 - std::pow(options.beta1, t));
     // PyTorch's Adam adds epsilon after correcting the second moment; its SparseAdam, before.
@@ -63,12 +64,12 @@ size_t plane_count(const OptimizerOptions& options) {
   return options.type == OptimizerType::kAdagrad ? 2 : 3;
 }
 
-Update Update::for_dense(const OptimizerOptions& options, uint64_t step, double scale) {
-  return make_update(options, step, scale, true);
+Update dense_update(const OptimizerOptions& options, const StepCount& count, double scale) {
+  return make_update(options, count, scale, true);
 }
 
-Update Update::for_table(const OptimizerOptions& options, uint64_t step, double scale) {
-  return make_update(options, step, scale, false);
+Update table_update(const OptimizerOptions& options, const StepCount& count, double scale) {
+  return make_update(options, count, scale, false);
 }
 
 }  // namespace oarlock

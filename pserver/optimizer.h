@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <span>
 
+#include "common/core/update.h"
+
 namespace oarlock {
 
-enum class OptimizerType { kSgd, kAdagrad, kAdam, kFtrl };
 enum class Schedule { kConstant, kLinear, kCosine, kExponential, kStep, kInverseSqrt };
 
 // docs/job-file.md gives each formula.
@@ -32,23 +33,18 @@ double learning_rate(const OptimizerOptions& options, uint64_t step);
 // The arrays kept for each parameter: its weights, then the optimizer's state, which starts at 0.
 size_t plane_count(const OptimizerOptions& options);
 
-// The constants of one step, rounded once.
-struct Update {
-  // `scale` turns the summed gradient into the clipped mean.
-  static Update for_dense(const OptimizerOptions& options, uint64_t step, double scale);
-  static Update for_table(const OptimizerOptions& options, uint64_t step, double scale);
+// The two differ in asynchronous mode, where each slice is an update.
+struct StepCount {
+  StepCount(uint64_t step) : step(step), updates(step) {}  // NOLINT: the usual case.
+  StepCount(uint64_t step, uint64_t updates) : step(step), updates(updates) {}
 
-  OptimizerType type;
-  float scale;
-  float rate;
-  float weight_decay;
-  float momentum;
-  float first_share;   // Adam's 1 - beta1
-  float second_share;  // and 1 - beta2.
-  float epsilon;
-  float l1;
-  float beta;
+  uint64_t step;     // For the rate's schedule.
+  uint64_t updates;  // Made so far, for Adam's corrections.
 };
+
+// `scale` turns the summed gradient into the clipped mean.
+Update dense_update(const OptimizerOptions& options, const StepCount& count, double scale);
+Update table_update(const OptimizerOptions& options, const StepCount& count, double scale);
 
 // The state's planes lie `plane_stride` floats apart.
 void update_dense(const Update& update, const float* gradient, float* weights, float* state,

@@ -24,6 +24,7 @@ Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
     : options_(std::move(options)),
       store_(store),
       sum_(store, options_.slices, pool),
+      pieces_(store),
       step_(options_.first_step),
       last_save_(options_.first_step),
       model_step_(options_.first_step),
@@ -51,6 +52,8 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     on_pull(sender, std::move(*pull), outbox);
   } else if (Push* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
     on_push(sender, std::move(*push), outbox);
+  } else if (Piece* piece = std::get_if<Piece>(&message); piece != nullptr && fits(*piece)) {
+    if (piece->step == step_ && !ready_) pieces_.add(sender, *piece);
   } else {
     ++dropped_;
   }
@@ -82,7 +85,7 @@ bool Shard::fits(const Push& push) const {
   if (lockstep() && push.run == Range()) return true;
   if (!is_run(push.run, lockstep() ? push.slices : options_.slices) ||
       !(std::isfinite(push.totals.count) && push.totals.count >= 0) ||
-      push.dense.size() != store_.ranges().floats.size() ||
+      push.dense.size() > store_.exchanged_floats() ||
       push.tables.size() != store_.tables().size()) {
     return false;
   }
@@ -91,6 +94,12 @@ bool Shard::fits(const Push& push) const {
     if (values.size() != ids.size() * store_.tables()[t].spec().dim || !fits(ids)) return false;
   }
   return true;
+}
+
+bool Shard::fits(const Piece& piece) const {
+  const size_t floats = store_.exchanged_floats();
+  return piece.step <= step_ && is_run(piece.run, options_.slices) && piece.first < floats &&
+         piece.values.size() <= floats - piece.first;
 }
 
 void Shard::on_pull(const NodeId& sender, Pull pull, Outbox& outbox) {
@@ -121,6 +130,8 @@ void Shard::on_push(const NodeId& sender, Push push, Outbox& outbox) {
     outbox.push_back({sender, Ahead{step_, previous_}});
   } else if (ready_) {
     outbox.push_back({sender, *ready_});
+  } else if (push.run.size() > 0 && !pieces_.complete(sender, push)) {
+    ++dropped_;
   } else {
     if (lockstep()) join_step(sender, push);
     awaiting_ready_.insert(sender);
@@ -206,6 +217,7 @@ void Shard::commit(const Verdict& verdict) {
   if (verdict.save) last_save_ = step_;
   ready_.reset();
   sum_.clear();
+  pieces_.clear();
 }
 
 Progress Shard::progress() const {

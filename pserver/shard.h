@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/protocol/messages.h"
+#include "pserver/pieces.h"
 #include "pserver/step_sum.h"
 #include "pserver/store.h"
 
@@ -58,6 +59,7 @@ class Shard {
   bool fits(std::span<const Id> ids) const;
   bool fits(const Pull& pull) const;
   bool fits(const Push& push) const;
+  bool fits(const Piece& piece) const;
   void on_pull(const NodeId& sender, Pull pull, Outbox& outbox);
   void on_push(const NodeId& sender, Push push, Outbox& outbox);
   void on_order(const NodeId& sender, const Order& order, Outbox& outbox);
@@ -71,6 +73,7 @@ class Shard {
   ShardOptions options_;
   Store& store_;
   StepSum sum_;
+  Pieces pieces_;
 
   uint64_t step_;
   Verdict previous_;            // Of step_ - 1.

@@ -25,6 +25,7 @@ void Snapshot::release() noexcept {
 }
 
 std::unique_ptr<Snapshot> Store::snapshot() {
+  refresh();
   if (std::any_of(tables_.begin(), tables_.end(), std::mem_fn(&Table::has_snapshot))) {
     throw Error("[store] an earlier snapshot is still in use");
   }

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 namespace oarlock {
@@ -99,13 +100,14 @@ Ready StepSum::finish(bool with_norms) {
   for (const auto& [left, right, depth] : adds_) {
     totals[left] += totals[right];
     if (depth >= dense_by_depth_.size()) dense_by_depth_.resize(depth + 1);
-    dense_by_depth_[depth].resize(store_.ranges().floats.size());
+    dense_by_depth_[depth].resize(store_.exchanged_floats());
   }
   totals_ = totals[0];
   gradient_.dense = adds_.empty() ? pushes_[0].dense.data() : dense_by_depth_[0].data();
 
   // Each sum is checked and measured while it is still in the cache.
-  const std::span<const Block> blocks = store_.blocks();
+  const std::span<const Block> blocks =
+      store_.resident() ? std::span<const Block>() : store_.blocks();
   Ready ready{.count = totals_.count, .loss = totals_.loss};
   if (with_norms) ready.block_norms.resize(blocks.size());
   std::atomic<bool> finite = std::isfinite(totals_.loss);
@@ -123,6 +125,11 @@ Ready StepSum::finish(bool with_norms) {
     if (!all_finite(sum)) finite = false;
   });
   ready.finite = finite;
+  if (const ResidentDense* device = store_.resident()) {
+    const std::span<const double> norms = device->block_norms();
+    ready.finite &= std::isfinite(std::accumulate(norms.begin(), norms.end(), 0.0));
+    if (with_norms) ready.block_norms.assign(norms.begin(), norms.end());
+  }
 
   if (with_norms && !tables_.empty()) {
     ready.partition_norms.resize(store_.ranges().partitions.size());

@@ -39,7 +39,32 @@ const float* Store::dense_plane(size_t plane) const {
   return plane == 0 ? weights_->data() : state_.data() + (plane - 1) * ranges_.floats.size();
 }
 
+Store Store::fresh() const {
+  Store store(options_, *pool_);
+  if (resident_ != nullptr) store.keep_dense_on(*resident_);
+  return store;
+}
+
+void Store::keep_dense_on(ResidentDense& device) {
+  resident_ = &device;
+  newer_ = Newer::kHost;
+}
+
+void Store::refresh() {
+  if (newer_ != Newer::kDevice) return;
+  for (size_t plane = 0; plane < dense_planes(); ++plane) {
+    resident_->read(plane, {own_plane(plane), ranges_.floats.size()});
+  }
+  newer_ = Newer::kNeither;
+}
+
 float* Store::writable_dense_plane(size_t plane) {
+  refresh();
+  if (resident_ != nullptr) newer_ = Newer::kHost;
+  return own_plane(plane);
+}
+
+float* Store::own_plane(size_t plane) {
   if (plane == 0 && !is_sole_owner(weights_)) {
     const auto copy = std::make_shared<Buffer<float>>();
     copy->append(*weights_);
@@ -61,7 +86,13 @@ void Store::cut_pieces(const CountIds& count_ids) {
 
 Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   Params params;
-  if (purpose != Purpose::kCommit) params.dense = Array<float>(weights_);
+  if (newer_ == Newer::kHost) {
+    for (size_t plane = 0; plane < dense_planes(); ++plane) {
+      resident_->write(plane, {dense_plane(plane), ranges_.floats.size()});
+    }
+    newer_ = Newer::kNeither;
+  }
+  if (purpose != Purpose::kCommit && resident_ == nullptr) params.dense = Array<float>(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
   for (size_t t = 0; t < tables_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
@@ -88,8 +119,14 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   return params;
 }
 
-void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
+void Store::apply(const GradientView& gradient, const StepCount& count, double scale) {
   if (copy_budget_) copy_budget_->wait_to_start_step();
+  const Update for_dense = dense_update(options_.dense_optimizer, count, scale);
+  const Update for_tables = table_update(options_.table_optimizer, count, scale);
+  if (resident_ != nullptr) {
+    resident_->apply(for_dense);
+    newer_ = Newer::kDevice;
+  }
   pool_->run(tables_.size(), [&](size_t t) {
     const std::span<const Id> ids = gradient.tables[t].ids;
     const Array<Id> read = std::exchange(last_reads_[t].ids, {});
@@ -100,19 +137,17 @@ void Store::apply(const GradientView& gradient, uint64_t step, double scale) {
   });
   cut_pieces([&](size_t t) { return found_rows_[t].size(); });
 
-  const Update dense_update = Update::for_dense(options_.dense_optimizer, step, scale);
-  const Update table_update = Update::for_table(options_.table_optimizer, step, scale);
-  float* weights = writable_dense_plane(0);
-  pool_->run(pieces_.size() + blocks().size(), [&](size_t task) {
+  float* weights = own_plane(0);
+  pool_->run(pieces_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
     if (task < pieces_.size()) {
       const auto& [t, rows] = pieces_[task];
       const size_t dim = tables_[t].spec().dim;
-      update_rows(table_update, gradient.tables[t].values + rows.first * dim,
+      update_rows(for_tables, gradient.tables[t].values + rows.first * dim,
                   {found_rows_[t].data() + rows.first, rows.size()}, dim);
     } else {
       const Block& block = blocks()[task - pieces_.size()];
       const size_t offset = offset_of(block);
-      update_dense(dense_update, gradient.dense + offset, weights + offset,
+      update_dense(for_dense, gradient.dense + offset, weights + offset,
                    state_.empty() ? nullptr : state_.data() + offset, ranges_.floats.size(),
                    block.size);
     }

@@ -47,7 +47,7 @@ class Store {
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names.
-  void apply(const GradientView& gradient, uint64_t step, double scale);
+  void apply(const GradientView& gradient, const StepCount& count, double scale);
 
   // Sets the weights of a dense parameter or a bounded table, given whole. Keeps optimizer state.
   void assign(const std::string& name, std::span<const float> values);
@@ -61,7 +61,16 @@ class Store {
   bool must_wait() const { return copy_budget_ && copy_budget_->holds_back_steps(); }
 
   // A store like this one was when it was new.
-  Store fresh() const { return {options_, *pool_}; }
+  Store fresh() const;
+
+  // From now on the dense parameters live on `device`, which must outlive the store, and reads and
+  // gradients go without them. Only for a lone shard.
+  void keep_dense_on(ResidentDense& device);
+  ResidentDense* resident() const { return resident_; }
+  // The dense values that a message carries.
+  size_t exchanged_floats() const { return resident_ != nullptr ? 0 : ranges_.floats.size(); }
+  // Brings `dense_plane` up to date with the device, if there is one.
+  void refresh();
 
   size_t dense_planes() const { return plane_count(options_.dense_optimizer); }
   const float* dense_plane(size_t plane) const;
@@ -70,7 +79,7 @@ class Store {
   std::span<Table> tables() { return tables_; }
 
  private:
-  struct Piece {
+  struct Rows {
     size_t table;
     Range rows;
   };
@@ -86,19 +95,23 @@ class Store {
   template <typename CountIds>
   void cut_pieces(const CountIds& count_ids);
 
+  float* own_plane(size_t plane);
+
   StoreOptions options_;
   ThreadPool* pool_;
   Layout layout_;
   ShardRanges ranges_;
   std::shared_ptr<Buffer<float>> weights_;  // Shared with replies; copied if written meanwhile.
   Buffer<float> state_;                     // [planes - 1, floats]
+  ResidentDense* resident_ = nullptr;
+  enum class Newer { kNeither, kHost, kDevice } newer_ = Newer::kNeither;
   std::vector<Table> tables_;
   std::shared_ptr<CopyBudget> copy_budget_;  // The latest snapshot's.
 
   Recycler<Buffer<float>> replies_;
   std::vector<LastRead> last_reads_;
   std::vector<Buffer<float*>> found_rows_;
-  std::vector<Piece> pieces_;
+  std::vector<Rows> pieces_;
 };
 
 }  // namespace oarlock

@@ -1,23 +1,20 @@
 add_subdirectory(data)
-
-add_library(oarlock_kernels STATIC
-  kernels/cpu/axes.cc
-  kernels/cpu/elementwise.cc
-  kernels/cpu/gru.cc
-  kernels/cpu/losses.cc
-  kernels/cpu/matmul.cc
-  kernels/cpu/pooling.cc)
-target_link_libraries(oarlock_kernels
-  PUBLIC oarlock_core
-  PRIVATE deps::dnnl deps::hwy ${OpenMP_CXX_LIBRARIES})
+add_subdirectory(kernels)
 
 add_library(oarlock_worker STATIC
   auc.cc
+  backend.cc
   binding.cc
   client.cc
+  cpu_backend.cc
   feeds.cc
+  gpu/exchange.cc
+  gpu/gpu_backend.cc
+  gpu/lane.cc
+  gpu/resident.cc
   gradient.cc
   graph/executor.cc
+  graph/fetcher.cc
   graph/layers.cc
   graph/memory_plan.cc
   graph/minimize.cc
@@ -36,7 +33,6 @@ add_library(oarlock_worker STATIC
   idx_array.cc
   models/models.cc
   scorer.cc
-  slice_runner.cc
   stored_parameters.cc
   trainer.cc)
 target_link_libraries(oarlock_worker PUBLIC oarlock_data oarlock_formats oarlock_kernels)

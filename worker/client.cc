@@ -14,7 +14,7 @@ NodeId server(size_t rank) { return {Role::kServer, static_cast<uint32_t>(rank)}
 
 Client::Client(ClientOptions options)
     : options_(std::move(options)),
-      layout_(options_.specs.dense),
+      layout_(options_.dense_resident ? std::span<const DenseSpec>() : options_.specs.dense),
       step_(options_.first_step),
       previous_(Verdict()),
       rows_(options_.specs.tables.size()),
@@ -67,7 +67,20 @@ void Client::pull_if_able(Outbox& outbox) {
   }
 }
 
+void Client::give_piece(const Piece& piece, Outbox& outbox) {
+  ahead_.push_back({.run = piece.run, .first = piece.first});
+  for (size_t i = 0; i < peers_.size(); ++i) {
+    const Range& floats = peers_[i].ranges.floats;
+    const size_t first = std::max(floats.first, piece.first);
+    const size_t end = std::min(floats.end, piece.first + piece.values.size());
+    if (first >= end) continue;
+    outbox.push_back({server(i), Piece{piece.step, piece.run, first - floats.first,
+                                       piece.values.slice(first - piece.first, end - first)}});
+  }
+}
+
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
+  const std::vector<Piece> ahead = std::exchange(ahead_, {});
   earlier_ = *previous_;
   start(step_ + 1, std::nullopt);
   for (size_t i = 0; i < peers_.size(); ++i) {
@@ -85,6 +98,11 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
                                values.slice(part.first * dim, part.size() * dim)});
       }
       peers_[i].pushes.push_back(push);
+      for (const Piece& piece : ahead) {
+        const size_t left = piece.first - std::min(piece.first, ranges.floats.first);
+        if (piece.run == push.run && left < push.dense.size())
+          push.dense = push.dense.slice(0, left);
+      }
       outbox.push_back({server(i), std::move(push)});
     }
   }

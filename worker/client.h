@@ -14,8 +14,9 @@ struct ClientOptions {
   ParameterSpecs specs;
   double clip_norm = 0;
   uint64_t first_step = 0;
-  Millis retry{1000};     // The least time before a request is repeated.
-  bool lockstep = false;  // As ShardOptions::lockstep_workers.
+  Millis retry{1000};           // The least time before a request is repeated.
+  bool lockstep = false;        // As ShardOptions::lockstep_workers.
+  bool dense_resident = false;  // As Store::keep_dense_on.
 };
 
 // A worker's side of the protocol. It owns no socket, clock, thread or model: it says what it
@@ -43,6 +44,8 @@ class Client {
 
   // Valid while the need is kGradient.
   const ParameterView& parameters() const { return parameters_; }
+  // While the need is kGradient: a piece of a whole-model push that is to come.
+  void give_piece(const Piece& piece, Outbox& outbox);
   // Answers kGradient with whole-model pushes that cover slices().
   void give_gradient(const std::vector<Push>& pushes, Outbox& outbox);
 
@@ -87,6 +90,7 @@ class Client {
   Purpose purpose_ = Purpose::kTraining;
   uint64_t request_ = 0;
 
+  std::vector<Piece> ahead_;  // For each run, where its pieces have got to.
   ParameterView parameters_;
   Buffer<float> dense_;  // These two join the replies of several shards.
   std::vector<Buffer<float>> rows_;

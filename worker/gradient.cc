@@ -1,11 +1,32 @@
 #include "worker/gradient.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/core/vector_math.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
 
 namespace oarlock {
+
+Totals totals_of(std::span<const float> terms, size_t samples) {
+  return {std::accumulate(terms.begin(), terms.end(), 0.0), static_cast<double>(terms.size()),
+          samples};
+}
+
+SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id>& ids,
+                        std::span<const uint8_t> present, size_t dim, float* values,
+                        Buffer<Id>& kept) {
+  if (std::find(present.begin(), present.end(), 0) == present.end()) {
+    return {ids, {owner, {values, ids.size() * dim}}};
+  }
+  kept.clear();
+  for (size_t row = 0; row < ids.size(); ++row) {
+    if (present[row] == 0) continue;
+    if (row != kept.size()) std::copy_n(values + row * dim, dim, values + kept.size() * dim);
+    kept.push_back(ids[row]);
+  }
+  return {{owner, kept}, {owner, {values, kept.size() * dim}}};
+}
 
 void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
                      std::span<const Array<Id>> ids) {
@@ -44,22 +65,9 @@ Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<cons
   push.tables.reserve(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
     TableBuffers& table = gradient->tables_[t];
-    if (gradient->sums_[t].count == ids[t].size()) {
-      push.tables.push_back({ids[t], {gradient, table.values}});
-      continue;
-    }
-    // An absent row is not a zero row, so close the gaps.
-    const size_t dim = gradient->specs_->tables[t].dim;
-    table.ids.clear();
-    for (size_t row = 0; row < ids[t].size(); ++row) {
-      if (table.present[row] == 0) continue;
-      if (row != table.ids.size()) {
-        std::copy_n(&table.values[row * dim], dim, &table.values[table.ids.size() * dim]);
-      }
-      table.ids.push_back(ids[t][row]);
-    }
-    table.values.resize(table.ids.size() * dim);
-    push.tables.push_back({{gradient, table.ids}, {gradient, table.values}});
+    push.tables.push_back(present_rows(gradient, ids[t], table.present,
+                                       gradient->specs_->tables[t].dim, table.values.data(),
+                                       table.ids));
   }
   return push;
 }

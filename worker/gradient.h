@@ -11,6 +11,16 @@
 
 namespace oarlock {
 
+// A slice's totals, from its loss's terms.
+Totals totals_of(std::span<const float> terms, size_t samples);
+
+// The rows of `values` [ids, dim] that are present. An absent row is not a zero row, so the gaps
+// are closed, in place. `owner` holds both `values` and `kept`, which gets the ids if any are left
+// out.
+SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id>& ids,
+                        std::span<const uint8_t> present, size_t dim, float* values,
+                        Buffer<Id>& kept);
+
 // The whole model's gradient for one run of slices. Table rows are numbered like the step's pulled
 // ids, so two gradients of one step add up without a search.
 class Gradient {

@@ -3,27 +3,37 @@
 namespace oarlock {
 
 Trainer::Trainer(const TrainerOptions& options, const Program& program, const Dataset& data,
-                 ThreadPool& pool)
+                 Backend& backend, ThreadPool& pool)
     : options_(options),
       data_(data),
       pool_(pool),
       order_(data.rows(), options.batch, options.seed, options.shuffle_buffer),
       binding_(program, data.schema()),
       index_(program),
-      runner_(program, options.slices, pool) {}
+      backend_(backend) {}
 
-void Trainer::serve(Client& client, Outbox& outbox) {
+void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>& deliver) {
+  const uint64_t step = client.step();
+  const Range slices = client.slices();
   if (client.need() == Client::Need::kIds) {
-    load(client.step(), client.slices());
+    load(step, slices);
     client.give_ids(index_.ids(), outbox);
   } else if (client.need() == Client::Need::kGradient) {
-    client.give_gradient(runner_.run(client.step(), client.slices().first, feeds_, index_.ids(),
-                                     client.parameters()),
-                         outbox);
+    StepWork work{step, options_.slices, slices.first, feeds_};
+    work.meanwhile = [&] { load(step + 1, slices); };
+    if (deliver) {
+      work.early = [&](const Piece& piece) {
+        client.give_piece(piece, outbox);
+        deliver();
+      };
+    }
+    backend_.load(client.parameters(), index_.ids());
+    client.give_gradient(backend_.gradient(work), outbox);
   }
 }
 
 void Trainer::load(uint64_t step, const Range& slices) {
+  if (std::exchange(loaded_, std::pair(step, slices)) == std::pair(step, slices)) return;
   slices_.resize(slices.size());
   feeds_.resize(slices.size());
   pool_.run(slices.size(), [&](size_t i) {

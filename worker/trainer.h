@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <vector>
 
+#include "worker/backend.h"
 #include "worker/binding.h"
 #include "worker/client.h"
 #include "worker/data/dataset.h"
 #include "worker/data/sample_order.h"
 #include "worker/id_index.h"
-#include "worker/slice_runner.h"
 
 namespace oarlock {
 
@@ -24,10 +24,11 @@ class Trainer {
  public:
   // The references must outlive the trainer.
   Trainer(const TrainerOptions& options, const Program& program, const Dataset& data,
-          ThreadPool& pool);
+          Backend& backend, ThreadPool& pool);
 
   // Meets the client's present need, if it has one. Deliver the outbox before the next call.
-  void serve(Client& client, Outbox& outbox);
+  // `deliver`, if set, may be called to do so sooner.
+  void serve(Client& client, Outbox& outbox, const std::function<void()>& deliver = {});
 
  private:
   struct Slice {
@@ -43,7 +44,8 @@ class Trainer {
   SampleOrder order_;
   Binding binding_;
   IdIndex index_;
-  SliceRunner runner_;
+  Backend& backend_;
+  std::optional<std::pair<uint64_t, Range>> loaded_;  // The step and slices of the feeds.
   std::vector<Slice> slices_;
   std::vector<Feed> feeds_;
 };

@@ -17,6 +17,8 @@ class RandomStream {
   // Draws (major, minor), (major, minor + 1), ... until `count` words are written.
   void fill(uint64_t major, uint64_t minor, uint32_t* words, size_t count) const;
 
+  uint64_t key() const { return key_; }
+
  private:
   uint64_t key_;
 };

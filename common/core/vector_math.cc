@@ -1,6 +1,7 @@
 #include "common/core/vector_math.h"
 
 #include <algorithm>
+#include <array>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -28,15 +29,19 @@ bool all_finite(const float* values, size_t count) {
 double sum_of_squares(const float* values, size_t count) {
   const hn::ScalableTag<double> wide;
   const hn::Rebind<float, decltype(wide)> narrow;
-  auto sums = hn::Zero(wide);
+  HWY_ALIGN std::array<double, kNormLanes> sums{};
   size_t i = 0;
-  for (; i + hn::Lanes(wide) <= count; i += hn::Lanes(wide)) {
-    const auto x = hn::PromoteTo(wide, hn::LoadU(narrow, values + i));
-    sums = hn::MulAdd(x, x, sums);
+  for (; i + kNormLanes <= count; i += kNormLanes) {
+    for (size_t k = 0; k < kNormLanes; k += hn::Lanes(wide)) {
+      const auto x = hn::PromoteTo(wide, hn::LoadU(narrow, values + i + k));
+      hn::Store(hn::MulAdd(x, x, hn::Load(wide, &sums[k])), wide, &sums[k]);
+    }
   }
-  double sum = hn::GetLane(hn::SumOfLanes(wide, sums));
-  for (; i < count; ++i) sum += static_cast<double>(values[i]) * values[i];
-  return sum;
+  for (; i < count; ++i) sums[i % kNormLanes] += static_cast<double>(values[i]) * values[i];
+  for (size_t gap = kNormLanes / 2; gap > 0; gap /= 2) {
+    for (size_t k = 0; k < gap; ++k) sums[k] += sums[k + gap];
+  }
+  return sums[0];
 }
 
 size_t add_sparse(const SparseView& a, const SparseView& b, size_t dim, Id* ids, float* values) {

@@ -14,7 +14,9 @@ void add_floats(const float* a, const float* b, float* sum, size_t count);
 
 bool all_finite(std::span<const float> values);
 
-// In double precision, so finite values never overflow it.
+// In double precision, so finite values never overflow it. The order is that of a GPU's warp,
+// whatever the processor: value i goes to lane i % kNormLanes, and the lanes fold in halves.
+inline constexpr size_t kNormLanes = 32;
 double sum_of_squares(std::span<const float> values);
 
 // Distinct ids in ascending order of their keys, with `dim` values for each.

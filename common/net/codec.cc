@@ -56,6 +56,15 @@ class Encoder {
     }
   }
 
+  void operator()(const Piece& piece) {
+    auto out = header_.initPiece();
+    out.setStep(piece.step);
+    out.setFirstSlice(piece.run.first);
+    out.setEndSlice(piece.run.end);
+    out.setFirst(piece.first);
+    put(out.initValues(), piece.values);
+  }
+
   void operator()(const Ready& ready) {
     auto out = header_.initReady();
     out.setStep(ready.step);
@@ -169,6 +178,8 @@ class Decoder {
         return get(in.getParams());
       case wire::Header::PUSH:
         return get(in.getPush());
+      case wire::Header::PIECE:
+        return get(in.getPiece());
       case wire::Header::READY:
         return get(in.getReady());
       case wire::Header::AHEAD:
@@ -225,6 +236,13 @@ class Decoder {
       push.tables.push_back({array<Id>(ids[t]), array<float>(values[t])});
     }
     return push;
+  }
+
+  Piece get(wire::Piece::Reader in) const {
+    return {in.getStep(),
+            {in.getFirstSlice(), in.getEndSlice()},
+            in.getFirst(),
+            array<float>(in.getValues())};
   }
 
   static Ready get(wire::Ready::Reader in) {

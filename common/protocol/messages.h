@@ -92,13 +92,24 @@ struct Push {
   uint64_t step = 0;
   Range run;
   Totals totals;
-  Array<float> dense;
+  Array<float> dense;  // It may stop short, where Pieces have carried the rest.
   std::vector<SparseRows> tables;
   // In lockstep only, where a worker without a slice pushes an empty run and nothing else.
   size_t slices = 0;   // Of this step.
   uint64_t batch = 0;  // A hash of the whole batch, which every worker must have been given.
 
   bool operator==(const Push&) const = default;
+};
+
+// The end of a push's dense array, or the stretch just before an earlier piece. It is sent ahead,
+// while the backward pass is still at work on the rest.
+struct Piece {
+  uint64_t step = 0;
+  Range run;
+  size_t first = 0;
+  Array<float> values;
+
+  bool operator==(const Piece&) const = default;
 };
 
 // The shard holds the step's whole gradient. It never changes this answer.
@@ -223,7 +234,7 @@ struct Plan {
   bool operator==(const Plan&) const = default;
 };
 
-using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done>;
+using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece>;
 
 // What a state machine wants sent. Its driver delivers and clears these.
 struct Outgoing {

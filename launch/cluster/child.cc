@@ -44,9 +44,9 @@ void serve(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) 
   }
 }
 
-void work(const Setup& setup, Network& network, Mailbox& mailbox) {
+void work(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) {
   ThreadPool pool(setup.worker_threads);
-  WorkerNode worker(setup, pool, mailbox);
+  WorkerNode worker(setup, rank, pool, mailbox);
   ServerLinks servers(network);
   Outbox outbox;
   while (true) {
@@ -59,7 +59,8 @@ void work(const Setup& setup, Network& network, Mailbox& mailbox) {
       worker.client().handle(reply->sender.node, std::move(reply->message), outbox);
     }
     worker.client().tick(steady_now(), outbox);
-    if (outbox.empty() && !worker.work(outbox)) servers.wait(mailbox, kIdleWait);
+    if (outbox.empty() && !worker.work(outbox, [&] { servers.send(outbox); }))
+      servers.wait(mailbox, kIdleWait);
     servers.send(outbox);
   }
 }
@@ -119,7 +120,7 @@ int run_child(const ChildOptions& options) {
     if (options.node.role == Role::kServer) {
       serve(setup, options.node.rank, network, mailbox);
     } else {
-      work(setup, network, mailbox);
+      work(setup, options.node.rank, network, mailbox);
     }
     return 0;
   } catch (const std::exception&) {

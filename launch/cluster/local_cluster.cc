@@ -38,7 +38,7 @@ class LocalCluster final : public Cluster {
     try {
       ThreadPool pool(setup.worker_threads);
       ServerNode server(setup, 0, pool, server_box_);
-      WorkerNode worker(setup, pool, worker_box_);
+      WorkerNode worker(setup, 0, pool, worker_box_, &server.store());
       server_box_.set_endpoint("in process");
       exchange(server, worker);
     } catch (const std::exception&) {

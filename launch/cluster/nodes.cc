@@ -35,6 +35,12 @@ ShardOptions shard_options(const Setup& setup, double clip_norm) {
 
 }  // namespace
 
+bool move_dense(Store& store, Backend& backend) {
+  ResidentDense* device = backend.keep_dense(store.dense_planes());
+  if (device != nullptr) store.keep_dense_on(*device);
+  return device != nullptr;
+}
+
 ServerNode::ServerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox)
     : checkpoints_(setup.run),
       mailbox_(mailbox),
@@ -63,6 +69,7 @@ void ServerNode::settle(uint64_t dropped_by_transport) {
   try {
     const Path folder = checkpoints_.pending(shard_.step());
     std::filesystem::create_directory(folder);
+    store_.refresh();
     const FileSum sum = save_store(store_, folder);
     shard_.saved();
     mailbox_.add_saved({shard_.step(), before.samples, sum.bytes, sum.checksum, before.step},
@@ -92,17 +99,22 @@ void ServerNode::obey(Outbox& outbox) {
   shard_.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
 }
 
-WorkerNode::WorkerNode(const Setup& setup, ThreadPool& pool, Mailbox& mailbox)
+WorkerNode::WorkerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox,
+                       Store* store)
     : mailbox_(mailbox),
       program_(program_of(setup)),
       data_(setup.data, setup.job.trainer.shuffle_buffer),
-      trainer_(setup.job.trainer, program_, data_, pool),
-      client_({program_.specs(), setup.job.optimizers.clip_norm, setup.first_step}) {}
+      backend_(make_backend(backend_options(setup, rank), program_, pool)),
+      trainer_(setup.job.trainer, program_, data_, *backend_, pool),
+      client_({.specs = program_.specs(),
+               .clip_norm = setup.job.optimizers.clip_norm,
+               .first_step = setup.first_step,
+               .dense_resident = store != nullptr && move_dense(*store, *backend_)}) {}
 
-bool WorkerNode::work(Outbox& outbox) {
+bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
   mailbox_.set_progress(client_.progress());
   if (client_.need() == Client::Need::kNothing) return false;
-  trainer_.serve(client_, outbox);
+  trainer_.serve(client_, outbox, deliver);
   return true;
 }
 

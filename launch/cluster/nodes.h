@@ -11,11 +11,15 @@
 
 namespace oarlock {
 
+// Has the back end keep the dense parameters, if it has memory of its own. Returns whether it does.
+bool move_dense(Store& store, Backend& backend);
+
 class ServerNode {
  public:
   // Restores its share of the setup's checkpoint, if it names one.
   ServerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox);
 
+  Store& store() { return store_; }
   Shard& shard() { return shard_; }
 
   // Call it after each message, once the replies are on their way. It writes the shard's part of a
@@ -36,17 +40,20 @@ class ServerNode {
 
 class WorkerNode {
  public:
-  WorkerNode(const Setup& setup, ThreadPool& pool, Mailbox& mailbox);
+  // With `store`, the server's in local mode, a GPU keeps the dense parameters.
+  WorkerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox,
+             Store* store = nullptr);
 
   Client& client() { return client_; }
 
   // Reports progress, and does the next piece of work. Returns false if there was none.
-  bool work(Outbox& outbox);
+  bool work(Outbox& outbox, const std::function<void()>& deliver = {});
 
  private:
   Mailbox& mailbox_;
   Program program_;
   Dataset data_;
+  std::unique_ptr<Backend> backend_;
   Trainer trainer_;
   Client client_;
 };

@@ -77,7 +77,8 @@ class CommandLine {
     train->add_option("job", train_.job, "The job file, in TOML")->required();
     add_run_options(train, train_);
     train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
-    train->add_option("--device", "Where workers compute")->check(CLI::IsMember({"cpu"}));
+    train->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
+        ->option_text("DEVICE");
     train->add_flag("--json", train_.json, "Print the result as JSON");
     train->callback([this] { train_command(train_, log_); });
 

@@ -23,6 +23,7 @@ struct RunArguments {
 
 struct TrainArguments : RunArguments {
   Path job;
+  std::string device = "cpu";
   bool resume = false;
   bool json = false;
 };

@@ -44,6 +44,7 @@ class Training {
   // Finds every fault of the input that it can before anything in the run changes.
   void prepare() {
     for (const std::string& warning : job_.warnings) log_.warning(warning);
+    gpus_ = check_device(DeviceChoice::parse(arguments_.device), job_.precision);
     const std::unique_ptr<SavedModel> from = find_resume_point(arguments_.run, job_, log_);
 
     ThreadPool pool(threads(1));
@@ -70,6 +71,7 @@ class Training {
     // Workers and servers take turns within a step, so each side may have all the cores.
     setup_.worker_threads = threads(std::min(setup_.workers, job_.trainer.slices));
     setup_.server_threads = threads(setup_.servers);
+    setup_.device = arguments_.device;
     rows_ = data.rows();
     supervisor_.poll();
     begin_generation(setup_);
@@ -91,6 +93,12 @@ class Training {
                           local() ? "in one process"
                                   : "with " + counted(setup_.workers, "worker") + " and " +
                                         counted(setup_.servers, "server")));
+    if (gpus_ == 0) return;
+    const size_t used = std::min(gpus_, slices);
+    log_.info(fmt::format("computing on {} of {}", used, counted(gpus_, "GPU")));
+    if (slices > used) {
+      log_.info(fmt::format("train.slices is {}; GPUs are quickest with one slice each", slices));
+    }
   }
 
   Metrics validate() {
@@ -109,6 +117,7 @@ class Training {
   Manifest manifest_;  // What all of this generation's checkpoints have in common.
   std::optional<Path> valid_cache_;
   uint64_t rows_ = 0;
+  size_t gpus_ = 0;
 };
 
 }  // namespace

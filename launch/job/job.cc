@@ -181,7 +181,7 @@ void parse_train(Settings& s, Job& job) {
   const size_t batch = job.trainer.batch = s.whole("train.batch", 256, 1, limits::kBatch);
   job.trainer.slices = s.whole("train.slices", default_slices(batch), 1, batch);
   s.choice("train.mode", 0, Names{"sync"});
-  s.choice("train.precision", 0, Names{"f32"});
+  job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
 
@@ -193,9 +193,9 @@ void parse_supervision(Settings& s, Job& job) {
   checkpoint.every = seconds(s, "checkpoint.every_seconds", counted ? 0 : 600);
   checkpoint.keep = s.whole("checkpoint.keep", 3, 1, limits::kSteps);
 
-  job.deadlines = {seconds(s, "cluster.start_seconds", 60),
-                   seconds(s, "cluster.heartbeat_seconds", 15),
-                   seconds(s, "cluster.stall_seconds", 600)};
+  job.deadlines = {
+      seconds(s, "cluster.start_seconds", 60), seconds(s, "cluster.heartbeat_seconds", 15),
+      seconds(s, "cluster.stall_seconds", 600), seconds(s, "cluster.nccl_seconds", 60)};
   job.resolved = s.resolved();
   job.warnings = s.unused();
 }
@@ -227,7 +227,7 @@ std::span<const std::string> job_keys() {
     for (const std::string& key : optimizer_keys()) all.push_back(key);
     add("train", Names{"epochs", "steps", "batch", "slices", "mode", "precision"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
-    add("cluster", Names{"start_seconds", "heartbeat_seconds", "stall_seconds"});
+    add("cluster", Names{"start_seconds", "heartbeat_seconds", "stall_seconds", "nccl_seconds"});
     return all;
   }();
   return keys;

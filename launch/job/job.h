@@ -26,6 +26,7 @@ struct Deadlines {
   Millis start{0};      // For a node's first heartbeat.
   Millis heartbeat{0};  // Between two.
   Millis stall{0};      // For any node to get further.
+  Millis nccl{0};       // For an exchange between a worker's GPUs.
 };
 
 // A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
@@ -40,6 +41,7 @@ struct Job {
   Path program;  // For ModelType::kProgram.
   Optimizers optimizers;
   TrainerOptions trainer;
+  Precision precision = Precision::kF32;
   uint64_t epochs = 0;  // One of these two is 0.
   uint64_t steps = 0;
   CheckpointOptions checkpoint;

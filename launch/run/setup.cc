@@ -26,6 +26,11 @@ void for_each_number(auto& setup, const auto& visit) {
 
 }  // namespace
 
+BackendOptions backend_options(const Setup& setup, size_t rank) {
+  return {DeviceChoice::parse(setup.device), setup.job.precision, rank, setup.workers,
+          setup.job.deadlines.nccl};
+}
+
 Path setup_path(const Path& run) { return run / "run.json"; }
 Path script_folder(const Path& run) { return run / "launch-files"; }
 Path script_program_path(const Path& run) { return script_folder(run) / "program.json"; }
@@ -36,7 +41,8 @@ void write_setup(const Setup& setup) {
                {"job", Json::parse(settings_to_json(setup.job.resolved))},
                {"program", Json::parse(setup.program)},
                {"data", setup.data.string()},
-               {"command", setup.command}};
+               {"command", setup.command},
+               {"device", setup.device}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
   write_file(setup_path(setup.run), json.dump() + "\n", Durability::kSurvivesPowerLoss);
 }
@@ -51,7 +57,8 @@ Setup read_setup(const Path& run) {
                 .job = parse(settings_from_json(json.at("job").dump())),
                 .program = json.at("program").dump(),
                 .data = json.at("data").get<std::string>(),
-                .command = json.at("command")};
+                .command = json.at("command"),
+                .device = json.value("device", "cpu")};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {

@@ -31,7 +31,11 @@ struct Setup {
   size_t servers = 1;
   size_t worker_threads = 1;
   size_t server_threads = 1;
+  std::string device = "cpu";  // As DeviceChoice::parse takes it.
 };
+
+// For worker `rank`.
+BackendOptions backend_options(const Setup& setup, size_t rank);
 
 Path setup_path(const Path& run);
 // Where the scripts of `oarlock launch` leave files for each other and for the servers.

@@ -55,6 +55,10 @@ class ClusterService final : public ParameterService {
     return client_.parameters();
   }
 
+  const float* dense() override {
+    return read(std::vector<Array<Id>>(tables_), Purpose::kScoring).dense;
+  }
+
   Verdict train(std::vector<Push> pushes, uint64_t /*step*/, size_t slices,
                 const std::function<uint64_t()>& batch) override {
     if (pushes.empty()) pushes.emplace_back();

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "launch/cluster/nodes.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "pserver/step_sum.h"
@@ -10,10 +11,12 @@ namespace {
 
 class LocalService final : public ParameterService {
  public:
-  LocalService(const Program& program, ThreadPool& pool)
+  LocalService(const Program& program, Backend& backend, ThreadPool& pool)
       : optimizers_(optimizers_of(program.optimizer())),
         store_({program.specs(), optimizers_.dense, optimizers_.table}, pool),
-        sum_(store_, 1, pool) {}
+        sum_(store_, 1, pool) {
+    move_dense(store_, backend);
+  }
 
   Range share(size_t slices) const override { return {0, slices}; }
 
@@ -23,6 +26,11 @@ class LocalService final : public ParameterService {
     view_ = {params_.dense.data()};
     for (const Array<float>& rows : params_.rows) view_.tables.push_back(rows.data());
     return view_;
+  }
+
+  const float* dense() override {
+    store_.refresh();
+    return store_.dense_plane(0);
   }
 
   Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
@@ -46,6 +54,7 @@ class LocalService final : public ParameterService {
 
   void save(const Path& folder, Manifest manifest) override {
     const SaveFolder held(folder);
+    store_.refresh();
     manifest.parts = {save_store(store_, SaveFolder::pending(folder))};
     held.commit(manifest);
   }
@@ -66,8 +75,9 @@ class LocalService final : public ParameterService {
 
 }  // namespace
 
-std::unique_ptr<ParameterService> make_local_service(const Program& program, ThreadPool& pool) {
-  return std::make_unique<LocalService>(program, pool);
+std::unique_ptr<ParameterService> make_local_service(const Program& program, Backend& backend,
+                                                     ThreadPool& pool) {
+  return std::make_unique<LocalService>(program, backend, pool);
 }
 
 }  // namespace oarlock

@@ -9,7 +9,7 @@
 #include "common/formats/checkpoint.h"
 #include "common/protocol/messages.h"
 #include "launch/cluster/cluster.h"
-#include "worker/graph/program.h"
+#include "worker/backend.h"
 
 namespace oarlock {
 
@@ -24,6 +24,8 @@ class ParameterService {
   // Valid until the next call of any method.
   virtual const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) = 0;
 
+  // The flat array of weights, likewise. A read leaves them out if the back end keeps them.
+  virtual const float* dense() = 0;
   // After a read: completes step `step` with the pushes for our share. `batch` identifies the feed.
   virtual Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
                         const std::function<uint64_t()>& batch) = 0;
@@ -35,7 +37,8 @@ class ParameterService {
   virtual void load(const Checkpoint& checkpoint, bool with_state) = 0;
 };
 
-std::unique_ptr<ParameterService> make_local_service(const Program& program, ThreadPool& pool);
+std::unique_ptr<ParameterService> make_local_service(const Program& program, Backend& backend,
+                                                     ThreadPool& pool);
 
 // Joins the job, and returns once all its nodes have.
 std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,

@@ -15,8 +15,8 @@
 #include "launch/run/saved_model.h"
 #include "launch/session/service.h"
 #include "worker/feeds.h"
+#include "worker/graph/executor.h"
 #include "worker/id_index.h"
-#include "worker/slice_runner.h"
 
 namespace oarlock {
 namespace {
@@ -27,6 +27,20 @@ size_t thread_count(const SessionOptions& options, const std::optional<Setup>& s
   }
   if (options.threads > 0) return options.threads;
   return setup ? setup->worker_threads : available_cores();
+}
+
+BackendOptions backend_options_of(const SessionOptions& options,
+                                  const std::optional<ChildOptions>& launched,
+                                  const std::optional<Setup>& setup) {
+  BackendOptions result = setup ? backend_options(*setup, launched->node.rank) : BackendOptions();
+  result.device = DeviceChoice::parse(options.device);
+  const auto* name = std::find(kPrecisionNames.begin(), kPrecisionNames.end(), options.precision);
+  if (name == kPrecisionNames.end()) {
+    throw InputError("the precision is one of {}, not {}", fmt::join(kPrecisionNames, ", "),
+                     quote(options.precision));
+  }
+  result.precision = static_cast<Precision>(name - kPrecisionNames.begin());
+  return result;
 }
 
 // True once for each worker, even among the processes that it starts, which inherit its rank.
@@ -104,22 +118,17 @@ class Session::Impl {
         launched_(launched_as()),
         setup_(launched_ ? std::optional(read_setup(launched_->run)) : std::nullopt),
         pool_(thread_count(options_, setup_)),
-        kernels_(pool_) {
+        backend_(make_backend(backend_options_of(options_, launched_, setup_), program, pool_)),
+        index_(program) {
     served_ = launched_ && !program.optimizer().empty() && claim_rank(*launched_);
     service = served_ ? make_cluster_service(program, *setup_, *launched_, [this] { poll(); })
-                      : make_local_service(program, pool_);
-    reset();
+                      : make_local_service(program, *backend_, pool_);
   }
 
-  // Drops all that was derived from the program's nodes.
-  void reset() {
-    index_.emplace(program);
-    runner_.emplace(program, 1, pool_);
-    // A poll may have to wait for Python's lock, so only long steps make one.
-    runner_->set_poll([this] {
-      if (steady_now() - last_poll_ >= Millis(100)) poll();
-    });
-    executors_.clear();
+  // Takes on a program that has more nodes.
+  void extend(const Program& longer) {
+    program = longer;
+    index_ = IdIndex(program);
   }
 
   Result run(const Inputs& inputs, std::span<const size_t> fetch, bool training) {
@@ -142,18 +151,22 @@ class Session::Impl {
     }
     if (!fetch.empty()) feeds.push_back(whole);
     if (training) check_ties(program, program.needed_by(std::vector{*program.loss()}), whole);
-    index_->build(feeds, pool_);
-    const ParameterView& view =
-        service->read(index_->ids(), training ? Purpose::kTraining : Purpose::kScoring);
+    index_.build(feeds, pool_);
+    backend_->load(service->read(index_.ids(), training ? Purpose::kTraining : Purpose::kScoring),
+                   index_.ids());
 
     Result result;
-    if (!fetch.empty()) result.fetched = compute(feeds.back(), view, fetch, training);
+    if (!fetch.empty()) result.fetched = backend_->compute(feeds.back(), fetch, training, step);
     if (!training) return result;
+
     last_poll_ = steady_now();
-    runner_->set_slices(slices);
-    const Verdict verdict = service->train(
-        runner_->run(step, share.first, {feeds.data(), share.size()}, index_->ids(), view), step,
-        slices, [&] { return hash_of(whole); });
+    StepWork work{step, slices, share.first, {feeds.data(), share.size()}};
+    // A poll may have to wait for Python's lock, so only long steps make one.
+    work.poll = [this] {
+      if (steady_now() - last_poll_ >= Millis(100)) poll();
+    };
+    const Verdict verdict =
+        service->train(backend_->gradient(work), step, slices, [&] { return hash_of(whole); });
     if (!verdict.apply) {
       throw NotFinite("the loss or its gradient is not finite in step {}, which was not applied",
                       step + 1);
@@ -206,25 +219,6 @@ class Session::Impl {
     return feed;
   }
 
-  std::vector<Tensor> compute(const Feed& feed, const ParameterView& view,
-                              std::span<const size_t> fetch, bool training) {
-    constexpr size_t kMostPlans = 8;
-    const std::pair key(std::vector(fetch.begin(), fetch.end()), training);
-    if (!executors_.contains(key) && executors_.size() >= kMostPlans) executors_.clear();
-    Executor& executor =
-        executors_.try_emplace(key, program, kernels_, ExecutorOptions{key.first, training})
-            .first->second;
-    executor.forward(feed, view, step);
-    std::vector<Tensor> tensors;
-    for (const size_t node : fetch) {
-      const Operand& value = executor.value(node);
-      Shape shape = value.type->shape;
-      if (value.type->rows) shape.insert(shape.begin(), value.rows);
-      tensors.push_back({shape, {value.values, value.values + value.size()}});
-    }
-    return tensors;
-  }
-
   void warn_of_idle_workers(size_t slices) {
     if (!served_ || std::exchange(warned_, true) || launched_->node.rank != slices) return;
     fmt::print(stderr,
@@ -240,11 +234,9 @@ class Session::Impl {
   bool warned_ = false;
   Millis last_poll_{0};
   ThreadPool pool_;
-  CpuKernels kernels_;
-  std::optional<IdIndex> index_;
-  std::optional<SliceRunner> runner_;
+  std::unique_ptr<Backend> backend_;
+  IdIndex index_;
   std::vector<FeedSlice> cutters_;
-  std::map<std::pair<std::vector<size_t>, bool>, Executor> executors_;
 
  public:
   std::unique_ptr<ParameterService> service;  // Last, because it uses the pool.
@@ -268,7 +260,7 @@ Session::Result Session::run(const Inputs& inputs, std::span<const size_t> fetch
 }
 
 void Session::adopt(const Program& program) {
-  Program& ours = impl().program;
+  const Program& ours = impl().program;
   if (program.specs().dense.size() != ours.specs().dense.size() ||
       program.specs().tables.size() != ours.specs().tables.size() ||
       program.nodes().size() < ours.nodes().size() || program.loss() != ours.loss() ||
@@ -278,8 +270,7 @@ void Session::adopt(const Program& program) {
         "program first");
   }
   if (program.nodes().size() == ours.nodes().size() && program.output() == ours.output()) return;
-  ours = program;
-  impl().reset();
+  impl().extend(program);
 }
 
 std::vector<std::pair<std::string, Shape>> Session::parameters() const {
@@ -320,9 +311,7 @@ Tensor Session::get(const std::string& name) {
     std::iota(ids.begin(), ids.end(), 0);
     return rows(name, ids);
   }
-  const ParameterView& view =
-      impl().service->read(std::vector<Array<Id>>(specs.tables.size()), Purpose::kScoring);
-  const float* values = view.dense + Layout(specs.dense).offset(index);
+  const float* values = impl().service->dense() + Layout(specs.dense).offset(index);
   return {shape, {values, values + element_count(shape)}};
 }
 

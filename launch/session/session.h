@@ -14,18 +14,15 @@
 namespace oarlock {
 
 struct SessionOptions {
-  size_t threads = 0;          // 0: all cores, or under `oarlock launch` this worker's share.
-  size_t slices = 0;           // 0: from each batch's size, as train.slices defaults.
-  std::function<void()> poll;  // If set, called during waits and long steps. It may throw.
+  size_t threads = 0;             // 0: all cores, or under `oarlock launch` this worker's share.
+  size_t slices = 0;              // 0: from each batch's size, as train.slices defaults.
+  std::function<void()> poll;     // If set, called during waits and long steps. It may throw.
+  std::string device = "cpu";     // Or "cuda", or some GPUs as in "cuda:0,1".
+  std::string precision = "f32";  // On GPUs also "tf32" or "bf16".
 };
 
 // Each input's data, by name. It is borrowed for the length of a call.
 using Inputs = std::map<std::string, InputData>;
-
-struct Tensor {
-  Shape shape;
-  std::vector<float> values;
-};
 
 // `oarlock launch` has checkpointed on a signal. The program should exit, with status 0.
 class JobStopped : public Error {

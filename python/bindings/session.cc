@@ -63,9 +63,12 @@ std::pair<double, std::vector<Floats>> run(Session& session,
 void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("__init__",
-           [](Session* self, const Program& program, size_t threads, size_t slices) {
+           [](Session* self, const Program& program, size_t threads, size_t slices, Text device,
+              Text precision) {
              const Program copy = program;  // NOLINT: another thread may add to it once we let go.
-             without_gil([&] { new (self) Session(copy, {threads, slices, check_signals}); });
+             without_gil([&] {
+               new (self) Session(copy, {threads, slices, check_signals, device, precision});
+             });
            })
       .def("adopt", &Session::adopt)
       .def("run", run)

@@ -73,6 +73,9 @@ class Executor:
     `threads` defaults to all cores and never changes a result. `slices` is the job file's
     `train.slices`, and defaults in the same way from each batch's size.
 
+    `device` is "cpu", "cuda" for all GPUs, or some of them as in "cuda:0,1". It uses at most one
+    for each slice. On GPUs, `precision` may round the operands of products to "tf32" or "bf16".
+
     Under `oarlock launch`, the first executor whose program has an optimizer keeps its parameters
     on the job's servers. Every worker must then train on the same whole batches, and set
     parameters, save and load alike.
@@ -86,17 +89,18 @@ class Executor:
         *,
         threads: int | None = None,
         slices: int | None = None,
+        precision: str = "f32",
     ) -> None:
         if not isinstance(program, Program):
             raise InputError(f"an Executor takes a Program, not {type(program).__name__}")
-        if device != "cpu":
-            raise InputError(f"the only device is 'cpu', not {device!r}")
         self.program = program
         self._lock = threading.RLock()  # A signal handler may call us.
         self._session = _core.Session(
             program._native,
             0 if threads is None else whole("threads", threads),
             0 if slices is None else whole("slices", slices),
+            str(device),
+            str(precision),
         )
         self._parameters = _LiveParameters(self._session, self._lock)
         _executors.add(self)

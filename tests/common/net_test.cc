@@ -60,7 +60,8 @@ std::vector<Message> messages(uint64_t seed) {
                     maybe(Failure{text(), flag()})},
           Plan{n(), list(text), {word(), n()}, n(), maybe(n() % 3), flag(), flag(), flag()},
           Order{n(), static_cast<Order::Kind>(n() % 5), text()},
-          Done{n(), n(), n()}};
+          Done{n(), n(), n()},
+          Piece{n(), {n(), n()}, n(), floats()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {

@@ -9,9 +9,9 @@
 #include "pserver/shard.h"
 #include "tests/pserver/reference.h"
 #include "worker/client.h"
+#include "worker/cpu_backend.h"
 #include "worker/graph/layers.h"
 #include "worker/id_index.h"
-#include "worker/slice_runner.h"
 
 namespace oarlock {
 namespace {
@@ -53,7 +53,8 @@ struct Worker {
   Worker(const Program& program, size_t slices, double clip_norm, ThreadPool& pool)
       : client({program.specs(), clip_norm, 0, Millis(50)}),
         index(program),
-        runner(program, slices, pool) {}
+        runner(program, pool),
+        slices(slices) {}
 
   void serve(ThreadPool& pool, Outbox& outbox) {
     const Range mine = client.slices();
@@ -68,14 +69,15 @@ struct Worker {
       index.build(feeds, pool);
       client.give_ids(index.ids(), outbox);
     } else if (client.need() == Client::Need::kGradient) {
-      client.give_gradient(
-          runner.run(client.step(), mine.first, feeds, index.ids(), client.parameters()), outbox);
+      runner.load(client.parameters(), index.ids());
+      client.give_gradient(runner.gradient({client.step(), slices, mine.first, feeds}), outbox);
     }
   }
 
   Client client;
   IdIndex index;
-  SliceRunner runner;
+  CpuBackend runner;
+  size_t slices;
   std::deque<Slice> data;
   std::vector<Feed> feeds;
 };

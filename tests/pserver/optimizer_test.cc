@@ -18,10 +18,9 @@ void update(const OptimizerOptions& options, uint64_t step, bool sparse, const f
             std::vector<float>& planes) {
   float* row = planes.data();
   if (sparse) {
-    update_rows(Update::for_table(options, step, 0.25), gradient, {&row, 1}, kCount);
+    update_rows(table_update(options, step, 0.25), gradient, {&row, 1}, kCount);
   } else {
-    update_dense(Update::for_dense(options, step, 0.25), gradient, row, row + kCount, kCount,
-                 kCount);
+    update_dense(dense_update(options, step, 0.25), gradient, row, row + kCount, kCount, kCount);
   }
 }
 

@@ -6,9 +6,9 @@
 #include "tests/support/helpers.h"
 #include "tests/worker/trial.h"
 #include "worker/auc.h"
+#include "worker/cpu_backend.h"
 #include "worker/graph/memory_plan.h"
 #include "worker/models/models.h"
-#include "worker/slice_runner.h"
 
 namespace oarlock {
 namespace {
@@ -146,22 +146,24 @@ RC_GTEST_PROP(IdIndex, GivesDistinctIdsInKeyOrderAndTheirSlots, (std::vector<Id>
   }
 }
 
-TEST(SliceRunner, GivesTheSameBitsOnAnyThreadsAndReusesItsBuffers) {
+TEST(CpuBackend, GivesTheSameBitsOnAnyThreadsAndReusesItsBuffers) {
   const Program program = deepfm();
   const Trial trial(program, 9, 1);
   const std::vector<Feed> feeds(6, trial.feed());  // They differ by their dropout.
-  const auto run = [&](SliceRunner& runner) {
-    return runner.run(5, 1, feeds, trial.ids(), trial.view());
+  const auto run = [&](Backend& runner) {
+    const ParameterView view = trial.view();
+    runner.load(view, trial.ids());
+    return runner.gradient({5, 7, 1, feeds});
   };
   ThreadPool one(1);
-  SliceRunner serial(program, 7, one);
+  CpuBackend serial(program, one);
   const std::vector<Push> expected = run(serial);
   ASSERT_EQ(expected.size(), 3U);
   EXPECT_EQ(expected[2].run, (Range{4, 7}));
   EXPECT_EQ(expected[2].totals.samples, 27U);
   for (const size_t threads : {2, 3, 5}) {
     ThreadPool pool(threads);
-    SliceRunner runner(program, 7, pool);
+    CpuBackend runner(program, pool);
     const float* place = run(runner)[2].dense.data();
     const std::vector<Push> again = run(runner);
     EXPECT_TRUE(again == expected) << threads;

@@ -255,7 +255,13 @@ class ReferenceKernels final : public Kernels {
     store(g * u, dh);
   }
 
-  double total(const float* x, size_t count) override { return load(x, 1, count).sum(); }
+  void gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) override {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      store(
+          rows[i] == kNoRow ? Matrix(Matrix::Zero(1, width)) : load(x + rows[i] * width, 1, width),
+          y + i * width);
+    }
+  }
 };
 
 }  // namespace

@@ -67,7 +67,7 @@ Trial::Result Trial::run(Kernels& kernels, uint64_t step, uint64_t slice) const 
   executor.backward({result.gradient.data(), sums});
   const Operand& terms = executor.value(*program_.loss());
   result.terms.assign(terms.values, terms.values + terms.size());
-  result.loss = kernels.total(terms.values, terms.size());
+  result.loss = std::accumulate(result.terms.begin(), result.terms.end(), 0.0);
   return result;
 }
 

@@ -55,7 +55,9 @@ Executor::Executor(const Program& program, Kernels& kernels, ExecutorOptions opt
     slot.adds.resize(node.inputs.size());
     slot.random.emplace(program.specs().seed, fmt::format("operator/{}", i));
   }
-  if (options_.training) mark_gradients();
+  if (!options_.training) return;
+  mark_gradients();
+  mark_finishes();
 }
 
 void Executor::mark_gradients() {
@@ -78,6 +80,21 @@ void Executor::mark_gradients() {
       slots_[*i].adds[k] = written[input];
       written[input] = true;
     }
+  }
+}
+
+// A parameter's gradient is final after the backward pass of its first user.
+void Executor::mark_finishes() {
+  std::vector<size_t> first_user(program_.specs().dense.size(), *program_.loss());
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    for (const size_t input : program_.nodes()[*i].inputs) {
+      const Node& node = program_.nodes()[input];
+      if (node.kind == Node::Kind::kParameter) first_user[node.index] = *i;
+    }
+  }
+  for (size_t p = first_user.size(), user = SIZE_MAX; p-- > 0;) {
+    user = std::min(user, first_user[p]);
+    slots_[user].finishes = layout_.offset(p);
   }
 }
 
@@ -106,7 +123,6 @@ bool Executor::bind(const Feed& feed, const ParameterView& parameters) {
     const float* source = operand.values;
     if (node.kind == Node::Kind::kInput) {
       operand.ids = &feed.inputs[node.index];
-      source = operand.ids->values.data();
     } else if (node.kind == Node::Kind::kParameter) {
       source = parameters.dense + layout_.offset(node.index);
     } else if (node.kind == Node::Kind::kTable) {
@@ -156,9 +172,10 @@ void Executor::plan() {
     }
   }
   const MemoryPlan plan = plan_memory(lifetimes);
-  arena_ = Buffer<float>();
-  arena_.resize(plan.floats);
-  for (size_t i = 0; i < pointers.size(); ++i) *pointers[i] = arena_.data() + plan.offsets[i];
+  arena_.reset();
+  arena_ = kernels_.allocate(plan.floats);
+  arena_floats_ = plan.floats;
+  for (size_t i = 0; i < pointers.size(); ++i) *pointers[i] = arena_.get() + plan.offsets[i];
 }
 
 Context Executor::context(size_t node) {
@@ -168,8 +185,13 @@ Context Executor::context(size_t node) {
     slot.in[k] = slots_[spec.inputs[k]].operand;
     if (slot.adds[k]) slot.in[k].gradient = slot.addends[k];
   }
-  return {kernels_,         spec.attributes, slot.in,
-          slot.operand,     slot.scratch,    {&*slot.random, step_, slice_ << kDrawBits},
+  return {kernels_,
+          spec.attributes,
+          slot.in,
+          slot.operand,
+          slot.scratch,
+          slot.numbers,
+          {&*slot.random, step_, slice_ << kDrawBits},
           options_.training};
 }
 
@@ -184,6 +206,10 @@ void Executor::forward(const Feed& feed, const ParameterView& parameters, uint64
     plan();
     planned_ = true;
     bind(feed, parameters);
+  }
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Operand& operand = slots_[i].operand;
+    if (operand.ids) operand.values = const_cast<float*>(kernels_.place(operand.ids->values));
   }
   for (const size_t i : steps_) program_.nodes()[i].op->forward(context(i));
 }
@@ -213,6 +239,7 @@ void Executor::backward(const GradientTarget& target) {
       kernels_.arithmetic(Arithmetic::kAdd, Broadcast::same(input.size()), input.gradient,
                           slot.addends[k], input.gradient);
     }
+    if (slot.finishes && target.finished) target.finished(*slot.finishes);
   }
 }
 

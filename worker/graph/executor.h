@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <vector>
@@ -20,6 +21,8 @@ struct ExecutorOptions {
 struct GradientTarget {
   float* dense;               // The flat array of a Layout. Every parameter is overwritten.
   std::span<RowSums> tables;  // Added to.
+  // If set, told whenever `dense` has become final from some lower offset on.
+  std::function<void(size_t)> finished;
 };
 
 // Throws InputError, naming the inputs and the row, if the `needed` nodes combine sequences that
@@ -41,10 +44,10 @@ class Executor {
   // The gradient of the sum of the loss's terms.
   void backward(const GradientTarget& target);
 
-  // Of a fetched node or the loss, until the next run.
+  // Of a fetched node or the loss, until the next run. Its floats are in the kernels' memory.
   const Operand& value(size_t node) const { return slots_[node].operand; }
 
-  size_t arena_floats() const { return arena_.size(); }
+  size_t arena_floats() const { return arena_floats_; }
 
  private:
   struct Slot {
@@ -57,10 +60,13 @@ class Executor {
     std::vector<float*> addends;
     std::vector<bool> adds;
     float* scratch = nullptr;
+    std::vector<uint32_t> numbers;
+    std::optional<size_t> finishes;  // The offset to report after its backward pass.
     std::optional<RandomStream> random;
   };
 
   void mark_gradients();
+  void mark_finishes();
   bool bind(const Feed& feed, const ParameterView& parameters);
   void plan();
   Context context(size_t node);
@@ -72,7 +78,8 @@ class Executor {
   std::vector<bool> needed_;
   std::vector<Slot> slots_;
   std::vector<size_t> steps_;  // The needed operators, in order.
-  Buffer<float> arena_;
+  std::shared_ptr<float> arena_;
+  size_t arena_floats_ = 0;
   bool planned_ = false;
   uint64_t step_ = 0;
   uint64_t slice_ = 0;

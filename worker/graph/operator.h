@@ -66,7 +66,8 @@ struct Context {
   const Attributes& attributes;
   std::span<const Operand> in;
   const Operand& out;
-  float* scratch;  // Keeps its contents from the forward to the backward pass.
+  float* scratch;                  // Keeps its contents from the forward to the backward pass.
+  std::vector<uint32_t>& numbers;  // Likewise, in the host's memory. The operator sizes it.
   RandomDraws random;
   bool training;
 };

@@ -53,6 +53,11 @@ struct ValueType {
   size_t width() const { return element_count(shape); }
 };
 
+struct Tensor {
+  Shape shape;
+  std::vector<float> values;
+};
+
 std::string to_string(const ValueType& type);  // "[samples, 26, 16]"
 
 }  // namespace oarlock

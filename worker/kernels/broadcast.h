@@ -11,6 +11,8 @@ namespace oarlock {
 // How two contiguous operands line up with their result, by NumPy's rule. It allocates nothing.
 struct Broadcast {
   struct Axis {
+    bool operator==(const Axis&) const = default;
+
     size_t size;
     size_t a_stride;  // 0 where the operand repeats.
     size_t b_stride;
@@ -23,6 +25,7 @@ struct Broadcast {
   };
 
   Broadcast() = default;
+  bool operator==(const Broadcast&) const = default;
   // Outermost axis first.
   Broadcast(std::initializer_list<Sizes> sizes) {
     for (const Sizes* axis = sizes.end(); axis != sizes.begin();) prepend(*--axis);

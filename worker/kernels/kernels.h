@@ -4,9 +4,16 @@
 //
 // Arrays are row-major floats. Every kernel overwrites its outputs unless it says otherwise, and
 // its bits depend on its arguments' values and sizes alone: not on addresses, and not on threads.
+//
+// Floats lie in the back end's own memory, which the host may be unable to touch. Integers lie in
+// the host's, and must stay unchanged until the executor's pass has been carried out.
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
 
 #include "common/core/ids.h"
 #include "common/core/random.h"
@@ -16,6 +23,10 @@ namespace oarlock {
 
 enum class Activation { kNone, kRelu, kSigmoid, kTanh, kExp, kLog, kSqrt };
 enum class Arithmetic { kAdd, kSubtract, kMultiply, kDivide };
+
+// What matrix products round their operands to. Sums and all else are float32.
+enum class Precision { kF32, kTf32, kBf16 };
+inline constexpr std::array<std::string_view, 3> kPrecisionNames = {"f32", "tf32", "bf16"};
 
 struct MatrixView {
   const float* data;
@@ -36,6 +47,16 @@ struct MatMul {
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
 };
+
+// `count` products whose operands lie these many floats apart.
+struct Repeats {
+  size_t count;
+  size_t a_step;
+  size_t b_step;
+  size_t c_step;
+};
+
+inline constexpr uint32_t kNoRow = UINT32_MAX;
 
 // `count` consecutive groups of items: cut at `starts`, or, without those, of `length` each.
 struct Segments {
@@ -73,6 +94,8 @@ struct RandomDraws {
 
 // x is [outer, length, inner], and its middle axis is reduced.
 struct Reduction {
+  bool operator==(const Reduction&) const = default;
+
   size_t outer;
   size_t length;
   size_t inner;
@@ -90,7 +113,15 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  // These three suit a back end that works in the host's memory.
+  virtual std::shared_ptr<float> allocate(size_t floats);
+  // The host's values, where kernels can read them until the end of the step.
+  virtual const float* place(std::span<const float> values) { return values.data(); }
+  virtual void read(const float* x, size_t count, float* host);
+
   virtual void matmul(const MatMul& product) = 0;
+  // As if one after another.
+  virtual void matmul_each(const MatMul& first, const Repeats& repeats);
 
   virtual void fill(float value, float* y, size_t count) = 0;
   virtual void copy(const float* x, size_t x_stride, float* y, size_t y_stride, size_t rows,
@@ -122,6 +153,8 @@ class Kernels {
   // 0 with probability `rate`, else 1 / (1 - rate).
   virtual void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) = 0;
 
+  // Row i of y is row rows[i] of x, or zeros for kNoRow.
+  virtual void gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) = 0;
   // y[segments, dim], with rows `y_stride` apart.
   virtual void pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) = 0;
   // For a pooling without slots. dx is [items, dim].
@@ -159,8 +192,6 @@ class Kernels {
   // In place: `candidate` becomes its gradient before its tanh, and `dh` that of `before`.
   virtual void gru_blend_backward(const GruStep& step, const float* before, float* candidate,
                                   float* dh) = 0;
-
-  virtual double total(const float* x, size_t count) = 0;
 };
 
 }  // namespace oarlock

@@ -69,6 +69,8 @@ class Gru {
   size_t scratch_floats() const { return floats_; }
 
   void forward() {
+    c_.numbers.resize(4 * items_ + 2 + sequences_.count);
+    find_numbers();
     plan();
     gather(c_.in[kX].values, item_of_, items_, inputs_, x_);
     from_inputs(kGateWeights, kGateBias, gates_);
@@ -86,6 +88,7 @@ class Gru {
   }
 
   void backward() {
+    find_numbers();
     gather(c_.out.gradient, item_of_, items_, size_, states_);
     size_t steps = 0;
     while (running(steps) > 0) ++steps;
@@ -96,10 +99,7 @@ class Gru {
     }
     weight_gradients();
     if (state_ != nullptr && state_->gradient != nullptr) {
-      k_.fill(0, state_->gradient, state_->size());
-      for (size_t i = 0; i < running(0); ++i) {
-        copy_all(c_, states_ + i * size_, state_->gradient + order_[i] * size_, size_);
-      }
+      gather(states_, rank_of_, sequences_.count, size_, state_->gradient);
     }
     if (c_.in[kX].gradient == nullptr) return;
     to_inputs(kGateWeights, gates_, false);
@@ -119,6 +119,14 @@ class Gru {
     return {c_.in[weights].values + inputs_ * columns(weights), columns(weights), transposed};
   }
 
+  void find_numbers() {
+    order_ = c_.numbers.data();
+    step_starts_ = order_ + items_;
+    item_of_ = step_starts_ + items_ + 2;
+    place_of_ = item_of_ + items_;
+    rank_of_ = place_of_ + items_;
+  }
+
   void plan() {
     size_t count = 0;
     for (uint32_t i = 0; i < sequences_.count; ++i) {
@@ -127,6 +135,8 @@ class Gru {
     std::sort(order_, order_ + count, [&](uint32_t a, uint32_t b) {
       return length(a) != length(b) ? length(a) > length(b) : a < b;
     });
+    std::fill_n(rank_of_, sequences_.count, kNoRow);
+    for (uint32_t i = 0; i < count; ++i) rank_of_[order_[i]] = i;
     uint32_t place = step_starts_[0] = 0;
     size_t t = 0;
     for (; count > 0; ++t) {
@@ -142,7 +152,7 @@ class Gru {
   }
 
   void gather(const float* from, const uint32_t* rows, size_t count, size_t width, float* to) {
-    k_.pool({.segments = {count}, .dim = width, .slots = rows}, from, to, width);
+    k_.gather(from, {rows, count}, width, to);
   }
 
   void from_inputs(Input weights, Input bias, float* to) {
@@ -223,15 +233,16 @@ class Gru {
       k_.matmul({s.rows, size_, n, {slope, n}, recurrent(weights, true), to, size_, accumulate});
     };
     k_.gru_blend_backward(s, at(before_, t), candidate, dh);
+    float* spare = c_.out.gradient;  // Ours to spoil, and already gathered.
     if (reset_ == Reset::kBefore) {
-      float* spare = c_.out.gradient;  // Ours to spoil, and already gathered.
       back(kCandidateWeights, candidate, spare, false);
       k_.gru_reset_backward(s, at(before_, t), spare, true, dh);
     } else if (reset_ == Reset::kAfter) {
       k_.gru_reset_backward(s, at(extra_, t), candidate, false, at(extra_, t));
       back(kCandidateWeights, at(extra_, t), dh, true);
     } else {
-      for (size_t i = 0; i < s.rows; ++i) k_.fill(0, s.gates + i * 2 * size_, size_);
+      k_.fill(0, spare, s.rows * size_);
+      k_.copy(spare, size_, s.gates, 2 * size_, s.rows, size_);
       back(kCandidateWeights, candidate, dh, true);
     }
     back(kGateWeights, s.gates, dh, true);
@@ -264,7 +275,6 @@ class Gru {
     floats_ += round_up(floats, kAlignedFloats);
     return start;
   }
-  uint32_t* take_numbers(size_t count) { return reinterpret_cast<uint32_t*>(take(count)); }
 
   const Context& c_;
   Kernels& k_;
@@ -276,10 +286,11 @@ class Gru {
   const Operand* state_;
 
   size_t floats_ = 0;
-  uint32_t* order_ = take_numbers(items_);  // The sequences that are not empty, longest first.
-  uint32_t* step_starts_ = take_numbers(items_ + 2);
-  uint32_t* item_of_ = take_numbers(items_);  // For each packed place; `place_of_` is the reverse.
-  uint32_t* place_of_ = take_numbers(items_);
+  uint32_t* order_ = nullptr;    // The sequences that are not empty, longest first.
+  uint32_t* rank_of_ = nullptr;  // Each sequence's place in that order.
+  uint32_t* step_starts_ = nullptr;
+  uint32_t* item_of_ = nullptr;  // For each packed place; `place_of_` is the reverse.
+  uint32_t* place_of_ = nullptr;
   // All packed. The backward pass overwrites each with its gradient, except `before_`.
   float* x_ = take(items_ * inputs_);
   float* gates_ = take(items_ * 2 * size_);

@@ -34,32 +34,24 @@ struct Products {
 
 void forward(const Context& c) {
   const auto [k, n, count, m, a_step] = Products(c);
-  for (size_t i = 0; i < count; ++i) {
-    c.kernels.matmul({m,
-                      n,
-                      k,
-                      {c.in[0].values + i * a_step, k},
-                      {c.in[1].values + i * k * n, n},
-                      c.out.values + i * m * n,
-                      n});
-  }
+  c.kernels.matmul_each({m, n, k, {c.in[0].values, k}, {c.in[1].values, n}, c.out.values, n},
+                        {count, a_step, k * n, m * n});
 }
 
 void backward(const Context& c) {
   const auto [k, n, count, m, a_step] = Products(c);
   const Operand& a = c.in[0];
   const Operand& b = c.in[1];
-  const bool a_repeats = !a.type->rows;
-  if (a_repeats && a.gradient != nullptr) c.kernels.fill(0, a.gradient, a.size());
-  for (size_t i = 0; i < count; ++i) {
-    const MatrixView dy{c.out.gradient + i * m * n, n};
-    if (a.gradient != nullptr) {
-      c.kernels.matmul(
-          {m, k, n, dy, {b.values + i * k * n, n, true}, a.gradient + i * a_step, k, a_repeats});
-    }
-    if (b.gradient != nullptr) {
-      c.kernels.matmul({k, n, m, {a.values + i * a_step, k, true}, dy, b.gradient + i * k * n, n});
-    }
+  const MatrixView dy{c.out.gradient, n};
+  if (a.gradient != nullptr) {
+    const bool repeats = !a.type->rows;
+    if (repeats) c.kernels.fill(0, a.gradient, a.size());
+    c.kernels.matmul_each({m, k, n, dy, {b.values, n, true}, a.gradient, k, repeats},
+                          {count, m * n, k * n, a_step});
+  }
+  if (b.gradient != nullptr) {
+    c.kernels.matmul_each({k, n, m, {a.values, k, true}, dy, b.gradient, n},
+                          {count, a_step, m * n, k * n});
   }
 }
 

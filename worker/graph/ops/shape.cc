@@ -129,27 +129,23 @@ ValueType infer(Signature& s) {
   return {.rows = x.rows->parent(), .shape = x.shape};
 }
 
-// Calls visit(offset of a sequence's row, offset of its last item).
-void for_each_end(const Context& c, const auto& visit) {
-  const Segments& lists = c.in[0].lists;
-  for (size_t i = 0; i < lists.count; ++i) {
-    const size_t end = lists.first(i + 1);
-    if (end > lists.first(i)) visit(i * c.out.width, (end - 1) * c.out.width);
-  }
-}
-
+// The numbers are each sequence's last item, then for each item the sequence that it ends.
 void forward(const Context& c) {
-  c.kernels.fill(0, c.out.values, c.out.size());
-  for_each_end(c, [&](size_t row, size_t item) {
-    copy_all(c, c.in[0].values + item, c.out.values + row, c.out.width);
-  });
+  const Segments& lists = c.in[0].lists;
+  c.numbers.assign(lists.count + c.in[0].rows, kNoRow);
+  for (uint32_t i = 0; i < lists.count; ++i) {
+    const auto end = static_cast<uint32_t>(lists.first(i + 1));
+    if (end == lists.first(i)) continue;
+    c.numbers[i] = end - 1;
+    c.numbers[lists.count + end - 1] = i;
+  }
+  c.kernels.gather(c.in[0].values, std::span(c.numbers).first(c.out.rows), c.out.width,
+                   c.out.values);
 }
 
 void backward(const Context& c) {
-  c.kernels.fill(0, c.in[0].gradient, c.in[0].size());
-  for_each_end(c, [&](size_t row, size_t item) {
-    copy_all(c, c.out.gradient + row, c.in[0].gradient + item, c.out.width);
-  });
+  c.kernels.gather(c.out.gradient, std::span(c.numbers).subspan(c.out.rows), c.out.width,
+                   c.in[0].gradient);
 }
 
 }  // namespace last

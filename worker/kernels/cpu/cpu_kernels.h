@@ -27,9 +27,9 @@ class CpuKernels final : public Kernels {
   void activate_backward(Activation function, const float* y, const float* dy, float* dx,
                          size_t count) override;
   void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) override;
-  double total(const float* x, size_t count) override;
 
   // pooling.cc
+  void gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) override;
   void pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) override;
   void pool_backward(const Pooling& pooling, const float* dy, float* dx) override;
   void scatter(const Pooling& pooling, const float* dy, size_t dy_stride, RowSums& sums) override;

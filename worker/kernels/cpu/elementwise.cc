@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "worker/kernels/cpu/cpu_kernels.h"
 
@@ -213,10 +212,6 @@ void CpuKernels::dropout_mask(const RandomDraws& draws, double rate, float* mask
       HWY_DYNAMIC_DISPATCH(words_to_mask)(words.data(), threshold, kept, mask + i, n);
     }
   });
-}
-
-double CpuKernels::total(const float* x, size_t count) {
-  return std::accumulate(x, x + count, 0.0);
 }
 
 }  // namespace oarlock

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <type_traits>
 
 #include "worker/kernels/cpu/cpu_kernels.h"
@@ -171,6 +172,12 @@ HWY_EXPORT(scatter);
 HWY_EXPORT(add_row_sums);
 HWY_EXPORT(interact);
 HWY_EXPORT(interact_backward);
+
+void CpuKernels::gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) {
+  for (const uint32_t row : rows) {
+    y = row == kNoRow ? std::fill_n(y, width, 0.0F) : std::copy_n(x + row * width, width, y);
+  }
+}
 
 void CpuKernels::pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) {
   HWY_DYNAMIC_DISPATCH(pool)(pooling, rows, y, y_stride);

@@ -1,4 +1,4 @@
-#include "worker/slice_runner.h"
+#include "worker/cpu_backend.h"
 
 #include <algorithm>
 #include <utility>
@@ -14,16 +14,16 @@ constexpr size_t kSmallModelFloats = size_t{1} << 22;
 
 }  // namespace
 
-SliceRunner::SliceRunner(const Program& program, size_t slices, ThreadPool& pool)
+CpuBackend::CpuBackend(const Program& program, ThreadPool& pool)
     : program_(program),
-      slices_(slices),
       dense_floats_(Layout(program.specs().dense).floats()),
       pool_(pool),
-      kernels_(pool) {}
+      kernels_(pool),
+      fetcher_(program, kernels_) {}
 
-void SliceRunner::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
-                                std::shared_ptr<Gradient> gradient) {
-  while (!open.empty() && are_siblings(open.back()->run, gradient->run, slices_)) {
+void CpuBackend::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
+                               std::shared_ptr<Gradient> gradient, size_t slices) {
+  while (!open.empty() && are_siblings(open.back()->run, gradient->run, slices)) {
     open.back()->add(*gradient, pool_);
     gradient = std::move(open.back());
     open.pop_back();
@@ -31,9 +31,13 @@ void SliceRunner::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
   open.push_back(std::move(gradient));
 }
 
-std::vector<Push> SliceRunner::run(uint64_t step, size_t first, std::span<const Feed> feeds,
-                                   std::span<const Array<Id>> ids,
-                                   const ParameterView& parameters) {
+void CpuBackend::load(const ParameterView& parameters, std::span<const Array<Id>> ids) {
+  parameters_ = &parameters;
+  ids_ = ids;
+}
+
+std::vector<Push> CpuBackend::gradient(const StepWork& work) {
+  const std::span<const Feed> feeds = work.feeds;
   const size_t lanes =
       dense_floats_ <= kSmallModelFloats ? std::min(pool_.threads(), feeds.size()) : 1;
   while (lanes_.size() < lanes) lanes_.push_back(std::make_unique<Lane>(program_, kernels_));
@@ -44,27 +48,27 @@ std::vector<Push> SliceRunner::run(uint64_t step, size_t first, std::span<const 
     lane.open.clear();
     const Range mine = even_part(feeds.size(), lanes, l);
     for (size_t i = mine.first; i < mine.end; ++i) {
-      if (poll_ && std::this_thread::get_id() == caller) poll_();
+      if (work.poll && std::this_thread::get_id() == caller) work.poll();
       std::shared_ptr<Gradient> gradient = lane.gradients.take();
-      gradient->reset(program_.specs(), dense_floats_, ids);
-      lane.executor.forward(feeds[i], parameters, step, first + i);
+      gradient->reset(program_.specs(), dense_floats_, ids_);
+      lane.executor.forward(feeds[i], *parameters_, work.step, work.first + i);
       lane.executor.backward(gradient->target());
       const Operand& terms = lane.executor.value(*program_.loss());
-      gradient->run = {first + i, first + i + 1};
-      gradient->totals = {kernels_.total(terms.values, terms.size()),
-                          static_cast<double>(terms.size()), feeds[i].samples};
-      push_and_join(lane.open, std::move(gradient));
+      gradient->run = {work.first + i, work.first + i + 1};
+      gradient->totals = totals_of({terms.values, terms.size()}, feeds[i].samples);
+      push_and_join(lane.open, std::move(gradient), work.slices);
     }
   });
 
   std::vector<std::shared_ptr<Gradient>> runs;
   for (size_t l = 0; l < lanes; ++l) {
-    for (std::shared_ptr<Gradient>& run : lanes_[l]->open) push_and_join(runs, std::move(run));
+    for (std::shared_ptr<Gradient>& run : lanes_[l]->open)
+      push_and_join(runs, std::move(run), work.slices);
   }
   std::vector<Push> pushes;
   for (const std::shared_ptr<Gradient>& run : runs) {
-    pushes.push_back(Gradient::to_push(run, ids));
-    pushes.back().step = step;
+    pushes.push_back(Gradient::to_push(run, ids_));
+    pushes.back().step = work.step;
   }
   return pushes;
 }

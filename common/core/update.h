@@ -1,0 +1,44 @@
+#pragma once
+
+// One step of an optimizer, as servers and GPUs both carry it out.
+
+#include <cstddef>
+#include <span>
+
+namespace oarlock {
+
+enum class OptimizerType { kSgd, kAdagrad, kAdam, kFtrl };
+
+// The step's constants, rounded once.
+struct Update {
+  bool operator==(const Update&) const = default;
+
+  OptimizerType type;
+  float scale;  // Turns the summed gradient into the clipped mean.
+  float rate;
+  float weight_decay;
+  float momentum;
+  float first_share;   // Adam's 1 - beta1
+  float second_share;  // and 1 - beta2.
+  float epsilon;
+  float l1;
+  float beta;
+};
+
+// A whole model's dense parameters and optimizer state, kept on the device that computes with
+// them. Their gradient never leaves it either. Arrays are laid out as by Layout.
+class ResidentDense {
+ public:
+  virtual ~ResidentDense() = default;
+
+  // Plane 0 is the weights.
+  virtual void write(size_t plane, std::span<const float> values) = 0;
+  virtual void read(size_t plane, std::span<float> values) = 0;
+
+  // Both are for the gradient that the device computed last. The norms are each block's
+  // sum_of_squares.
+  virtual std::span<const double> block_norms() const = 0;
+  virtual void apply(const Update& update) = 0;
+};
+
+}  // namespace oarlock

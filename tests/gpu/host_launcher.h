@@ -1,0 +1,10 @@
+#pragma once
+
+#include "worker/kernels/gpu/device.h"
+
+namespace oarlock::gpu {
+
+// Runs a command here and now, on the HostMemory in use. Threads go in a scrambled order.
+void run_on_host(const Command& command);
+
+}  // namespace oarlock::gpu

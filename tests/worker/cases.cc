@@ -1,0 +1,150 @@
+#include "tests/worker/cases.h"
+
+#include "worker/models/models.h"
+
+namespace oarlock {
+namespace {
+
+Value bag(Value ids, Value table, const char* mode) {
+  return embedding_bag(std::vector{std::pair(ids, table)}, mode);
+}
+
+Case model_case(const std::string& name, ModelType type, Loss loss, const Schema& schema) {
+  return {name, [=](Parts p) {
+            p.program = build_model({type, loss, 3, {5, 4}, "tanh", {0.25, 0.25}, 0.1}, schema, 1);
+            return Value{&p.program, *p.program.loss()};
+          }};
+}
+
+}  // namespace
+
+std::vector<Case> cases() {
+  const Schema table{.dense_width = 2, .sparse_names = {"a", "label", "c"}, .classes = 3};
+  const Schema libsvm{.sparse_names = {"features"}, .weighted = true, .classes = 3};
+  std::vector<Case> all = {
+      {"fc", [](Parts p) { return fc(p.rows(5), 19); }},
+      {"fc_without_bias", [](Parts p) { return fc(p.fields(2, 3), 4, {.bias = false}); }},
+      {"fc_on_a_sequence", [](Parts p) { return fc(p.rows(3, 1), 2); }},
+      {"fc_shared",
+       [](Parts p) {
+         return fc(fc(p.rows(3), 3, {"tanh", "w"}), 3, {"none", "w"});
+       }},
+      {"dropout", [](Parts p) { return dropout(p.rows(19), 0.4); }},
+      {"softmax", [](Parts p) { return softmax(p.fields(2, 19)); }},
+      {"concat",
+       [](Parts p) {
+         return concat(std::vector{p.rows(3), p.fresh(dense_vector(2)), p.fields(2, 2)});
+       }},
+      {"add_broadcast", [](Parts p) { return p.fields(2, 19) + p.fixed({19}); }},
+      {"subtract_broadcast",
+       [](Parts p) {
+         return p.fixed({2, 1}) - p.rows(19);
+       }},
+      {"multiply_broadcast", [](Parts p) { return p.fields(3, 1) * p.rows(19); }},
+      {"multiply_by_itself",
+       [](Parts p) {
+         const Value x = p.rows(19);
+         return x * x + x;
+       }},
+      {"divide", [](Parts p) { return p.rows(19) / activation(p.rows(1), "sigmoid"); }},
+      {"embedding_weighted",
+       [](Parts p) { return embedding(p.fresh(sparse_float_vector()), p.table(19)); }},
+      {"bag_sum", [](Parts p) { return bag(p.fresh(sparse_float_vector()), p.table(16), "sum"); }},
+      {"bag_nested",
+       [](Parts p) {
+         return bag(p.fresh(sequence_of(sparse_float_vector())), p.table(1), "mean");
+       }},
+      {"table_shared",
+       [](Parts p) {
+         const Value shared = p.table(3);
+         return bag(p.fresh(sparse_binary_vector()), shared, "sum") *
+                embedding(p.fresh(integer_value()), shared);
+       }},
+      {"pool_items", [](Parts p) { return pool(pool(p.rows(19, 2), "mean")); }},
+      {"pool_fields", [](Parts p) { return pool(p.fields(3, 19), "mean"); }},
+      {"fm_items", [](Parts p) { return fm_interaction(p.rows(19, 1)); }},
+      {"fm_fields", [](Parts p) { return fm_interaction(p.fields(3, 19)); }},
+      {"squared_loss", [](Parts p) { return squared_loss(p.rows(19), p.rows(19)); }},
+      {"logistic_loss",
+       [](Parts p) { return logistic_loss(p.rows(19), activation(p.rows(19), "sigmoid")); }},
+      {"softmax_loss",
+       [](Parts p) { return softmax_loss(p.rows(19), p.fresh(integer_value(19))); }},
+      {"constant", [](Parts p) { return constant(p.program, 3) * p.rows(2); }},
+      {"exp", [](Parts p) { return activation(p.rows(19), "exp"); }},
+      {"log", [](Parts p) { return activation(activation(p.rows(19), "sigmoid"), "log"); }},
+      {"sqrt", [](Parts p) { return activation(activation(p.rows(19), "sigmoid"), "sqrt"); }},
+      {"layer_norm", [](Parts p) { return layer_norm(p.fields(2, 19)); }},
+      {"reshape",
+       [](Parts p) {
+         return reshape(p.rows(6), {3, 2}) * p.fixed({2});
+       }},
+      {"slice_inner", [](Parts p) { return slice(p.fields(3, 4), 1, 1, 3); }},
+      {"slice_outer", [](Parts p) { return slice(p.fields(3, 4), 0, 2, 3); }},
+      {"transpose",
+       [](Parts p) {
+         return transpose(reshape(p.rows(68), {2, 17, 2}));
+       }},
+      {"matmul_by_parameter",
+       [](Parts p) {
+         return matmul(p.fields(2, 3), p.fixed({3, 4}));
+       }},
+      {"matmul_by_row", [](Parts p) { return matmul(p.fields(2, 3), p.fields(3, 4)); }},
+      {"matmul_of_parameter",
+       [](Parts p) {
+         return matmul(p.fixed({2, 3}), p.fields(3, 4));
+       }},
+      {"matmul_of_parameters",
+       [](Parts p) {
+         return p.rows(4) * matmul(p.fixed({3}), p.fixed({3, 4}));
+       }},
+      {"reduce_sum", [](Parts p) { return reduce(p.fields(3, 19), "sum", 1); }},
+      {"reduce_mean", [](Parts p) { return reduce(p.fields(3, 19), "mean", 0); }},
+      {"reduce_max",
+       [](Parts p) {
+         return reduce(reshape(p.rows(54), {2, 3, 9}), "max", 1);
+       }},
+      {"sum_and_mean",
+       [](Parts p) {
+         const Value w = p.fixed({3, 7});
+         return p.rows(2) * sum(w * w) + mean(w);
+       }},
+      {"last", [](Parts p) { return last(p.rows(3, 2)); }},
+      {"fc_sparse", [](Parts p) { return fc(p.fresh(sparse_float_vector(6)), 3, {"tanh"}); }},
+      {"fc_integer", [](Parts p) { return fc(p.fresh(sequence_of(integer_value(6))), 3); }},
+      {"gru_nested", [](Parts p) { return gru(last(gru(p.rows(2, 2), 2)), 3); }},
+      model_case(
+          "gru_next_token", ModelType::kGru, Loss::kSoftmax,
+          {.sparse_names = {"text"}, .classes = 3, .vocabulary = {"a", "b"}, .next_token = true}),
+      model_case("gru_label", ModelType::kGru, Loss::kLogistic,
+                 {.sparse_names = {"text"}, .vocabulary = {"a", "b"}}),
+      model_case("linear", ModelType::kLinear, Loss::kSoftmax, table),
+      model_case("linear_libsvm", ModelType::kLinear, Loss::kLogistic, libsvm),
+      model_case("mlp", ModelType::kMlp, Loss::kSquared, table),
+      model_case("mlp_libsvm", ModelType::kMlp, Loss::kSoftmax, libsvm),
+      model_case("fm", ModelType::kFm, Loss::kSquared, table),
+      model_case("deepfm", ModelType::kDeepFm, Loss::kLogistic, table),
+      model_case("deepfm_libsvm", ModelType::kDeepFm, Loss::kLogistic, libsvm),
+  };
+  for (const std::string function : {"relu", "sigmoid", "tanh"}) {
+    all.push_back({function, [=](Parts p) { return activation(p.rows(19), function); }});
+    all.push_back({"fc_" + function, [=](Parts p) { return fc(p.rows(3), 19, {function}); }});
+  }
+  for (const std::string reset : {"before", "after", "none"}) {
+    all.push_back({"gru_" + reset, [=](Parts p) {
+                     return gru(p.rows(2, 1), 9, {"g", reset}, p.rows(9));
+                   }});
+    all.push_back({"gru_unit_" + reset, [=](Parts p) {
+                     return gru_unit(p.rows(2), p.rows(9), 9, {"g", reset});
+                   }});
+  }
+  return all;
+}
+
+void build(const Case& c, Program& program) {
+  Parts parts{program};
+  const Value flat = concat(std::vector{c.build(parts)});
+  program.set_loss(flat *
+                   parts.fresh({InputKind::kDense, flat.type().width(), flat.type().rows->depth}));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,160 @@
+#include "worker/kernels/cuda/cuda_device.h"
+
+#include "worker/kernels/cuda/launcher.h"
+
+namespace oarlock::gpu {
+namespace {
+
+// A function of the driver, which we do not link. The runtime's cudaGetDevice cannot tell a thread
+// that has chosen GPU 0 from one that has chosen none.
+template <typename Argument>
+auto driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
+        "find the driver's functions");
+  if (function == nullptr) throw std::runtime_error(std::string("the driver has no ") + name);
+  return reinterpret_cast<int (*)(Argument)>(function);
+}
+
+Owned<cudaStream_t> new_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+Owned<cudaEvent_t> record_event(cudaStream_t stream) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
+  Owned<cudaEvent_t> owned(event, cudaEventDestroy);
+  check(cudaEventRecord(event, stream), "record an event");
+  return owned;
+}
+
+Mark mark_of(int ordinal, cudaStream_t stream) {
+  return [ordinal, event = record_event(stream)] {
+    const Current current(ordinal);
+    const cudaError_t status = cudaEventQuery(event.get());
+    if (status == cudaErrorNotReady) {
+      cudaGetLastError();
+      return false;
+    }
+    check(status, "run a step");
+    return true;
+  };
+}
+
+// Without a current device these calls would start a context on GPU 0, which may be another's.
+template <auto kFree>
+std::shared_ptr<void> freed_on(int ordinal, void* memory) {
+  return {memory, [ordinal](void* address) {
+            try {
+              const Current current(ordinal);
+              kFree(address);
+            } catch (const std::runtime_error&) {
+              // CUDA has shut down, and has taken the memory with it.
+            }
+          }};
+}
+
+}  // namespace
+
+Current::Current(int ordinal) {
+  static const auto get = driver_function<void**>("cuCtxGetCurrent");
+  static const auto set = driver_function<void*>("cuCtxSetCurrent");
+  void* before = nullptr;
+  get(&before);
+  before_ = {before, set};
+  check(cudaSetDevice(ordinal), "use a GPU");
+}
+
+CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "query a GPU");
+  name_ = "GPU " + std::to_string(ordinal) + " (" + properties.name + ")";
+  if (properties.major < 8) {
+    throw std::runtime_error(name_ + " has compute capability " + std::to_string(properties.major) +
+                             "." + std::to_string(properties.minor) + ", and Oarlock needs 8.0");
+  }
+  const Current current(ordinal_);
+  compute_ = new_stream();
+  downloads_ = new_stream();
+  cublas_.emplace(stream(), allocate(Cublas::kWorkspaceBytes));
+}
+
+std::shared_ptr<void> CudaDevice::allocate(size_t bytes) {
+  const Current current(ordinal_);
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    size_t free = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&free, &total), "query a GPU");
+    throw OutOfMemory(name_, bytes, free, total);
+  }
+  check(status, "allocate memory");
+  return freed_on<cudaFree>(ordinal_, memory);
+}
+
+std::shared_ptr<void> CudaDevice::allocate_pinned(size_t bytes) {
+  const Current current(ordinal_);
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable),
+        ("pin " + mebibytes(bytes) + " of the host's memory").c_str());
+  return freed_on<cudaFreeHost>(ordinal_, memory);
+}
+
+void CudaDevice::upload(const void* pinned, void* to, size_t bytes) {
+  const Current current(ordinal_);
+  check(cudaMemcpyAsync(to, pinned, bytes, cudaMemcpyHostToDevice, stream()), "copy to the GPU");
+}
+
+void CudaDevice::run(std::span<const Command> commands) {
+  const Current current(ordinal_);
+  for (const Command& command : commands) {
+    if (const auto* product = std::get_if<Product>(&command)) {
+      cublas_->multiply(*product);
+    } else {
+      check(launch(command, stream()), "start a kernel");
+    }
+  }
+}
+
+std::function<void()> CudaDevice::capture(std::span<const Command> commands) {
+  const Current current(ordinal_);
+  // Relaxed, so that it forbids nothing to the process's other threads or to cuBLAS.
+  check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "begin a graph");
+  std::exception_ptr failure;
+  try {
+    run(commands);
+  } catch (const std::exception&) {
+    failure = std::current_exception();  // The capture must end even so.
+  }
+  cudaGraph_t graph = nullptr;
+  const cudaError_t status = cudaStreamEndCapture(stream(), &graph);
+  const Owned<cudaGraph_t> captured(graph, [](cudaGraph_t g) { g&& cudaGraphDestroy(g); });
+  if (failure) std::rethrow_exception(failure);
+  check(status, "capture a graph");
+
+  cudaGraphExec_t ready = nullptr;
+  check(cudaGraphInstantiate(&ready, graph, 0), "prepare a graph");
+  return [this, ready = Owned<cudaGraphExec_t>(ready, cudaGraphExecDestroy)] {
+    const Current current(ordinal_);
+    check(cudaGraphLaunch(ready.get(), stream()), "start a graph");
+  };
+}
+
+Mark CudaDevice::mark() {
+  const Current current(ordinal_);
+  return mark_of(ordinal_, stream());
+}
+
+Mark CudaDevice::download(const void* from, void* pinned, size_t bytes) {
+  const Current current(ordinal_);
+  check(cudaStreamWaitEvent(downloads_.get(), record_event(stream()).get(), 0), "order a copy");
+  check(cudaMemcpyAsync(pinned, from, bytes, cudaMemcpyDeviceToHost, downloads_.get()),
+        "copy from the GPU");
+  return mark_of(ordinal_, downloads_.get());
+}
+
+}  // namespace oarlock::gpu

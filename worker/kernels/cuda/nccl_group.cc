@@ -1,0 +1,110 @@
+#include "worker/kernels/cuda/nccl_group.h"
+
+#include <nccl.h>
+
+#include <vector>
+
+#include "worker/kernels/cuda/cuda_device.h"
+
+namespace oarlock::gpu {
+namespace {
+
+void check(ncclResult_t status) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  throw std::runtime_error(std::string("NCCL failed: ") + ncclGetErrorString(status) +
+                           "; NCCL_DEBUG=WARN shows why");
+}
+
+// One thread that drives several GPUs must group its calls, and always end the group.
+template <typename Calls>
+void grouped(const Calls& calls) {
+  check(ncclGroupStart());
+  try {
+    calls();
+  } catch (const std::exception&) {
+    ncclGroupEnd();
+    throw;
+  }
+  check(ncclGroupEnd());
+}
+
+// Its communicators never block, so the caller can keep a deadline.
+class NcclGroup final : public Group {
+ public:
+  explicit NcclGroup(std::span<Device* const> devices) : ranks_(devices.size()) {
+    for (size_t i = 0; i < devices.size(); ++i) {
+      ranks_[i].device = static_cast<CudaDevice*>(devices[i]);
+    }
+  }
+
+  // Apart from the constructor, so that a failure still reaches the destructor.
+  void start() {
+    ncclUniqueId id;
+    check(ncclGetUniqueId(&id));
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    grouped([&] {
+      for (size_t i = 0; i < ranks_.size(); ++i) {
+        const Current current(ranks_[i].device->ordinal());
+        check(ncclCommInitRankConfig(&ranks_[i].communicator, static_cast<int>(ranks_.size()), id,
+                                     static_cast<int>(i), &config));
+      }
+    });
+  }
+
+  // Aborting also frees, and unlike ncclCommDestroy waits for no peer.
+  ~NcclGroup() override {
+    ncclGroupStart();
+    for (const Rank& rank : ranks_) {
+      if (rank.communicator != nullptr) ncclCommAbort(rank.communicator);
+    }
+    ncclGroupEnd();
+  }
+
+  bool settled() override {
+    bool all = true;
+    for (const Rank& rank : ranks_) {
+      ncclResult_t state = ncclSuccess;
+      check(ncclCommGetAsyncError(rank.communicator, &state));
+      check(state);
+      all &= state == ncclSuccess;
+    }
+    return all;
+  }
+
+  void broadcast(std::span<float* const> arrays, size_t count) override {
+    grouped([&] {
+      for (size_t i = 0; i < ranks_.size(); ++i) {
+        check(ncclBroadcast(arrays[i], arrays[i], count, ncclFloat, 0, ranks_[i].communicator,
+                            ranks_[i].device->stream()));
+      }
+    });
+  }
+
+  void move(size_t sender, const float* from, size_t receiver, float* to, size_t count) override {
+    grouped([&] {
+      check(ncclSend(from, count, ncclFloat, static_cast<int>(receiver),
+                     ranks_[sender].communicator, ranks_[sender].device->stream()));
+      check(ncclRecv(to, count, ncclFloat, static_cast<int>(sender), ranks_[receiver].communicator,
+                     ranks_[receiver].device->stream()));
+    });
+  }
+
+ private:
+  struct Rank {
+    CudaDevice* device = nullptr;
+    ncclComm_t communicator = nullptr;
+  };
+
+  std::vector<Rank> ranks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Group> connect_with_nccl(std::span<Device* const> devices) {
+  auto group = std::make_unique<NcclGroup>(devices);
+  group->start();
+  return group;
+}
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,189 @@
+#pragma once
+
+// Functors that work along the axes of dense arrays. Kernels explains the arguments.
+
+#include <array>
+#include <cmath>
+
+#include "worker/kernels/gpu/chain.h"
+
+namespace oarlock::gpu {
+
+// Arithmetic that a Chain's operands cannot express.
+struct Broadcasting {
+  bool operator==(const Broadcasting&) const = default;
+  OARLOCK_PORTABLE size_t threads() const { return shape.count; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    size_t a_at = 0;
+    size_t b_at = 0;
+    for (size_t axis = 0, rest = i; axis < shape.rank; rest /= shape.axes[axis++].size) {
+      a_at += rest % shape.axes[axis].size * shape.axes[axis].a_stride;
+      b_at += rest % shape.axes[axis].size * shape.axes[axis].b_stride;
+    }
+    y[i] = combined(operation, a[a_at], b[b_at]);
+  }
+
+  Arithmetic operation;
+  Broadcast shape;
+  Pointer<const float> a, b;
+  Pointer<float> y;
+};
+
+// [outer, length, inner] to [outer, parts, inner]. Repeated, it makes a sum in a fixed order.
+struct PartialSums {
+  bool operator==(const PartialSums&) const = default;
+  OARLOCK_PORTABLE size_t threads() const { return shape.outer * parts * shape.inner; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    const size_t row = i / shape.inner;
+    const size_t start = row / parts * shape.length * shape.inner + i % shape.inner;
+    float sum = 0;
+    for (size_t k = row % parts; k < shape.length; k += parts) sum += x[start + k * shape.inner];
+    y[i] = sum;
+  }
+
+  Reduction shape;
+  size_t parts;
+  Pointer<const float> x;
+  Pointer<float> y;
+};
+
+struct Transpose {
+  bool operator==(const Transpose&) const = default;
+  OARLOCK_PORTABLE size_t threads() const { return count * rows * columns; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    const size_t within = i % (rows * columns);
+    y[i] = x[i - within + within % rows * columns + within / rows];
+  }
+
+  size_t count, rows, columns;
+  Pointer<const float> x;
+  Pointer<float> y;
+};
+
+// With `dy`, the backward pass: `y` is then the gradient of x.
+struct Maximum {
+  bool operator==(const Maximum&) const = default;
+  OARLOCK_PORTABLE size_t threads() const { return shape.outer * shape.inner; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    const size_t first = i / shape.inner * shape.length * shape.inner + i % shape.inner;
+    const size_t end = first + shape.length * shape.inner;
+    size_t best = first;
+    for (size_t at = first; at < end; at += shape.inner) {
+      if (x[at] > x[best] || x[at] != x[at]) best = at;  // NaN wins.
+    }
+    if (!dy) y[i] = x[best];
+    for (size_t at = first; dy && at < end; at += shape.inner) y[at] = at == best ? dy[i] : 0;
+  }
+
+  Reduction shape;
+  Pointer<const float> x, dy;
+  Pointer<float> y;
+};
+
+template <typename Team, typename Term>
+OARLOCK_PORTABLE float mean_of(const Team& team, size_t count, const Term& term) {
+  return team.fold(count, 0.0F, term, Add()) / static_cast<float>(count);
+}
+
+struct Normalize {
+  bool operator==(const Normalize&) const = default;
+  OARLOCK_PORTABLE size_t teams() const { return rows; }
+  template <typename Team>
+  OARLOCK_PORTABLE void operator()(size_t row, const Team& team) const {
+    const size_t at = row * width;
+    const float mean = mean_of(team, width, [&](size_t k) { return x[at + k]; });
+    const float variance =
+        mean_of(team, width, [&](size_t k) { return (x[at + k] - mean) * (x[at + k] - mean); });
+    const float factor = 1 / sqrtf(variance + epsilon.value());
+    team.each(width, [&](size_t k) { y[at + k] = (x[at + k] - mean) * factor; });
+    team.each(1, [&](size_t) { factors[row] = factor; });
+  }
+
+  size_t rows, width;
+  Scalar epsilon;
+  Pointer<const float> x;
+  Pointer<float> factors, y;
+};
+
+struct NormalizeBackward {
+  bool operator==(const NormalizeBackward&) const = default;
+  OARLOCK_PORTABLE size_t teams() const { return rows; }
+  template <typename Team>
+  OARLOCK_PORTABLE void operator()(size_t row, const Team& team) const {
+    const size_t at = row * width;
+    const float mean = mean_of(team, width, [&](size_t k) { return dy[at + k]; });
+    const float along = mean_of(team, width, [&](size_t k) { return dy[at + k] * y[at + k]; });
+    team.each(width, [&](size_t k) {
+      dx[at + k] = fmaf(-y[at + k], along, dy[at + k] - mean) * factors[row];
+    });
+  }
+
+  size_t rows, width;
+  Pointer<const float> y, factors, dy;
+  Pointer<float> dx;
+};
+
+// With `labels`, it gives the cross-entropy too.
+struct Softmax {
+  bool operator==(const Softmax&) const = default;
+  OARLOCK_PORTABLE size_t teams() const { return rows; }
+  template <typename Team>
+  OARLOCK_PORTABLE void operator()(size_t row, const Team& team) const {
+    const size_t at = row * classes;
+    const auto larger = [](float a, float b) { return fmaxf(a, b); };
+    const auto score = [&](size_t k) { return x[at + k]; };
+    const float most = team.fold(classes, -INFINITY, score, larger);
+    const auto weight = [&](size_t k) { return expf(x[at + k] - most); };
+    const float sum = team.fold(classes, 0.0F, weight, Add());
+    team.each(classes, [&](size_t k) { y[at + k] = weight(k) / sum; });
+    if (labels) team.each(1, [&](size_t) { loss[row] = logf(sum) + (most - score(labels[row])); });
+  }
+
+  size_t rows, classes;
+  Pointer<const float> x;
+  Pointer<float> y;
+  Pointer<const Id> labels;
+  Pointer<float> loss;
+};
+
+// With `labels`, dy is [rows]: the gradient of the cross-entropy.
+struct SoftmaxBackward {
+  bool operator==(const SoftmaxBackward&) const = default;
+  OARLOCK_PORTABLE size_t teams() const { return rows; }
+  template <typename Team>
+  OARLOCK_PORTABLE void operator()(size_t row, const Team& team) const {
+    const size_t at = row * classes;
+    if (labels) {
+      team.each(classes, [&](size_t k) {
+        dx[at + k] = y[at + k] * dy[row] - (k == labels[row] ? dy[row] : 0);
+      });
+      return;
+    }
+    const auto product = [&](size_t k) { return y[at + k] * dy[at + k]; };
+    const float mean = team.fold(classes, 0.0F, product, Add());
+    team.each(classes, [&](size_t k) { dx[at + k] = y[at + k] * (dy[at + k] - mean); });
+  }
+
+  size_t rows, classes;
+  Pointer<const float> y, dy;
+  Pointer<float> dx;
+  Pointer<const Id> labels;
+};
+
+// To bfloat16, rounding to the nearest and on a tie to the even.
+struct Narrow {
+  bool operator==(const Narrow&) const = default;
+  OARLOCK_PORTABLE size_t threads() const { return count; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    const float value = x[i];
+    const auto bits = same_bits<uint32_t>(value);
+    y[i] =
+        static_cast<uint16_t>(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  }
+
+  size_t count;
+  Pointer<const float> x;
+  Pointer<uint16_t> y;
+};
+
+}  // namespace oarlock::gpu

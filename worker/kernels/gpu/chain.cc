@@ -1,0 +1,42 @@
+#include "worker/kernels/gpu/chain.h"
+
+namespace oarlock::gpu {
+namespace {
+
+uintptr_t start_of(const Strided& x) {
+  return reinterpret_cast<uintptr_t>(x.data.address) / sizeof(float);
+}
+
+uintptr_t end_of(const Strided& x, size_t count) { return start_of(x) + x.offset(count - 1) + 1; }
+
+// Whether element i of one is never element j of the other, for any i and j that differ.
+bool threads_stay_apart(const Strided& a, const Strided& b, size_t count) {
+  if (!a.data || !b.data || a == b) return true;
+  if (end_of(a, count) <= start_of(b) || end_of(b, count) <= start_of(a)) return true;
+  // Different columns of one matrix.
+  if (a.stride == 0 || a.stride != b.stride) return false;
+  const size_t gap = (start_of(b) % a.stride + a.stride - start_of(a) % a.stride) % a.stride;
+  return gap >= a.columns && gap + b.columns <= a.stride;
+}
+
+bool leaves_alone(const Link& writer, const Link& other, size_t count) {
+  for (size_t k = 0; k < writer.written(); ++k) {
+    for (const Strided& operand : other.operands) {
+      if (!threads_stay_apart(writer.operands[k], operand, count)) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+bool Chain::extend(const Link& link, size_t elements) {
+  if (elements != count || length == links.size()) return false;
+  for (size_t k = 0; k < length; ++k) {
+    if (!leaves_alone(links[k], link, count) || !leaves_alone(link, links[k], count)) return false;
+  }
+  links[length++] = link;
+  return true;
+}
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,60 @@
+#include <functional>
+
+#include "worker/kernels/gpu/gpu_kernels.h"
+
+namespace oarlock::gpu {
+
+void GpuKernels::hold_constant(const float* values, size_t count) {
+  if (precision_ != Precision::kBf16) return;
+  queue().add(Narrow{count, values, narrowed_constant_.reserve(queue_, count)});
+  constant_ = {values, count};
+}
+
+// `view` is [rows, columns] once transposed, if it is.
+Product::Matrix GpuKernels::operand(const MatrixView& view, size_t rows, size_t columns,
+                                    size_t step, size_t count, DeviceArray<uint16_t>& room) {
+  Product::Matrix result{view.data, view.stride, step, view.transposed};
+  if (precision_ != Precision::kBf16) return result;
+  const std::less<> before;
+  if (!before(view.data, constant_.data()) &&
+      before(view.data, constant_.data() + constant_.size())) {
+    result.data = narrowed_constant_.data() + (view.data - constant_.data());
+    return result;
+  }
+  if (view.transposed) std::swap(rows, columns);
+  const size_t extent = (count - 1) * step + (rows - 1) * view.stride + columns;
+  queue().add(Narrow{extent, view.data, room.reserve(queue_, extent)});
+  result.data = room.data();
+  return result;
+}
+
+void GpuKernels::matmul_each(const MatMul& first, const Repeats& repeats) {
+  const MatMul& p = first;
+  if (p.m * p.n * repeats.count == 0) return;
+  const bool finishes = p.bias != nullptr || p.activation != Activation::kNone;
+  // Products that add into one result must go in turn.
+  if (repeats.count > 1 && (repeats.c_step == 0 || p.k == 0 || finishes)) {
+    return Kernels::matmul_each(first, repeats);
+  }
+
+  const Strided c = matrix(p.c, p.m, p.n, p.c_stride);
+  if (p.k > 0) {
+    // What is stored by rows is its transpose stored by columns, and c' = b' a'.
+    const auto a = operand(p.a, p.m, p.k, repeats.a_step, repeats.count, narrowed_[0]);
+    const auto b = operand(p.b, p.k, p.n, repeats.b_step, repeats.count, narrowed_[1]);
+    const Product::Matrix result{p.c, p.c_stride, repeats.c_step};
+    queue().add(Product{p.n, p.m, p.k, repeats.count, b, a, result, p.accumulate, precision_});
+  } else if (!p.accumulate) {
+    queue().add({Link::Kind::kFill, {c}}, p.m * p.n);
+  }
+  // Not cuBLAS's epilogues: these links fuse with the dropout or gates that follow, and keep NaN.
+  if (p.bias != nullptr) {
+    queue().add({Link::Kind::kArithmetic, {c, c, matrix(p.bias, p.m, p.n, 0)}}, p.m * p.n);
+  }
+  if (p.activation != Activation::kNone) {
+    queue().add({.kind = Link::Kind::kActivate, .operands = {c, c}, .function = p.activation},
+                p.m * p.n);
+  }
+}
+
+}  // namespace oarlock::gpu

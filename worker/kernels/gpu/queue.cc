@@ -1,0 +1,116 @@
+#include "worker/kernels/gpu/queue.h"
+
+#include <chrono>
+#include <thread>
+
+namespace oarlock::gpu {
+namespace {
+
+// Capturing costs as much as running a list several times.
+constexpr size_t kShortestCaptured = 3;
+constexpr size_t kTimesBeforeCapture = 2;
+constexpr size_t kListsKept = 64;
+
+bool is_empty(const Command& command) {
+  const auto empty = [](const auto& c) {
+    if constexpr (requires { c.teams(); }) {
+      return c.teams() == 0;
+    } else if constexpr (requires { c.threads(); }) {
+      return c.threads() == 0;
+    } else {
+      return c.m * c.n * c.count == 0;
+    }
+  };
+  return std::visit(empty, command);
+}
+
+}  // namespace
+
+void await(const std::function<bool()>& done) {
+  const auto start = std::chrono::steady_clock::now();
+  while (!done()) {
+    // A sleep then costs at most a hundredth of the wait.
+    if (std::chrono::steady_clock::now() - start < std::chrono::milliseconds(20)) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(100));
+    }
+  }
+}
+
+Queue::~Queue() { abandon(); }
+
+std::shared_ptr<void> Queue::allocate(size_t bytes) {
+  return memory_.emplace_back(device_.allocate(std::max<size_t>(bytes, 1)));
+}
+
+void Queue::add(const Command& command) {
+  if (!is_empty(command)) commands_.push_back(command);
+}
+
+void Queue::add(const Link& link, size_t count) {
+  Chain* last = commands_.empty() ? nullptr : std::get_if<Chain>(&commands_.back());
+  if (last == nullptr || !last->extend(link, count)) add(Chain{count, 1, {link}});
+}
+
+void Queue::flush() {
+  inputs_.for_each_new([&](const Twin<std::byte>& twin, size_t bytes) {
+    device_.upload(twin.host, twin.device, bytes);
+  });
+  if (commands_.size() >= kShortestCaptured) {
+    run_commands();
+  } else if (!commands_.empty()) {
+    device_.run(commands_);
+  }
+  commands_.clear();
+}
+
+void Queue::run_commands() {
+  auto found = std::find_if(seen_.begin(), seen_.end(),
+                            [&](const Seen& seen) { return seen.commands == commands_; });
+  if (found == seen_.end()) {
+    if (seen_.size() == kListsKept) seen_.pop_back();
+    found = seen_.insert(seen_.end(), {commands_});
+  }
+  seen_.splice(seen_.begin(), seen_, found);
+  if (found->times == kTimesBeforeCapture) found->replay = device_.capture(commands_);
+  found->replay ? found->replay() : device_.run(commands_);
+  ++found->times;
+}
+
+Mark Queue::download(const void* from, void* pinned, size_t bytes) {
+  flush();
+  return downloads_.emplace_back(device_.download(from, pinned, bytes));
+}
+
+void Queue::close() {
+  flush();
+  results_.for_each_new(
+      [&](const Twin<std::byte>& twin, size_t bytes) { download(twin.device, twin.host, bytes); });
+}
+
+void Queue::finish() {
+  close();
+  await(device_.mark());
+  for (const Mark& download : downloads_) await(download);
+  downloads_.clear();
+  inputs_.reset();
+  results_.reset();
+  // A graph may not outlast memory that it uses, even if the address comes back.
+  if (std::erase_if(memory_, [](const auto& block) { return block.use_count() == 1; }) > 0) {
+    seen_.clear();
+  }
+}
+
+void Queue::abandon() noexcept {
+  commands_.clear();
+  inputs_.forget();
+  results_.forget();
+  try {
+    finish();
+  } catch (const std::exception&) {
+    // The device has failed, and does no more. The first failure is the one to report.
+  }
+}
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <list>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "worker/kernels/gpu/staging.h"
+
+namespace oarlock::gpu {
+
+// Spins at first, since most waits for a device are shorter than a sleep.
+void await(const std::function<bool()>& done);
+
+// Collects commands for one device, and hands them over in lists. A list that keeps coming back is
+// captured, as a CUDA graph, and from then on costs one launch.
+class Queue {
+ public:
+  explicit Queue(Device& device) : device_(device), inputs_(device), results_(device) {}
+  ~Queue();
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+
+  Device& device() { return device_; }
+
+  // Memory that is let go stays until the next `finish`, for the commands that still use it.
+  std::shared_ptr<void> allocate(size_t bytes);
+
+  // For the host to fill before the next `flush`. Commands may read it until `finish`.
+  template <typename T>
+  Twin<T> input(size_t count) {
+    return typed<T>(inputs_.take(count * sizeof(T)));
+  }
+  template <typename T>
+  const T* place(const T* values, size_t count) {
+    const Twin<T> twin = input<T>(count);
+    std::copy_n(values, count, twin.host);
+    return twin.device;
+  }
+  // For commands to fill. The host may read it from one `finish` to the next.
+  template <typename T>
+  Twin<T> result(size_t count) {
+    return typed<T>(results_.take(count * sizeof(T)));
+  }
+
+  void add(const Command& command);
+  void add(const Link& link, size_t count);
+
+  // Starts what has been added.
+  void flush();
+  // The same, then starts a copy that `finish` also waits for.
+  Mark download(const void* from, void* pinned, size_t bytes);
+  // Starts all that is left to do, the results' way back too. Nothing may be added until `finish`.
+  void close();
+  void finish();
+  // After a failure: drops what has not been started, and waits for the rest.
+  void abandon() noexcept;
+
+ private:
+  struct Seen {
+    std::vector<Command> commands;
+    size_t times = 0;
+    std::function<void()> replay;
+  };
+
+  template <typename T>
+  static Twin<T> typed(const Twin<std::byte>& twin) {
+    return {reinterpret_cast<T*>(twin.host), reinterpret_cast<T*>(twin.device)};
+  }
+  void run_commands();
+
+  Device& device_;
+  std::vector<std::shared_ptr<void>> memory_;
+  Staging inputs_;
+  Staging results_;
+  std::vector<Command> commands_;
+  std::list<Seen> seen_;  // The latest first.
+  std::vector<Mark> downloads_;
+};
+
+// An array on a device, which grows with room to spare and then loses its values.
+template <typename T>
+class DeviceArray {
+ public:
+  T* reserve(Queue& queue, size_t count) {
+    if (count > capacity_ || !memory_) {
+      const size_t capacity = count + (memory_ ? count / 4 : 0);
+      memory_ = queue.allocate(capacity * sizeof(T));
+      capacity_ = capacity;
+    }
+    return data();
+  }
+  T* data() const { return static_cast<T*>(memory_.get()); }
+
+ private:
+  std::shared_ptr<void> memory_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace oarlock::gpu
