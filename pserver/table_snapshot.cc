@@ -102,8 +102,7 @@ class TableSnapshot::Reader {
     scan([&] { bounds_.assign(partitions_.size() + 1, 0); },
          [&](Id id, uint32_t) { ++bounds_[partition_in_stripe(id) + 1]; });
     std::partial_sum(bounds_.begin(), bounds_.end(), bounds_.begin());
-    // A buffer that grew would take half as much again. Filling it keeps page faults out of the
-    // lock.
+    // A buffer that grew would take half as much again. Filling keeps page faults out of the lock.
     if (bounds_.back() > entries_.size()) {
       entries_ = {};
       entries_.assign(bounds_.back(), {});
