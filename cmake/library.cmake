@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 
 add_library(oarlock_library SHARED)
 add_library(oarlock::oarlock ALIAS oarlock_library)
-foreach(part core formats net pserver data kernels worker launch)
+foreach(part core formats net pserver data kernels worker control launch)
   target_sources(oarlock_library PRIVATE $<TARGET_OBJECTS:oarlock_${part}>)
 endforeach()
 target_link_libraries(oarlock_library PUBLIC fmt::fmt PRIVATE oarlock_launch)

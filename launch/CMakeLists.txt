@@ -1,11 +1,23 @@
+add_library(oarlock_control STATIC
+  control/coordinator.cc
+  control/copies.cc
+  control/dealer.cc
+  control/feeder.cc
+  control/recovery.cc
+  control/roster.cc
+  control/scripts.cc
+  control/server.cc
+  control/worker.cc)
+target_link_libraries(oarlock_control PUBLIC oarlock_pserver oarlock_worker)
+
 add_library(oarlock_launch STATIC
   cluster/child.cc
-  cluster/coordinator.cc
   cluster/links.cc
   cluster/local_cluster.cc
   cluster/mailbox.cc
   cluster/nodes.cc
   cluster/process_cluster.cc
+  cluster/run_disk.cc
   cluster/supervisor.cc
   job/job.cc
   job/job_file.cc
@@ -13,7 +25,9 @@ add_library(oarlock_launch STATIC
   job/settings.cc
   log.cc
   run/checkpoint_folder.cc
+  run/generations.cc
   run/prepare.cc
+  run/resize.cc
   run/run_lock.cc
   run/saved_model.cc
   run/setup.cc
@@ -23,7 +37,7 @@ add_library(oarlock_launch STATIC
   session/save_folder.cc
   session/session.cc)
 target_link_libraries(oarlock_launch
-  PUBLIC oarlock_net oarlock_pserver oarlock_worker
+  PUBLIC oarlock_control oarlock_net
   PRIVATE Boost::headers deps::toml spdlog::spdlog)
 
 add_library(oarlock_commands STATIC
@@ -31,6 +45,7 @@ add_library(oarlock_commands STATIC
   commands/inspect.cc
   commands/launch.cc
   commands/output.cc
+  commands/scale.cc
   commands/score.cc
   commands/supervised_run.cc
   commands/train.cc)

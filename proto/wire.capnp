@@ -46,6 +46,7 @@ struct Push {
   values @8 :List(Span);
   slices @9 :UInt64;
   batch @10 :UInt64;
+  clip @11 :Float64 = 1;
 }
 
 struct Piece {
@@ -65,6 +66,8 @@ struct Ready {
   blockNorms @5 :List(Float64);
   partitionNorms @6 :List(Float64);
   loss @7 :Float64;
+  digest @8 :UInt64;
+  slice @9 :UInt64;
 }
 
 struct Ahead {
@@ -90,6 +93,31 @@ struct SavedPart {
   bytes @2 :UInt64;
   checksum @3 :UInt64;
   modelStep @4 :UInt64;
+  writer @5 :UInt64;
+  last @6 :Bool;
+  error @7 :Text;
+}
+
+# Null where there is none.
+struct Step {
+  number @0 :UInt64;
+}
+
+struct Follow {
+  since @0 :UInt64;
+  step @1 :Step;
+}
+
+struct Seed {
+  since @0 :UInt64;
+  part @1 :SavedPart;
+  previous @2 :Verdict;
+}
+
+struct Replay {
+  step @0 :UInt64;
+  pushes @1 :List(Push);
+  verdict @2 :Verdict;
 }
 
 struct Heartbeat {
@@ -107,19 +135,45 @@ struct Heartbeat {
   signal @11 :UInt32;
   failure @12 :Text;
   badInput @13 :Bool;
+  number @14 :UInt64;
+  work @15 :UInt64;
+  since @16 :UInt64;
+  snapshot @17 :UInt64;
+  writing @18 :Bool;
+  pace @19 :Float64;
+  finished @20 :UInt64;
+  generation @21 :UInt64;
+  fence @22 :UInt64;
+  ofCopy @23 :Bool;
+}
+
+struct Copy {
+  state @0 :UInt8;
+  endpoint @1 :Text;
+  incarnation @2 :UInt64;
+  since @3 :UInt64;
+  source @4 :UInt32;
 }
 
 struct Plan {
   version @0 :UInt64;
-  servers @1 :List(Text);
+  servers @1 :List(Copy);
   firstSlice @2 :UInt64;
   endSlice @3 :UInt64;
   acknowledged @4 :UInt64;
-  save @5 :Bool;
-  saveAfter @6 :UInt64;
+  saveAfter @5 :Step;
+  saveAt @6 :Step;
   stop @7 :Bool;
   exit @8 :Bool;
   finish @9 :Bool;
+  generation @10 :UInt64;
+  firstStep @11 :UInt64;
+  firstSamples @12 :UInt64;
+  replicas @13 :UInt32;
+  started @14 :Bool;
+  fence @15 :UInt64;
+  task @16 :UInt64;
+  refusal @17 :Text;
 }
 
 struct Header {
@@ -140,5 +194,9 @@ struct Header {
     order @13 :Order;
     done @14 :Done;
     piece @15 :Piece;
+    follow @16 :Follow;
+    seed @17 :Seed;
+    replay @18 :Replay;
   }
+  fence @19 :UInt64;
 }

@@ -1,8 +1,10 @@
 add_library(oarlock_pserver STATIC
+  async_shard.cc
   optimizer.cc
   optimizer_kernels.cc
   pieces.cc
   shard.cc
+  shard_base.cc
   snapshot.cc
   step_sum.cc
   store.cc

@@ -21,14 +21,11 @@ InputError out_of_step(const NodeId& one, const NodeId& other) {
 }  // namespace
 
 Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
-    : options_(std::move(options)),
-      store_(store),
-      sum_(store, options_.slices, pool),
+    : ShardBase(std::move(options), store, pool),
       pieces_(store),
-      step_(options_.first_step),
-      last_save_(options_.first_step),
-      model_step_(options_.first_step),
-      samples_(options_.first_samples) {}
+      previous_(options_.previous),
+      last_save_(step_),
+      model_step_(step_) {}
 
 void Shard::follow(const Plan& plan) {
   if (plan.version >= plan_.version) plan_ = plan;
@@ -42,7 +39,8 @@ void Shard::follow(const Plan& plan) {
 
 void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
   const auto* order = std::get_if<Order>(&message);
-  if (lockstep() && (sender.role != Role::kWorker || sender.rank >= options_.lockstep_workers)) {
+  if (is_early(message) ||
+      (lockstep() && (sender.role != Role::kWorker || sender.rank >= options_.lockstep_workers))) {
     ++dropped_;
     return;
   }
@@ -59,46 +57,29 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
   }
 }
 
-bool Shard::fits(std::span<const Id> ids) const {
-  if (ids.empty()) return true;
-  uint64_t key = key_of(ids[0]);
-  bool ascending = true;
-  for (const Id id : ids.subspan(1)) ascending &= std::exchange(key, key_of(id)) < key_of(id);
-  const Range& mine = store_.ranges().partitions;
-  return ascending && mine.contains(partition_of(ids[0])) && mine.contains(partition_of_key(key));
+bool Shard::is_early(const Message& message) const {
+  if (const auto* push = std::get_if<Push>(&message)) return push->step > step_;
+  if (const auto* piece = std::get_if<Piece>(&message)) return piece->step > step_;
+  // Only a verdict, which needs our Ready, or our being alone lets a worker run a step ahead.
+  const auto* pull = std::get_if<Pull>(&message);
+  return pull != nullptr && pull->step > step_ &&
+         (pull->step > step_ + 1 || !(alone() || (pull->previous && ready_)));
 }
 
 bool Shard::fits(const Pull& pull) const {
-  // Only a verdict, which needs our Ready, or our being alone lets a worker run a step ahead.
-  if (pull.step > step_ && (pull.step > step_ + 1 || !(alone() || (pull.previous && ready_)))) {
-    return false;
-  }
-  if (pull.previous && !(pull.previous->clip >= 0 && pull.previous->clip <= 1)) return false;
-  return pull.ids.size() == store_.tables().size() &&
-         std::all_of(pull.ids.begin(), pull.ids.end(), [&](const auto& ids) { return fits(ids); });
+  return (!pull.previous || (pull.previous->clip >= 0 && pull.previous->clip <= 1)) &&
+         fits_model(pull);
 }
 
 bool Shard::fits(const Push& push) const {
-  if (push.step > step_ || (lockstep() && (push.slices == 0 || push.slices > limits::kBatch))) {
-    return false;
-  }
+  if (lockstep() && (push.slices == 0 || push.slices > limits::kBatch)) return false;
   if (lockstep() && push.run == Range()) return true;
-  if (!is_run(push.run, lockstep() ? push.slices : options_.slices) ||
-      !(std::isfinite(push.totals.count) && push.totals.count >= 0) ||
-      push.dense.size() > store_.exchanged_floats() ||
-      push.tables.size() != store_.tables().size()) {
-    return false;
-  }
-  for (size_t t = 0; t < push.tables.size(); ++t) {
-    const auto& [ids, values] = push.tables[t];
-    if (values.size() != ids.size() * store_.tables()[t].spec().dim || !fits(ids)) return false;
-  }
-  return true;
+  return is_run(push.run, lockstep() ? push.slices : options_.slices) && fits_model(push);
 }
 
 bool Shard::fits(const Piece& piece) const {
   const size_t floats = store_.exchanged_floats();
-  return piece.step <= step_ && is_run(piece.run, options_.slices) && piece.first < floats &&
+  return is_run(piece.run, options_.slices) && piece.first < floats &&
          piece.values.size() <= floats - piece.first;
 }
 
@@ -119,10 +100,7 @@ void Shard::answer(const NodeId& sender, const Pull& pull, Outbox& outbox) {
     outbox.push_back({sender, Ahead{step_, previous_}});
     return;
   }
-  Params params = store_.read(pull.ids, pull.purpose);
-  params.step = step_;
-  params.request = pull.request;
-  outbox.push_back({sender, std::move(params)});
+  outbox.push_back({sender, read(pull)});
 }
 
 void Shard::on_push(const NodeId& sender, Push push, Outbox& outbox) {
@@ -136,9 +114,7 @@ void Shard::on_push(const NodeId& sender, Push push, Outbox& outbox) {
     if (lockstep()) join_step(sender, push);
     awaiting_ready_.insert(sender);
     if (push.run.size() > 0) sum_.add(std::move(push));
-    if (!sum_.first_missing_slice() && awaiting_ready_.size() >= options_.lockstep_workers) {
-      complete(outbox);
-    }
+    complete_if_able(outbox);
   }
 }
 
@@ -165,7 +141,8 @@ void Shard::on_order(const NodeId& sender, const Order& order, Outbox& outbox) {
 }
 
 std::optional<Order> Shard::due_order() const {
-  if (!lockstep() || ordered_by_.size() < options_.lockstep_workers) return std::nullopt;
+  if (!lockstep() || wants_save_ || ordered_by_.size() < options_.lockstep_workers)
+    return std::nullopt;
   return order_;
 }
 
@@ -181,9 +158,39 @@ void Shard::restored(uint64_t model_step, uint64_t samples) {
   samples_ = samples;
 }
 
-void Shard::complete(Outbox& outbox) {
+void Shard::saved(Outbox& outbox) {
+  wants_save_ = false;
+  last_save_ = step_;
+  complete_if_able(outbox);
+}
+
+void Shard::hold(bool held, Outbox& outbox) {
+  held_ = held;
+  complete_if_able(outbox);
+}
+
+void Shard::replay(Replay replay, Outbox& outbox) {
+  if (replay.step != step_ || wants_save_ || previous_.stop) return;
+  if (!ready_) {
+    for (Push& push : replay.pushes) {
+      if (fits(push) && push.dense.size() == store_.exchanged_floats()) sum_.add(std::move(push));
+    }
+    if (sum_.first_missing_slice()) return;
+    sum_.finish(false);
+  }
+  commit(replay.verdict);
+  for (const NodeId& worker : awaiting_ready_) outbox.push_back({worker, Ahead{step_, previous_}});
+  awaiting_ready_.clear();
+}
+
+void Shard::complete_if_able(Outbox& outbox) {
+  if (ready_ || wants_save_ || held_ || previous_.stop || sum_.first_missing_slice() ||
+      awaiting_ready_.size() < options_.lockstep_workers) {
+    return;
+  }
   Ready ready = sum_.finish(options_.clip_norm > 0);
   ready.step = step_;
+  if (options_.replicated) ready.digest = store_.digest(sum_.gradient(), step_);
   ready.stop = step_ + 1 >= options_.steps || plan_.stop;
   const auto due = [&](uint64_t period) { return (step_ + 1) % period == 0; };
   ready.save = ready.stop || (plan_.save_after && last_save_ <= *plan_.save_after) ||
@@ -202,32 +209,29 @@ void Shard::complete(Outbox& outbox) {
 }
 
 void Shard::commit(const Verdict& verdict) {
+  if (record_) record_({step_, sum_.pushes(), verdict});
   if (verdict.apply) {
     const Totals& totals = sum_.totals();
     if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / totals.count);
     ++model_step_;
-    samples_ += totals.samples;
-    constexpr double kKept = 0.98;
-    recent_ = {recent_.loss * kKept + totals.loss, recent_.count * kKept + totals.count};
+    count(totals);
   }
   ++step_;
   previous_ = verdict;
   if (lockstep() && !verdict.apply) previous_.stop = false;  // The scripts decide what follows.
   wants_save_ = verdict.save;
-  if (verdict.save) last_save_ = step_;
   ready_.reset();
   sum_.clear();
   pieces_.clear();
 }
 
 Progress Shard::progress() const {
-  Progress progress{.step = model_step_,
-                    .samples = samples_,
-                    .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
-                    .dropped_messages = dropped_};
-  for (const Table& table : store_.tables()) progress.rows += table.rows();
+  Progress progress = ShardBase::progress();
+  progress.step = model_step_;
   if (wants_save_) {
     progress.activity = Activity::kSaving;
+  } else if (held_) {
+    progress.activity = Activity::kHeld;
   } else if (previous_.stop) {
     progress.activity = previous_.apply ? Activity::kStopped : Activity::kNotFinite;
   } else if (lockstep() && !ready_) {

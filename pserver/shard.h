@@ -1,62 +1,53 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
-#include <utility>
 #include <vector>
 
-#include "common/protocol/messages.h"
 #include "pserver/pieces.h"
-#include "pserver/step_sum.h"
-#include "pserver/store.h"
+#include "pserver/shard_base.h"
 
 namespace oarlock {
 
-struct ShardOptions {
-  size_t slices = 1;
-  double clip_norm = 0;  // 0: no clipping.
-  uint64_t first_step = 0;
-  uint64_t first_samples = 0;  // Samples in the steps before that one.
-  uint64_t steps = UINT64_MAX;
-  std::vector<uint64_t> save_periods;  // Checkpoint at each multiple of any of these.
-  // If not 0, this many workers run a script in lockstep. Their pushes give each step's slices.
-  size_t lockstep_workers = 0;
-};
-
-// A server's side of the protocol. It owns no socket, clock, thread or file: messages come in
-// through `handle` and leave through the outbox.
+// The synchronous protocol.
 //
-// The commit rule: step s is applied only on a verdict, and a verdict exists only once every shard
-// is Ready. So if any shard has advanced, all hold the whole gradient; and if none has, all can
-// still serve step s to another worker.
-class Shard {
+// The commit rule: step s is applied only on a verdict, and a verdict exists only once every copy
+// of every shard is Ready. So if any has advanced, all hold the whole gradient; and if none has,
+// all can still serve step s to another worker.
+class Shard final : public ShardBase {
  public:
-  // `store` and `pool` must outlive the shard.
   Shard(ShardOptions options, Store& store, ThreadPool& pool);
 
-  // A message that does not fit the model or the protocol is dropped and counted. Throws
-  // InputError if workers in lockstep disagree on what to do.
-  void handle(const NodeId& sender, Message message, Outbox& outbox);
+  // Throws InputError if workers in lockstep disagree on what to do.
+  void handle(const NodeId& sender, Message message, Outbox& outbox) override;
   void follow(const Plan& plan);
+  Progress progress() const override;
+  const Verdict& previous() const { return previous_; }
 
-  // When true, the driver must save the store and call `saved` before it hands over more messages.
+  // While true the store does not change. The driver takes a snapshot, and calls `saved`.
   bool wants_save() const { return wants_save_; }
-  void saved() { wants_save_ = false; }
+  void saved(Outbox& outbox);
 
-  // An order that every worker has given. The driver must obey it and call `obeyed` before it hands
-  // over more messages.
+  // For the source of a refill: `record` is told of each step as it is applied, and while held the
+  // shard completes no more.
+  void set_record(std::function<void(Replay)> record) { record_ = std::move(record); }
+  void hold(bool held, Outbox& outbox);
+
+  // For the copy that is refilled. It applies the replay if that is of its step.
+  void replay(Replay replay, Outbox& outbox);
+  // Whether a worker's message would be dropped only because the shard has not got so far.
+  bool is_early(const Message& message) const;
+
+  // An order that every worker has given. The driver must obey it and call `obeyed`.
   std::optional<Order> due_order() const;
   void obeyed(Done done, Outbox& outbox);
   // The driver has put another model in the store. Steps on the wire count on regardless.
   void restored(uint64_t model_step, uint64_t samples);
 
-  uint64_t step() const { return step_; }
-  Progress progress() const;  // Its step is the model's.
-
  private:
-  bool fits(std::span<const Id> ids) const;
   bool fits(const Pull& pull) const;
   bool fits(const Push& push) const;
   bool fits(const Piece& piece) const;
@@ -64,18 +55,13 @@ class Shard {
   void on_push(const NodeId& sender, Push push, Outbox& outbox);
   void on_order(const NodeId& sender, const Order& order, Outbox& outbox);
   void join_step(const NodeId& sender, const Push& push);
-  void complete(Outbox& outbox);
+  void complete_if_able(Outbox& outbox);
   void commit(const Verdict& verdict);
   void answer(const NodeId& sender, const Pull& pull, Outbox& outbox);
-  bool alone() const { return store_.options().shards == 1 && !lockstep(); }
+  bool alone() const { return store_.options().shards == 1 && !options_.replicated && !lockstep(); }
   bool lockstep() const { return options_.lockstep_workers > 0; }
 
-  ShardOptions options_;
-  Store& store_;
-  StepSum sum_;
   Pieces pieces_;
-
-  uint64_t step_;
   Verdict previous_;            // Of step_ - 1.
   std::optional<Ready> ready_;  // Set once step_ is complete.
   std::set<NodeId> awaiting_ready_;
@@ -90,11 +76,9 @@ class Shard {
   Plan plan_;
   uint64_t last_save_;
   bool wants_save_ = false;
-
+  std::function<void(Replay)> record_;
+  bool held_ = false;
   uint64_t model_step_;
-  uint64_t samples_;
-  Totals recent_;  // Decaying sums, for the progress line.
-  uint64_t dropped_ = 0;
 };
 
 }  // namespace oarlock

@@ -24,6 +24,7 @@ class StepSum {
   void add(Push push);
 
   std::optional<size_t> first_missing_slice() const;
+  const std::vector<Push>& pushes() const { return pushes_; }
 
   // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.
   Ready finish(bool with_norms);

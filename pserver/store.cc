@@ -154,6 +154,32 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
   });
 }
 
+uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {
+  constexpr size_t kRows = 4;
+  uint64_t hash = step;
+  const auto add = [&](const float* values, size_t count) {
+    hash = key_of(hash) ^ hash_text({reinterpret_cast<const char*>(values), count * sizeof(float)});
+  };
+  if (!blocks().empty()) {
+    const Block& block = blocks()[step % blocks().size()];
+    add(gradient.dense + offset_of(block), block.size);
+    for (size_t p = 0; p < dense_planes(); ++p) add(dense_plane(p) + offset_of(block), block.size);
+  }
+  std::vector<float> weights;
+  for (size_t t = 0; t < tables_.size(); ++t) {
+    hash += tables_[t].rows();
+    const auto& [ids, values] = gradient.tables[t];
+    const size_t dim = tables_[t].spec().dim;
+    const size_t count = std::min(kRows, ids.size());
+    const size_t first = key_of(step) % (ids.size() - count + 1);
+    weights.resize(count * dim);
+    tables_[t].read(ids.subspan(first, count), weights.data());
+    add(weights.data(), weights.size());
+    add(values + first * dim, weights.size());
+  }
+  return hash;
+}
+
 void Store::assign(const std::string& name, std::span<const float> values) {
   const auto require = [&](size_t count) {
     if (values.size() != count)

@@ -49,6 +49,10 @@ class Store {
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names.
   void apply(const GradientView& gradient, const StepCount& count, double scale);
 
+  // A hash of a sample of the state and of `gradient`, which moves on with `step`. Equal stores
+  // give equal ones.
+  uint64_t digest(const GradientView& gradient, uint64_t step) const;
+
   // Sets the weights of a dense parameter or a bounded table, given whole. Keeps optimizer state.
   void assign(const std::string& name, std::span<const float> values);
 

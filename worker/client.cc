@@ -1,14 +1,25 @@
 #include "worker/client.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
+
+#include "common/core/vector_math.h"
 
 namespace oarlock {
 namespace {
 
 constexpr Millis kLongestPatience{60'000};
 
-NodeId server(size_t rank) { return {Role::kServer, static_cast<uint32_t>(rank)}; }
+// The servers that workers talk to.
+std::vector<Copy> serving(const Plan& plan) {
+  std::vector<Copy> copies;
+  for (const Copy& copy : plan.servers) {
+    if (plan.started && copy.serves())
+      copies.push_back({.incarnation = copy.incarnation, .since = copy.since});
+  }
+  return copies;
+}
 
 }  // namespace
 
@@ -23,13 +34,39 @@ Client::Client(ClientOptions options)
 }
 
 void Client::follow(const Plan& plan) {
-  if (plan.version < plan_.version) return;
-  const bool changed = plan.slices != plan_.slices || plan.servers.size() != peers_.size();
+  if (plan.version < plan_.version || plan.slices.first > plan.slices.end ||
+      plan.slices.end > options_.slices) {
+    return;
+  }
+  const bool changed =
+      plan.slices != plan_.slices || plan.task != plan_.task || serving(plan) != serving(plan_);
   plan_ = plan;
+  // A reply to an earlier process of this rank must not pass for ours.
+  request_ = std::max(request_, plan.version << 24);
   if (!changed) return;
-  peers_.assign(plan.servers.size(), {});
-  for (size_t i = 0; i < peers_.size(); ++i) peers_[i].ranges = layout_.shard(i, peers_.size());
-  previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
+  find_peers();
+  go_back();
+}
+
+void Client::find_peers() {
+  peers_.clear();
+  for (size_t shard = 0; plan_.started && shard < plan_.shards(); ++shard) {
+    const size_t first = peers_.size();
+    for (uint32_t rank = shard * plan_.replicas; rank < (shard + 1) * plan_.replicas; ++rank) {
+      if (!plan_.servers[rank].serves()) continue;
+      peers_.push_back({{Role::kServer, rank}, shard, false, layout_.shard(shard, plan_.shards())});
+    }
+    if (peers_.size() == first) return peers_.clear();
+    peers_[first + options_.rank % (peers_.size() - first)].reads = true;
+  }
+}
+
+void Client::go_back() {
+  if (options_.async) {
+    start(plan_.task > 0 ? (plan_.task - 1) / options_.slices : step_, Verdict());
+  } else {
+    previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
+  }
 }
 
 // Drops whatever was under way.
@@ -37,10 +74,13 @@ void Client::start(uint64_t step, std::optional<Verdict> previous) {
   step_ = step;
   previous_ = previous;
   ids_.reset();
-  for (Peer& peer : peers_) peer = {.ranges = peer.ranges};
-  need_ = peers_.empty() || plan_.slices.size() == 0 ? Need::kNothing : Need::kIds;
-  // Slow steps are normal for some jobs, and repeating their pushes would only slow them more.
-  patience_ = std::clamp(2 * std::exchange(waited_, Millis(0)), options_.retry, kLongestPatience);
+  for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
+  need_ = fault_ || peers_.empty() || plan_.slices.size() == 0 ? Need::kNothing : Need::kIds;
+  // Slow steps are normal for some jobs, and repeating their pushes would only slow them more. The
+  // least of several waits counts, because a fault lengthens some.
+  std::shift_left(recent_waits_.begin(), recent_waits_.end(), 1);
+  recent_waits_.back() = std::exchange(waited_, Millis(0));
+  patience_ = std::clamp(2 * std::ranges::min(recent_waits_), options_.retry, kLongestPatience);
   waiting_since_.reset();
 }
 
@@ -53,28 +93,30 @@ void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpos
 
 void Client::pull_if_able(Outbox& outbox) {
   // A lone shard reaches the verdict by itself, so the pull can follow the push at once.
-  if (!ids_ || peers_[0].pull || !(previous_ || (peers_.size() == 1 && !options_.lockstep))) return;
+  const bool alone = plan_.servers.size() == 1 && !options_.lockstep;
+  if (!ids_ || peers_[0].pull || !(previous_ || alone)) return;
   ++request_;
-  for (size_t i = 0; i < peers_.size(); ++i) {
-    Pull pull{step_, request_, previous_, {}, purpose_};
+  for (Peer& peer : peers_) {
+    Pull pull{step_, request_, previous_, {}, peer.reads ? purpose_ : Purpose::kCommit};
     pull.ids.reserve(ids_->size());
     for (const Array<Id>& ids : *ids_) {
-      const Range part = ids_in(ids, peers_[i].ranges.partitions);
+      const Range part = peer.reads ? ids_in(ids, peer.ranges.partitions) : Range();
       pull.ids.push_back(ids.slice(part.first, part.size()));
     }
-    peers_[i].pull = pull;
-    outbox.push_back({server(i), std::move(pull)});
+    peer.pull = pull;
+    outbox.push_back({peer.node, std::move(pull)});
   }
 }
 
 void Client::give_piece(const Piece& piece, Outbox& outbox) {
+  if (options_.async) return;  // Two tries at one slice differ, so their pieces must not mix.
   ahead_.push_back({.run = piece.run, .first = piece.first});
-  for (size_t i = 0; i < peers_.size(); ++i) {
-    const Range& floats = peers_[i].ranges.floats;
+  for (const Peer& peer : peers_) {
+    const Range& floats = peer.ranges.floats;
     const size_t first = std::max(floats.first, piece.first);
     const size_t end = std::min(floats.end, piece.first + piece.values.size());
     if (first >= end) continue;
-    outbox.push_back({server(i), Piece{piece.step, piece.run, first - floats.first,
+    outbox.push_back({peer.node, Piece{piece.step, piece.run, first - floats.first,
                                        piece.values.slice(first - piece.first, end - first)}});
   }
 }
@@ -82,11 +124,13 @@ void Client::give_piece(const Piece& piece, Outbox& outbox) {
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   const std::vector<Piece> ahead = std::exchange(ahead_, {});
   earlier_ = *previous_;
-  start(step_ + 1, std::nullopt);
-  for (size_t i = 0; i < peers_.size(); ++i) {
-    const ShardRanges& ranges = peers_[i].ranges;
+  start(options_.async ? step_ : step_ + 1, std::nullopt);
+  if (options_.async) judge(pushes.at(0));
+  if (fault_) return;
+  for (Peer& peer : peers_) {
+    const ShardRanges& ranges = peer.ranges;
     for (const Push& whole : pushes) {
-      Push push{whole.step, whole.run, whole.totals, {}, {}, whole.slices, whole.batch};
+      Push push{whole.step, whole.run, whole.totals, {}, {}, whole.slices, whole.batch, clip_};
       if (!whole.dense.empty())
         push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
       push.tables.reserve(whole.tables.size());
@@ -97,20 +141,32 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
         push.tables.push_back({ids.slice(part.first, part.size()),
                                values.slice(part.first * dim, part.size() * dim)});
       }
-      peers_[i].pushes.push_back(push);
+      peer.pushes.push_back(push);
       for (const Piece& piece : ahead) {
         const size_t left = piece.first - std::min(piece.first, ranges.floats.first);
         if (piece.run == push.run && left < push.dense.size())
           push.dense = push.dense.slice(0, left);
       }
-      outbox.push_back({server(i), std::move(push)});
+      outbox.push_back({peer.node, std::move(push)});
     }
   }
 }
 
+// No shard sees a whole gradient in asynchronous mode, so the worker does what a verdict would.
+void Client::judge(const Push& whole) {
+  need_ = Need::kNothing;
+  Ready ready{.count = whole.totals.count, .block_norms = {sum_of_squares(whole.dense)}};
+  for (const SparseRows& rows : whole.tables) ready.block_norms[0] += sum_of_squares(rows.values);
+  if (!std::isfinite(ready.block_norms[0] + whole.totals.loss)) {
+    fault_ = {Activity::kNotFinite, whole.run.first, step_};
+  }
+  clip_ = verdict_of({&ready, 1}, options_.clip_norm).clip;
+}
+
 void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
-  if (sender.role != Role::kServer || sender.rank >= peers_.size()) return;
-  Peer& peer = peers_[sender.rank];
+  const auto found = std::ranges::lower_bound(peers_, sender, {}, &Peer::node);
+  if (found == peers_.end() || found->node != sender || fault_) return;
+  Peer& peer = *found;
   if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
   if (auto* ready = std::get_if<Ready>(&message)) on_ready(peer, std::move(*ready), outbox);
   if (const auto* ahead = std::get_if<Ahead>(&message)) on_ahead(peer, *ahead, outbox);
@@ -123,11 +179,31 @@ void Client::learn(const Verdict& verdict, Outbox& outbox) {
 }
 
 void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
-  if (previous_ || ready.step + 1 != step_) return;
+  const bool ours = options_.async ? ready.step == step_ && ready.slice == plan_.slices.first
+                                   : ready.step + 1 == step_;
+  if (previous_ || !ours) return;
   peer.ready = std::move(ready);
   if (std::any_of(peers_.begin(), peers_.end(), [](const Peer& p) { return !p.ready; })) return;
-  std::vector<Ready> readies;
-  for (Peer& each : peers_) readies.push_back(std::move(*each.ready));
+  if (options_.async) {
+    finished_ = plan_.task;
+    return learn({}, outbox);
+  }
+
+  std::vector<Ready> readies;  // One for each shard.
+  for (Peer& each : peers_) {
+    if (each.shard == readies.size()) {
+      readies.push_back(std::move(*each.ready));
+    } else if (each.ready->digest != readies.back().digest) {
+      fault_ = {Activity::kDiverged, each.node.rank, step_ - 1};
+      need_ = Need::kNothing;
+      return;
+    } else {
+      // Copies hear the coordinator's requests at different moments.
+      readies.back().finite &= each.ready->finite;
+      readies.back().save |= each.ready->save;
+      readies.back().stop |= each.ready->stop;
+    }
+  }
   learn(verdict_of(readies, options_.clip_norm), outbox);
 }
 
@@ -139,8 +215,8 @@ void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
 }
 
 void Client::on_params(Peer& peer, Params params) {
-  const size_t dense = purpose_ == Purpose::kCommit ? 0 : peer.ranges.floats.size();
-  if (!peer.pull || peer.params || params.step != step_ || params.request != request_ ||
+  const size_t dense = purpose_ == Purpose::kCommit || !peer.reads ? 0 : peer.ranges.floats.size();
+  if (!peer.pull || peer.params || params.step != step_ || params.request != peer.pull->request ||
       params.dense.size() != dense || params.rows.size() != rows_.size()) {
     return;
   }
@@ -158,9 +234,11 @@ void Client::on_params(Peer& peer, Params params) {
 
 void Client::assemble() {
   const auto join = [&](Buffer<float>& joined, const auto& part_of) {
-    if (peers_.size() == 1) return part_of(*peers_[0].params).data();
     joined.clear();
-    for (const Peer& peer : peers_) joined.append(part_of(*peer.params));
+    for (const Peer& peer : peers_) {
+      if (peer.reads && plan_.shards() == 1) return part_of(*peer.params).data();
+      joined.append(part_of(*peer.params));
+    }
     return std::as_const(joined).data();
   };
   parameters_.dense = join(
@@ -181,24 +259,31 @@ void Client::tick(Millis now, Outbox& outbox) {
   waited_ = now - *waiting_since_;
   if (waited_ < patience_) return;
   patience_ = waited_ + std::min(patience_, kLongestPatience);
-  for (size_t i = 0; i < peers_.size(); ++i) {
-    const Peer& peer = peers_[i];
+  for (const Peer& peer : peers_) {
     if (!awaits(peer)) continue;
-    for (const Push& push : peer.pushes) outbox.push_back({server(i), push});
-    if (peer.pull) outbox.push_back({server(i), *peer.pull});
+    for (const Push& push : peer.pushes) outbox.push_back({peer.node, push});
+    if (peer.pull) outbox.push_back({peer.node, *peer.pull});
   }
 }
 
-Progress Client::progress() const {
-  if (peers_.empty()) return {.step = step_};
-  if (plan_.slices.size() == 0) return {.activity = Activity::kStandingBy, .step = step_};
-  if (need_ != Need::kNothing) return {.activity = Activity::kComputing, .step = step_};
-  for (size_t i = 0; i < peers_.size(); ++i) {
-    if (!awaits(peers_[i])) continue;
-    return previous_ ? Progress{Activity::kAwaitingParams, i, step_}
-                     : Progress{Activity::kAwaitingReady, i, step_ - 1};
+Progress Client::activity() const {
+  if (fault_) return *fault_;
+  if (peers_.empty() || plan_.slices.size() == 0) return {Activity::kStandingBy, 0, step_};
+  if (need_ != Need::kNothing) return {Activity::kComputing, 0, step_};
+  for (const Peer& peer : peers_) {
+    if (!awaits(peer)) continue;
+    return previous_ ? Progress{Activity::kAwaitingParams, peer.node.rank, step_}
+                     : Progress{Activity::kAwaitingReady, peer.node.rank,
+                                step_ - (options_.async ? 0 : 1)};
   }
-  return {.activity = Activity::kStopped, .step = step_};
+  return {options_.async ? Activity::kStandingBy : Activity::kStopped, 0, step_};
+}
+
+Progress Client::progress() const {
+  Progress progress = activity();
+  progress.finished = finished_;
+  progress.stamp = plan_.stamp();
+  return progress;
 }
 
 }  // namespace oarlock

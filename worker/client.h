@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -17,13 +18,17 @@ struct ClientOptions {
   Millis retry{1000};           // The least time before a request is repeated.
   bool lockstep = false;        // As ShardOptions::lockstep_workers.
   bool dense_resident = false;  // As Store::keep_dense_on.
+  size_t slices = SIZE_MAX;     // Of a step.
+  bool async = false;
+  uint32_t rank = 0;  // Spreads the workers' reads over the copies of a shard.
 };
 
 // A worker's side of the protocol. It owns no socket, clock, thread or model: it says what it
 // needs, and its driver supplies that, hands over replies and delivers the outbox.
 //
 // Ids for the next step are asked for as soon as this step's gradient is pushed, so that reading
-// data overlaps the wait for the other workers.
+// data overlaps the wait for the other workers. In asynchronous mode each plan names one slice
+// instead, and the client pulls, pushes and waits for the next plan.
 class Client {
  public:
   enum class Need { kNothing, kIds, kGradient };
@@ -49,6 +54,7 @@ class Client {
   // Answers kGradient with whole-model pushes that cover slices().
   void give_gradient(const std::vector<Push>& pushes, Outbox& outbox);
 
+  // All plans must be of one generation.
   void follow(const Plan& plan);
   void handle(const NodeId& sender, Message message, Outbox& outbox);
   // Repeats what has gone unanswered for too long.
@@ -57,7 +63,11 @@ class Client {
   Progress progress() const;
 
  private:
+  // One copy of a shard.
   struct Peer {
+    NodeId node;
+    size_t shard = 0;
+    bool reads = false;  // Of a shard's copies, the one that sends parameters.
     ShardRanges ranges;
     std::vector<Push> pushes;  // Of step_ - 1, until its verdict is known.
     std::optional<Ready> ready;
@@ -66,13 +76,17 @@ class Client {
     bool stopped = false;
   };
 
+  void find_peers();
+  void go_back();
   void start(uint64_t step, std::optional<Verdict> previous);
   void learn(const Verdict& verdict, Outbox& outbox);
   void pull_if_able(Outbox& outbox);
   void on_params(Peer& peer, Params params);
   void on_ready(Peer& peer, Ready ready, Outbox& outbox);
   void on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox);
+  void judge(const Push& whole);
   void assemble();
+  Progress activity() const;
   bool awaits(const Peer& peer) const;
 
   ClientOptions options_;
@@ -89,6 +103,11 @@ class Client {
   std::optional<std::vector<Array<Id>>> ids_;
   Purpose purpose_ = Purpose::kTraining;
   uint64_t request_ = 0;
+  std::optional<Progress> fault_;  // Why it has given up.
+
+  // In asynchronous mode.
+  double clip_ = 1;
+  uint64_t finished_ = 0;
 
   std::vector<Piece> ahead_;  // For each run, where its pieces have got to.
   ParameterView parameters_;
@@ -98,6 +117,7 @@ class Client {
   // The wait for this step's parameters, from the last step's push on.
   std::optional<Millis> waiting_since_;
   Millis waited_{0};
+  std::array<Millis, 4> recent_waits_{};
   Millis patience_;  // Requests are repeated when `waited_` reaches this.
 };
 

@@ -35,6 +35,11 @@ struct ReadOnly {
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
+bool is_there(const Path& path) {
+  std::error_code unreadable;
+  return std::filesystem::exists(path, unreadable);
+}
+
 MappedFile::MappedFile(const Path& path) {
   const ReadOnly file(path);
   struct stat info {};

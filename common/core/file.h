@@ -16,6 +16,9 @@ using Path = std::filesystem::path;
 // The text for `errno`.
 std::string system_reason();
 
+// False too if it cannot be looked at.
+bool is_there(const Path& path);
+
 // A whole file, mapped read-only. Throws InputError if it cannot be opened.
 class MappedFile {
  public:

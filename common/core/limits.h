@@ -34,6 +34,7 @@ inline constexpr size_t kSteps = size_t{1} << 48;
 // Layouts.
 inline constexpr size_t kWorkers = size_t{1} << 12;
 inline constexpr size_t kServers = size_t{1} << 10;
+inline constexpr size_t kReplicas = 4;
 inline constexpr size_t kThreads = size_t{1} << 8;
 
 // Messages and stored files.

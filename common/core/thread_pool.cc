@@ -44,7 +44,7 @@ FlushSubnormals::FlushSubnormals() = default;
 FlushSubnormals::~FlushSubnormals() = default;
 #endif
 
-ThreadPool::ThreadPool(size_t threads) {
+ThreadPool::ThreadPool(size_t threads, std::atomic<uint64_t>* pulse) : pulse_(pulse) {
   try {
     for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
   } catch (const std::exception& error) {
@@ -65,7 +65,7 @@ void ThreadPool::stop() {
 void ThreadPool::run_erased(size_t count, const void* task, Call call) {
   const FlushSubnormals flush;
   if (count <= 1 || helpers_.empty() || busy_.load() || busy_.exchange(true)) {
-    for (size_t i = 0; i < count; ++i) call(task, i);
+    for (size_t i = 0; i < count; ++i) run_one(call, task, i);
     return;
   }
   task_ = task;
@@ -84,12 +84,17 @@ void ThreadPool::run_erased(size_t count, const void* task, Call call) {
   if (failure) std::rethrow_exception(failure);
 }
 
+void ThreadPool::run_one(Call call, const void* task, size_t i) {
+  call(task, i);
+  if (pulse_ != nullptr) pulse_->fetch_add(1, std::memory_order_relaxed);
+}
+
 void ThreadPool::work() {
   uint32_t left = unclaimed_.load();
   while (left > 0) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
     try {
-      call_(task_, count_ - left);
+      run_one(call_, task_, count_ - left);
     } catch (...) {
       const std::lock_guard lock(failure_mutex_);
       if (!failure_) failure_ = std::current_exception();

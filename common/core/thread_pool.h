@@ -31,8 +31,8 @@ class FlushSubnormals {
 // work's shape alone, never by the thread count: then results do not depend on the pool's size.
 class ThreadPool {
  public:
-  // Throws Error if the system refuses a thread.
-  explicit ThreadPool(size_t threads);
+  // Throws Error if the system refuses a thread. `pulse`, if given, counts the tasks done.
+  explicit ThreadPool(size_t threads, std::atomic<uint64_t>* pulse = nullptr);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
@@ -51,10 +51,12 @@ class ThreadPool {
   using Call = void (*)(const void*, size_t);
 
   void run_erased(size_t count, const void* task, Call call);
+  void run_one(Call call, const void* task, size_t i);
   void work();
   void help();
   void stop();
 
+  std::atomic<uint64_t>* pulse_;
   std::vector<std::thread> helpers_;
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};

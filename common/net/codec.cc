@@ -37,24 +37,7 @@ class Encoder {
     put_all(out.initRows(count_of(params.rows)), params.rows);
   }
 
-  void operator()(const Push& push) {
-    auto out = header_.initPush();
-    out.setStep(push.step);
-    out.setFirstSlice(push.run.first);
-    out.setEndSlice(push.run.end);
-    out.setLoss(push.totals.loss);
-    out.setCount(push.totals.count);
-    out.setSamples(push.totals.samples);
-    out.setSlices(push.slices);
-    out.setBatch(push.batch);
-    put(out.initDense(), push.dense);
-    auto ids = out.initIds(count_of(push.tables));
-    auto values = out.initValues(count_of(push.tables));
-    for (unsigned t = 0; t < push.tables.size(); ++t) {
-      put(ids[t], push.tables[t].ids);
-      put(values[t], push.tables[t].values);
-    }
-  }
+  void operator()(const Push& push) { put(header_.initPush(), push); }
 
   void operator()(const Piece& piece) {
     auto out = header_.initPiece();
@@ -73,6 +56,8 @@ class Encoder {
     out.setStop(ready.stop);
     out.setCount(ready.count);
     out.setLoss(ready.loss);
+    out.setDigest(ready.digest);
+    out.setSlice(ready.slice);
     out.setBlockNorms({ready.block_norms.data(), ready.block_norms.size()});
     out.setPartitionNorms({ready.partition_norms.data(), ready.partition_norms.size()});
   }
@@ -95,31 +80,41 @@ class Encoder {
     out.setLoss(beat.progress.loss);
     out.setRows(beat.progress.rows);
     out.setDroppedMessages(beat.progress.dropped_messages);
-    auto saved = out.initSaved(count_of(beat.saved));
-    for (unsigned i = 0; i < beat.saved.size(); ++i) {
-      saved[i].setStep(beat.saved[i].step);
-      saved[i].setSamples(beat.saved[i].samples);
-      saved[i].setBytes(beat.saved[i].bytes);
-      saved[i].setChecksum(beat.saved[i].checksum);
-      saved[i].setModelStep(beat.saved[i].model_step);
-    }
+    out.setSince(beat.progress.since);
+    out.setSnapshot(beat.progress.snapshot);
+    out.setWriting(beat.progress.writing);
+    out.setPace(beat.progress.pace);
+    out.setFinished(beat.progress.finished);
+    out.setGeneration(beat.progress.stamp.generation);
+    out.setFence(beat.progress.stamp.fence);
+    put_all(out.initSaved(count_of(beat.saved)), beat.saved);
+    out.setNumber(beat.number);
+    out.setWork(beat.work);
     out.setSignal(beat.signal);
     if (beat.failure) {
       out.setFailure(beat.failure->message);
       out.setBadInput(beat.failure->bad_input);
+      out.setOfCopy(beat.failure->of_copy);
     }
   }
 
   void operator()(const Plan& plan) {
     auto out = header_.initPlan();
     out.setVersion(plan.version);
-    auto servers = out.initServers(count_of(plan.servers));
-    for (unsigned i = 0; i < plan.servers.size(); ++i) servers.set(i, plan.servers[i]);
+    out.setGeneration(plan.generation);
+    out.setFirstStep(plan.first_step);
+    out.setFirstSamples(plan.first_samples);
+    out.setReplicas(static_cast<uint32_t>(plan.replicas));
+    put_all(out.initServers(count_of(plan.servers)), plan.servers);
+    out.setStarted(plan.started);
+    out.setFence(plan.fence);
+    out.setTask(plan.task);
+    out.setRefusal(plan.refusal);
     out.setFirstSlice(plan.slices.first);
     out.setEndSlice(plan.slices.end);
     out.setAcknowledged(plan.acknowledged);
-    out.setSave(plan.save_after.has_value());
-    out.setSaveAfter(plan.save_after.value_or(0));
+    if (plan.save_after) out.initSaveAfter().setNumber(*plan.save_after);
+    if (plan.save_at) out.initSaveAt().setNumber(*plan.save_at);
     out.setStop(plan.stop);
     out.setExit(plan.exit);
     out.setFinish(plan.finish);
@@ -139,9 +134,67 @@ class Encoder {
     out.setChecksum(done.checksum);
   }
 
+  void operator()(const Follow& follow) {
+    auto out = header_.initFollow();
+    out.setSince(follow.since);
+    if (follow.step) out.initStep().setNumber(*follow.step);
+  }
+
+  void operator()(const Seed& seed) {
+    auto out = header_.initSeed();
+    out.setSince(seed.since);
+    put(out.initPart(), seed.part);
+    put(out.initPrevious(), seed.previous);
+  }
+
+  void operator()(const Replay& replay) {
+    auto out = header_.initReplay();
+    out.setStep(replay.step);
+    put_all(out.initPushes(count_of(replay.pushes)), replay.pushes);
+    put(out.initVerdict(), replay.verdict);
+  }
+
   PayloadWriter& payload() { return payload_; }
 
  private:
+  void put(wire::Push::Builder out, const Push& push) {
+    out.setStep(push.step);
+    out.setFirstSlice(push.run.first);
+    out.setEndSlice(push.run.end);
+    out.setLoss(push.totals.loss);
+    out.setCount(push.totals.count);
+    out.setSamples(push.totals.samples);
+    out.setSlices(push.slices);
+    out.setBatch(push.batch);
+    out.setClip(push.clip);
+    put(out.initDense(), push.dense);
+    auto ids = out.initIds(count_of(push.tables));
+    auto values = out.initValues(count_of(push.tables));
+    for (unsigned t = 0; t < push.tables.size(); ++t) {
+      put(ids[t], push.tables[t].ids);
+      put(values[t], push.tables[t].values);
+    }
+  }
+
+  static void put(wire::SavedPart::Builder out, const SavedPart& part) {
+    out.setStep(part.step);
+    out.setSamples(part.samples);
+    out.setBytes(part.bytes);
+    out.setChecksum(part.checksum);
+    out.setModelStep(part.model_step);
+    out.setWriter(part.writer);
+    out.setLast(part.last);
+    out.setError(part.error);
+  }
+
+  static void put(wire::Copy::Builder out, const Copy& copy) {
+    out.setState(static_cast<uint8_t>(copy.state));
+    out.setEndpoint(copy.endpoint);
+    out.setIncarnation(copy.incarnation);
+    out.setSince(copy.since);
+    out.setSource(copy.source);
+  }
+
   static void put(wire::Verdict::Builder out, const Verdict& verdict) {
     out.setApply(verdict.apply);
     out.setSave(verdict.save);
@@ -156,9 +209,9 @@ class Encoder {
     out.setBytes(array.size() * sizeof(T));
   }
 
-  template <typename T>
-  void put_all(capnp::List<wire::Span>::Builder out, const std::vector<Array<T>>& arrays) {
-    for (unsigned i = 0; i < arrays.size(); ++i) put(out[i], arrays[i]);
+  template <typename List, typename Item>
+  void put_all(List out, const std::vector<Item>& items) {
+    for (unsigned i = 0; i < items.size(); ++i) put(out[i], items[i]);
   }
 
   wire::Header::Builder header_;
@@ -180,6 +233,12 @@ class Decoder {
         return get(in.getPush());
       case wire::Header::PIECE:
         return get(in.getPiece());
+      case wire::Header::FOLLOW:
+        return get(in.getFollow());
+      case wire::Header::SEED:
+        return get(in.getSeed());
+      case wire::Header::REPLAY:
+        return get(in.getReplay());
       case wire::Header::READY:
         return get(in.getReady());
       case wire::Header::AHEAD:
@@ -229,6 +288,7 @@ class Decoder {
               array<float>(in.getDense())};
     push.slices = in.getSlices();
     push.batch = in.getBatch();
+    push.clip = in.getClip();
     const auto ids = in.getIds();
     const auto values = in.getValues();
     if (ids.size() != values.size()) throw Error("ids without values");
@@ -248,36 +308,81 @@ class Decoder {
   static Ready get(wire::Ready::Reader in) {
     Ready ready{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
     ready.loss = in.getLoss();
+    ready.digest = in.getDigest();
+    ready.slice = in.getSlice();
     for (const double part : in.getBlockNorms()) ready.block_norms.push_back(part);
     for (const double part : in.getPartitionNorms()) ready.partition_norms.push_back(part);
     return ready;
   }
 
   static Heartbeat get(wire::Heartbeat::Reader in) {
-    Heartbeat beat{
-        .host = in.getHost(),
-        .pid = in.getPid(),
-        .endpoint = in.getEndpoint(),
-        .progress = {up_to(Activity::kNotFinite, in.getActivity()), in.getSubject(), in.getStep(),
-                     in.getSamples(), in.getLoss(), in.getRows(), in.getDroppedMessages()},
-        .signal = in.getSignal()};
-    for (const auto part : in.getSaved()) {
-      beat.saved.push_back({part.getStep(), part.getSamples(), part.getBytes(), part.getChecksum(),
-                            part.getModelStep()});
-    }
-    if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput()};
+    Heartbeat beat{.host = in.getHost(),
+                   .pid = in.getPid(),
+                   .endpoint = in.getEndpoint(),
+                   .progress = {up_to(Activity::kNotFinite, in.getActivity()),
+                                in.getSubject(),
+                                in.getStep(),
+                                in.getSamples(),
+                                in.getLoss(),
+                                in.getRows(),
+                                in.getDroppedMessages(),
+                                in.getSince(),
+                                in.getSnapshot(),
+                                in.getWriting(),
+                                in.getPace(),
+                                in.getFinished(),
+                                {in.getGeneration(), in.getFence()}},
+                   .signal = in.getSignal(),
+                   .number = in.getNumber(),
+                   .work = in.getWork()};
+    for (const auto part : in.getSaved()) beat.saved.push_back(get(part));
+    if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfCopy()};
     return beat;
+  }
+
+  static SavedPart get(wire::SavedPart::Reader in) {
+    return {in.getStep(),      in.getSamples(), in.getBytes(), in.getChecksum(),
+            in.getModelStep(), in.getWriter(),  in.getLast(),  in.getError()};
+  }
+
+  static Follow get(wire::Follow::Reader in) {
+    return {in.getSince(), in.hasStep() ? std::optional(in.getStep().getNumber()) : std::nullopt};
+  }
+
+  static Seed get(wire::Seed::Reader in) {
+    return {in.getSince(), get(in.getPart()), get(in.getPrevious())};
+  }
+
+  Replay get(wire::Replay::Reader in) const {
+    Replay replay{in.getStep(), {}, get(in.getVerdict())};
+    for (const auto push : in.getPushes()) replay.pushes.push_back(get(push));
+    return replay;
   }
 
   static Plan get(wire::Plan::Reader in) {
     Plan plan{.version = in.getVersion(),
+              .generation = in.getGeneration(),
+              .first_step = in.getFirstStep(),
+              .first_samples = in.getFirstSamples(),
+              .replicas = in.getReplicas(),
+              .started = in.getStarted(),
+              .fence = in.getFence(),
               .slices = {in.getFirstSlice(), in.getEndSlice()},
+              .task = in.getTask(),
               .acknowledged = in.getAcknowledged(),
               .stop = in.getStop(),
               .exit = in.getExit(),
-              .finish = in.getFinish()};
-    for (const auto server : in.getServers()) plan.servers.push_back(server);
-    if (in.getSave()) plan.save_after = in.getSaveAfter();
+              .finish = in.getFinish(),
+              .refusal = in.getRefusal()};
+    const auto servers = in.getServers();
+    if (plan.replicas == 0 || servers.size() % plan.replicas != 0) throw Error("uneven replicas");
+    for (const auto copy : servers) {
+      if (copy.getSource() >= servers.size()) throw Error("an unknown source");
+      plan.servers.push_back({up_to(Copy::State::kFull, copy.getState()), copy.getEndpoint(),
+                              copy.getIncarnation(), copy.getSince(), copy.getSource()});
+    }
+    if (in.hasSaveAfter()) plan.save_after = in.getSaveAfter().getNumber();
+    if (in.hasSaveAt()) plan.save_at = in.getSaveAt().getNumber();
     return plan;
   }
 
@@ -315,12 +420,13 @@ bool within_limits(const auto& frames) {
 
 }  // namespace
 
-std::vector<Frame> encode(const Identity& sender, const Message& message) {
+std::vector<Frame> encode(const Identity& sender, const Stamp& stamp, const Message& message) {
   capnp::MallocMessageBuilder builder;
   auto header = builder.initRoot<wire::Header>();
   header.setProtocol(kProtocol);
   header.setJob(sender.job);
-  header.setGeneration(sender.generation);
+  header.setGeneration(stamp.generation);
+  header.setFence(stamp.fence);
   header.setIncarnation(sender.incarnation);
   header.setRole(static_cast<uint8_t>(sender.node.role));
   header.setRank(sender.node.rank);
@@ -354,10 +460,11 @@ std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frame
       return std::nullopt;
     }
     const Identity sender{header.getJob(),
-                          header.getGeneration(),
                           header.getIncarnation(),
                           {static_cast<Role>(header.getRole()), header.getRank()}};
-    return Envelope{sender, Decoder(join_frames(frames.subspan(1), buffers)).message(header)};
+    return Envelope{sender,
+                    {header.getGeneration(), header.getFence()},
+                    Decoder(join_frames(frames.subspan(1), buffers)).message(header)};
   } catch (const kj::Exception&) {
     return std::nullopt;
   } catch (const Error&) {

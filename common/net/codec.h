@@ -12,23 +12,8 @@
 
 namespace oarlock {
 
-// Who is speaking. Every message carries one.
-struct Identity {
-  uint64_t job = 0;
-  uint64_t generation = 0;   // Rises each time the job starts from a checkpoint.
-  uint64_t incarnation = 0;  // Differs between two processes that hold one rank.
-  NodeId node;
-
-  bool operator==(const Identity&) const = default;
-};
-
-struct Envelope {
-  Identity sender;
-  Message message;
-};
-
 // The frames share the message's large arrays. Throws InputError past limits::kMessageBytes.
-std::vector<Frame> encode(const Identity& sender, const Message& message);
+std::vector<Frame> encode(const Identity& sender, const Stamp& stamp, const Message& message);
 
 // Nothing, if the frames are malformed or past a limit. Whether the message makes sense for the
 // model is for its state machine to judge.

@@ -14,8 +14,11 @@ namespace oarlock {
 namespace {
 
 // Queues count messages, not bytes. A worker has at most two pushes for each level of the slice
-// tree and one pull under way to a shard.
-constexpr int kQueuedMessages = 64;
+// tree and one pull under way to a shard, and their pieces. Those that wait at the sender share
+// its buffers; at the receiver each is a copy, so a slow one takes in few and holds its senders
+// back.
+constexpr int kQueuedAtSender = 256;
+constexpr int kQueuedAtReceiver = 4;
 
 // ZeroMQ allocates whatever a frame declares, so it must refuse the absurd ones itself.
 constexpr int64_t kLargestFrameRead = 4 * limits::kFrameBytes;
@@ -62,8 +65,8 @@ struct Socket::State {
   State(Network& network, zmq::socket_type type)
       : self(network.state_->self), socket(network.state_->context, type) {
     socket.set(zmq::sockopt::linger, 0);  // The default would hang the exit on a dead peer.
-    socket.set(zmq::sockopt::sndhwm, kQueuedMessages);
-    socket.set(zmq::sockopt::rcvhwm, kQueuedMessages);
+    socket.set(zmq::sockopt::sndhwm, kQueuedAtSender);
+    socket.set(zmq::sockopt::rcvhwm, kQueuedAtReceiver);
     socket.set(zmq::sockopt::maxmsgsize, kLargestFrameRead);
   }
   State(const State&) = delete;
@@ -83,8 +86,9 @@ struct Socket::State {
 
   Identity self;
   zmq::socket_t socket;
-  zmq::socket_t monitor;  // Tells a listening socket of cut connections.
-  std::map<NodeId, std::string> routes;
+  zmq::socket_t monitor;                   // Tells a listening socket of cut connections.
+  std::map<NodeId, uint64_t> latest;       // The incarnation last heard from.
+  std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
   Recycler<Buffer<std::byte>> buffers;
   uint64_t dropped = 0;
@@ -124,12 +128,17 @@ Socket Socket::connect(Network& network, const std::string& endpoint) {
 
 std::string Socket::endpoint() const { return state_->socket.get(zmq::sockopt::last_endpoint); }
 int Socket::descriptor() const { return state_->socket.get(zmq::sockopt::fd); }
+bool Socket::has_more() const {
+  return (uninterrupted([&] { return state_->socket.get(zmq::sockopt::events); }) & ZMQ_POLLIN) !=
+         0;
+}
 uint64_t Socket::dropped() const { return state_->dropped; }
 
-void Socket::send(const NodeId& to, const Message& message) {
-  const std::vector<Frame> frames = encode(state_->self, message);
+void Socket::send(const Outgoing& outgoing) {
+  const std::vector<Frame> frames = encode(state_->self, outgoing.stamp, outgoing.message);
   if (state_->listening()) {
-    const auto route = state_->routes.find(to);
+    const auto route = state_->routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
+                                                                     : state_->latest[outgoing.to]);
     if (route == state_->routes.end()) return;
     if (!state_->send_part(zmq::message_t(route->second), true)) return;
   }
@@ -150,10 +159,10 @@ std::optional<Envelope> Socket::receive() {
       frames.emplace_back(parts[i].data<std::byte>(), parts[i].size());
     }
     std::optional<Envelope> envelope = decode(frames, state.buffers);
-    if (envelope && envelope->sender.job == state.self.job &&
-        envelope->sender.generation == state.self.generation) {
+    if (envelope && envelope->sender.job == state.self.job) {
       if (state.listening()) {
-        state.routes[envelope->sender.node] = parts[0].to_string();
+        state.latest[envelope->sender.node] = envelope->sender.incarnation;
+        state.routes[envelope->sender.incarnation] = parts[0].to_string();
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
       }
       return envelope;
@@ -170,10 +179,10 @@ std::optional<Envelope> Socket::receive() {
   return std::nullopt;
 }
 
-void Socket::wait(std::span<Socket> sockets, int descriptor, Millis timeout) {
+void Socket::wait(std::span<Socket* const> sockets, int descriptor, Millis timeout) {
   std::vector<zmq_pollitem_t> items = {{nullptr, descriptor, ZMQ_POLLIN, 0}};
-  for (Socket& socket : sockets)
-    items.push_back({socket.state_->socket.handle(), 0, ZMQ_POLLIN, 0});
+  for (Socket* socket : sockets)
+    items.push_back({socket->state_->socket.handle(), 0, ZMQ_POLLIN, 0});
   if (zmq_poll(items.data(), static_cast<int>(items.size()), timeout.count()) < 0 &&
       zmq_errno() != EINTR) {
     throw Error("cannot wait for messages: {}", zmq_strerror(zmq_errno()));

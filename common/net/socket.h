@@ -38,21 +38,23 @@ class Socket {
 
   std::string endpoint() const;
 
-  // A listening socket can reach the nodes that it has heard from. A connected one ignores `to`.
-  void send(const NodeId& to, const Message& message);
+  // A listening socket can reach the nodes that it has heard from. A connected one has one peer.
+  void send(const Outgoing& outgoing);
 
-  // The next waiting message from this job and generation. Anything else is dropped and counted.
+  // The next waiting message from this job. Anything else is dropped and counted.
   std::optional<Envelope> receive();
 
   // Counts a stranger's cut connection as one: that is how ZeroMQ drops bytes that are not its
   // protocol and frames far past the limit.
   uint64_t dropped() const;
 
-  // Signals an event loop on edges only: call `receive` until it is empty, after each send too.
+  // Signals an event loop on edges only: call `receive` until it is empty, and after a send ask
+  // `has_more`.
   int descriptor() const;
+  bool has_more() const;
 
   // Until one of `sockets` has a message, `descriptor` is readable, or the time is up.
-  static void wait(std::span<Socket> sockets, int descriptor, Millis timeout);
+  static void wait(std::span<Socket* const> sockets, int descriptor, Millis timeout);
 
  private:
   struct State;

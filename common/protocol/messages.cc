@@ -64,6 +64,14 @@ std::string describe(const Progress& progress) {
       return fmt::format("waiting for worker {} at step {}", subject, progress.step);
     case Activity::kSaving:
       return fmt::format("saving step {}", progress.step);
+    case Activity::kRestoring:
+      return fmt::format("restoring step {}", progress.step);
+    case Activity::kRefilling:
+      return fmt::format("being refilled from pserver {}", subject);
+    case Activity::kHeld:
+      return fmt::format("waiting at step {} for its replica to catch up", progress.step);
+    case Activity::kDiverged:
+      return fmt::format("waiting, as pserver {} differs from its replica", subject);
     case Activity::kStopped:
     case Activity::kNotFinite:
       break;

@@ -32,6 +32,23 @@ struct NodeId {
 const char* to_string(Role role);
 std::string to_string(const NodeId& node);  // "pserver 1"
 
+// Who is speaking.
+struct Identity {
+  uint64_t job = 0;
+  uint64_t incarnation = 0;  // Differs between any two processes of a job.
+  NodeId node;
+
+  bool operator==(const Identity&) const = default;
+};
+
+// The plan that a message between workers and servers was sent under.
+struct Stamp {
+  uint64_t generation = 0;  // Rises each time the job starts from a checkpoint.
+  uint64_t fence = 0;       // As Plan::fence.
+
+  bool operator==(const Stamp&) const = default;
+};
+
 // ---- Between workers and shards. Ids are distinct and in ascending order of their keys. ----
 
 // What to do with a step's gradient. Every worker derives the same one from the shards' Ready.
@@ -97,6 +114,7 @@ struct Push {
   // In lockstep only, where a worker without a slice pushes an empty run and nothing else.
   size_t slices = 0;   // Of this step.
   uint64_t batch = 0;  // A hash of the whole batch, which every worker must have been given.
+  double clip = 1;     // In asynchronous mode, where the worker judges its own gradient.
 
   bool operator==(const Push&) const = default;
 };
@@ -123,6 +141,8 @@ struct Ready {
   std::vector<double> block_norms;
   std::vector<double> partition_norms;
   double loss = 0;
+  uint64_t digest = 0;  // With replicas, a hash of a sample of the shard's state.
+  size_t slice = 0;  // In asynchronous mode, where this says only that the slice has been applied.
 
   bool operator==(const Ready&) const = default;
 };
@@ -158,18 +178,64 @@ struct Done {
 // `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
 Verdict verdict_of(std::span<const Ready> readies, double clip_norm);
 
+// One server's file of its shard.
+struct SavedPart {
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  uint64_t bytes = 0;
+  uint64_t checksum = 0;
+  uint64_t model_step = 0;  // Differs from `step` once a script has loaded another model.
+  uint64_t writer = 0;      // Its incarnation.
+  bool last = false;        // The shard has stopped there.
+  std::string error;        // If the file could not be written.
+
+  bool operator==(const SavedPart&) const = default;
+};
+
+// ---- Between a copy of a shard that is being refilled, and its source. ----
+
+// Asks for the Seed or, with a step, for its Replay.
+struct Follow {
+  uint64_t since = 0;  // Names the refill, as Copy::since.
+  std::optional<uint64_t> step;
+
+  bool operator==(const Follow&) const = default;
+};
+
+// The source's state at some step, in a file. It keeps each later step until that has been fetched.
+struct Seed {
+  uint64_t since = 0;
+  SavedPart part;
+  Verdict previous;
+
+  bool operator==(const Seed&) const = default;
+};
+
+// A step as the source applied it. Without pushes: the source has not got past that step either.
+struct Replay {
+  uint64_t step = 0;
+  std::vector<Push> pushes;
+  Verdict verdict;
+
+  bool operator==(const Replay&) const = default;
+};
+
 // ---- Between the coordinator and the other nodes. ----
 
 enum class Activity : uint8_t {
   kStarting,
   kStandingBy,
   kComputing,
-  kAwaitingParams,   // From shard `subject`.
-  kAwaitingReady,    // From shard `subject`.
+  kAwaitingParams,   // From server `subject`.
+  kAwaitingReady,    // From server `subject`.
   kAwaitingSlice,    // Number `subject`.
   kAwaitingVerdict,  // From any worker.
   kAwaitingWorker,   // Number `subject`, in lockstep.
   kSaving,
+  kRestoring,
+  kRefilling,  // From server `subject`.
+  kHeld,       // Until a copy that is being refilled has caught up.
+  kDiverged,   // A worker has seen server `subject` differ from another copy of its shard.
   kStopped,
   kNotFinite,  // Stopped, with the gradient of `step` refused.
 };
@@ -183,26 +249,24 @@ struct Progress {
   double loss = 0;       // A moving average.
   uint64_t rows = 0;
   uint64_t dropped_messages = 0;
+  uint64_t since = 0;     // The Copy::since that all this is about.
+  uint64_t snapshot = 0;  // The latest step that it has begun to save.
+  bool writing = false;
+  // From workers only.
+  double pace = 0;        // Milliseconds for a slice, last time.
+  uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
+
+  Stamp stamp;  // Of the plan that the node follows.
 
   bool operator==(const Progress&) const = default;
 };
 
 std::string describe(const Progress& progress);  // "waiting for slice 3 of step 7"
 
-// One shard's file of a checkpoint, safely on disk.
-struct SavedPart {
-  uint64_t step = 0;
-  uint64_t samples = 0;
-  uint64_t bytes = 0;
-  uint64_t checksum = 0;
-  uint64_t model_step = 0;  // Differs from `step` once a script has loaded another model.
-
-  bool operator==(const SavedPart&) const = default;
-};
-
 struct Failure {
   std::string message;
   bool bad_input = false;
+  bool of_copy = false;  // It matters only while the plan has the server hold that copy.
 
   bool operator==(const Failure&) const = default;
 };
@@ -216,30 +280,77 @@ struct Heartbeat {
   std::vector<SavedPart> saved;  // Repeated until a plan acknowledges them.
   uint32_t signal = 0;           // The node got this signal, and asks the job to stop.
   std::optional<Failure> failure;
+  uint64_t number = 0;  // Rises, so that one that was overtaken is known.
+  uint64_t work = 0;    // Rises while a long step, save or restore gets further.
 
   bool operator==(const Heartbeat&) const = default;
 };
 
+// A server's place in the plan. Server r holds a copy of shard r / replicas.
+struct Copy {
+  enum class State : uint8_t {
+    kAbsent,
+    kFilling,  // It catches up from `source`.
+    kJoining,  // Workers wait for it too, but it may still need a step from `source`.
+    kFull,
+  };
+
+  bool serves() const { return state == State::kJoining || state == State::kFull; }
+
+  State state = State::kAbsent;
+  std::string endpoint;
+  uint64_t incarnation = 0;
+  uint64_t since = 0;  // The version of the plan that had it start afresh.
+  uint32_t source = 0;
+
+  bool operator==(const Copy&) const = default;
+};
+
 // Valid until one with a higher version replaces it.
 struct Plan {
+  size_t shards() const { return servers.size() / replicas; }
+  Stamp stamp() const { return {generation, fence}; }
+
   uint64_t version = 0;
-  std::vector<std::string> servers;    // An endpoint for each shard; empty until all have come.
-  Range slices;                        // This worker's.
+  uint64_t generation = 0;
+  uint64_t first_step = 0;  // If not 0, the checkpoint that the generation starts from.
+  uint64_t first_samples = 0;
+  size_t replicas = 1;
+  std::vector<Copy> servers;
+  bool started = false;  // All servers are ready, so workers may begin.
+  // The version that last made a copy kJoining. A worker with an older plan would leave it out.
+  uint64_t fence = 0;
+
+  Range slices;  // This worker's.
+  // In asynchronous mode they are one slice, and this counts it among those of all steps, from 1.
+  uint64_t task = 0;
+
   uint64_t acknowledged = 0;           // Saved parts up to this step need not be reported again.
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
+  std::optional<uint64_t> save_at;     // No shard will pass this step; those at it checkpoint now.
   bool stop = false;                   // Checkpoint soon and stop.
   bool exit = false;
   bool finish = false;  // No script will make another step: checkpoint now and stop.
+  std::string refusal;  // With `exit`, why this process is not wanted in a job that goes on.
 
   bool operator==(const Plan&) const = default;
 };
 
-using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece>;
+using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece,
+                             Follow, Seed, Replay>;
+
+struct Envelope {
+  Identity sender;
+  Stamp stamp;
+  Message message;
+};
 
 // What a state machine wants sent. Its driver delivers and clears these.
 struct Outgoing {
   NodeId to;
   Message message;
+  Stamp stamp;
+  uint64_t incarnation = 0;  // 0: whichever process last spoke as `to`.
 };
 using Outbox = std::vector<Outgoing>;
 

@@ -11,57 +11,78 @@
 #include "launch/cluster/cluster.h"
 #include "launch/cluster/links.h"
 #include "launch/cluster/nodes.h"
+#include "launch/cluster/posix.h"
+#include "launch/run/run_lock.h"
 
 namespace oarlock {
 namespace {
 
 constexpr Millis kIdleWait{200};
 
-void serve(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) {
+// Called between pieces of work. It may throw.
+using Watch = std::function<void()>;
+
+// Both return the plan that tells them to exit.
+Plan serve(const Setup& setup, const Identity& self, Network& network, Mailbox& mailbox,
+           const Watch& watch) {
   // The coordinator's deadlines bound this wait.
-  while (!setup.command.empty() && !std::filesystem::exists(script_program_path(setup.run))) {
-    if (mailbox.take_plan().value_or(Plan()).exit) return;
+  while (!setup.command.empty() && !is_there(script_program_path(setup.run))) {
+    if (const Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
     std::this_thread::sleep_for(Millis(10));
   }
   ThreadPool pool(setup.server_threads);
-  ServerNode server(setup, rank, pool, mailbox);
+  ServerNode node(setup, self, pool, mailbox);
   Socket socket = Socket::listen(network);
+  ServerLinks source(network);
   mailbox.set_endpoint(socket.endpoint());
   Outbox outbox;
+  const auto deliver = [&] {
+    for (const Outgoing& out : outbox) {
+      std::holds_alternative<Follow>(out.message) ? source.send(out) : socket.send(out);
+    }
+    outbox.clear();
+  };
   while (true) {
     if (const std::optional<Plan> plan = mailbox.take_plan()) {
-      if (plan->exit) return;
-      server.shard().follow(*plan);
+      if (plan->exit) return *plan;
+      source.follow(*plan);
+      node.server().follow(*plan);
     }
-    std::optional<Envelope> envelope = socket.receive();
-    if (envelope)
-      server.shard().handle(envelope->sender.node, std::move(envelope->message), outbox);
-    server.obey(outbox);
-    for (const Outgoing& reply : outbox) socket.send(reply.to, reply.message);
-    outbox.clear();
-    server.settle(socket.dropped());
-    if (!envelope) Socket::wait({&socket, 1}, mailbox.plan_descriptor(), kIdleWait);
+    std::optional<Envelope> envelope = source.receive();
+    if (!envelope) envelope = socket.receive();
+    if (envelope) node.server().handle(std::move(*envelope), outbox);
+    deliver();
+    node.settle(outbox, socket.dropped());
+    deliver();
+    watch();
+    if (!envelope) source.wait(mailbox, kIdleWait, &socket);
   }
 }
 
-void work(const Setup& setup, size_t rank, Network& network, Mailbox& mailbox) {
-  ThreadPool pool(setup.worker_threads);
-  WorkerNode worker(setup, rank, pool, mailbox);
+Plan work(const Setup& setup, const Identity& self, Network& network, Mailbox& mailbox,
+          const Watch& watch) {
+  ThreadPool pool(setup.worker_threads, &mailbox.pulse());
+  WorkerNode node(setup, self.node.rank, pool, mailbox, false);
+  Worker& worker = node.worker();
   ServerLinks servers(network);
   Outbox outbox;
+  const std::function<void()> deliver = [&] {
+    worker.stamp(outbox);
+    servers.send(outbox);
+  };
   while (true) {
     if (const std::optional<Plan> plan = mailbox.take_plan()) {
-      if (plan->exit) return;
+      if (plan->exit) return *plan;
       servers.follow(*plan);
-      worker.client().follow(*plan);
+      worker.follow(*plan);
     }
     while (std::optional<Envelope> reply = servers.receive()) {
-      worker.client().handle(reply->sender.node, std::move(reply->message), outbox);
+      worker.handle(std::move(*reply), outbox);
     }
-    worker.client().tick(steady_now(), outbox);
-    if (outbox.empty() && !worker.work(outbox, [&] { servers.send(outbox); }))
-      servers.wait(mailbox, kIdleWait);
-    servers.send(outbox);
+    worker.tick(steady_now(), outbox);
+    watch();
+    if (outbox.empty() && !node.work(outbox, deliver)) servers.wait(mailbox, kIdleWait);
+    deliver();
   }
 }
 
@@ -71,6 +92,7 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   setenv("OARLOCK_RANK", std::to_string(options.node.rank).c_str(), 1);
   setenv("OARLOCK_WORKERS", std::to_string(setup.workers).c_str(), 1);
   setenv("OARLOCK_COORDINATOR", options.coordinator.c_str(), 1);
+  setenv("OARLOCK_INCARNATION", std::to_string(options.incarnation).c_str(), 1);
   setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
   // In a group of its own Ctrl-C does not reach it, so it can have the usual signals back. Such a
   // group cannot read the terminal.
@@ -80,10 +102,7 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
 
-  std::vector<char*> argv;
-  for (const std::string& word : setup.command) argv.push_back(const_cast<char*>(word.c_str()));
-  argv.push_back(nullptr);
-  execvp(argv[0], argv.data());
+  execvp(setup.command[0].c_str(), argument_vector(setup.command).data());
   return InputError("cannot run {}: {}", setup.command[0], system_reason());
 }
 
@@ -94,12 +113,15 @@ std::optional<ChildOptions> launched_as() {
   const char* rank = std::getenv("OARLOCK_RANK");
   const char* coordinator = std::getenv("OARLOCK_COORDINATOR");
   const char* launcher = std::getenv("OARLOCK_LAUNCHER");
-  if (run == nullptr || rank == nullptr || coordinator == nullptr || launcher == nullptr)
+  const char* incarnation = std::getenv("OARLOCK_INCARNATION");
+  if (incarnation == nullptr || run == nullptr || rank == nullptr || coordinator == nullptr ||
+      launcher == nullptr)
     return std::nullopt;
   return ChildOptions{run,
                       {Role::kWorker, static_cast<uint32_t>(std::stoul(rank))},
                       coordinator,
-                      std::stoi(launcher)};
+                      std::stoi(launcher),
+                      std::stoull(incarnation)};
 }
 
 int run_child(const ChildOptions& options) {
@@ -111,17 +133,13 @@ int run_child(const ChildOptions& options) {
   std::optional<InputError> not_run;
   if (options.node.role == Role::kWorker && !setup.command.empty())
     not_run = become_script(setup, options);
-  Network network({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), options.node});
+  const Identity self{setup.job_id, options.incarnation, options.node};
+  Network network(self);
   Mailbox mailbox;
-  mailbox.set_progress({.step = setup.first_step, .samples = setup.first_samples});
   const HeartbeatThread heartbeats(network, options.coordinator, mailbox);
   try {
     if (not_run) throw InputError(*not_run);
-    if (options.node.role == Role::kServer) {
-      serve(setup, options.node.rank, network, mailbox);
-    } else {
-      work(setup, options.node.rank, network, mailbox);
-    }
+    (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, [] {});
     return 0;
   } catch (const std::exception&) {
     // The coordinator reports it, once, and then ends us.
@@ -131,6 +149,31 @@ int run_child(const ChildOptions& options) {
     std::this_thread::sleep_for(std::chrono::seconds(10));
     return 1;
   }
+}
+
+Farewell run_guest(const ChildOptions& options) {
+  Setup setup = read_setup(options.run);
+  if (options.threads > 0) setup.worker_threads = setup.server_threads = options.threads;
+  const Identity self{setup.job_id, options.incarnation, options.node};
+  Network network(self);
+  Mailbox mailbox;
+  const HeartbeatThread heartbeats(network, options.coordinator, mailbox);
+  // No kernel ends a guest along with its coordinator.
+  const Watch watch = [&] {
+    const Millis silence = heartbeats.unanswered();
+    const Millis limit = setup.job.deadlines.stall;
+    if (silence < Millis(1000)) return;
+    if (!RunLock::is_held(options.run) || read_setup(options.run).job_id != setup.job_id) {
+      throw Error("the coordinator of {} has gone", options.run.string());
+    }
+    if (limit.count() > 0 && silence > limit) {
+      throw Error("the coordinator at {} has not answered for cluster.stall_seconds",
+                  options.coordinator);
+    }
+  };
+  const Plan last =
+      (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, watch);
+  return {heartbeats.admitted(), last.refusal};
 }
 
 }  // namespace oarlock

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "launch/control/roster.h"
 #include "launch/run/setup.h"
 
 namespace oarlock {
@@ -12,12 +13,8 @@ namespace oarlock {
 // A job's workers and servers, as the coordinator's thread sees them. Destroying it ends them all.
 class Cluster {
  public:
-  struct Incoming {
-    NodeId sender;
-    Message message;
-  };
   struct Exit {
-    NodeId node;
+    Identity process;
     std::string how;
     // For a user's script that is not to blame: 0 for its exit status, or SIGTERM.
     std::optional<int> script_ended;
@@ -25,15 +22,19 @@ class Cluster {
 
   virtual ~Cluster() = default;
 
+  virtual void carry_out(const ProcessOrder& order) = 0;
+
   // Turns readable when `receive` has something urgent. Call that on a timer too.
   virtual int descriptor() const = 0;
-  virtual std::vector<Incoming> receive() = 0;
+  virtual std::vector<Envelope> receive() = 0;
+  // A send may swallow the descriptor's edge, so ask this before waiting.
+  virtual bool has_more() { return false; }
   virtual void send(const Outgoing& outgoing) = 0;
 
   // The nodes that have ended since the last call.
   virtual std::vector<Exit> reap() { return {}; }
   // Gives nodes that were told to exit a moment to do so.
-  virtual void await_exit() {}
+  virtual void await_exit(Millis /*most*/) {}
 
   // The coordinator's own socket, where there is one.
   virtual std::string endpoint() const { return ""; }
@@ -51,6 +52,8 @@ struct ChildOptions {
   NodeId node;
   std::string coordinator;  // Its endpoint.
   int parent = 0;           // Its process id.
+  uint64_t incarnation = 0;
+  size_t threads = 0;  // For a guest; 0 for as many as the job's own nodes have.
 };
 
 // The life of one such child. Returns its exit status. A worker of `oarlock launch` turns into the
@@ -59,5 +62,13 @@ int run_child(const ChildOptions& options);
 
 // Those options, in such a command.
 std::optional<ChildOptions> launched_as();
+
+struct Farewell {
+  bool admitted;
+  std::string reason;  // Empty if the job has ended.
+};
+
+// The life of a node that no launcher started. Throws if it fails or its coordinator goes.
+Farewell run_guest(const ChildOptions& options);
 
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 #include "launch/cluster/links.h"
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 namespace oarlock {
@@ -27,48 +28,67 @@ HeartbeatThread::~HeartbeatThread() {
   thread_.join();
 }
 
+Millis HeartbeatThread::unanswered() const { return unanswered_beats_.load() * kBeat; }
+
 void HeartbeatThread::run() {
   Millis due{0};
   while (!stopping_) {
     if (mailbox_.take_news() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
       beat.signal = terminated() ? SIGTERM : 0;
-      socket_.send({}, beat);
+      socket_.send({{}, beat});
+      if (steady_now() >= due) ++unanswered_beats_;
       due = steady_now() + kBeat;
     }
     while (const std::optional<Envelope> envelope = socket_.receive()) {
       const auto* plan = std::get_if<Plan>(&envelope->message);
       if (plan == nullptr) continue;
+      unanswered_beats_ = 0;
+      if (plan->refusal.empty()) admitted_ = true;
       mailbox_.post_plan(*plan);
       if (plan->exit) return;
     }
-    Socket::wait({&socket_, 1}, mailbox_.news_descriptor(),
+    Socket::wait(std::array{&socket_}, mailbox_.news_descriptor(),
                  std::max(due - steady_now(), Millis(0)));
   }
 }
 
 void ServerLinks::follow(const Plan& plan) {
-  for (size_t i = sockets_.size(); i < plan.servers.size(); ++i) {
-    sockets_.push_back(Socket::connect(network_, plan.servers[i]));
-  }
+  std::erase_if(sockets_, [&](const auto& link) {
+    const uint32_t rank = link.first;
+    return rank >= plan.servers.size() || plan.servers[rank].since != servers_[rank].since;
+  });
+  servers_ = plan.servers;
 }
 
 std::optional<Envelope> ServerLinks::receive() {
-  for (; next_ < sockets_.size(); ++next_) {
-    if (std::optional<Envelope> envelope = sockets_[next_].receive()) return envelope;
+  for (auto link = sockets_.lower_bound(next_); link != sockets_.end(); ++link) {
+    next_ = link->first;
+    if (std::optional<Envelope> envelope = link->second.receive()) return envelope;
   }
   next_ = 0;
   return std::nullopt;
 }
 
+void ServerLinks::send(const Outgoing& request) {
+  const uint32_t rank = request.to.rank;
+  if (rank >= servers_.size() || servers_[rank].endpoint.empty()) return;
+  if (!sockets_.contains(rank)) {
+    sockets_.emplace(rank, Socket::connect(network_, servers_[rank].endpoint));
+  }
+  sockets_.at(rank).send(request);
+}
+
 void ServerLinks::send(Outbox& outbox) {
-  for (const Outgoing& request : outbox)
-    sockets_[request.to.rank].send(request.to, request.message);
+  for (const Outgoing& request : outbox) send(request);
   outbox.clear();
 }
 
-void ServerLinks::wait(const Mailbox& mailbox, Millis timeout) {
-  Socket::wait(sockets_, mailbox.plan_descriptor(), timeout);
+void ServerLinks::wait(const Mailbox& mailbox, Millis timeout, Socket* other) {
+  std::vector<Socket*> sockets;
+  if (other != nullptr) sockets.push_back(other);
+  for (auto& [rank, socket] : sockets_) sockets.push_back(&socket);
+  Socket::wait(sockets, mailbox.wake_descriptor(), timeout);
 }
 
 }  // namespace oarlock

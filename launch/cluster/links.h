@@ -3,6 +3,9 @@
 // A node's connections to the coordinator and to the servers.
 
 #include <atomic>
+#include <map>
+#include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -19,30 +22,39 @@ class HeartbeatThread {
   HeartbeatThread(const HeartbeatThread&) = delete;
   HeartbeatThread& operator=(const HeartbeatThread&) = delete;
 
+  // Of the heartbeats since the last answer. A pause of this process adds nothing to it.
+  Millis unanswered() const;
+  // Whether the coordinator has ever counted us among its nodes.
+  bool admitted() const { return admitted_; }
+
  private:
   void run();
 
   Socket socket_;
   Mailbox& mailbox_;
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> admitted_{false};
+  std::atomic<int64_t> unanswered_beats_{0};
   std::thread thread_;
 };
 
-// A worker's socket to each server.
+// A socket to each server that has been sent to, for as long as the plan names that process.
 class ServerLinks {
  public:
   explicit ServerLinks(Network& network) : network_(network) {}
 
   void follow(const Plan& plan);
   std::optional<Envelope> receive();
+  void send(const Outgoing& request);
   void send(Outbox& outbox);  // And clears it.
-  // Until there is a message or a new plan, or the time is up.
-  void wait(const Mailbox& mailbox, Millis timeout);
+  // Until there is a message, here or on `other`, the mailbox wakes, or the time is up.
+  void wait(const Mailbox& mailbox, Millis timeout, Socket* other = nullptr);
 
  private:
   Network& network_;
-  std::vector<Socket> sockets_;
-  size_t next_ = 0;  // `receive` goes on from here.
+  std::vector<Copy> servers_;
+  std::map<uint32_t, Socket> sockets_;
+  uint32_t next_ = 0;  // `receive` goes on from this rank.
 };
 
 }  // namespace oarlock

@@ -9,36 +9,40 @@
 namespace oarlock {
 namespace {
 
-constexpr NodeId kServer{Role::kServer, 0};
-constexpr NodeId kWorker{Role::kWorker, 0};
-
 class LocalCluster final : public Cluster {
  public:
-  explicit LocalCluster(const Setup& setup) : thread_([this, setup] { run(setup); }) {}
+  explicit LocalCluster(Setup setup) : setup_(std::move(setup)) {}
 
   ~LocalCluster() override {
     server_box_.post_plan({.version = UINT64_MAX, .exit = true});
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  // Its nodes cannot be lost, so the only orders are the two starts.
+  void carry_out(const ProcessOrder& order) override {
+    (order.node.role == Role::kServer ? server_ : worker_) = {0, order.incarnation, order.node};
+    if (server_.incarnation != 0 && worker_.incarnation != 0)
+      thread_ = std::thread([this] { run(); });
   }
 
   int descriptor() const override { return server_box_.news_descriptor(); }
 
-  std::vector<Incoming> receive() override {
+  std::vector<Envelope> receive() override {
     server_box_.take_news();
-    return {{kServer, server_box_.heartbeat()}, {kWorker, worker_box_.heartbeat()}};
+    return {{server_, {}, server_box_.heartbeat()}, {worker_, {}, worker_box_.heartbeat()}};
   }
 
   void send(const Outgoing& outgoing) override {
-    (outgoing.to == kServer ? server_box_ : worker_box_)
+    (outgoing.to == server_.node ? server_box_ : worker_box_)
         .post_plan(std::get<Plan>(outgoing.message));
   }
 
  private:
-  void run(const Setup& setup) {
+  void run() {
     try {
-      ThreadPool pool(setup.worker_threads);
-      ServerNode server(setup, 0, pool, server_box_);
-      WorkerNode worker(setup, 0, pool, worker_box_, &server.store());
+      ThreadPool pool(setup_.worker_threads);
+      WorkerNode worker(setup_, 0, pool, worker_box_, true);
+      ServerNode server(setup_, server_, pool, server_box_, worker.resident());
       server_box_.set_endpoint("in process");
       exchange(server, worker);
     } catch (const std::exception&) {
@@ -52,28 +56,32 @@ class LocalCluster final : public Cluster {
     while (true) {
       if (const std::optional<Plan> plan = server_box_.take_plan()) {
         if (plan->exit) return;
-        server.shard().follow(*plan);
+        server.server().follow(*plan);
       }
-      if (const std::optional<Plan> plan = worker_box_.take_plan()) worker.client().follow(*plan);
-      if (requests.empty() && !worker.work(requests)) {
-        std::array<pollfd, 2> plans = {
-            {{server_box_.plan_descriptor(), POLLIN}, {worker_box_.plan_descriptor(), POLLIN}}};
-        poll(plans.data(), plans.size(), -1);
-      }
-      for (Outgoing& request : requests) {
-        server.shard().handle(kWorker, std::move(request.message), replies);
-        server.settle();
-      }
-      requests.clear();
+      if (const std::optional<Plan> plan = worker_box_.take_plan()) worker.worker().follow(*plan);
+      server.settle(replies);
       for (Outgoing& reply : replies) {
-        worker.client().handle(kServer, std::move(reply.message), requests);
+        worker.worker().handle({server_, reply.stamp, std::move(reply.message)}, requests);
       }
       replies.clear();
+      if (requests.empty() && !worker.work(requests)) {
+        std::array<pollfd, 2> wakes = {
+            {{server_box_.wake_descriptor(), POLLIN}, {worker_box_.wake_descriptor(), POLLIN}}};
+        poll(wakes.data(), wakes.size(), -1);
+      }
+      worker.worker().stamp(requests);
+      for (Outgoing& request : requests) {
+        server.server().handle({worker_, request.stamp, std::move(request.message)}, replies);
+      }
+      requests.clear();
     }
   }
 
+  Setup setup_;
+  Identity server_;
+  Identity worker_;
   Mailbox server_box_;
-  Mailbox worker_box_;
+  Mailbox worker_box_{&server_box_};
   std::thread thread_;
 };
 

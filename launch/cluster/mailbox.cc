@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <new>
+#include <tuple>
+#include <utility>
 
 #include "common/core/error.h"
 #include "common/core/file.h"
@@ -24,56 +26,64 @@ bool Event::clear() const {
   return eventfd_read(descriptor_, &count) == 0;
 }
 
-Mailbox::Mailbox() : heartbeat_{host_name(), static_cast<uint32_t>(getpid())} {}
+Mailbox::Mailbox(const Mailbox* sharing)
+    : heartbeat_{host_name(), static_cast<uint32_t>(getpid())},
+      news_(sharing != nullptr ? sharing->news_ : std::make_shared<Event>()) {}
 
 void Mailbox::set_endpoint(const std::string& endpoint) {
   const std::lock_guard lock(mutex_);
   heartbeat_.endpoint = endpoint;
-  news_.raise();
+  news_->raise();
 }
 
-void Mailbox::set_progress(const Progress& progress) {
+void Mailbox::report(Heartbeat report) {
+  // What the coordinator has to act on, as against what changes in every step.
+  const auto news = [](const Heartbeat& beat) {
+    const Progress& p = beat.progress;
+    const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
+    return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
+                      p.stamp, beat.saved.size(), beat.failure.has_value());
+  };
   const std::lock_guard lock(mutex_);
-  const bool ended =
-      progress.activity == Activity::kStopped || progress.activity == Activity::kNotFinite;
-  if (ended && progress.activity != heartbeat_.progress.activity) news_.raise();
-  heartbeat_.progress = progress;
-}
-
-void Mailbox::add_saved(const SavedPart& part, const Progress& progress) {
-  const std::lock_guard lock(mutex_);
-  heartbeat_.saved.push_back(part);
-  heartbeat_.progress = progress;
-  news_.raise();
+  if (news(report) != news(heartbeat_)) news_->raise();
+  heartbeat_.progress = report.progress;
+  heartbeat_.saved = std::move(report.saved);
+  heartbeat_.failure = std::move(report.failure);
 }
 
 void Mailbox::set_failure(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   heartbeat_.failure = failure;
-  news_.raise();
+  news_->raise();
 }
 
 std::optional<Plan> Mailbox::take_plan() {
   const std::lock_guard lock(mutex_);
-  if (plan_taken_) return std::nullopt;
-  plan_taken_ = true;
-  new_plan_.clear();
+  if (std::exchange(woken_, false)) wake_.clear();
+  if (std::exchange(plan_taken_, true)) return std::nullopt;
   return plan_;
+}
+
+void Mailbox::wake() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(woken_, true)) wake_.raise();
 }
 
 Heartbeat Mailbox::heartbeat() {
   const std::lock_guard lock(mutex_);
+  ++heartbeat_.number;
+  heartbeat_.work = pulse_;
   return heartbeat_;
 }
 
 void Mailbox::post_plan(const Plan& plan) {
-  const std::lock_guard lock(mutex_);
-  if (plan.version <= plan_.version) return;
-  plan_ = plan;
-  plan_taken_ = false;
-  std::erase_if(heartbeat_.saved,
-                [&](const SavedPart& part) { return part.step <= plan.acknowledged; });
-  new_plan_.raise();
+  {
+    const std::lock_guard lock(mutex_);
+    if (plan.version <= plan_.version) return;
+    plan_ = plan;
+    plan_taken_ = false;
+  }
+  wake();
 }
 
 std::string host_name() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -28,31 +30,38 @@ class Event {
 // that a long step never delays a heartbeat. Thread-safe.
 class Mailbox {
  public:
-  Mailbox();
+  // With `sharing`, the two raise one news_descriptor.
+  explicit Mailbox(const Mailbox* sharing = nullptr);
 
   // For the working thread.
   void set_endpoint(const std::string& endpoint);
-  void set_progress(const Progress& progress);
-  // The two go together: a server that is seen to have stopped has reported its last part.
-  void add_saved(const SavedPart& part, const Progress& progress);
+  // Takes the progress, the saved parts and any failure.
+  void report(Heartbeat report);
+  // One that ends the process.
   void set_failure(const Failure& failure);
-  std::optional<Plan> take_plan();  // If there is a newer one.
-  int plan_descriptor() const { return new_plan_.descriptor(); }
+  std::optional<Plan> take_plan();  // If there is a newer one. It also clears a wake.
+  int wake_descriptor() const { return wake_.descriptor(); }
+
+  // For any thread.
+  void wake();
+  std::atomic<uint64_t>& pulse() { return pulse_; }  // As Heartbeat::work.
 
   // For the talking thread.
   Heartbeat heartbeat();
   void post_plan(const Plan& plan);
   // Readable when the heartbeat has news that should not wait for the next beat.
-  int news_descriptor() const { return news_.descriptor(); }
-  bool take_news() const { return news_.clear(); }
+  int news_descriptor() const { return news_->descriptor(); }
+  bool take_news() const { return news_->clear(); }
 
  private:
   std::mutex mutex_;
   Heartbeat heartbeat_;
   Plan plan_;
   bool plan_taken_ = true;
-  Event news_;
-  Event new_plan_;
+  bool woken_ = false;
+  std::atomic<uint64_t> pulse_{0};
+  std::shared_ptr<Event> news_;
+  Event wake_;
 };
 
 std::string host_name();

@@ -17,104 +17,96 @@ OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
   return options;
 }
 
-ShardOptions shard_options(const Setup& setup, double clip_norm) {
-  ShardOptions options{.slices = setup.job.trainer.slices,
-                       .clip_norm = clip_norm,
-                       .first_step = setup.first_step,
-                       .first_samples = setup.first_samples,
-                       .steps = setup.command.empty() ? setup.steps : UINT64_MAX,
-                       .lockstep_workers = setup.command.empty() ? 0 : setup.workers};
-  const CheckpointOptions& checkpoint = setup.job.checkpoint;
-  if (checkpoint.every_steps > 0) options.save_periods.push_back(checkpoint.every_steps);
-  if (checkpoint.every_epochs > 0 &&
-      checkpoint.every_epochs <= setup.steps / setup.steps_per_epoch) {
-    options.save_periods.push_back(checkpoint.every_epochs * setup.steps_per_epoch);
-  }
-  return options;
+ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident) {
+  const Program program = program_of(setup);
+  const bool scripts = !setup.command.empty();
+  const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
+  return {.self = self,
+          .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
+                    spanning_run(optimizers.table, setup.steps)},
+          .shard = {.slices = setup.job.trainer.slices,
+                    .clip_norm = optimizers.clip_norm,
+                    .steps = scripts ? UINT64_MAX : setup.steps,
+                    .save_periods = save_periods(setup),
+                    .lockstep_workers = scripts ? setup.workers : 0},
+          .async = setup.job.async,
+          .resident = resident};
 }
 
 }  // namespace
 
-bool move_dense(Store& store, Backend& backend) {
-  ResidentDense* device = backend.keep_dense(store.dense_planes());
-  if (device != nullptr) store.keep_dense_on(*device);
-  return device != nullptr;
-}
+ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& pool, Mailbox& mailbox,
+                       ResidentDense* resident)
+    : mailbox_(mailbox),
+      disk_(setup.run, mailbox),
+      server_(server_options(setup, self, resident), disk_, pool) {}
 
-ServerNode::ServerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox)
-    : checkpoints_(setup.run),
-      mailbox_(mailbox),
-      program_(program_of(setup)),
-      optimizers_(setup.command.empty() ? setup.job.optimizers
-                                        : optimizers_of(program_.optimizer())),
-      store_({program_.specs(), spanning_run(optimizers_.dense, setup.steps),
-              spanning_run(optimizers_.table, setup.steps), rank, setup.servers},
-             pool),
-      shard_(shard_options(setup, optimizers_.clip_norm), store_, pool) {
-  if (setup.first_step > 0) {
-    restore_store(store_, Checkpoint(checkpoints_.finished(setup.first_step)));
-  }
-  settle();
-}
-
-void ServerNode::settle(uint64_t dropped_by_transport) {
-  const auto progress = [&] {
-    Progress now = shard_.progress();
-    now.dropped_messages += dropped_by_transport;
-    return now;
+void ServerNode::settle(Outbox& outbox, uint64_t dropped_by_transport) {
+  const auto report = [&] {
+    Heartbeat heartbeat = server_.report();
+    heartbeat.progress.dropped_messages += dropped_by_transport;
+    mailbox_.report(std::move(heartbeat));
   };
-  const Progress before = progress();
-  mailbox_.set_progress(before);
-  if (!shard_.wants_save()) return;
-  try {
-    const Path folder = checkpoints_.pending(shard_.step());
-    std::filesystem::create_directory(folder);
-    store_.refresh();
-    const FileSum sum = save_store(store_, folder);
-    shard_.saved();
-    mailbox_.add_saved({shard_.step(), before.samples, sum.bytes, sum.checksum, before.step},
-                       progress());
-  } catch (const std::exception&) {
-    throw Error("cannot save step {}: {}", before.step, current_failure().message);
+  if (server_.must_load()) {
+    report();
+    server_.load();
   }
+  server_.tick(steady_now(), outbox);
+  if (Shard* shard = server_.shard_with_order()) {
+    const size_t first = outbox.size();
+    obey(*shard, outbox);
+    server_.stamp(outbox, first);
+  }
+  report();
 }
 
-void ServerNode::obey(Outbox& outbox) {
-  const std::optional<Order> order = shard_.due_order();
-  if (!order) return;
+void ServerNode::obey(Shard& shard, Outbox& outbox) {
+  const Order order = *shard.due_order();
+  Store& store = *server_.store();
   FileSum sum;
-  if (order->kind == Order::Kind::kAssign) {
-    const SafetensorsReader file(order->path);
-    for (const auto& [tensor, name] : file.metadata()) store_.assign(name, file.floats(tensor));
-  } else if (order->kind == Order::Kind::kSave) {
-    sum = save_store(store_, order->path);
-  } else if (order->kind != Order::Kind::kWait) {
-    const Checkpoint checkpoint(order->path);
-    const bool with_state = order->kind == Order::Kind::kRestore;
-    store_ = store_.fresh();
-    restore_store(store_, checkpoint, with_state);
-    shard_.restored(with_state ? checkpoint.manifest().step : 0,
-                    with_state ? checkpoint.manifest().samples : 0);
+  if (order.kind == Order::Kind::kAssign) {
+    const SafetensorsReader file(order.path);
+    for (const auto& [tensor, name] : file.metadata()) store.assign(name, file.floats(tensor));
+  } else if (order.kind == Order::Kind::kSave) {
+    sum = save_store(store, order.path);
+  } else if (order.kind != Order::Kind::kWait) {
+    const Checkpoint checkpoint(order.path);
+    const bool with_state = order.kind == Order::Kind::kRestore;
+    store = store.fresh();
+    restore_store(store, checkpoint, with_state);
+    shard.restored(with_state ? checkpoint.manifest().step : 0,
+                   with_state ? checkpoint.manifest().samples : 0);
   }
-  shard_.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
+  shard.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
 }
 
-WorkerNode::WorkerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox,
-                       Store* store)
+WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mailbox& mailbox,
+                       bool local)
     : mailbox_(mailbox),
       program_(program_of(setup)),
       data_(setup.data, setup.job.trainer.shuffle_buffer),
       backend_(make_backend(backend_options(setup, rank), program_, pool)),
+      // In asynchronous mode the worker has to see its gradient.
+      resident_(local && !setup.job.async
+                    ? backend_->keep_dense(plane_count(setup.job.optimizers.dense))
+                    : nullptr),
       trainer_(setup.job.trainer, program_, data_, *backend_, pool),
-      client_({.specs = program_.specs(),
+      worker_({.specs = program_.specs(),
                .clip_norm = setup.job.optimizers.clip_norm,
-               .first_step = setup.first_step,
-               .dense_resident = store != nullptr && move_dense(*store, *backend_)}) {}
+               .dense_resident = resident_ != nullptr,
+               .slices = setup.job.trainer.slices,
+               .async = setup.job.async,
+               .rank = rank}) {}
 
 bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
-  mailbox_.set_progress(client_.progress());
-  if (client_.need() == Client::Need::kNothing) return false;
-  trainer_.serve(client_, outbox, deliver);
+  mailbox_.report({.progress = worker_.progress()});
+  Client* client = worker_.needy();
+  if (client == nullptr) return false;
+  const Client::Need need = client->need();
+  const auto start = std::chrono::steady_clock::now();
+  trainer_.serve(*client, outbox, deliver);
+  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+  worker_.served(need, time.count());
   return true;
 }
 

@@ -4,49 +4,43 @@
 // the ZeroMQ drivers carry the same messages to and from them.
 
 #include "launch/cluster/mailbox.h"
-#include "launch/run/checkpoint_folder.h"
+#include "launch/cluster/run_disk.h"
+#include "launch/control/server.h"
+#include "launch/control/worker.h"
 #include "launch/run/setup.h"
-#include "pserver/shard.h"
 #include "worker/trainer.h"
 
 namespace oarlock {
 
-// Has the back end keep the dense parameters, if it has memory of its own. Returns whether it does.
-bool move_dense(Store& store, Backend& backend);
-
 class ServerNode {
  public:
-  // Restores its share of the setup's checkpoint, if it names one.
-  ServerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox);
+  // With `resident`, a GPU of this process keeps the dense parameters.
+  ServerNode(const Setup& setup, const Identity& self, ThreadPool& pool, Mailbox& mailbox,
+             ResidentDense* resident = nullptr);
 
-  Store& store() { return store_; }
-  Shard& shard() { return shard_; }
+  Server& server() { return server_; }
 
-  // Call it after each message, once the replies are on their way. It writes the shard's part of a
-  // checkpoint if one is due, and reports progress.
-  void settle(uint64_t dropped_by_transport = 0);
-
-  // Carries out the scripts' order, if one is due.
-  void obey(Outbox& outbox);
+  // Call it after each plan, message or wake. It does whatever is due, and reports.
+  void settle(Outbox& outbox, uint64_t dropped_by_transport = 0);
 
  private:
-  CheckpointFolder checkpoints_;
+  void obey(Shard& shard, Outbox& outbox);
+
   Mailbox& mailbox_;
-  Program program_;
-  Optimizers optimizers_;
-  Store store_;
-  Shard shard_;
+  RunDisk disk_;
+  Server server_;
 };
 
 class WorkerNode {
  public:
-  // With `store`, the server's in local mode, a GPU keeps the dense parameters.
-  WorkerNode(const Setup& setup, size_t rank, ThreadPool& pool, Mailbox& mailbox,
-             Store* store = nullptr);
+  // In local mode it offers to keep the dense parameters.
+  WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mailbox& mailbox, bool local);
 
-  Client& client() { return client_; }
+  Worker& worker() { return worker_; }
+  ResidentDense* resident() const { return resident_; }
 
   // Reports progress, and does the next piece of work. Returns false if there was none.
+  // `deliver` is as Trainer::serve's.
   bool work(Outbox& outbox, const std::function<void()>& deliver = {});
 
  private:
@@ -54,8 +48,9 @@ class WorkerNode {
   Program program_;
   Dataset data_;
   std::unique_ptr<Backend> backend_;
+  ResidentDense* resident_;
   Trainer trainer_;
-  Client client_;
+  Worker worker_;
 };
 
 }  // namespace oarlock

@@ -11,23 +11,16 @@
 #include "common/net/socket.h"
 #include "launch/cluster/cluster.h"
 #include "launch/cluster/mailbox.h"
+#include "launch/cluster/posix.h"
 
 namespace oarlock {
 namespace {
 
 // Spawned, never forked: neither ZeroMQ nor OpenMP survives a fork.
-pid_t spawn_self(std::vector<std::string> arguments) {
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
-
+pid_t spawn_self(const std::vector<std::string>& arguments) {
   // Ctrl-C and schedulers signal a whole group. The children must live on to write the checkpoint,
   // so they hold those signals back from their first instruction.
-  sigset_t held;
-  sigemptyset(&held);
-  sigaddset(&held, SIGINT);
-  sigaddset(&held, SIGTERM);
+  const sigset_t held = stop_signals();
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &held);
@@ -35,7 +28,8 @@ pid_t spawn_self(std::vector<std::string> arguments) {
 
   // By this link, so that children are the same build even if the file has been replaced.
   pid_t pid = 0;
-  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes, argv.data(), environ);
+  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes,
+                      argument_vector(arguments).data(), environ);
   posix_spawnattr_destroy(&attributes);
   if (errno != 0) throw Error("cannot start a process: {}", system_reason());
   return pid;
@@ -49,7 +43,7 @@ std::string describe_exit(pid_t pid, int status) {
 }
 
 // Kills whichever are left when it goes.
-struct Children : std::map<pid_t, NodeId> {
+struct Children : std::map<pid_t, Identity> {
   // If our parent ignored this signal we inherit that, and no child could be waited for.
   Children() { std::signal(SIGCHLD, SIG_DFL); }
   Children(const Children&) = delete;
@@ -69,22 +63,28 @@ struct Children : std::map<pid_t, NodeId> {
 class ProcessCluster final : public Cluster {
  public:
   explicit ProcessCluster(const Setup& setup)
-      : network_({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), {}}),
+      : run_(setup.run),
+        network_({.job = setup.job_id}),
         socket_(Socket::listen(network_)),
-        scripts_(!setup.command.empty()) {
-    for (uint32_t i = 0; i < setup.servers; ++i) spawn(setup, {Role::kServer, i});
-    for (uint32_t i = 0; i < setup.workers; ++i) spawn(setup, {Role::kWorker, i});
+        scripts_(!setup.command.empty()) {}
+
+  void carry_out(const ProcessOrder& order) override {
+    if (order.kind == ProcessOrder::Kind::kStart) return spawn(order);
+    for (const auto& [pid, process] : children_) {
+      if (process.incarnation == order.incarnation) kill(pid, SIGKILL);
+    }
   }
 
   int descriptor() const override { return socket_.descriptor(); }
+  bool has_more() override { return socket_.has_more(); }
   std::string endpoint() const override { return socket_.endpoint(); }
   uint64_t dropped_messages() const override { return socket_.dropped(); }
-  void send(const Outgoing& outgoing) override { socket_.send(outgoing.to, outgoing.message); }
+  void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
 
-  std::vector<Incoming> receive() override {
-    std::vector<Incoming> messages;
+  std::vector<Envelope> receive() override {
+    std::vector<Envelope> messages;
     while (std::optional<Envelope> envelope = socket_.receive()) {
-      messages.push_back({envelope->sender.node, std::move(envelope->message)});
+      messages.push_back(std::move(*envelope));
     }
     return messages;
   }
@@ -95,7 +95,7 @@ class ProcessCluster final : public Cluster {
       int status = 0;
       if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
       Exit& exit = exits.emplace_back(Exit{child.second, describe_exit(child.first, status)});
-      if (scripts_ && child.second.role == Role::kWorker) {
+      if (scripts_ && child.second.node.role == Role::kWorker) {
         if (status == 0) exit.script_ended = 0;
         // A scheduler signals every process of a job.
         if (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM) exit.script_ended = SIGTERM;
@@ -105,22 +105,24 @@ class ProcessCluster final : public Cluster {
     return exits;
   }
 
-  void await_exit() override {
-    const Millis deadline = steady_now() + Millis(2000);
+  void await_exit(Millis most) override {
+    const Millis deadline = steady_now() + most;
     while (reap(), !children_.empty() && steady_now() < deadline) {
       std::this_thread::sleep_for(Millis(1));
     }
   }
 
  private:
-  void spawn(const Setup& setup, const NodeId& node) {
-    const pid_t pid =
-        spawn_self({"oarlock", "child", "--role", to_string(node.role), "--rank",
-                    std::to_string(node.rank), "--run", setup.run.string(), "--coordinator",
-                    endpoint(), "--parent", std::to_string(getpid())});
-    children_[pid] = node;
+  void spawn(const ProcessOrder& order) {
+    const NodeId& node = order.node;
+    const pid_t pid = spawn_self({"oarlock", "child", "--role", to_string(node.role), "--rank",
+                                  std::to_string(node.rank), "--run", run_.string(),
+                                  "--coordinator", endpoint(), "--parent", std::to_string(getpid()),
+                                  "--incarnation", std::to_string(order.incarnation)});
+    children_[pid] = {0, order.incarnation, node};
   }
 
+  Path run_;
   Network network_;
   Socket socket_;
   bool scripts_;

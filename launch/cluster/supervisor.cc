@@ -13,6 +13,7 @@
 #include <future>
 
 #include "launch/cluster/mailbox.h"
+#include "launch/cluster/posix.h"
 
 namespace oarlock {
 namespace {
@@ -70,10 +71,7 @@ Supervisor::Supervisor() : state_(std::make_unique<State>()) { state_->await_sig
 Supervisor::~Supervisor() {
   if (state_->signal == 0) return;
   // The process is on its way out with its exit status, which one more signal must not replace.
-  sigset_t held;
-  sigemptyset(&held);
-  sigaddset(&held, SIGINT);
-  sigaddset(&held, SIGTERM);
+  const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
 }
 
@@ -90,53 +88,46 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     for (const Outgoing& outgoing : outbox) cluster.send(outgoing);
     outbox.clear();
   };
-  std::optional<Failure> commit_failure;
-  bool commit_done = false;
-  std::future<void> commit;  // Last, so that leaving waits for it before the two above go.
-
+  bool chore_done = false;
+  std::future<std::function<void()>> chore;  // Last, so that leaving waits for it first.
   Millis next_tick{0};
   while (true) {
     if (state_->insisted) throw Interrupted{state_->signal};
-    if (state_->signal != 0) coordinator.request_stop(state_->signal, outbox);
+    if (state_->signal != 0) coordinator.request_stop(state_->signal);
+    for (const ProcessOrder& order : coordinator.take_orders()) cluster.carry_out(order);
+    const std::vector<Envelope> envelopes = cluster.receive();
+    for (const Envelope& envelope : envelopes) coordinator.handle(envelope, outbox);
+    const bool on_tick = steady_now() >= next_tick;
+    for (const auto& [process, how, ended] :
+         on_tick ? cluster.reap() : std::vector<Cluster::Exit>()) {
+      if (ended.value_or(0) != 0) coordinator.request_stop(*ended);
+      ended ? coordinator.on_script_end(process.node) : coordinator.on_exit(process, how);
+    }
+    if (std::exchange(chore_done, false)) chore.get()();
     coordinator.tick(steady_now(), outbox);
-    for (const auto& [sender, message] : cluster.receive())
-      coordinator.handle(sender, message, outbox);
-    if (steady_now() >= next_tick) {
-      for (const auto& [node, how, script_ended] : cluster.reap()) {
-        if (script_ended.value_or(0) != 0) coordinator.request_stop(*script_ended, outbox);
-        script_ended ? coordinator.on_script_end(node) : coordinator.on_exit(node, how);
-      }
+    deliver();
+    if (on_tick) {
       hooks.report();
       next_tick = steady_now() + kTick;
     }
-    if (std::exchange(commit_done, false)) {
-      commit.get();
-      if (commit_failure) coordinator.fail(*commit_failure);
-      coordinator.committed();
-    }
-    if (auto parts = coordinator.take_checkpoint()) {
-      commit = std::async(std::launch::async, [&, parts = std::move(*parts)] {
-        try {
-          hooks.commit(parts);
-        } catch (const std::exception&) {
-          commit_failure = {
-              fmt::format("cannot save step {}: {}", parts[0].step, current_failure().message)};
-        }
-        asio::post(io, [&] { commit_done = true; });
+    if (auto next = coordinator.take_chore()) {
+      chore = std::async(std::launch::async, [&, next = std::move(*next)] {
+        std::function<void()> then = hooks.chore(next);
+        asio::post(io, [&] { chore_done = true; });
+        return then;
       });
     }
     if (coordinator.over()) break;
-    // A send may swallow the edge of a message that has just come; the tick then picks that up.
-    deliver();
     watch.arm();
-    io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
+    cluster.has_more() ? io.poll()
+                       : io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
   }
+  if (chore.valid()) hooks.stuck();
   hooks.report();
-  if (!coordinator.failure()) {
-    coordinator.dismiss(outbox);
-    deliver();
-    cluster.await_exit();
-  }
+  coordinator.dismiss(outbox);
+  deliver();
+  // After a failure the children are killed; guests get this one message.
+  cluster.await_exit(coordinator.failure() ? Millis(20) : Millis(2000));
 }
 
 }  // namespace oarlock

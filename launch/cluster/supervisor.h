@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "launch/cluster/cluster.h"
-#include "launch/cluster/coordinator.h"
+#include "launch/control/coordinator.h"
 
 namespace oarlock {
 
@@ -17,9 +17,11 @@ struct Interrupted {
 class Supervisor {
  public:
   struct Hooks {
-    // Finishes a checkpoint. It runs on another thread, so that a slow disk delays no heartbeat.
-    std::function<void(const std::vector<SavedPart>&)> commit;
+    // Does a chore, on another thread, so that a slow disk delays no heartbeat. It returns what is
+    // to be done about it on the loop's own.
+    std::function<std::function<void()>(const Coordinator::Chore&)> chore;
     std::function<void()> report;  // Called 20 times a second, and at the end.
+    std::function<void()> stuck;   // The job has failed with a chore that never ends. It must exit.
   };
 
   Supervisor();

@@ -21,6 +21,7 @@ class CommandLine {
     app_.set_version_flag("--version", "oarlock " OARLOCK_VERSION);
     app_.require_subcommand(0, 1);
     add_train();
+    add_resizing();
     add_scoring();
     add_looking();
     add_child();
@@ -76,6 +77,7 @@ class CommandLine {
     train->footer("Without --workers and --servers, it all runs in one process.");
     train->add_option("job", train_.job, "The job file, in TOML")->required();
     add_run_options(train, train_);
+    add_count(train, "--replicas", train_.replicas, limits::kReplicas, "Copies of each server");
     train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
     train->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
         ->option_text("DEVICE");
@@ -87,6 +89,33 @@ class CommandLine {
         "The command comes last: oarlock launch --out RUN --workers 2 -- python train.py");
     add_run_options(launch, train_);
     launch->callback([this] { launch_command(train_, command_, log_); });
+  }
+
+  void add_role(CLI::App* command) {
+    command->add_option("--role", role_, "worker or pserver")
+        ->required()
+        ->check(CLI::IsMember({"worker", "pserver"}));
+  }
+
+  Role role() const { return role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker; }
+
+  void add_resizing() {
+    CLI::App* scale = app_.add_subcommand("scale", "Change a running job's workers and servers");
+    scale->add_option("run", path_, "The run folder")->required();
+    add_count(scale, "--workers", train_.workers, limits::kWorkers, "Worker processes");
+    add_count(scale, "--servers", train_.servers, limits::kServers,
+              "Servers, not counting replicas");
+    scale->callback([this] { scale_command(path_, train_.workers, train_.servers, log_); });
+
+    CLI::App* node = app_.add_subcommand("node", "Join a running job as one more node");
+    add_out(node, node_.run, "The job's run folder")->required();
+    add_role(node);
+    node->add_option("--rank", node_.rank, "By default, the lowest that is free");
+    add_count(node, "--threads", node_.threads, limits::kThreads, "By default, as the other nodes");
+    node->callback([this] {
+      node_.role = role();
+      node_command(node_, log_);
+    });
   }
 
   void add_scoring() {
@@ -128,13 +157,14 @@ class CommandLine {
   // Only the launcher uses it, so it is hidden and may change.
   void add_child() {
     CLI::App* child = app_.add_subcommand("child")->group("");
-    child->add_option("--role", role_)->required();
+    add_role(child);
+    child->add_option("--incarnation", child_.incarnation)->required();
     child->add_option("--rank", child_.node.rank)->required();
     child->add_option("--run", child_.run)->required();
     child->add_option("--coordinator", child_.coordinator)->required();
     child->add_option("--parent", child_.parent)->required();
     child->callback([this] {
-      child_.node.role = role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker;
+      child_.node.role = role();
       status_ = run_child(child_);
     });
   }
@@ -144,6 +174,7 @@ class CommandLine {
   TrainArguments train_;
   std::vector<std::string> command_;
   ScoreArguments score_;
+  NodeArguments node_;
   ChildOptions child_;
   std::string role_;
   Path path_;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/core/file.h"
+#include "common/protocol/messages.h"
 #include "launch/log.h"
 
 namespace oarlock {
@@ -23,6 +24,7 @@ struct RunArguments {
 
 struct TrainArguments : RunArguments {
   Path job;
+  size_t replicas = 1;
   std::string device = "cpu";
   bool resume = false;
   bool json = false;
@@ -31,6 +33,19 @@ struct TrainArguments : RunArguments {
 void train_command(const TrainArguments& arguments, Log& log);
 void launch_command(const RunArguments& arguments, const std::vector<std::string>& command,
                     Log& log);
+
+// 0 leaves a count as it is. It returns when the job runs at the new size.
+void scale_command(const Path& run, size_t workers, size_t servers, Log& log);
+
+struct NodeArguments {
+  Path run;
+  Role role = Role::kWorker;
+  std::optional<uint32_t> rank;
+  size_t threads = 0;
+};
+
+// Joins a running job, and returns when that ends or lets the node go.
+void node_command(const NodeArguments& arguments, Log& log);
 
 struct ScoreArguments {
   Path model;

@@ -4,6 +4,7 @@
 #include "launch/commands/supervised_run.h"
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
+#include "launch/run/generations.h"
 #include "launch/run/prepare.h"
 
 namespace oarlock {
@@ -24,7 +25,7 @@ void launch_command(const RunArguments& arguments, const std::vector<std::string
   setup.servers = std::max<size_t>(1, arguments.servers);
   setup.worker_threads = threads_for(arguments, setup.workers);
   setup.server_threads = threads_for(arguments, setup.servers);
-  begin_generation(setup);
+  begin_run(setup);
   claim.keep();
   std::filesystem::create_directory(script_folder(setup.run));
 
@@ -38,8 +39,8 @@ void launch_command(const RunArguments& arguments, const std::vector<std::string
   } catch (const Error&) {
     // A script with a mistake near its top should not use up the folder.
     if (CheckpointFolder(setup.run).steps().empty()) {
-      for (const Path& path :
-           {script_folder(setup.run), setup_path(setup.run), CheckpointFolder(setup.run).path()}) {
+      for (const Path& path : {script_folder(setup.run), generations_path(setup.run),
+                               setup_path(setup.run), CheckpointFolder(setup.run).path()}) {
         std::filesystem::remove_all(path);
       }
     }

@@ -61,10 +61,6 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
 }
 
 void refuse_to_replace_model(const Path& out) {
-  const auto is_there = [](const Path& path) {
-    std::error_code unreadable;
-    return std::filesystem::exists(path, unreadable);
-  };
   const Path folder = out.parent_path();
   std::vector<Path> own;
   if (is_there(setup_path(folder)) && is_there(RunLock::path(folder))) {

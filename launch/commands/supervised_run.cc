@@ -1,12 +1,18 @@
 #include "launch/commands/supervised_run.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
+#include "common/core/limits.h"
 #include "launch/cluster/mailbox.h"
 #include "launch/run/checkpoint_folder.h"
+#include "launch/run/generations.h"
+#include "launch/run/prepare.h"
+#include "launch/run/resize.h"
 
 namespace oarlock {
 
@@ -15,47 +21,151 @@ size_t threads_for(const RunArguments& arguments, size_t sharers) {
                                : std::max<size_t>(1, available_cores() / sharers);
 }
 
+std::string standby_warning(size_t slices, size_t workers) {
+  return fmt::format(
+      "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all", slices,
+      workers - slices, workers);
+}
+
 SupervisedRun::SupervisedRun(const RunArguments& arguments, const Setup& setup,
                              std::function<Manifest()> manifest, Log& log)
     : arguments_(arguments),
       setup_(setup),
       manifest_(std::move(manifest)),
       log_(log),
-      status_{.step = setup.first_step, .steps = setup.steps, .samples = setup.first_samples} {}
+      status_{.step = setup.first_step, .steps = setup.steps, .samples = setup.first_samples},
+      generation_(setup.generation) {}
 
-int SupervisedRun::run(Supervisor& supervisor, bool local) {
+CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
   const Job& job = setup_.job;
   const bool scripts = !setup_.command.empty();
-  // Nodes in this process cannot be lost, nor ended if they are slow.
-  Coordinator coordinator({setup_.workers, setup_.servers,
-                           scripts ? setup_.workers : job.trainer.slices, setup_.first_step,
-                           job.checkpoint.every, job.checkpoint.keep,
-                           local ? Deadlines() : job.deadlines, scripts});
+  return {
+      .workers = setup_.workers,
+      .shards = setup_.servers,
+      .replicas = setup_.replicas,
+      .slices = scripts ? setup_.workers : job.trainer.slices,
+      .generation = setup_.generation,
+      .first_step = setup_.first_step,
+      .first_samples = setup_.first_samples,
+      .steps = scripts ? UINT64_MAX : setup_.steps,
+      .save_periods = save_periods(setup_),
+      .save_every = job.checkpoint.every,
+      .keep = job.checkpoint.keep,
+      // Nodes in this process cannot be lost, nor ended if they are slow.
+      .deadlines = local ? Deadlines() : job.deadlines,
+      .max_restarts = job.max_restarts,
+      .async = job.async,
+      .staleness = job.staleness,
+      .scripts = scripts,
+      .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
+}
+
+std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
+  constexpr size_t kMostNamed = 20;
+  const TrainerOptions& options = setup_.job.trainer;
+  const SampleOrder order(Dataset(setup_.data).rows(), options.batch, options.seed,
+                          options.shuffle_buffer);
+  const size_t batch = order.batch_rows(step);
+  const size_t first = even_part(batch, options.slices, slices.first).first;
+  std::vector<uint64_t> rows(even_part(batch, options.slices, slices.end - 1).end - first);
+  order.rows_of(step, first, rows.size(), rows.data());
+  std::sort(rows.begin(), rows.end());
+  for (uint64_t& row : rows) ++row;
+  std::string text = fmt::format(
+      "rows {}", fmt::join(std::span(rows).first(std::min(rows.size(), kMostNamed)), ", "));
+  if (rows.size() > kMostNamed) {
+    const Path path = arguments_.run / "fatal-rows.txt";
+    write_file(path, fmt::format("{}\n", fmt::join(rows, "\n")), Durability::kVisible);
+    text += fmt::format(" and {} more (all are in {})", rows.size() - kMostNamed, path.string());
+  }
+  return text + " of the training data, counting from 1";
+}
+
+int SupervisedRun::run(Supervisor& supervisor, bool local) {
+  Coordinator coordinator(coordinator_options(local));
+  const auto chore = [&](const Coordinator::Chore& next) -> std::function<void()> {
+    try {
+      return next.parts.empty() ? restart(coordinator, next.generation + 1)
+                                : commit(coordinator, next);
+    } catch (const std::exception&) {
+      const std::string what = next.parts.empty()
+                                   ? "go back to a checkpoint"
+                                   : fmt::format("save step {}", next.parts[0].model_step);
+      return [&, message = fmt::format("cannot {}: {}", what, current_failure().message)] {
+        coordinator.fail({message});
+        coordinator.committed();
+      };
+    }
+  };
+  const auto stuck = [&] {
+    log_.error(coordinator.failure()->message);
+    std::_Exit(1);
+  };
   try {
     const auto cluster = local ? start_local_cluster(setup_) : start_process_cluster(setup_);
-    supervisor.run(coordinator, *cluster,
-                   {.commit = [&](const auto& parts) { commit(parts); },
-                    .report = [&] { report(coordinator, *cluster); }});
+    supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, stuck});
   } catch (const Interrupted&) {
     end("killed");
     throw;
   } catch (const std::exception&) {
+    if (superseded_) throw;
     coordinator.fail(current_failure());
   }
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
-  if (!scripts) log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
+  CheckpointFolder(setup_.run).remove_parts();
+  if (setup_.command.empty()) log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
   uint64_t dropped = 0;
   for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
   if (dropped > 0) log_.warning("dropped " + counted(dropped, "malformed or stray message"));
   return coordinator.stop_signal();
 }
 
-void SupervisedRun::commit(const std::vector<SavedPart>& parts) const {
+std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
+                                            const Coordinator::Chore& chore) const {
+  if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
+  const std::vector<SavedPart>& parts = chore.parts;
   Manifest manifest = manifest_();
   manifest.step = parts[0].model_step;
   manifest.samples = parts[0].samples;
   for (const SavedPart& part : parts) manifest.parts.push_back({part.bytes, part.checksum});
-  CheckpointFolder(setup_.run).commit(parts[0].step, manifest, setup_.job.checkpoint.keep);
+  const CheckpointFolder folder(setup_.run);
+  folder.collect(chore.generation, parts);
+  folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep);
+  return [&] { coordinator.committed(); };
+}
+
+std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
+  std::vector<std::string> warnings;
+  const std::unique_ptr<SavedModel> from = find_resume_point(
+      setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); });
+  const uint64_t step = from ? from->checkpoint.manifest().step : 0;
+  const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
+  generation_ = generation;
+  try {
+    begin_generation(setup_.run, generation, step);
+  } catch (const Error&) {
+    --generation_;
+    throw;
+  }
+  return [=, this, &coordinator] {
+    for (const std::string& warning : warnings) log_.warning(warning);
+    coordinator.begin(generation, step, samples);
+  };
+}
+
+void SupervisedRun::take_requests(Coordinator& coordinator) {
+  try {
+    const std::optional<Resize> resize = take_resize(setup_.run);
+    if (!resize) return;
+    check_layout(resize->servers, setup_.replicas);
+    coordinator.resize(std::min(resize->workers, limits::kWorkers), resize->servers);
+    ++status_.resizes;
+    const size_t slices = setup_.job.trainer.slices;
+    if (resize->workers > slices && !setup_.job.async)
+      log_.warning(standby_warning(slices, resize->workers));
+  } catch (const InputError& error) {
+    log_.warning(error.what());
+  }
 }
 
 void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& cluster) {
@@ -65,7 +175,8 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
   status_.step = progress.step;
   status_.samples = progress.samples;
   status_.loss = progress.loss;
-  rate_ = 1000 * static_cast<double>(progress.samples - setup_.first_samples) /
+  rate_ = 1000 *
+          static_cast<double>(progress.samples - std::min(progress.samples, setup_.first_samples)) /
           static_cast<double>(std::max<int64_t>(1, coordinator.training_time().count()));
   status_.nodes = {{.role = to_string(Role::kCoordinator),
                     .host = host_name(),
@@ -73,12 +184,25 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
                     .endpoint = cluster.endpoint(),
                     .activity = "coordinating",
                     .dropped_messages = cluster.dropped_messages()}};
-  for (const auto& [node, member] : coordinator.members()) {
-    status_.nodes.push_back(node_status(node, member.heartbeat));
+  for (const auto& [node, member] : coordinator.roster().members()) {
+    if (member.heard) status_.nodes.push_back(node_status(node, member.heartbeat));
   }
+  status_.workers = coordinator.roster().count(Role::kWorker);
+  status_.servers = coordinator.plan().shards();
+  status_.replicas = setup_.replicas;
+  status_.generation = coordinator.plan().generation;
+  status_.settled = coordinator.settled();
 }
 
-void SupervisedRun::report(const Coordinator& coordinator, const Cluster& cluster) {
+void SupervisedRun::report(Coordinator& coordinator, const Cluster& cluster) {
+  for (const std::string& news : coordinator.take_news()) log_.info(news);
+  // Read twice, since a chore may claim the next one in between.
+  const uint64_t ours = generation_;
+  if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
+    superseded_ = true;
+    throw Error("another coordinator has taken over {}", arguments_.run.string());
+  }
+  if (!cluster.endpoint().empty() && setup_.command.empty()) take_requests(coordinator);
   observe(coordinator, cluster);
   write_status(setup_.run, status_);
   // Scripts have the terminal for their own output.
@@ -104,6 +228,7 @@ void SupervisedRun::give_up(const Failure& failure) {
   }
   try {
     folder.remove_pending();
+    folder.remove_parts();
     end("failed");
   } catch (const std::exception& error) {
     log_.warning(error.what());  // A full disk, say. The first failure is the one to report.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "common/formats/manifest.h"
@@ -13,10 +14,12 @@ namespace oarlock {
 // Each node's threads, when `sharers` of them compute at once.
 size_t threads_for(const RunArguments& arguments, size_t sharers);
 
-// Runs one generation's nodes to their end, and keeps the run folder and the log up to date.
+std::string standby_warning(size_t slices, size_t workers);
+
+// Runs a job's nodes to their end, and keeps the run folder and the log up to date.
 class SupervisedRun {
  public:
-  // `manifest` gives all that this generation's checkpoints have in common, on any thread.
+  // `manifest` gives all that its checkpoints have in common, on any thread.
   SupervisedRun(const RunArguments& arguments, const Setup& setup,
                 std::function<Manifest()> manifest, Log& log);
 
@@ -28,9 +31,13 @@ class SupervisedRun {
   void end(const std::string& state);
 
  private:
-  void commit(const std::vector<SavedPart>& parts) const;
+  CoordinatorOptions coordinator_options(bool local) const;
+  std::string name_rows(uint64_t step, const Range& slices) const;
+  std::function<void()> commit(Coordinator& coordinator, const Coordinator::Chore& chore) const;
+  std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
+  void take_requests(Coordinator& coordinator);
   void observe(const Coordinator& coordinator, const Cluster& cluster);
-  void report(const Coordinator& coordinator, const Cluster& cluster);
+  void report(Coordinator& coordinator, const Cluster& cluster);
   [[noreturn]] void give_up(const Failure& failure);
 
   const RunArguments& arguments_;
@@ -39,6 +46,8 @@ class SupervisedRun {
   Log& log_;
   Status status_;
   double rate_ = 0;
+  std::atomic<uint64_t> generation_;  // The highest that we have claimed, or are claiming.
+  bool superseded_ = false;           // The folder is another coordinator's now.
 };
 
 }  // namespace oarlock

@@ -38,14 +38,27 @@ class Training {
   }
 
  private:
-  bool local() const { return arguments_.workers == 0 && arguments_.servers == 0; }
+  bool local() const {
+    return arguments_.workers == 0 && arguments_.servers == 0 && arguments_.replicas == 1;
+  }
   size_t threads(size_t sharers) const { return threads_for(arguments_, sharers); }
+
+  size_t busy_workers() const {
+    return job_.async ? setup_.workers : std::min(setup_.workers, job_.trainer.slices);
+  }
 
   // Finds every fault of the input that it can before anything in the run changes.
   void prepare() {
     for (const std::string& warning : job_.warnings) log_.warning(warning);
+    check_layout(arguments_.servers, arguments_.replicas);
+    if (job_.async && arguments_.replicas > 1) {
+      throw InputError(
+          "--replicas needs train.mode sync: in async each copy would apply the slices in an order "
+          "of its own");
+    }
     gpus_ = check_device(DeviceChoice::parse(arguments_.device), job_.precision);
-    const std::unique_ptr<SavedModel> from = find_resume_point(arguments_.run, job_, log_);
+    const std::unique_ptr<SavedModel> from = find_resume_point(
+        arguments_.run, job_, [&](const std::string& text) { log_.warning(text); });
 
     ThreadPool pool(threads(1));
     const auto poll = [&] { supervisor_.poll(); };
@@ -69,22 +82,23 @@ class Training {
     setup_.workers = std::max<size_t>(1, arguments_.workers);
     setup_.servers = std::max<size_t>(1, arguments_.servers);
     // Workers and servers take turns within a step, so each side may have all the cores.
-    setup_.worker_threads = threads(std::min(setup_.workers, job_.trainer.slices));
-    setup_.server_threads = threads(setup_.servers);
+    setup_.worker_threads = threads(busy_workers());
+    setup_.server_threads = threads(setup_.servers * arguments_.replicas);
+    setup_.replicas = arguments_.replicas;
     setup_.device = arguments_.device;
     rows_ = data.rows();
     supervisor_.poll();
-    begin_generation(setup_);
+    begin_run(setup_);
     claim_.keep();
   }
 
   void announce() {
     const size_t slices = job_.trainer.slices;
-    if (setup_.workers > slices) {
-      log_.warning(fmt::format(
-          "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all",
-          slices, setup_.workers - slices, setup_.workers));
+    if (setup_.workers > busy_workers()) {
+      log_.warning(standby_warning(slices, setup_.workers));
     }
+    const std::string copies =
+        setup_.replicas > 1 ? fmt::format(" in {} copies", setup_.replicas) : "";
     log_.info(fmt::format("{} {} on {}, {}",
                           setup_.first_step == 0
                               ? "training"
@@ -92,7 +106,7 @@ class Training {
                           counted(setup_.steps, "step"), counted(rows_, "row"),
                           local() ? "in one process"
                                   : "with " + counted(setup_.workers, "worker") + " and " +
-                                        counted(setup_.servers, "server")));
+                                        counted(setup_.servers, "server") + copies));
     if (gpus_ == 0) return;
     const size_t used = std::min(gpus_, slices);
     log_.info(fmt::format("computing on {} of {}", used, counted(gpus_, "GPU")));

@@ -180,7 +180,9 @@ void parse_train(Settings& s, Job& job) {
   }
   const size_t batch = job.trainer.batch = s.whole("train.batch", 256, 1, limits::kBatch);
   job.trainer.slices = s.whole("train.slices", default_slices(batch), 1, batch);
-  s.choice("train.mode", 0, Names{"sync"});
+  job.async = s.choice("train.mode", 0, Names{"sync", "async"}) == 1;
+  if (job.async && s.has("train.staleness"))
+    job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
   job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
@@ -194,16 +196,19 @@ void parse_supervision(Settings& s, Job& job) {
   checkpoint.keep = s.whole("checkpoint.keep", 3, 1, limits::kSteps);
 
   job.deadlines = {
-      seconds(s, "cluster.start_seconds", 60), seconds(s, "cluster.heartbeat_seconds", 15),
-      seconds(s, "cluster.stall_seconds", 600), seconds(s, "cluster.nccl_seconds", 60)};
+      seconds(s, "cluster.start_seconds", 60), seconds(s, "cluster.suspect_seconds", 2),
+      seconds(s, "cluster.heartbeat_seconds", 15), seconds(s, "cluster.stall_seconds", 600),
+      seconds(s, "cluster.nccl_seconds", 60)};
+  job.max_restarts = s.whole("cluster.max_restarts", 10, 0, limits::kSteps);
   job.resolved = s.resolved();
   job.warnings = s.unused();
 }
 
 // The data and a program are compared by their content, so their files may move.
 bool may_change_on_resume(const std::string& key) {
-  const Names prefixes = {"train.steps", "train.epochs", "checkpoint.", "cluster.",
-                          "data.train",  "data.valid",   "data.cache",  "model.path"};
+  const Names prefixes = {"train.steps", "train.epochs", "train.staleness",
+                          "checkpoint.", "cluster.",     "data.train",
+                          "data.valid",  "data.cache",   "model.path"};
   return key != "data.valid_fraction" &&
          std::any_of(prefixes.begin(), prefixes.end(),
                      [&](std::string_view prefix) { return key.starts_with(prefix); });
@@ -225,9 +230,10 @@ std::span<const std::string> job_keys() {
     add("model", Names{"type", "loss", "classes", "dim", "hidden", "activation", "dropout",
                        "input_dropout", "reset", "path"});
     for (const std::string& key : optimizer_keys()) all.push_back(key);
-    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "precision"});
+    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
-    add("cluster", Names{"start_seconds", "heartbeat_seconds", "stall_seconds", "nccl_seconds"});
+    add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
+                         "stall_seconds", "nccl_seconds"});
     return all;
   }();
   return keys;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/protocol/messages.h"
+#include "launch/control/options.h"
 #include "launch/job/optimizers.h"
 #include "worker/data/dataset.h"
 #include "worker/models/models.h"
@@ -19,14 +19,6 @@ struct CheckpointOptions {
   uint64_t every_epochs = 0;
   Millis every{0};
   size_t keep = 3;
-};
-
-// 0 means no deadline.
-struct Deadlines {
-  Millis start{0};      // For a node's first heartbeat.
-  Millis heartbeat{0};  // Between two.
-  Millis stall{0};      // For any node to get further.
-  Millis nccl{0};       // For an exchange between a worker's GPUs.
 };
 
 // A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
@@ -42,10 +34,13 @@ struct Job {
   Optimizers optimizers;
   TrainerOptions trainer;
   Precision precision = Precision::kF32;
+  bool async = false;
+  std::optional<uint64_t> staleness;
   uint64_t epochs = 0;  // One of these two is 0.
   uint64_t steps = 0;
   CheckpointOptions checkpoint;
   Deadlines deadlines;
+  size_t max_restarts = 0;
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
   std::vector<std::string> warnings;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cinttypes>
+#include <cstdio>
 
 #include "common/core/error.h"
 
@@ -13,6 +15,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kPrefix = "step-";
 constexpr std::string_view kPending = ".tmp";
 constexpr std::string_view kOld = ".old";
+constexpr std::string_view kParts = "parts.tmp";
 
 std::string name_of(uint64_t step, std::string_view suffix) {
   return fmt::format("{}{:09}{}", kPrefix, step, suffix);
@@ -22,6 +25,34 @@ std::string name_of(uint64_t step, std::string_view suffix) {
 
 Path CheckpointFolder::finished(uint64_t step) const { return path_ / name_of(step, ""); }
 Path CheckpointFolder::pending(uint64_t step) const { return path_ / name_of(step, kPending); }
+
+Path CheckpointFolder::part(const PartName& name) const {
+  return path_ / kParts /
+         fmt::format("{}-{}-{}-{}", name.generation, name.step, name.refill, name.writer);
+}
+
+void CheckpointFolder::collect(uint64_t generation, std::span<const SavedPart> parts) const {
+  const uint64_t step = parts[0].step;
+  fs::create_directory(pending(step));
+  for (size_t shard = 0; shard < parts.size(); ++shard) {
+    fs::rename(part({generation, step, parts[shard].writer}), part_path(pending(step), shard));
+  }
+  // A file that is being written has a part's name at the start of its own.
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kParts)) {
+    PartName name;
+    std::sscanf(entry.path().filename().c_str(), "%" SCNu64 "-%" SCNu64 "-%" SCNu64,
+                &name.generation, &name.step, &name.refill);
+    std::error_code gone;
+    if (name.generation < generation || (name.step <= step && name.refill == 0)) {
+      fs::remove(entry.path(), gone);
+    }
+  }
+}
+
+void CheckpointFolder::remove_parts() const {
+  std::error_code ignored;  // A server of an earlier generation may be adding to them.
+  fs::remove_all(path_ / kParts, ignored);
+}
 
 std::vector<uint64_t> CheckpointFolder::list(std::string_view suffix) const {
   std::vector<uint64_t> steps;

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/formats/manifest.h"
+#include "launch/control/disk.h"
 
 namespace oarlock {
 
-// RUN/checkpoints. Shards write their parts into a pending folder; the coordinator adds the
-// manifest and renames it. So a folder with a final name is always whole.
+// RUN/checkpoints. Servers write their parts beside it. The coordinator moves them into a pending
+// folder, adds the manifest and renames it. So a folder with a final name is always whole.
 class CheckpointFolder {
  public:
   explicit CheckpointFolder(const Path& run) : path_(run / "checkpoints") {}
@@ -16,9 +16,14 @@ class CheckpointFolder {
   const Path& path() const { return path_; }
   Path finished(uint64_t step) const;
   Path pending(uint64_t step) const;
+  Path part(const PartName& name) const;
 
   // Of the finished ones, newest first.
   std::vector<uint64_t> steps() const;
+
+  // Moves one part for each shard into pending(their step), and removes those that can no longer
+  // become a checkpoint.
+  void collect(uint64_t generation, std::span<const SavedPart> parts) const;
 
   // Finishes the checkpoint that is pending as `number`. Only then removes all but the newest
   // `keep`. It is named by its step, unless a script went back to an earlier model: then by the
@@ -28,6 +33,8 @@ class CheckpointFolder {
   // Renames a damaged checkpoint, so that its step can be written again.
   void set_aside(uint64_t step) const;
 
+  // When no server is writing any that matter.
+  void remove_parts() const;
   // What removals that never finished have left, and saves before `step`.
   void remove_pending(uint64_t step = UINT64_MAX) const;
 

@@ -7,16 +7,13 @@
 #include "common/core/limits.h"
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
+#include "launch/run/generations.h"
+#include "launch/run/resize.h"
 
 namespace oarlock {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_there(const Path& path) {
-  std::error_code unreadable;
-  return fs::exists(path, unreadable);
-}
 
 bool holds_run(const Path& run) {
   return is_there(setup_path(run)) || !CheckpointFolder(run).steps().empty();
@@ -24,20 +21,13 @@ bool holds_run(const Path& run) {
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   require_utf8(fs::absolute(run).string(), "the path of --out");
-  for (const Path& path : {status_path(run), script_folder(run), CheckpointFolder(run).path()}) {
+  for (const Path& path : {status_path(run), script_folder(run), generations_path(run),
+                           resize_path(run), CheckpointFolder(run).path()}) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
   }
   return run;
-}
-
-uint64_t next_generation(const Path& run) {
-  try {
-    return read_setup(run).generation + 1;
-  } catch (const InputError&) {
-    return 0;  // A lost setup is no reason to refuse sound checkpoints, and the job id is new too.
-  }
 }
 
 uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
@@ -87,7 +77,8 @@ RunClaim::~RunClaim() {
   fs::remove(run_, ignored);
 }
 
-std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, Log& log) {
+std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
+                                              const std::function<void(const std::string&)>& warn) {
   const CheckpointFolder folder(run);
   const std::vector<uint64_t> steps = folder.steps();
   std::unique_ptr<SavedModel> model;
@@ -100,8 +91,8 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, L
       if (i + 1 == steps.size()) {
         throw InputError("{}, and there is no earlier checkpoint to resume from", error.what());
       }
-      log.warning(fmt::format("{}; using the checkpoint before it, of step {}", error.what(),
-                              steps[i + 1]));
+      warn(fmt::format("{}; using the checkpoint before it, of step {}", error.what(),
+                       steps[i + 1]));
     }
   }
   if (!model) return nullptr;
@@ -116,6 +107,7 @@ Setup new_setup(const Path& run, const Job& job) {
   std::random_device random;
   return {.run = fs::absolute(run),
           .job_id = uint64_t{random()} << 32 | random(),
+          .generation = next_generation(run),
           .job = job,
           .program = "null"};
 }
@@ -126,7 +118,6 @@ Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Pat
   setup.data = fs::absolute(cache);
   setup.steps_per_epoch = divide_up(data.rows(), job.trainer.batch);
   setup.steps = steps_of(job, setup.steps_per_epoch);
-  setup.generation = next_generation(run);
   const bool stored = job.model.type == ModelType::kProgram;
   const Program program =
       stored ? read_program(job.program) : build_model(job.model, data.schema(), job.seed);
@@ -153,14 +144,21 @@ Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Pat
   return setup;
 }
 
-void begin_generation(const Setup& setup) {
-  const CheckpointFolder folder(setup.run);
+void begin_generation(const Path& run, uint64_t generation, uint64_t step) {
+  claim_generation(run, generation);
+  const CheckpointFolder folder(run);
   // Any that is newer than our start was found damaged.
-  for (const uint64_t step : folder.steps()) {
-    if (step > setup.first_step) folder.set_aside(step);
+  for (const uint64_t newer : folder.steps()) {
+    if (newer > step) folder.set_aside(newer);
   }
   folder.remove_pending();
+  folder.remove_parts();
   fs::create_directory(folder.path());
+}
+
+void begin_run(const Setup& setup) {
+  begin_generation(setup.run, setup.generation, setup.first_step);
+  fs::remove(resize_path(setup.run));
   write_setup(setup);
 }
 

@@ -35,9 +35,10 @@ class RunClaim {
   std::optional<Status> earlier_status_;
 };
 
-// The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named in the
-// log. Throws InputError if all are damaged, or if `job` would not continue the same training.
-std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job, Log& log);
+// The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
+// `warn`. Throws InputError if all are damaged, or if `job` would not continue the same training.
+std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
+                                              const std::function<void(const std::string&)>& warn);
 
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);
@@ -46,7 +47,10 @@ Setup new_setup(const Path& run, const Job& job);
 Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
                  const SavedModel* from, Log& log);
 
-// Makes the folder ready for the setup's generation, and writes the setup.
-void begin_generation(const Setup& setup);
+// Claims a generation that starts at `step`, and clears away what earlier ones have left.
+void begin_generation(const Path& run, uint64_t generation, uint64_t step);
+
+// The same for the setup's, which it writes.
+void begin_run(const Setup& setup);
 
 }  // namespace oarlock

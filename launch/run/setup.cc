@@ -26,6 +26,24 @@ void for_each_number(auto& setup, const auto& visit) {
 
 }  // namespace
 
+std::vector<uint64_t> save_periods(const Setup& setup) {
+  std::vector<uint64_t> periods;
+  const CheckpointOptions& checkpoint = setup.job.checkpoint;
+  if (checkpoint.every_steps > 0) periods.push_back(checkpoint.every_steps);
+  if (checkpoint.every_epochs > 0 &&
+      checkpoint.every_epochs <= setup.steps / setup.steps_per_epoch) {
+    periods.push_back(checkpoint.every_epochs * setup.steps_per_epoch);
+  }
+  return periods;
+}
+
+void check_layout(size_t shards, size_t replicas) {
+  if (shards > limits::kServers / replicas) {
+    throw InputError("--servers {} with --replicas {} passes the limit of {} server processes",
+                     shards, replicas, limits::kServers);
+  }
+}
+
 BackendOptions backend_options(const Setup& setup, size_t rank) {
   return {DeviceChoice::parse(setup.device), setup.job.precision, rank, setup.workers,
           setup.job.deadlines.nccl};
@@ -42,7 +60,8 @@ void write_setup(const Setup& setup) {
                {"program", Json::parse(setup.program)},
                {"data", setup.data.string()},
                {"command", setup.command},
-               {"device", setup.device}};
+               {"device", setup.device},
+               {"replicas", setup.replicas}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
   write_file(setup_path(setup.run), json.dump() + "\n", Durability::kSurvivesPowerLoss);
 }
@@ -58,6 +77,7 @@ Setup read_setup(const Path& run) {
                 .program = json.at("program").dump(),
                 .data = json.at("data").get<std::string>(),
                 .command = json.at("command"),
+                .replicas = json.value("replicas", size_t{1}),
                 .device = json.value("device", "cpu")};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;

@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-// All that a node needs to take part in one generation of a run. It is kept in RUN/run.json, whose
+// All that a node needs to take part in a run. It is kept in RUN/run.json, whose
 // presence also marks the folder as a run.
 struct Setup {
   Path run;
@@ -28,11 +28,17 @@ struct Setup {
   uint64_t first_samples = 0;
 
   size_t workers = 1;
-  size_t servers = 1;
+  size_t servers = 1;  // Shards. These two are as the job began.
+  size_t replicas = 1;
   size_t worker_threads = 1;
   size_t server_threads = 1;
   std::string device = "cpu";  // As DeviceChoice::parse takes it.
 };
+
+// Checkpoints are due at each multiple of any of these steps.
+std::vector<uint64_t> save_periods(const Setup& setup);
+// Throws InputError past the limit of servers.
+void check_layout(size_t shards, size_t replicas);
 
 // For worker `rank`.
 BackendOptions backend_options(const Setup& setup, size_t rank);

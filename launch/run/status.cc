@@ -11,7 +11,9 @@ namespace oarlock {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeStatus, role, rank, host, pid, endpoint, activity, rows,
                                    dropped_messages)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, state, message, step, steps, samples, loss, nodes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Status, state, message, step, steps, samples, loss,
+                                                workers, servers, replicas, generation, resizes,
+                                                settled, nodes)
 
 NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat) {
   return {to_string(node.role),    node.rank,

@@ -29,6 +29,12 @@ struct Status {
   uint64_t steps = 0;
   uint64_t samples = 0;
   double loss = 0;  // A moving average.
+  size_t workers = 0;
+  size_t servers = 0;  // Shards, each with `replicas` processes.
+  size_t replicas = 1;
+  uint64_t generation = 0;
+  uint64_t resizes = 0;  // Requests that have been taken.
+  bool settled = false;  // It has the size last asked for, and no node is starting or refilling.
   std::vector<NodeStatus> nodes;
 };
 

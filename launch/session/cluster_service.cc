@@ -7,10 +7,10 @@
 
 #include "common/core/limits.h"
 #include "launch/cluster/links.h"
+#include "launch/control/worker.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "launch/session/session.h"
-#include "worker/client.h"
 
 namespace oarlock {
 namespace {
@@ -28,16 +28,16 @@ class ClusterService final : public ParameterService {
         workers_(setup.workers),
         tables_(program.specs().tables.size()),
         poll_(std::move(poll)),
-        network_({setup.job_id, setup.generation, static_cast<uint64_t>(getpid()), self.node}),
+        network_({setup.job_id, self.incarnation, self.node}),
         servers_(network_),
-        client_({.specs = program.specs(),
+        worker_({.specs = program.specs(),
                  .clip_norm = optimizers_of(program.optimizer()).clip_norm,
                  .lockstep = true}),
         done_(setup.servers),
         heartbeats_(network_, self.coordinator, mailbox_) {
     const Path path = script_program_path(self.run);
     if (first()) save_program(program, path);
-    pump_until([&] { return client_.need() == Client::Need::kIds; });
+    pump_until([&] { return worker_.needy() != nullptr; });
     if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
       throw InputError(
           "{} built another program than worker 0; seed any random initial values alike",
@@ -49,10 +49,10 @@ class ClusterService final : public ParameterService {
 
   const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
     require_running();
-    client_.pull_again();
+    worker_.client().pull_again();
     pull(std::move(ids), purpose);
     require_running();
-    return client_.parameters();
+    return worker_.client().parameters();
   }
 
   const float* dense() override {
@@ -64,14 +64,14 @@ class ClusterService final : public ParameterService {
     if (pushes.empty()) pushes.emplace_back();
     const uint64_t hash = batch();
     for (Push& push : pushes) {
-      push.step = client_.step();
+      push.step = worker_.client().step();
       push.slices = slices;
       push.batch = hash;
     }
-    client_.give_gradient(pushes, outbox_);
+    worker_.client().give_gradient(pushes, outbox_);
     pull(std::vector<Array<Id>>(tables_), Purpose::kCommit);
     require_running();
-    return *client_.previous();
+    return *worker_.client().previous();
   }
 
   void assign(const std::string& name, std::span<const float> values) override {
@@ -108,18 +108,18 @@ class ClusterService final : public ParameterService {
  private:
   bool first() const { return self_.node.rank == 0; }
 
-  void require_running() const {
+  void require_running() {
     if (waiting_) throw Error("an earlier call was interrupted, so this worker is out of step");
-    if (client_.previous()->stop && client_.previous()->apply)
+    if (worker_.client().previous()->stop && worker_.client().previous()->apply)
       throw JobStopped("the job has been stopped");
   }
 
   void pull(std::vector<Array<Id>> ids, Purpose purpose) {
-    client_.give_ids(std::move(ids), outbox_, purpose);
+    worker_.client().give_ids(std::move(ids), outbox_, purpose);
     pump_until([&] {
       // The need is for ids again if the shards have finished without us.
-      return client_.need() != Client::Need::kNothing ||
-             client_.progress().activity == Activity::kStopped;
+      return worker_.client().need() != Client::Need::kNothing ||
+             worker_.client().progress().activity == Activity::kStopped;
     });
   }
 
@@ -148,13 +148,14 @@ class ClusterService final : public ParameterService {
       if (const std::optional<Plan> plan = mailbox_.take_plan()) {
         if (plan->exit) throw JobStopped("the job has been stopped");
         servers_.follow(*plan);
-        client_.follow(*plan);
+        worker_.follow(*plan);
       }
       while (std::optional<Envelope> reply = servers_.receive()) take(std::move(*reply));
-      client_.tick(steady_now(), outbox_);
+      worker_.tick(steady_now(), outbox_);
       const bool over = finished();
+      worker_.stamp(outbox_);
       servers_.send(outbox_);
-      mailbox_.set_progress(client_.progress());
+      mailbox_.report({.progress = worker_.progress()});
       if (over) break;
       if (steady_now() >= next_poll) {
         if (kill(self_.parent, 0) != 0 && errno == ESRCH) throw Error("the launcher has gone");
@@ -169,7 +170,7 @@ class ClusterService final : public ParameterService {
   void take(Envelope reply) {
     const NodeId& sender = reply.sender.node;
     const auto* done = std::get_if<Done>(&reply.message);
-    if (done == nullptr) return client_.handle(sender, std::move(reply.message), outbox_);
+    if (done == nullptr) return worker_.handle(std::move(reply), outbox_);
     if (sender.rank < done_.size() && done->number == orders_) done_[sender.rank] = *done;
   }
 
@@ -180,7 +181,7 @@ class ClusterService final : public ParameterService {
   Network network_;
   Mailbox mailbox_;
   ServerLinks servers_;
-  Client client_;
+  Worker worker_;
   Outbox outbox_;
   uint64_t orders_ = 0;
   std::vector<Done> done_;

@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "launch/cluster/nodes.h"
+#include "launch/job/optimizers.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "pserver/step_sum.h"
@@ -15,7 +15,8 @@ class LocalService final : public ParameterService {
       : optimizers_(optimizers_of(program.optimizer())),
         store_({program.specs(), optimizers_.dense, optimizers_.table}, pool),
         sum_(store_, 1, pool) {
-    move_dense(store_, backend);
+    if (ResidentDense* device = backend.keep_dense(store_.dense_planes()))
+      store_.keep_dense_on(*device);
   }
 
   Range share(size_t slices) const override { return {0, slices}; }

@@ -349,9 +349,7 @@ Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
 }
 
 void Session::save(const std::filesystem::path& folder) {
-  std::error_code unreadable;
-  if (std::filesystem::exists(setup_path(folder), unreadable) ||
-      std::filesystem::exists(part_path(folder, 0), unreadable)) {
+  if (is_there(setup_path(folder)) || is_there(part_path(folder, 0))) {
     throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
                      folder.string());
   }

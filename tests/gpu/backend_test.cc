@@ -127,9 +127,10 @@ TEST(Nccl, BroadcastsAndMovesBetweenTheGpusPresent) {
   settle();
   group->broadcast(arrays, 1);
   settle();
-  if (members.size() > 1) group->move(members.size() - 1, arrays.back(), 0, arrays[0] + 1, 1);
+  // Alone, it sends to itself.
+  group->move(members.size() - 1, arrays.back(), 0, arrays[0] + 1, 1);
   settle();
-  wait(members[0]->download(arrays[0] + (members.size() > 1 ? 1 : 0), pinned.get() + 1, 4));
+  wait(members[0]->download(arrays[0] + 1, pinned.get() + 1, 4));
   EXPECT_EQ(pinned.get()[1], 42);
 }
 

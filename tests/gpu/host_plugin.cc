@@ -152,7 +152,8 @@ class HostGroup final : public Group {
       const auto* values = static_cast<const float*>(host_address(from, bytes));
       if (!hang) parcel->values.assign(values, values + count);
     });
-    devices_[sender]->wait_for([=, aborted = aborted_] { return parcel->taken || *aborted; });
+    devices_[sender]->wait_for(
+        [=, aborted = aborted_] { return sender == receiver || parcel->taken || *aborted; });
     devices_[receiver]->wait_for(
         [=, aborted = aborted_] { return !parcel->values.empty() || *aborted; });
     devices_[receiver]->then([=] {

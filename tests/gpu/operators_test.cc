@@ -103,6 +103,19 @@ TEST(GpuProducts, EachPrecisionRoundsAsMuchAsItShould) {
   EXPECT_THAT(error(Precision::kBf16), AllOf(Gt(5e-4), Lt(1e-2)));
 }
 
+// Strides of odd sizes leave cuBLAS the fewest algorithms.
+TEST(GpuProducts, TakeAnyAlignment) {
+  Program program;
+  program.set_loss(fc(fc(program.input("x", dense_vector(429)), 255), 1));
+  ThreadPool pool(1);
+  const Trial trial(program, 67, 1);
+  const Outcome expected = run(*make_backend({}, program, pool), program, trial);
+  for (const Precision precision : {Precision::kF32, Precision::kTf32, Precision::kBf16}) {
+    const Outcome actual = run(*gpu_backend(program, pool, 1, precision), program, trial);
+    EXPECT_LT(error_of(actual, expected), precision == Precision::kF32 ? 1e-5 : 3e-2);
+  }
+}
+
 TEST(GpuDropout, HasTheMasksOfTheCpu) {
   Program program(9);
   const Value dropped = dropout(program.input("x", dense_vector(1031)), 0.3);

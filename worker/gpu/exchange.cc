@@ -35,13 +35,17 @@ void Exchange::move(size_t sender, const float* from, size_t receiver, float* to
 void Exchange::start(Pending pending, const std::function<void()>& call) {
   const auto settled = [&] { return group_->settled(); };
   if (!group_) {
+    connected_.clear();
     group_ = platform_.connect(devices_);
     await_in_time({"connect", pending.devices}, settled);
   }
   for (const size_t i : pending.devices) pending.begun.push_back(devices_[i]->mark());
-  call();
   // NCCL connects peers on first use, which may wait for the work before it.
-  await([&] { return settled() || all_reached(pending.begun); });
+  if (connected_.insert(pending.devices).second) {
+    finish();
+    await([&] { return all_reached(pending.begun); });
+  }
+  call();
   await_in_time(pending, settled);
   for (const size_t i : pending.devices) pending.ended.push_back(devices_[i]->mark());
   pending_.push_back(std::move(pending));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -41,6 +42,7 @@ class Exchange {
   Millis deadline_;
   std::vector<Device*> devices_;
   std::unique_ptr<Group> group_;
+  std::set<std::vector<size_t>> connected_;  // The devices of each kind of exchange so far.
   std::vector<Pending> pending_;
 };
 

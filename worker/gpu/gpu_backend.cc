@@ -36,15 +36,19 @@ GpuBackend::GpuBackend(std::unique_ptr<Platform> platform, std::span<const size_
 
 void GpuBackend::add_lane() {
   const size_t i = lanes_.size();
-  lanes_.push_back(
-      std::make_unique<Lane>(i, platform_->open(ordinals_[i]), precision_, program_, pool_));
+  std::unique_ptr<Device> device = platform_->open(ordinals_[i]);
+  if (i > 0 && device->model() != lanes_[0]->device().model()) {
+    throw InputError("{} and {} would give different bits; choose GPUs of one kind, as in cuda:0,1",
+                     lanes_[0]->device().name(), device->name());
+  }
+  lanes_.push_back(std::make_unique<Lane>(i, std::move(device), precision_, program_, pool_));
   exchange_.add(lanes_[i]->device());
 }
 
 void GpuBackend::abandon() noexcept {
   exchange_.abandon();
   for (const auto& lane : lanes_) lane->abandon();
-  shape_.rows = 0;
+  failed_ = true;
   uploading_ = false;
 }
 
@@ -65,6 +69,7 @@ void GpuBackend::load(const ParameterView& parameters, std::span<const Array<Id>
   guarded([&] {
     Lane& first = *lanes_[0];
     if (std::exchange(uploading_, false)) first.queue().finish();
+    if (std::exchange(failed_, false)) shape_.rows = 0;  // The batch may have been too large.
     shape_.set(program_.specs(), ids);
     first.shape_parameters(shape_, std::max<size_t>(planes_, 1));
     const size_t dense = planes_ > 0 ? 0 : shape_.dense;

@@ -85,6 +85,7 @@ class GpuBackend final : public Backend, private ResidentDense {
   FlatShape shape_;
   Pinned outgoing_;
   bool uploading_ = false;  // From `outgoing_`.
+  bool failed_ = false;
   Recycler<Landing> landings_;
   std::vector<std::unique_ptr<Lane>> lanes_;
   Exchange exchange_;

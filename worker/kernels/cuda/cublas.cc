@@ -80,11 +80,11 @@ Owned<cublasLtMatmulPreference_t> preference_of(const Product& p) {
 
 }  // namespace
 
-Cublas::Cublas(cudaStream_t stream, std::shared_ptr<void> workspace)
+Cublas::Cublas(int ordinal, cudaStream_t stream, std::shared_ptr<void> workspace)
     : stream_(stream), workspace_(std::move(workspace)) {
   cublasLtHandle_t handle = nullptr;
   check(cublasLtCreate(&handle), "start");
-  handle_ = {handle, cublasLtDestroy};
+  handle_ = owned_on<cublasLtDestroy>(ordinal, handle);
 }
 
 Cublas::Plan Cublas::plan(const Product& p) const {

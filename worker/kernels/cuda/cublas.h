@@ -17,7 +17,7 @@ class Cublas {
   static constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
   // The stream's device must be current, here and in `multiply`.
-  Cublas(cudaStream_t stream, std::shared_ptr<void> workspace);
+  Cublas(int ordinal, cudaStream_t stream, std::shared_ptr<void> workspace);
 
   void multiply(const Product& product);
 

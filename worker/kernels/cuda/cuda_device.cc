@@ -5,33 +5,22 @@
 namespace oarlock::gpu {
 namespace {
 
-// A function of the driver, which we do not link. The runtime's cudaGetDevice cannot tell a thread
-// that has chosen GPU 0 from one that has chosen none.
-template <typename Argument>
-auto driver_function(const char* name) {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr),
-        "find the driver's functions");
-  if (function == nullptr) throw std::runtime_error(std::string("the driver has no ") + name);
-  return reinterpret_cast<int (*)(Argument)>(function);
-}
-
-Owned<cudaStream_t> new_stream() {
+Owned<cudaStream_t> new_stream(int ordinal) {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return {stream, cudaStreamDestroy};
+  return owned_on<cudaStreamDestroy>(ordinal, stream);
 }
 
-Owned<cudaEvent_t> record_event(cudaStream_t stream) {
+Owned<cudaEvent_t> record_event(int ordinal, cudaStream_t stream) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-  Owned<cudaEvent_t> owned(event, cudaEventDestroy);
+  Owned<cudaEvent_t> owned = owned_on<cudaEventDestroy>(ordinal, event);
   check(cudaEventRecord(event, stream), "record an event");
   return owned;
 }
 
 Mark mark_of(int ordinal, cudaStream_t stream) {
-  return [ordinal, event = record_event(stream)] {
+  return [ordinal, event = record_event(ordinal, stream)] {
     const Current current(ordinal);
     const cudaError_t status = cudaEventQuery(event.get());
     if (status == cudaErrorNotReady) {
@@ -43,42 +32,21 @@ Mark mark_of(int ordinal, cudaStream_t stream) {
   };
 }
 
-// Without a current device these calls would start a context on GPU 0, which may be another's.
-template <auto kFree>
-std::shared_ptr<void> freed_on(int ordinal, void* memory) {
-  return {memory, [ordinal](void* address) {
-            try {
-              const Current current(ordinal);
-              kFree(address);
-            } catch (const std::runtime_error&) {
-              // CUDA has shut down, and has taken the memory with it.
-            }
-          }};
-}
-
 }  // namespace
-
-Current::Current(int ordinal) {
-  static const auto get = driver_function<void**>("cuCtxGetCurrent");
-  static const auto set = driver_function<void*>("cuCtxSetCurrent");
-  void* before = nullptr;
-  get(&before);
-  before_ = {before, set};
-  check(cudaSetDevice(ordinal), "use a GPU");
-}
 
 CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "query a GPU");
-  name_ = "GPU " + std::to_string(ordinal) + " (" + properties.name + ")";
+  model_ = properties.name + (", " + std::to_string(properties.multiProcessorCount)) + " SMs";
+  name_ = "GPU " + std::to_string(ordinal) + " (" + model_ + ")";
   if (properties.major < 8) {
     throw std::runtime_error(name_ + " has compute capability " + std::to_string(properties.major) +
                              "." + std::to_string(properties.minor) + ", and Oarlock needs 8.0");
   }
   const Current current(ordinal_);
-  compute_ = new_stream();
-  downloads_ = new_stream();
-  cublas_.emplace(stream(), allocate(Cublas::kWorkspaceBytes));
+  compute_ = new_stream(ordinal);
+  downloads_ = new_stream(ordinal);
+  cublas_.emplace(ordinal, stream(), allocate(Cublas::kWorkspaceBytes));
 }
 
 std::shared_ptr<void> CudaDevice::allocate(size_t bytes) {
@@ -93,7 +61,7 @@ std::shared_ptr<void> CudaDevice::allocate(size_t bytes) {
     throw OutOfMemory(name_, bytes, free, total);
   }
   check(status, "allocate memory");
-  return freed_on<cudaFree>(ordinal_, memory);
+  return owned_on<cudaFree>(ordinal_, memory);
 }
 
 std::shared_ptr<void> CudaDevice::allocate_pinned(size_t bytes) {
@@ -101,7 +69,7 @@ std::shared_ptr<void> CudaDevice::allocate_pinned(size_t bytes) {
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable),
         ("pin " + mebibytes(bytes) + " of the host's memory").c_str());
-  return freed_on<cudaFreeHost>(ordinal_, memory);
+  return owned_on<cudaFreeHost>(ordinal_, memory);
 }
 
 void CudaDevice::upload(const void* pinned, void* to, size_t bytes) {
@@ -138,7 +106,7 @@ std::function<void()> CudaDevice::capture(std::span<const Command> commands) {
 
   cudaGraphExec_t ready = nullptr;
   check(cudaGraphInstantiate(&ready, graph, 0), "prepare a graph");
-  return [this, ready = Owned<cudaGraphExec_t>(ready, cudaGraphExecDestroy)] {
+  return [this, ready = owned_on<cudaGraphExecDestroy>(ordinal_, ready)] {
     const Current current(ordinal_);
     check(cudaGraphLaunch(ready.get(), stream()), "start a graph");
   };
@@ -151,7 +119,8 @@ Mark CudaDevice::mark() {
 
 Mark CudaDevice::download(const void* from, void* pinned, size_t bytes) {
   const Current current(ordinal_);
-  check(cudaStreamWaitEvent(downloads_.get(), record_event(stream()).get(), 0), "order a copy");
+  check(cudaStreamWaitEvent(downloads_.get(), record_event(ordinal_, stream()).get(), 0),
+        "order a copy");
   check(cudaMemcpyAsync(pinned, from, bytes, cudaMemcpyDeviceToHost, downloads_.get()),
         "copy from the GPU");
   return mark_of(ordinal_, downloads_.get());

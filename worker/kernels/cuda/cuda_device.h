@@ -6,16 +6,6 @@
 
 namespace oarlock::gpu {
 
-// While one lives, a device is this thread's current one. Other users of CUDA in the process, such
-// as PyTorch, then find theirs again.
-class Current {
- public:
-  explicit Current(int ordinal);
-
- private:
-  std::unique_ptr<void, int (*)(void*)> before_{nullptr, nullptr};  // The context to go back to.
-};
-
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal);
@@ -24,6 +14,7 @@ class CudaDevice final : public Device {
   cudaStream_t stream() const { return compute_.get(); }
 
   std::string name() const override { return name_; }
+  std::string model() const override { return model_; }
   std::shared_ptr<void> allocate(size_t bytes) override;
   std::shared_ptr<void> allocate_pinned(size_t bytes) override;
   void upload(const void* pinned, void* to, size_t bytes) override;
@@ -34,6 +25,7 @@ class CudaDevice final : public Device {
 
  private:
   int ordinal_;
+  std::string model_;
   std::string name_;
   Owned<cudaStream_t> compute_;
   Owned<cudaStream_t> downloads_;

@@ -17,7 +17,8 @@ void check(ncclResult_t status) {
 
 // One thread that drives several GPUs must group its calls, and always end the group.
 template <typename Calls>
-void grouped(const Calls& calls) {
+void grouped(const CudaDevice& first, const Calls& calls) {
+  const Current current(first.ordinal());  // NCCL goes back to the device that it finds.
   check(ncclGroupStart());
   try {
     calls();
@@ -39,11 +40,12 @@ class NcclGroup final : public Group {
 
   // Apart from the constructor, so that a failure still reaches the destructor.
   void start() {
+    const Current first(ranks_[0].device->ordinal());
     ncclUniqueId id;
     check(ncclGetUniqueId(&id));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    grouped([&] {
+    grouped(*ranks_[0].device, [&] {
       for (size_t i = 0; i < ranks_.size(); ++i) {
         const Current current(ranks_[i].device->ordinal());
         check(ncclCommInitRankConfig(&ranks_[i].communicator, static_cast<int>(ranks_.size()), id,
@@ -54,11 +56,15 @@ class NcclGroup final : public Group {
 
   // Aborting also frees, and unlike ncclCommDestroy waits for no peer.
   ~NcclGroup() override {
-    ncclGroupStart();
-    for (const Rank& rank : ranks_) {
-      if (rank.communicator != nullptr) ncclCommAbort(rank.communicator);
+    try {
+      grouped(*ranks_[0].device, [&] {
+        for (const Rank& rank : ranks_) {
+          if (rank.communicator != nullptr) ncclCommAbort(rank.communicator);
+        }
+      });
+    } catch (const std::runtime_error&) {
+      // Nothing more can be done for a group that has failed so.
     }
-    ncclGroupEnd();
   }
 
   bool settled() override {
@@ -73,7 +79,7 @@ class NcclGroup final : public Group {
   }
 
   void broadcast(std::span<float* const> arrays, size_t count) override {
-    grouped([&] {
+    grouped(*ranks_[0].device, [&] {
       for (size_t i = 0; i < ranks_.size(); ++i) {
         check(ncclBroadcast(arrays[i], arrays[i], count, ncclFloat, 0, ranks_[i].communicator,
                             ranks_[i].device->stream()));
@@ -82,7 +88,7 @@ class NcclGroup final : public Group {
   }
 
   void move(size_t sender, const float* from, size_t receiver, float* to, size_t count) override {
-    grouped([&] {
+    grouped(*ranks_[0].device, [&] {
       check(ncclSend(from, count, ncclFloat, static_cast<int>(receiver),
                      ranks_[sender].communicator, ranks_[sender].device->stream()));
       check(ncclRecv(to, count, ncclFloat, static_cast<int>(sender), ranks_[receiver].communicator,

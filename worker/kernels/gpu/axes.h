@@ -37,7 +37,14 @@ struct PartialSums {
     const size_t row = i / shape.inner;
     const size_t start = row / parts * shape.length * shape.inner + i % shape.inner;
     float sum = 0;
-    for (size_t k = row % parts; k < shape.length; k += parts) sum += x[start + k * shape.inner];
+    for (size_t first = row % parts; first < shape.length; first += kInFlight * parts) {
+      std::array<float, kInFlight> terms;
+      for (size_t k = 0; k < kInFlight; ++k) {
+        const size_t at = first + k * parts;
+        terms[k] = at < shape.length ? x[start + at * shape.inner] : 0;
+      }
+      for (const float term : terms) sum += term;
+    }
     y[i] = sum;
   }
 
@@ -173,12 +180,17 @@ struct SoftmaxBackward {
 // To bfloat16, rounding to the nearest and on a tie to the even.
 struct Narrow {
   bool operator==(const Narrow&) const = default;
-  OARLOCK_PORTABLE size_t threads() const { return count; }
+  OARLOCK_PORTABLE size_t threads() const { return (count + kInFlight - 1) / kInFlight; }
   OARLOCK_PORTABLE void operator()(size_t i) const {
-    const float value = x[i];
-    const auto bits = same_bits<uint32_t>(value);
-    y[i] =
-        static_cast<uint16_t>(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    std::array<float, kInFlight> values;
+    for (size_t k = 0, at = i; k < kInFlight; ++k, at += threads())
+      values[k] = at < count ? x[at] : 0;
+    for (size_t k = 0, at = i; k < kInFlight; ++k, at += threads()) {
+      const auto bits = same_bits<uint32_t>(values[k]);
+      const uint32_t rounded =
+          values[k] != values[k] ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+      if (at < count) y[at] = static_cast<uint16_t>(rounded);
+    }
   }
 
   size_t count;

@@ -63,6 +63,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual std::string name() const = 0;
+  // cuBLAS gives the same bits only on devices for which this is the same.
+  virtual std::string model() const { return ""; }
 
   // Both are aligned to 256 bytes, and may be let go on any thread, even after the device.
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;

@@ -3,6 +3,8 @@
 // Functors over lists of rows: lookups, pooling and their gradients. Each sum is one thread's, in
 // the items' order, so none needs an atomic addition.
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "worker/kernels/gpu/portable.h"
@@ -22,7 +24,8 @@ struct Lists {
 
 OARLOCK_PORTABLE inline float item_factor(const Pointer<const float>& weights, size_t item,
                                           size_t divisor) {
-  return (weights ? weights[item] : 1) / static_cast<float>(divisor);
+  const float weight = weights ? weights[item] : 1;
+  return divisor == 1 ? weight : weight / static_cast<float>(divisor);
 }
 
 struct Pool {
@@ -78,9 +81,17 @@ struct Scatter {
   OARLOCK_PORTABLE size_t threads() const { return rows * dim; }
   OARLOCK_PORTABLE void operator()(size_t i) const {
     float sum = sums[i];
-    for (size_t at = starts[i / dim], end = starts[i / dim + 1]; at < end; ++at) {
-      const Use use = uses[at];
-      sum += dy[use.list * dy_stride + i % dim] * item_factor(weights, use.item, use.divisor);
+    const size_t end = starts[i / dim + 1];
+    for (size_t first = starts[i / dim]; first < end; first += kInFlight) {
+      std::array<Use, kInFlight> batch;
+      std::array<float, kInFlight> slopes;
+      // Past the end it loads the last again, which keeps branches from between the loads.
+      for (size_t k = 0; k < kInFlight; ++k) batch[k] = uses[std::min(first + k, end - 1)];
+      for (size_t k = 0; k < kInFlight; ++k) slopes[k] = dy[batch[k].list * dy_stride + i % dim];
+      for (size_t k = 0; k < kInFlight; ++k) {
+        if (first + k < end)
+          sum += slopes[k] * item_factor(weights, batch[k].item, batch[k].divisor);
+      }
     }
     sums[i] = sum;
   }

@@ -24,6 +24,8 @@
 namespace oarlock::gpu {
 
 inline constexpr size_t kLanes = 32;
+// The loads that a thread starts before it waits for the first.
+inline constexpr size_t kInFlight = 8;
 
 #ifndef __CUDACC__
 // Where a launcher on the host keeps the bytes at a device address. Only that launcher defines it.

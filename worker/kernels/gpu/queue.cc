@@ -9,7 +9,7 @@ namespace {
 // Capturing costs as much as running a list several times.
 constexpr size_t kShortestCaptured = 3;
 constexpr size_t kTimesBeforeCapture = 2;
-constexpr size_t kListsKept = 64;
+constexpr size_t kMostCommandsKept = size_t{1} << 15;
 
 bool is_empty(const Command& command) {
   const auto empty = [](const auto& c) {
@@ -69,13 +69,20 @@ void Queue::run_commands() {
   auto found = std::find_if(seen_.begin(), seen_.end(),
                             [&](const Seen& seen) { return seen.commands == commands_; });
   if (found == seen_.end()) {
-    if (seen_.size() == kListsKept) seen_.pop_back();
+    size_t kept = 0;
+    seen_.remove_if(
+        [&](const Seen& seen) { return (kept += seen.commands.size()) > kMostCommandsKept; });
     found = seen_.insert(seen_.end(), {commands_});
   }
   seen_.splice(seen_.begin(), seen_, found);
-  if (found->times == kTimesBeforeCapture) found->replay = device_.capture(commands_);
+  if (found->times++ == kTimesBeforeCapture) {
+    try {
+      found->replay = device_.capture(commands_);
+    } catch (const std::runtime_error&) {
+      // The same kernels then start one by one. If the device has failed, they will say so.
+    }
+  }
   found->replay ? found->replay() : device_.run(commands_);
-  ++found->times;
 }
 
 Mark Queue::download(const void* from, void* pinned, size_t bytes) {

@@ -1,0 +1,52 @@
+#include "launch/cluster/run_disk.h"
+
+#include "common/core/error.h"
+#include "pserver/store_io.h"
+
+namespace oarlock {
+
+void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) {
+  saved_ = {};
+  done_ = cancelled_ = false;
+  writer_ =
+      std::thread([this, snapshot = std::move(snapshot), file = folder_.part(name)]() mutable {
+        try {
+          std::filesystem::create_directory(file.parent_path());
+          saved_.sum = save_snapshot(*snapshot, file, [this] {
+            ++mailbox_.pulse();
+            if (cancelled_) throw Error("it was cancelled");
+          });
+        } catch (const std::exception&) {
+          saved_.error = current_failure().message;
+        }
+        snapshot.reset();
+        done_ = true;
+        mailbox_.wake();
+      });
+}
+
+std::optional<Disk::Saved> RunDisk::take_saved() {
+  if (!writer_.joinable() || !done_) return std::nullopt;
+  writer_.join();
+  return saved_;
+}
+
+void RunDisk::cancel_save() {
+  cancelled_ = true;
+  if (writer_.joinable()) writer_.join();
+}
+
+void RunDisk::remove(const PartName& name) {
+  std::error_code ignored;  // The coordinator clears up what is left.
+  std::filesystem::remove(folder_.part(name), ignored);
+}
+
+void RunDisk::load_checkpoint(Store& store, uint64_t step) {
+  restore_store(store, Checkpoint(folder_.finished(step)), true, [this] { ++mailbox_.pulse(); });
+}
+
+void RunDisk::load_part(Store& store, const PartName& name, const FileSum& sum) {
+  restore_part(store, folder_.part(name), sum, [this] { ++mailbox_.pulse(); });
+}
+
+}  // namespace oarlock

@@ -1,0 +1,332 @@
+#include "launch/control/coordinator.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/core/limits.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kLongestTick{500};
+constexpr Millis kCheckEvery{100};
+// How long scripts get to make one more step, before the servers checkpoint without them.
+constexpr Millis kTimeToStep{2000};
+
+Failure not_finite(uint64_t step, const std::string& where) {
+  return {fmt::format(
+      "the loss or its gradient is not finite in step {}, {}; try a lower optimizer.lr, "
+      "optimizer.clip_norm or a data.transform",
+      step + 1, where)};
+}
+
+}  // namespace
+
+Coordinator::Coordinator(CoordinatorOptions options)
+    : options_(std::move(options)),
+      plan_{.replicas = options_.replicas},
+      wanted_shards_(options_.shards),
+      furthest_step_(options_.first_step) {
+  roster_.resize(Role::kWorker, options_.workers, clock_);
+  begin(options_.generation, options_.first_step, options_.first_samples);
+}
+
+void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
+  if (started()) {
+    news_.push_back(fmt::format("going on from step {} with {} {}", step, wanted_shards_,
+                                wanted_shards_ == 1 ? "shard" : "shards"));
+  }
+  chore_taken_ = needs_generation_ = false;
+  plan_ = {.version = plan_.version,
+           .generation = generation,
+           .first_step = step,
+           .first_samples = samples,
+           .replicas = plan_.replicas,
+           .acknowledged = step,
+           .stop = stop_signal_ != 0};
+  const auto count = static_cast<uint32_t>(wanted_shards_ * plan_.replicas);
+  roster_.keep_ranks(Role::kServer, count, clock_);
+  copies_.emplace(plan_, roster_, wanted_shards_);
+  dealer_.emplace(options_, step);
+  progress_ = {.step = step, .samples = samples, .loss = progress_.loss};
+  final_step_.reset();
+  last_advance_ = clock_;
+}
+
+Outgoing Coordinator::plan_for(const NodeId& node) const {
+  Plan plan = announced_;
+  if (node.role == Role::kWorker && plan.generation == plan_.generation) {
+    const Share share = options_.scripts
+                            ? Share{even_part(options_.slices, options_.workers, node.rank)}
+                            : dealer_->share(node);
+    plan.slices = share.slices;
+    plan.task = share.task;
+  }
+  return {.to = node, .message = std::move(plan), .incarnation = roster_.at(node).incarnation};
+}
+
+void Coordinator::announce(Outbox& outbox) {
+  ++plan_.version;
+  announced_ = plan_;
+  for (const auto& [node, member] : roster_.members()) {
+    if (member.heard) outbox.push_back(plan_for(node));
+  }
+}
+
+void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
+  const Identity& sender = envelope.sender;
+  const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message);
+  if (heartbeat == nullptr) return;
+  if (roster_.find(sender) == nullptr) {
+    const std::optional<std::string> refusal =
+        options_.scripts ? "a job of scripts takes no new nodes" : roster_.admit(sender, clock_);
+    if (refusal) {
+      return outbox.push_back(
+          {.to = sender.node,
+           .message = Plan{.version = UINT64_MAX, .exit = true, .refusal = *refusal},
+           .incarnation = sender.incarnation});
+    }
+    news_.push_back(fmt::format("{} has joined", to_string(sender.node)));
+  }
+
+  Member& member = roster_.at(sender.node);
+  if (member.heard && heartbeat->number < member.heartbeat.number) return;
+  const Progress& before = member.progress();
+  const Progress& now = heartbeat->progress;
+  const bool changed = !member.heard || now.step != before.step ||
+                       now.activity != before.activity || now.finished != before.finished;
+  if (changed) member.changed = clock_;
+  if (changed || heartbeat->work != member.heartbeat.work) last_advance_ = member.worked = clock_;
+  member.heartbeat = *heartbeat;
+  member.heard = clock_;
+  member.helped |= sender.node.role == Role::kWorker ? now.pace > 0 : now.step > plan_.first_step;
+
+  if (heartbeat->failure && !heartbeat->failure->of_copy) fail(*heartbeat->failure);
+  if (heartbeat->signal != 0) request_stop(static_cast<int>(heartbeat->signal));
+  outbox.push_back(plan_for(sender.node));
+}
+
+void Coordinator::tick(Millis now, Outbox& outbox) {
+  clock_ += std::min(now - last_tick_.value_or(now), kLongestTick);
+  last_tick_ = now;
+  if (clock_ - last_check_ >= kCheckEvery && !ended_ && !all_stopped()) {
+    last_check_ = clock_;
+    if (options_.scripts) watch_scripts();
+    check_deadlines();
+  }
+  if (finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
+  review(outbox);
+}
+
+void Coordinator::review(Outbox& outbox) {
+  // Even after a failure: a checkpoint that is whole on disk is worth finishing.
+  if (plan_.started) gather_checkpoints();
+  if (!ended_ && !needs_generation_) read_reports();
+  if (running()) {
+    take_in_servers();
+    for (const size_t rank : copies_->advance(clock_, options_.deadlines.suspect)) {
+      news_.push_back(fmt::format("pserver {} has been refilled", rank));
+    }
+    start_if_all_came();
+  }
+  std::vector<NodeId> redealt;
+  if (running() && plan_.started) {
+    ask_for_checkpoints();
+    if (options_.async) steer_async();
+    if (!options_.scripts) redealt = dealer_->deal(roster_, plan_.generation, clock_);
+    if (options_.async) steer_async();
+  }
+  if (plan_ != announced_) return announce(outbox);
+  if (!redealt.empty()) announced_.version = ++plan_.version;
+  for (const NodeId& worker : redealt) {
+    if (roster_.at(worker).heard) outbox.push_back(plan_for(worker));
+  }
+}
+
+void Coordinator::start_if_all_came() {
+  const auto came = [](const auto& entry) {
+    return entry.first.role != Role::kWorker ||
+           entry.second.progress().activity != Activity::kStarting;
+  };
+  const Roster::Members& members = roster_.members();
+  if (plan_.started || !copies_->all_ready() ||
+      !(started() || std::all_of(members.begin(), members.end(), came))) {
+    return;
+  }
+  plan_.started = true;
+  last_save_ = clock_;
+  if (!started()) started_at_ = last_step_ = clock_;
+}
+
+// Servers that have joined make another shard, once there are enough for all its copies.
+void Coordinator::take_in_servers() {
+  const size_t first = plan_.servers.size();
+  bool enough = wanted_shards_ == plan_.shards();
+  for (auto rank = static_cast<uint32_t>(first); rank < first + plan_.replicas; ++rank) {
+    enough &= roster_.members().contains({Role::kServer, rank});
+  }
+  if (enough && first + plan_.replicas <= limits::kServers) ++wanted_shards_;
+  if (wanted_shards_ == plan_.shards()) return;
+  plan_.started ? void(plan_.stop = true) : roll_back();
+}
+
+void Coordinator::read_reports() {
+  for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
+    const Heartbeat* report = copies_->report(rank);
+    if (report == nullptr) continue;
+    if (report->failure) fail(*report->failure);
+    for (const SavedPart& part : report->saved) {
+      if (part.error.empty() || part.step <= plan_.acknowledged) continue;
+      fail({fmt::format("pserver {}: cannot save step {}: {}", rank, part.model_step, part.error)});
+    }
+  }
+
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  if (plan_.started && !reports.empty()) {
+    const Progress& least = (*std::ranges::min_element(reports, {}, [](const Heartbeat* report) {
+                              return report->progress.step;
+                            }))->progress;
+    if (least.step != progress_.step) last_step_ = clock_;
+    progress_ = least;
+    furthest_step_ = std::max(furthest_step_, least.step);
+    if (all_stopped() && least.activity == Activity::kNotFinite) {
+      fail(not_finite(least.step, "which was not applied"));
+    }
+  }
+
+  for (const auto& [node, member] : roster_.members()) {
+    const Progress& progress = member.progress();
+    if (node.role != Role::kWorker || progress.stamp.generation != plan_.generation) continue;
+    if (progress.activity == Activity::kNotFinite) {
+      fail(not_finite(progress.step, fmt::format("in slice {} on {}, which was not applied",
+                                                 progress.subject, to_string(node))));
+    } else if (progress.activity == Activity::kDiverged &&
+               progress.subject < plan_.servers.size()) {
+      return diverged(progress.subject, progress.step);
+    }
+  }
+}
+
+void Coordinator::gather_checkpoints() {
+  while (const std::optional<Copies::Gathered> gathered = copies_->gather()) {
+    const std::vector<SavedPart>& parts = gathered->parts;
+    const SavedPart& first = parts[0];
+    if (gathered->diverged) return diverged(*gathered->diverged, first.step);
+    // If commits fall behind, those that would be pruned at once are passed over.
+    if (complete_.size() >= options_.keep) complete_.pop_front();
+    complete_.push_back(parts);
+    plan_.acknowledged = first.step;
+    plan_.save_after.reset();
+    last_advance_ = last_save_ = clock_;
+    if (first.step != final_step_ && std::ranges::none_of(parts, &SavedPart::last)) continue;
+
+    read_reports();
+    if (first.model_step != progress_.step) last_step_ = clock_;
+    progress_.step = first.model_step;
+    progress_.samples = first.samples;
+    ended_ = options_.scripts || stop_signal_ != 0 || first.step >= options_.steps;
+    if (!ended_) roll_back();  // To this very checkpoint, with other servers.
+    return;
+  }
+}
+
+void Coordinator::ask_for_checkpoints() {
+  bool writing = false;
+  uint64_t latest = plan_.acknowledged;
+  for (const Heartbeat* report : copies_->full_reports()) {
+    const Progress& progress = report->progress;
+    writing |= progress.writing;
+    latest = std::max(latest, progress.snapshot);
+    // Workers may have judged a step with and without a copy that was then dropped, so that only
+    // some shards were told to stop there.
+    if (progress.activity == Activity::kStopped && !options_.scripts) plan_.save_at = progress.step;
+  }
+  if (options_.save_every.count() == 0 || writing || clock_ - last_save_ < options_.save_every) {
+    return;
+  }
+  // It asks again after each period, since a lost copy may have taken the last answer with it.
+  last_save_ = clock_;
+  options_.async ? dealer_->pause_soon() : void(plan_.save_after = latest);
+}
+
+void Coordinator::steer_async() {
+  if (plan_.stop) dealer_->pause_soon();
+  const std::optional<uint64_t> step = dealer_->paused_at();
+  if (!step) return;
+  if (plan_.save_at != step && (plan_.stop || *step >= options_.steps)) final_step_ = step;
+  plan_.save_at = step;
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  const auto has_snapshot = [&](const Heartbeat* r) { return r->progress.snapshot == *step; };
+  if (!final_step_ && std::all_of(reports.begin(), reports.end(), has_snapshot)) dealer_->resume();
+}
+
+void Coordinator::request_stop(int signal) {
+  if (stop_signal_ != 0) return;
+  stop_signal_ = signal;
+  plan_.stop = true;
+  if (options_.scripts) finish_within(kTimeToStep);
+}
+
+void Coordinator::resize(size_t workers, size_t shards) {
+  if (workers > 0) roster_.resize(Role::kWorker, workers, clock_);
+  if (shards > 0) wanted_shards_ = shards;
+}
+
+void Coordinator::fail(Failure failure) {
+  if (!failure_) failure_ = std::move(failure);
+  salvaging_ = false;
+}
+
+std::vector<ProcessOrder> Coordinator::take_orders() {
+  return ended_ || failure_ ? std::vector<ProcessOrder>() : roster_.take_orders(clock_);
+}
+
+std::optional<Coordinator::Chore> Coordinator::take_chore() {
+  if (chore_taken_ || (complete_.empty() && (!needs_generation_ || failure_))) return std::nullopt;
+  chore_taken_ = true;
+  Chore chore{.generation = plan_.generation};
+  if (!complete_.empty()) {
+    chore.parts = std::move(complete_.front());
+    complete_.pop_front();
+  }
+  return chore;
+}
+
+void Coordinator::committed() {
+  chore_taken_ = false;
+  last_advance_ = clock_;
+}
+
+bool Coordinator::all_stopped() const {
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  return plan_.started && std::all_of(reports.begin(), reports.end(), [&](const Heartbeat* report) {
+           const Activity activity = report->progress.activity;
+           return activity == Activity::kNotFinite ||
+                  (activity == Activity::kStopped && options_.scripts);
+         });
+}
+
+bool Coordinator::over() const {
+  const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
+  // Scripts may leave the shards at different steps, and so without a last checkpoint.
+  const bool scripts_ended = options_.scripts && (never_trained || all_stopped());
+  return !chore_taken_ && complete_.empty() &&
+         ((failure_ && !salvaging_) || ended_ || scripts_ended);
+}
+
+bool Coordinator::settled() const {
+  const Roster::Members& members = roster_.members();
+  return plan_.started && !plan_.stop && wanted_shards_ == plan_.shards() &&
+         copies_->full_reports().size() == plan_.servers.size() &&
+         std::none_of(members.begin(), members.end(), [](const auto& entry) {
+           return entry.second.progress().activity == Activity::kStarting;
+         });
+}
+
+void Coordinator::dismiss(Outbox& outbox) {
+  plan_.exit = true;
+  announce(outbox);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,145 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "launch/control/copies.h"
+#include "launch/control/dealer.h"
+
+namespace oarlock {
+
+// Starts the nodes, deals out work, gathers checkpoints, mends what fails and decides when the job
+// is over. It owns no socket, clock, thread, file or process: its driver takes orders from it.
+class Coordinator {
+ public:
+  // Work on the run folder, for the driver. It gets one at a time.
+  struct Chore {
+    // With parts, one for each shard: commit that checkpoint, and call `committed`. Without: find
+    // the newest sound checkpoint, claim the next generation, and call `begin`.
+    std::vector<SavedPart> parts;
+    uint64_t generation = 0;  // The present one.
+  };
+
+  explicit Coordinator(CoordinatorOptions options);
+  Coordinator(const Coordinator&) = delete;
+  Coordinator& operator=(const Coordinator&) = delete;
+
+  // Tells it the time, and has it act on all that it has been told. Call it after each batch of
+  // other calls, and at least several times a second.
+  void tick(Millis now, Outbox& outbox);
+
+  // Ignores anything but a heartbeat.
+  void handle(const Envelope& envelope, Outbox& outbox);
+  // `how` completes "worker 1 ...": "was killed by signal 9".
+  void on_exit(const Identity& process, const std::string& how);
+  // With status 0, or by the signal that stops the job.
+  void on_script_end(const NodeId& node);
+  // Checkpoints soon, and stops.
+  void request_stop(int signal);
+  // 0 leaves a count as it is. Not for scripts.
+  void resize(size_t workers, size_t shards);
+  void fail(Failure failure);
+
+  std::vector<ProcessOrder> take_orders();
+  std::optional<Chore> take_chore();
+  void committed();  // Also after a chore has failed.
+  void begin(uint64_t generation, uint64_t step, uint64_t samples);
+  // What users should be told of: "worker 1 was killed by signal 9; starting it again".
+  std::vector<std::string> take_news() { return std::exchange(news_, {}); }
+
+  // Nothing more will happen: the job has failed, or has stopped with every checkpoint committed.
+  bool over() const;
+  // Tells the nodes to exit.
+  void dismiss(Outbox& outbox);
+
+  const std::optional<Failure>& failure() const { return failure_; }
+  int stop_signal() const { return stop_signal_; }
+  bool started() const { return started_at_.has_value(); }  // In any generation.
+  const Plan& plan() const { return plan_; }
+  // Whether the job runs in the layout that was last asked for, with every node at work.
+  bool settled() const;
+  // Of the server that is least far.
+  const Progress& progress() const { return progress_; }
+  // From the first plan until the latest step.
+  Millis training_time() const { return last_step_ - started_at_.value_or(last_step_); }
+  const Roster& roster() const { return roster_; }
+
+ private:
+  // Deaths of workers that were given the same slices of one step.
+  struct Deaths {
+    uint64_t step = 0;
+    Range slices;
+    size_t count = 0;
+    Millis last{0};
+  };
+
+  // coordinator.cc
+  Outgoing plan_for(const NodeId& node) const;
+  void announce(Outbox& outbox);
+  void review(Outbox& outbox);
+  void start_if_all_came();
+  void take_in_servers();
+  void read_reports();
+  void gather_checkpoints();
+  void ask_for_checkpoints();
+  void steer_async();
+  bool all_stopped() const;
+  bool running() const { return !ended_ && !needs_generation_ && !failure_; }
+
+  // recovery.cc
+  void lose(const NodeId& node, const std::string& how);
+  bool may_restart(const NodeId& node, const std::string& event);
+  void count_death(const NodeId& worker);
+  void diverged(size_t rank, uint64_t step);
+  void roll_back();
+  void check_deadlines();
+  void check_node(const NodeId& node);
+  void check_stall();
+  bool late(Millis since, Millis limit) const {
+    return limit.count() > 0 && clock_ - since > limit;
+  }
+
+  // scripts.cc
+  void watch_scripts();
+  bool scripts_are_busy() const;
+  void blame_script(std::string message);
+  void finish_within(Millis delay);
+
+  CoordinatorOptions options_;
+  Roster roster_;
+  Plan plan_;
+  Plan announced_;
+  size_t wanted_shards_;
+  std::optional<Copies> copies_;
+  std::optional<Dealer> dealer_;
+  Progress progress_;
+  uint64_t furthest_step_;
+  Deaths deaths_;
+  std::vector<std::string> news_;
+
+  std::deque<std::vector<SavedPart>> complete_;  // Oldest first.
+  bool chore_taken_ = false;
+  bool needs_generation_ = false;
+  std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
+  bool ended_ = false;                  // The job's last checkpoint is whole.
+
+  std::optional<Failure> failure_;
+  bool salvaging_ = false;  // A script failed, but the servers are sound and are to checkpoint.
+  std::optional<Millis> finish_at_;
+  int stop_signal_ = 0;
+
+  // Runs only while we do: a pause of this process is not the nodes' silence.
+  Millis clock_{0};
+  std::optional<Millis> last_tick_;
+  Millis last_advance_{0};
+  Millis last_save_{0};
+  std::optional<Millis> started_at_;
+  Millis last_step_{0};
+  Millis last_check_{0};
+};
+
+}  // namespace oarlock

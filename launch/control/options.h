@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/messages.h"
+
+namespace oarlock {
+
+// 0 means no deadline. docs/job-file.md explains each.
+struct Deadlines {
+  Millis start{0};      // For a node's first heartbeat.
+  Millis suspect{0};    // Of silence, before others take over what they can.
+  Millis heartbeat{0};  // Of silence, before a node is ended and started again.
+  Millis stall{0};      // For any node to get further.
+  Millis nccl{0};       // For an exchange between a worker's GPUs.
+};
+
+struct CoordinatorOptions {
+  size_t workers = 1;
+  size_t shards = 1;
+  size_t replicas = 1;
+  size_t slices = 1;
+
+  uint64_t generation = 0;
+  uint64_t first_step = 0;
+  uint64_t first_samples = 0;
+  uint64_t steps = UINT64_MAX;
+
+  std::vector<uint64_t> save_periods;  // As ShardOptions'.
+  Millis save_every{0};                // 0: never by the clock.
+  size_t keep = 1;
+
+  Deadlines deadlines;
+  size_t max_restarts = 10;  // Of one node, without progress in between.
+
+  bool async = false;
+  std::optional<uint64_t> staleness;
+  // Workers are users' scripts. They join when they like, and the job ends when they all have. No
+  // node is started again, because a script cannot be taken back to a checkpoint.
+  bool scripts = false;
+
+  // Says which rows of the data some slices of a step hold.
+  std::function<std::string(uint64_t step, const Range& slices)> name_rows;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,185 @@
+// The part of Coordinator that notices failures and answers them.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/control/coordinator.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kMostNamed = 8;
+constexpr size_t kDeathsOnOneSlice = 3;
+
+double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
+
+std::string first_few(std::vector<std::string> items, const char* separator) {
+  if (items.size() > kMostNamed) {
+    items[kMostNamed] = fmt::format("and {} more", items.size() - kMostNamed);
+    items.resize(kMostNamed + 1);
+  }
+  return fmt::format("{}", fmt::join(items, separator));
+}
+
+}  // namespace
+
+void Coordinator::on_exit(const Identity& process, const std::string& how) {
+  if (roster_.find(process) == nullptr || ended_) return;
+  const NodeId& node = process.node;
+  if (options_.scripts && node.role == Role::kWorker) {
+    roster_.at(node).ended = clock_;
+    return blame_script(fmt::format("{} {} at step {}", to_string(node), how, progress_.step));
+  }
+  if (node.role == Role::kWorker) count_death(node);
+  lose(node, how);
+}
+
+// Some rows may bring down whoever computes them, as by taking more memory than there is.
+void Coordinator::count_death(const NodeId& worker) {
+  const Share share = dealer_->share(worker);
+  const uint64_t step = options_.async ? (share.task - 1) / options_.slices : progress_.step;
+  // Unless the servers are seen to wait for these very slices, the step is held up by another
+  // cause.
+  bool awaited = options_.async;
+  for (const Heartbeat* report : copies_->full_reports()) {
+    awaited |= report->progress.activity == Activity::kAwaitingSlice &&
+               report->progress.step == step && share.slices.contains(report->progress.subject);
+  }
+  for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
+    if (plan_.servers[rank].serves()) awaited &= roster_.server(rank).heard > deaths_.last;
+  }
+  if (!plan_.started || !awaited || share.slices.size() == 0 ||
+      roster_.at(worker).progress().activity == Activity::kStarting) {
+    return;
+  }
+  const Range both{std::max(share.slices.first, deaths_.slices.first),
+                   std::min(share.slices.end, deaths_.slices.end)};
+  const bool again = step == deaths_.step && both.first < both.end;
+  deaths_ = {step, again ? both : share.slices, again ? deaths_.count + 1 : 1, clock_};
+  if (deaths_.count < kDeathsOnOneSlice) return;
+  const Range& slices = deaths_.slices;
+  fail({fmt::format("{} workers have died on {} of step {}{}", deaths_.count,
+                    slices.size() == 1
+                        ? fmt::format("slice {}", slices.first)
+                        : fmt::format("slices {} to {}", slices.first, slices.end - 1),
+                    step + 1, options_.name_rows ? ": " + options_.name_rows(step, slices) : "")});
+}
+
+// Counts a strike. If that is one too many, it gives up the node or the job.
+bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
+  if (!options_.scripts && roster_.strike(node, furthest_step_) <= options_.max_restarts)
+    return true;
+  std::string message = event;
+  if (!options_.scripts) {
+    message += fmt::format(", after {} restarts without progress (cluster.max_restarts)",
+                           options_.max_restarts);
+  }
+  if (options_.scripts || node.role == Role::kServer || roster_.count(Role::kWorker) == 1) {
+    fail({message});
+  } else {
+    news_.push_back(message + "; going on without it");
+    roster_.remove(node, message);
+  }
+  return false;
+}
+
+void Coordinator::lose(const NodeId& node, const std::string& how) {
+  if (failure_ && !salvaging_) return;
+  std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
+  const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
+  const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;
+  if (roster_.at(node).guest() && !holds_copy && !last_worker) {
+    news_.push_back(event + "; going on without it");
+    return roster_.remove(node, event);
+  }
+  if (!may_restart(node, event)) return;
+  roster_.restart(node, clock_, event);
+  last_advance_ = clock_;
+  event += "; starting it again";
+  if (holds_copy && !needs_generation_ && !copies_->drop(node.rank)) {
+    event += ", from the last checkpoint";
+    roll_back();
+  }
+  news_.push_back(event);
+}
+
+// Nothing says which copy is right, but the last checkpoint was compared when it was written.
+void Coordinator::diverged(size_t rank, uint64_t step) {
+  const NodeId node{Role::kServer, static_cast<uint32_t>(rank)};
+  const std::string event =
+      fmt::format("{} differs from its replica at step {}", to_string(node), step);
+  roll_back();
+  if (may_restart(node, event)) news_.push_back(event + "; going back to the last checkpoint");
+}
+
+void Coordinator::roll_back() {
+  needs_generation_ = true;
+  plan_.started = false;
+}
+
+void Coordinator::check_node(const NodeId& node) {
+  const Member& member = roster_.at(node);
+  const Deadlines& deadlines = options_.deadlines;
+  const bool computes = member.progress().activity == Activity::kComputing && !options_.scripts;
+  if (!member.heard) {
+    if (member.incarnation == 0 || !late(member.start, deadlines.start)) return;
+    lose(node, fmt::format("did not start within {} s (cluster.start_seconds)",
+                           in_seconds(deadlines.start)));
+  } else if (late(*member.heard, deadlines.heartbeat)) {
+    lose(node, fmt::format("sent no heartbeat for {} s (cluster.heartbeat_seconds)",
+                           in_seconds(deadlines.heartbeat)));
+  } else if (computes && late(member.worked, deadlines.stall)) {
+    lose(node, fmt::format("was stuck in step {} for {} s (cluster.stall_seconds)",
+                           member.progress().step + 1, in_seconds(deadlines.stall)));
+  } else if (node.role == Role::kServer && node.rank < plan_.servers.size() && plan_.started &&
+             plan_.servers[node.rank].state != Copy::State::kAbsent &&
+             late(*member.heard, deadlines.suspect)) {
+    const auto answers = [&](size_t rank) {
+      return !late(*roster_.server(rank).heard, deadlines.suspect / 2);
+    };
+    if (std::ranges::none_of(copies_->other_full_copies(node.rank), answers)) return;
+    copies_->drop(node.rank);
+    news_.push_back(fmt::format(
+        "{} sent no heartbeat for {} s (cluster.suspect_seconds); going on with its replica",
+        to_string(node), in_seconds(deadlines.suspect)));
+  }
+}
+
+void Coordinator::check_deadlines() {
+  const bool idle = options_.scripts && (finish_at_ || scripts_are_busy());
+  std::vector<NodeId> watched;
+  std::vector<std::string> absent;
+  for (const auto& [node, member] : roster_.members()) {
+    // A script starts when it likes. Its heartbeats end with its executor, which matters only if
+    // another waits for it.
+    const bool script = options_.scripts && node.role == Role::kWorker;
+    if (script && (member.ended || idle || !member.heard)) continue;
+    watched.push_back(node);
+    if (!started() && !member.heard && late(member.start, options_.deadlines.start)) {
+      absent.push_back(to_string(node));
+    }
+  }
+  if (!absent.empty()) {
+    return fail({fmt::format("{} did not start within {} s (cluster.start_seconds)",
+                             first_few(absent, ", "), in_seconds(options_.deadlines.start))});
+  }
+  for (const NodeId& node : watched) check_node(node);
+  check_stall();
+}
+
+void Coordinator::check_stall() {
+  if (!late(last_advance_, options_.deadlines.stall)) return;
+  std::vector<std::string> activities;
+  if (chore_taken_) activities.emplace_back("the coordinator is waiting for the run folder");
+  for (const auto& [node, member] : roster_.members()) {
+    if (!member.ended) activities.push_back(to_string(node) + " is " + describe(member.progress()));
+  }
+  fail({fmt::format("no progress for {} s (cluster.stall_seconds): {}",
+                    in_seconds(options_.deadlines.stall), first_few(activities, "; "))});
+  // A disk that hangs must not hold up the report.
+  chore_taken_ = false;
+  complete_.clear();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/protocol/messages.h"
+
+namespace oarlock {
+
+// The launcher numbers its own processes from 1. One that joins by itself draws a number above
+// this.
+inline constexpr uint64_t kFirstGuest = uint64_t{1} << 62;
+
+struct Member {
+  const Progress& progress() const { return heartbeat.progress; }
+  bool guest() const { return incarnation >= kFirstGuest; }
+
+  uint64_t incarnation = 0;  // 0 until its process is started.
+  Millis start{0};           // When that was, or is due.
+  Heartbeat heartbeat;
+  std::optional<Millis> heard;
+  Millis changed{0};            // When its step or activity last did.
+  Millis worked{0};             // The same, or its count of work.
+  std::optional<Millis> ended;  // For a script.
+
+  // Failures since the job last got further than ever with this node's help.
+  size_t strikes = 0;
+  uint64_t struck_at = 0;  // The furthest step at the last one.
+  bool helped = false;
+};
+
+struct ProcessOrder {
+  enum class Kind { kStart, kKill } kind;
+  NodeId node;
+  uint64_t incarnation;
+};
+
+// Which process holds each rank, and when one is to be started.
+class Roster {
+ public:
+  using Members = std::map<NodeId, Member>;
+
+  const Members& members() const { return members_; }
+  Member& at(const NodeId& node) { return members_.at(node); }
+  const Member& at(const NodeId& node) const { return members_.at(node); }
+  const Member& server(size_t rank) const {
+    return at({Role::kServer, static_cast<uint32_t>(rank)});
+  }
+  size_t count(Role role) const;
+
+  // Null unless that very process holds the rank.
+  Member* find(const Identity& sender);
+  // Takes in a guest. Returns why not, if it does not.
+  std::optional<std::string> admit(const Identity& sender, Millis now);
+
+  // Adds the lowest free ranks, or removes the highest.
+  void resize(Role role, size_t count, Millis now);
+  // Makes the ranks exactly those below `count`.
+  void keep_ranks(Role role, uint32_t count, Millis now);
+  void remove(const NodeId& node, const std::string& reason);
+
+  // Counts a failure, and returns how many there have been without progress.
+  size_t strike(const NodeId& node, uint64_t furthest_step);
+  // Ends the node's process, and starts another: at once, but later with each further strike.
+  void restart(const NodeId& node, Millis now, const std::string& reason);
+
+  std::vector<ProcessOrder> take_orders(Millis now);
+
+ private:
+  void dismiss(const NodeId& node, const std::string& reason);
+
+  Members members_;
+  uint64_t incarnations_ = 0;
+  std::map<uint64_t, std::string> dismissed_;  // Guests, which nobody can kill.
+  std::vector<ProcessOrder> orders_;
+};
+
+}  // namespace oarlock

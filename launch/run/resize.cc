@@ -1,0 +1,34 @@
+#include "launch/run/resize.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/core/error.h"
+#include "common/core/json_fwd.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resize, workers, servers)
+
+Path resize_path(const Path& run) { return run / "scale.json"; }
+
+void write_resize(const Path& run, const Resize& resize) {
+  write_file(resize_path(run), Json(resize).dump() + "\n", Durability::kVisible);
+}
+
+std::optional<Resize> take_resize(const Path& run) {
+  // Renamed first, so that one that comes meanwhile is not removed unread.
+  const Path taken = resize_path(run) += ".taken";
+  std::error_code absent;
+  std::filesystem::rename(resize_path(run), taken, absent);
+  if (absent) return std::nullopt;
+  const std::string text = read_file(taken, limits::kJobFileBytes);
+  std::filesystem::remove(taken);
+  try {
+    return Json::parse(text).get<Resize>();
+  } catch (const Json::exception&) {
+    throw InputError("{} was not written by `oarlock scale`", resize_path(run).string());
+  }
+}
+
+}  // namespace oarlock

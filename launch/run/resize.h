@@ -1,0 +1,21 @@
+#pragma once
+
+// `oarlock scale` leaves its request in the run folder, so whoever may write there may resize.
+
+#include <optional>
+
+#include "common/core/file.h"
+
+namespace oarlock {
+
+struct Resize {
+  size_t workers = 0;  // 0: as it is.
+  size_t servers = 0;
+};
+
+Path resize_path(const Path& run);
+void write_resize(const Path& run, const Resize& resize);
+// Removes the request, if there is one. Throws InputError if it is damaged.
+std::optional<Resize> take_resize(const Path& run);
+
+}  // namespace oarlock

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "pserver/step_sum.h"
+
+namespace oarlock {
+
+struct ShardOptions {
+  size_t slices = 1;
+  double clip_norm = 0;  // 0: no clipping.
+  uint64_t first_step = 0;
+  uint64_t first_samples = 0;  // Samples in the steps before that one.
+  uint64_t steps = UINT64_MAX;
+  std::vector<uint64_t> save_periods;  // Checkpoint at each multiple of any of these.
+  // If not 0, this many workers run a script in lockstep. Their pushes give each step's slices.
+  size_t lockstep_workers = 0;
+  bool replicated = false;
+  Verdict previous;  // Of first_step - 1.
+};
+
+// A server's side of the protocol, in either mode. It owns no socket, clock, thread or file:
+// messages come in through `handle` and leave through the outbox.
+class ShardBase {
+ public:
+  virtual ~ShardBase() = default;
+
+  // A message that does not fit the model or the protocol is dropped and counted.
+  virtual void handle(const NodeId& sender, Message message, Outbox& outbox) = 0;
+
+  uint64_t step() const { return step_; }
+  virtual Progress progress() const;  // Its step is the model's.
+
+ protected:
+  // `store` and `pool` must outlive the shard.
+  ShardBase(ShardOptions options, Store& store, ThreadPool& pool);
+
+  bool fits_model(const Pull& pull) const;
+  bool fits_model(const Push& push) const;
+  Params read(const Pull& pull);
+  void count(const Totals& applied);
+
+  ShardOptions options_;
+  Store& store_;
+  StepSum sum_;
+  uint64_t step_;
+  uint64_t samples_;
+  uint64_t dropped_ = 0;
+
+ private:
+  bool fits_model(std::span<const Id> ids) const;
+
+  Totals recent_;  // Decaying sums, for the progress line.
+};
+
+}  // namespace oarlock
