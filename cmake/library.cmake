@@ -18,9 +18,14 @@ target_include_directories(oarlock_library INTERFACE
 set_target_properties(oarlock_library PROPERTIES
   OUTPUT_NAME oarlock EXPORT_NAME oarlock SOVERSION ${PROJECT_VERSION} LINKER_LANGUAGE CXX)
 
-set_target_properties(oarlock PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-set_target_properties(oarlock_library PROPERTIES INSTALL_RPATH "$ORIGIN")
+# These paths find the CUDA plug-in, in the build as after installing. A path that CMake had to
+# rewrite would end in an empty entry, and libraries would be loaded from the current folder.
+set_target_properties(oarlock PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR};$ORIGIN/../lib")
+set_target_properties(oarlock_library PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 if(TARGET oarlock_cuda)
+  set_target_properties(oarlock_cuda PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS oarlock_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
 install(TARGETS oarlock)
