@@ -22,9 +22,10 @@ set_target_properties(oarlock PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS _core DESTINATION oarlock COMPONENT wheel)
 install(TARGETS oarlock DESTINATION oarlock/bin COMPONENT wheel)
 if(TARGET oarlock_cuda)
-  # NVIDIA's libraries are not bundled. Its Python packages have them, as does the toolkit.
-  set_target_properties(oarlock_cuda PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/nccl/lib")
+  # NVIDIA's libraries are not bundled. Its Python packages have them, as does the toolkit. The
+  # packages come first, because PyTorch in the same process needs theirs.
+  set_target_properties(oarlock_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF
+    INSTALL_RPATH "$ORIGIN/../../nvidia/cu13/lib;$ORIGIN/../../nvidia/nccl/lib;/usr/local/cuda/lib64")
   install(TARGETS oarlock_cuda DESTINATION oarlock/lib COMPONENT wheel)
 endif()
 install(CODE "set(binaries \"$<TARGET_FILE:oarlock>\" \"$<TARGET_FILE:_core>\")" COMPONENT wheel)

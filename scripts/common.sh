@@ -43,10 +43,26 @@ make_venv() {
   cp scripts/requirements.txt build/venv/
 }
 
+has_nvcc() {
+  [[ -n ${OARLOCK_NVCC:-} || -x ${CUDA_HOME:-}/bin/nvcc || -x /usr/local/cuda/bin/nvcc ]] ||
+    command -v nvcc >/dev/null
+}
+
+# Adds NVIDIA's compiler to build/venv, and names it in OARLOCK_NVCC. PyTorch has brought the
+# run-time, cuBLAS and NCCL there, and the compiler must be of their release.
+install_nvcc() {
+  make_venv
+  local release site
+  release=$(build/venv/bin/python -c 'import importlib.metadata as m; print(m.version("cuda-toolkit"))')
+  site=$(build/venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  build/venv/bin/pip install --quiet --no-compile "cuda-toolkit[nvcc]==$release" >&2
+  export OARLOCK_NVCC=$site/nvidia/cu${release%%.*}/bin/nvcc
+}
+
 # build_preset PRESET [TARGET...]
 build_preset() {
   local preset=$1
   shift
-  cmake --preset "$preset" $CMAKE_ARGS >/dev/null
+  cmake --preset "$preset" $CMAKE_ARGS ${OARLOCK_NVCC:+"-DOARLOCK_NVCC=$OARLOCK_NVCC"} >/dev/null
   cmake --build --preset "$preset" --parallel "$(nproc)" ${1:+--target "$@"} >&2
 }

@@ -88,3 +88,26 @@ def test_the_wide_network_links_the_installed_library(run, tmp_path):
     inspected = json.loads(run("prefix/bin/oarlock", "inspect", "model", "--json").stdout)
     assert inspected["tensors"][4]["shape"] == [4024, 4048]
     assert json.loads((tmp_path / "model/graph.json").read_text())["seed"] == 1234
+
+
+@pytest.mark.skipif(
+    not (ROOT / "build/lib/liboarlock_cuda.so").exists(), reason="the CUDA plug-in was not built"
+)
+def test_the_installed_command_and_library_find_the_cuda_plugin(run, tmp_path):
+    run("cmake", "--install", ROOT / "build", "--prefix", "prefix")
+    (library,) = tmp_path.glob("prefix/**/liboarlock.so")
+    (tmp_path / "main.cc").write_text("""
+#include <oarlock/oarlock.h>
+#include <cstdio>
+int main() try {
+  oarlock::Session(oarlock::Program(), {.device = "cuda"});
+} catch (const std::exception& error) {
+  std::puts(error.what());
+}
+""")
+    headers = "-Iprefix/include", "-Iprefix/include/oarlock"
+    run("c++", "-std=c++20", *headers, "main.cc", library, "-lfmt", f"-Wl,-rpath,{library.parent}")
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    assert "cannot use a GPU" in run("./a.out", env=hidden).stdout
+    train = "train", ROOT / "examples/fashion_mnist.toml", "--out", "run", "--device", "cuda"
+    assert "cannot use a GPU" in run("prefix/bin/oarlock", *train, status=1, env=hidden).stderr
