@@ -3,7 +3,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <filesystem>
+#include <stdexcept>
 
 #include "launch/session/session.h"
 #include "python/bindings/bindings.h"
@@ -28,7 +28,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     set_error("InputError", error);
   } catch (const oarlock::Error& error) {
     set_error("Error", error);
-  } catch (const std::filesystem::filesystem_error& error) {
+  } catch (const std::runtime_error& error) {  // From the file system or the CUDA plug-in.
     set_error("Error", error);
   }
 }
