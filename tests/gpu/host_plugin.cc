@@ -61,7 +61,7 @@ class HostDevice final : public Device {
   std::shared_ptr<void> allocate(size_t bytes) override {
     const size_t total = setting("OARLOCK_HOST_GPU_BYTES", size_t{1} << 33);
     if (memory_->used() + bytes > total) {
-      throw OutOfMemory(name(), bytes, total - memory_->used(), total);
+      throw OutOfMemory(name(), bytes, total - std::min(total, memory_->used()), total);
     }
     return memory_->allocate(bytes);
   }
