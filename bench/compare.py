@@ -11,9 +11,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from workloads import WORKLOADS, WRITERS, Workload
+from workloads import DEEPFM, WIDE, WRITERS, Workload
 
 HERE = Path(__file__).resolve().parent
+WORKLOADS = {workload.name: workload for workload in (WIDE, DEEPFM)}
 
 
 def output(command: list[object], threads: int) -> str:
@@ -36,7 +37,7 @@ def contenders(
         result = output([*train, "--out", folder / "run", "--threads", threads, "--json"], threads)
         return workload.batch / float(json.loads(result)["samples_per_second"])
 
-    peer = [sys.executable, HERE / "torch_peer.py", workload.name, folder, threads]
+    peer = [sys.executable, HERE / "torch_peer.py", folder, threads, workload.name]
     products = [binaries / "products", workload.steps, workload.batch, int(workload.input_gradient)]
     return {
         "Oarlock": oarlock,
@@ -47,7 +48,7 @@ def contenders(
 
 def compare(workload: Workload, binaries: Path, threads: int, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as name:
-        WRITERS[workload.name](Path(name))
+        WRITERS[workload.name](workload, Path(name))
         runs = contenders(workload, Path(name), binaries, threads)
         times: dict[str, list[float]] = {contender: [] for contender in runs}
         for _ in range(rounds):
