@@ -75,9 +75,6 @@ Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& sch
                             ? "must be a sparse float vector"
                             : "must be a sparse binary vector or a sequence of integers");
   }
-  if (names[column] == "text" && type.dim == 1 && schema.vocabulary.empty()) {
-    throw InputError("data.train: the text has no tokens to learn from");
-  }
   if (!schema.weighted && type.dim > 0 &&
       (schema.vocabulary.empty() || type.dim <= schema.vocabulary.size())) {
     throw refuse(input, schema.vocabulary.empty() ? "gets hashed ids, so it can have no bound"

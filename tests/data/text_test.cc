@@ -219,6 +219,13 @@ TEST_F(LabelledText, TakesADelimiterAndPositiveLabels) {
   EXPECT_THAT(loading("ham a\nspam b\n"), refuses("data.positive", "\"ham\""));
 }
 
+TEST_F(LabelledText, OnlyTheTrainingPartNeedsAToken) {
+  EXPECT_THAT(loading("0\t\n1\t\n"), refuses("data.train", "no tokens"));
+  request.valid_fraction = 0.5;
+  EXPECT_THAT(loading("0\t\n0\ta\n"), refuses("data.train", "no tokens"));
+  EXPECT_THAT(spell(held_out_after(load("0\ta\n0\t\n"))), ElementsAre(""));
+}
+
 TEST_F(LabelledText, NamesTheFirstBadLine) {
   EXPECT_THAT(loading("1\ta\nx\tb\n1\t\xff\n"), refuses("in:2:", "\"x\""));
   EXPECT_THAT(loading("1\ta\n1\t\xff\nx\tb\n"), refuses("in:2:", "UTF-8"));

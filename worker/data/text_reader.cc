@@ -354,6 +354,9 @@ void read_passes(const Reader& reader, const CacheRequest& request, Schema& sche
     TokenCounts counts;
     reader.count(part, counts);
     schema.vocabulary = counts.most_frequent(request.options.vocabulary);
+    if (schema.vocabulary.empty()) {
+      throw InputError("data.train: the text has no tokens to learn from");
+    }
     schema.sparse_names = {"text"};
     schema.next_token = !request.options.label;
     if (schema.next_token) schema.classes = schema.vocabulary.size() + 1;
