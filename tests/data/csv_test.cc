@@ -148,6 +148,16 @@ TEST_F(Csv, FitsTransformsWithoutMissingValues) {
   EXPECT_THAT(to_vector(read_all(load("none,SAME,x,y\n4,9,7,0\n")).dense), ElementsAre(2, 0, 0));
 }
 
+TEST_F(Csv, RefusesToFitAColumnWhoseRangeOverflows) {
+  options.dense = {"x"};
+  options.sparse = {};
+  options.transform = Transform::kStandardize;
+  const std::string text = "y,x\n0,-3e38\n0,3e38\n";
+  EXPECT_THAT(loading(text), refuses("data.transform", "\"x\"", "data.scale"));
+  options.scale = 1e-30;
+  EXPECT_THAT(to_vector(read_all(load(text)).dense), ElementsAre(FloatEq(-1), FloatEq(1)));
+}
+
 TEST_F(Csv, PredictionFilesMayLackTheLabel) {
   use_schema_of(load(kClean));
   EXPECT_THAT(loading("city,x\nOslo,4\n"), refuses("in:1", "no column \"y\""));

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/core/error.h"
+#include "common/core/text.h"
+
 namespace oarlock {
 
 inline void TransformFit::Column::add(double value) {
@@ -31,6 +34,15 @@ void TransformFit::add(const RecordBlock& block) {
 
 void TransformFit::finish(Transform transform, Schema& schema) const {
   for (const Column& column : columns_) {
+    // Or x - shift could overflow when a row is read.
+    if (column.most - column.least > std::numeric_limits<float>::max()) {
+      const size_t i = schema.shift.size();
+      throw InputError(
+          "data.transform: column {} runs from {:g} to {:g}, which is too far for float32; set "
+          "data.scale below 1",
+          schema.dense_names.empty() ? std::to_string(i) : quote(schema.dense_names[i]),
+          column.least, column.most);
+    }
     const auto count = static_cast<double>(std::max<uint64_t>(column.count, 1));
     const double offset = column.sum / count;
     const double spread = transform == Transform::kRange
