@@ -8,6 +8,28 @@
 #include "common/core/text.h"
 
 namespace oarlock {
+namespace {
+
+// Whether each id lies in its own partition, in ascending order. Readers search and merge by that.
+bool in_order(const SafetensorsReader& reader, const std::string& table, const Range& partitions) {
+  constexpr size_t kResidentIds = size_t{1} << 19;
+  const std::span<const Id> ids = reader.ids(table_ids_name(table));
+  const std::span<const uint64_t> starts = reader.ids(table_starts_name(table));
+  if (starts.size() != partitions.size() + 1 || starts.front() != 0 ||
+      starts.back() != ids.size() || !std::is_sorted(starts.begin(), starts.end())) {
+    return false;
+  }
+  for (size_t p = 0; p < partitions.size(); ++p) {
+    for (size_t i = starts[p]; i < starts[p + 1]; ++i) {
+      if (partition_of(ids[i]) != partitions.first + p) return false;
+      if (i > starts[p] && ids[i - 1] >= ids[i]) return false;
+      if ((i + 1) % kResidentIds == 0) reader.file().forget(0, reader.file().bytes().size());
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 std::string dense_tensor_name(const std::string& parameter) { return "dense/" + parameter; }
 std::string table_ids_name(const std::string& table) { return "table_ids/" + table; }
@@ -26,10 +48,21 @@ Checkpoint::Checkpoint(Path folder)
 const SafetensorsReader& Checkpoint::verified(size_t part) const {
   Part& entry = *parts_[part];
   const std::lock_guard lock(entry.mutex);
-  if (!entry.verified && sum_of(entry.reader.file()) != manifest_.parts[part]) {
+  if (entry.verified) return entry.reader;
+  if (sum_of(entry.reader.file()) != manifest_.parts[part]) {
     throw InputError("{} is damaged: its checksum does not match",
                      part_path(folder_, part).string());
   }
+  const std::string prefix = table_ids_name("");
+  for (const std::string& name : entry.reader.names()) {
+    if (!name.starts_with(prefix)) continue;
+    const std::string table = name.substr(prefix.size());
+    if (!in_order(entry.reader, table, even_part(kPartitions, parts_.size(), part))) {
+      throw InputError("{} is damaged: the rows of table {} are out of order",
+                       part_path(folder_, part).string(), quote(table));
+    }
+  }
+  entry.reader.file().forget(0, entry.reader.file().bytes().size());
   entry.verified = true;
   return entry.reader;
 }
@@ -71,9 +104,7 @@ StoredRows Checkpoint::rows(const TableSpec& table, size_t partition) const {
   const std::span<const uint64_t> starts = reader.ids(table_starts_name(table.name));
   const Shape& shape = reader.shape(table_rows_name(table.name));
   const size_t i = partition - partitions.first;
-  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
-      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
-      starts[i + 1] > ids.size()) {
+  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim) {
     throw InputError("{} does not hold table {} of width {}", part_path(folder_, part).string(),
                      quote(table.name), table.dim);
   }

@@ -27,9 +27,9 @@ struct StoredRows {
   size_t planes = 0;
 };
 
-// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum is
-// verified before any of its values is handed out. Damage throws InputError naming the file.
-// Thread-safe.
+// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum and
+// the order of its ids are verified before any of its values is handed out. Damage throws
+// InputError naming the file. Thread-safe.
 class Checkpoint {
  public:
   explicit Checkpoint(Path folder);

@@ -3,12 +3,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <nlohmann/json.hpp>
-
 #include "common/core/error.h"
 #include "common/core/ids.h"
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 namespace {
@@ -23,15 +21,15 @@ std::string opening(std::string_view rest) {
 }
 
 Manifest parse(const Json& json) {
-  Manifest manifest{.step = json.at("step"),
-                    .samples = json.at("samples"),
+  Manifest manifest{.step = whole_number(json.at("step")),
+                    .samples = whole_number(json.at("samples")),
                     .data_fingerprint = json.at("data_fingerprint"),
                     .job = json.at("job").dump(),
                     .program = json.at("program").dump(),
                     .schema = json.at("schema").dump()};
   for (const Json& part : json.at("parts")) {
-    manifest.parts.push_back(
-        {part.at("bytes"), std::stoull(part.at("checksum").get<std::string>(), nullptr, 16)});
+    manifest.parts.push_back({whole_number(part.at("bytes")),
+                              std::stoull(part.at("checksum").get<std::string>(), nullptr, 16)});
   }
   if (manifest.parts.empty() || manifest.parts.size() > limits::kServers) {
     throw Error("it lists {} parts", manifest.parts.size());
@@ -87,9 +85,9 @@ Manifest read_manifest(const Path& checkpoint) {
     throw InputError("{} is damaged: its checksum does not match", path.string());
   }
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text);
     if (json.at("format") != kFormat) throw Error("it is not a checkpoint's manifest");
-    require_version(path.string(), json.at("version"), kVersion);
+    require_version(path.string(), version_of(json), kVersion);
     return parse(json);
   } catch (const NewerFormat&) {
     throw;

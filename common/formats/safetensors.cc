@@ -2,13 +2,12 @@
 
 #include <bit>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "common/core/buffer.h"
 #include "common/core/error.h"
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 namespace {
@@ -88,7 +87,7 @@ void SafetensorsReader::parse() {
     throw Error("its header does not fit in it");
   }
   const std::span<const std::byte> data = bytes.subspan(sizeof(length) + length);
-  const Json header = Json::parse(file_.text().substr(sizeof(length), length), nullptr, false);
+  const Json header = parse_json(file_.text().substr(sizeof(length), length));
   if (!header.is_object()) throw Error("its header is not a JSON object");
 
   for (const auto& [name, value] : header.items()) {
@@ -99,8 +98,9 @@ void SafetensorsReader::parse() {
     const auto type = value.at("dtype").get<std::string>();
     const DType dtype = type == name_of(DType::kU64) ? DType::kU64 : DType::kF32;
     if (type != name_of(dtype)) throw Error("{} has the type {}", quote(name), quote(type));
-    const auto shape = value.at("shape").get<Shape>();
-    const auto [first, end] = value.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+    const Shape shape = whole_numbers(value.at("shape"));
+    const uint64_t first = whole_number(value.at("data_offsets").at(0));
+    const uint64_t end = whole_number(value.at("data_offsets").at(1));
     if (first > end || end > data.size() || element_count(shape) > data.size() ||
         end - first != element_count(shape) * width(dtype) ||
         (length + first) % width(dtype) != 0) {
@@ -121,6 +121,13 @@ const std::byte* SafetensorsReader::data(const std::string& name, DType dtype) c
     throw InputError("{}: {} is not of type {}", path_.string(), quote(name), name_of(dtype));
   }
   return entry(name).data;
+}
+
+std::vector<std::string> SafetensorsReader::names() const {
+  std::vector<std::string> names;
+  names.reserve(tensors_.size());
+  for (const auto& tensor : tensors_) names.push_back(tensor.first);
+  return names;
 }
 
 const Shape& SafetensorsReader::shape(const std::string& name) const { return entry(name).shape; }

@@ -56,6 +56,7 @@ class SafetensorsReader {
   const MappedFile& file() const { return file_; }
   const Metadata& metadata() const { return metadata_; }
   bool contains(const std::string& name) const { return tensors_.contains(name); }
+  std::vector<std::string> names() const;
   const Shape& shape(const std::string& name) const;
 
   // Valid while the reader lives.

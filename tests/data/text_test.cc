@@ -264,13 +264,16 @@ TEST(TokenCounts, RefusesTooManyOrTooLongWords) {
 }
 
 TEST(SchemaText, KeepsTheVocabularyAndLoadsWithoutOne) {
-  const Schema schema{.classes = 4, .vocabulary = {"\n", "é", {'\0'}}, .next_token = true};
+  const Schema schema{.sparse_names = {"text"},
+                      .classes = 4,
+                      .vocabulary = {"\n", "é", {'\0'}},
+                      .next_token = true};
   EXPECT_EQ(schema_from_text(schema_to_text(schema)), schema);
   Json json = schema;
   json.erase("vocabulary");
   EXPECT_THAT([&] { schema_from_text(json.dump()); }, refuses("damaged"));
   json.erase("next_token");
-  EXPECT_EQ(schema_from_text(json.dump()), Schema{.classes = 4});
+  EXPECT_EQ(schema_from_text(json.dump()), (Schema{.sparse_names = {"text"}, .classes = 4}));
 }
 
 }  // namespace

@@ -1,9 +1,11 @@
 #include "worker/data/schema.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <cmath>
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 
@@ -29,19 +31,19 @@ void to_json(Json& json, const Schema& schema) {
 
 void from_json(const Json& json, Schema& schema) {
   try {
-    json.at("dense_width").get_to(schema.dense_width);
+    schema.dense_width = whole_number(json.at("dense_width"));
     json.at("dense_names").get_to(schema.dense_names);
     json.at("sparse_names").get_to(schema.sparse_names);
     json.at("label_name").get_to(schema.label_name);
     json.at("column_names").get_to(schema.column_names);
     json.at("weighted").get_to(schema.weighted);
-    json.at("classes").get_to(schema.classes);
+    schema.classes = whole_number(json.at("classes"));
     // Schemas from before the text format lack these two.
     schema.vocabulary = json.value("vocabulary", std::vector<std::string>());
     schema.next_token = json.value("next_token", false);
     json.at("shift").get_to(schema.shift);
     json.at("factor").get_to(schema.factor);
-  } catch (const Json::exception& error) {
+  } catch (const std::exception& error) {
     throw InputError("the data schema is damaged: {}", error.what());
   }
   const auto fits = [&](size_t size) { return size == 0 || size == schema.dense_width; };
@@ -52,12 +54,26 @@ void from_json(const Json& json, Schema& schema) {
       (schema.next_token && schema.classes != schema.vocabulary.size() + 1)) {
     throw InputError("the data schema is damaged: its sizes disagree or are past the limits");
   }
+  if ((schema.next_token || !schema.vocabulary.empty()) && !schema.is_text()) {
+    throw InputError("the data schema is damaged: it has tokens, but is not that of a text");
+  }
+  const auto finite = [](float value) { return std::isfinite(value); };
+  if (!std::all_of(schema.shift.begin(), schema.shift.end(), finite) ||
+      !std::all_of(schema.factor.begin(), schema.factor.end(), finite)) {
+    throw InputError("the data schema is damaged: its transform is not finite");
+  }
 }
 
 std::string schema_to_text(const Schema& schema) { return Json(schema).dump(); }
 
 Schema schema_from_text(std::string_view text) {
-  return Json::parse(text, nullptr, /*allow_exceptions=*/false).get<Schema>();
+  Json json;
+  try {
+    json = parse_json(text);
+  } catch (const std::exception& error) {
+    throw InputError("the data schema is damaged: {}", error.what());
+  }
+  return json.get<Schema>();
 }
 
 }  // namespace oarlock

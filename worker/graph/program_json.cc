@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 
 #include "common/core/file.h"
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "common/formats/checked_json.h"
 #include "worker/graph/program.h"
 
 namespace oarlock {
@@ -70,14 +69,14 @@ Attributes read_attributes(const Json& json) {
     } else if (value.is_string()) {
       attributes[name] = value.get<std::string>();
     } else {
-      attributes[name] = value.get<Shape>();
+      attributes[name] = whole_numbers(value);
     }
   }
   return attributes;
 }
 
 Value value_at(Program& program, const Json& json) {
-  const auto node = json.get<size_t>();
+  const size_t node = whole_number(json);
   if (node >= program.nodes().size()) throw InputError("there is no earlier node {}", node);
   return {&program, node};
 }
@@ -87,16 +86,17 @@ Value read_node(Program& program, const Json& json) {
     const auto kind = json.at("kind").get<std::string>();
     const auto* found = std::find(kInputKinds.begin(), kInputKinds.end(), kind);
     if (found == kInputKinds.end()) throw InputError("there is no input kind {}", quote(kind));
-    return program.input(json.at("input"), {static_cast<InputKind>(found - kInputKinds.begin()),
-                                            json.at("dim"), json.at("nesting")});
+    return program.input(json.at("input"),
+                         {static_cast<InputKind>(found - kInputKinds.begin()),
+                          whole_number(json.at("dim")), whole_number(json.at("nesting"))});
   }
   if (json.contains("parameter")) {
-    return program.parameter(json.at("parameter"), json.at("shape"),
+    return program.parameter(json.at("parameter"), whole_numbers(json.at("shape")),
                              read_initializer(json.at("initializer")));
   }
   if (json.contains("table")) {
-    return program.table({json.at("table"), json.at("dim"),
-                          read_initializer(json.at("initializer")), json.at("rows")});
+    return program.table({json.at("table"), whole_number(json.at("dim")),
+                          read_initializer(json.at("initializer")), whole_number(json.at("rows"))});
   }
   std::vector<Value> inputs;
   for (const Json& input : json.at("inputs")) inputs.push_back(value_at(program, input));
@@ -121,10 +121,10 @@ std::string program_to_json(const Program& program) {
 Program program_from_json(std::string_view text, std::string_view source) {
   std::string place;
   try {
-    const Json json = Json::parse(text);
+    const Json json = parse_json(text);
     if (json.at("format") != kFormat) throw InputError("its format is not {}", kFormat);
-    require_version(source, json.at("version"), kVersion);
-    Program program(json.at("seed").get<uint64_t>());
+    require_version(source, version_of(json), kVersion);
+    Program program(whole_number(json.at("seed")));
     for (const Json& node : json.at("nodes")) {
       const size_t expected = program.nodes().size();
       place = fmt::format("node {}: ", expected);
