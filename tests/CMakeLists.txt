@@ -16,6 +16,7 @@ endfunction()
 
 add_subdirectory(common)
 add_subdirectory(data)
+add_subdirectory(fuzz)
 add_subdirectory(protocol)
 add_subdirectory(pserver)
 add_subdirectory(worker)
