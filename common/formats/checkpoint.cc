@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "common/core/error.h"
-#include "common/core/layout.h"
 #include "common/core/text.h"
 
 namespace oarlock {
 namespace {
 
 // Whether each id lies in its own partition, in ascending order. Readers search and merge by that.
-bool in_order(const SafetensorsReader& reader, const std::string& table, const Range& partitions) {
+bool in_order(const SafetensorsReader& reader, const std::string& table, const Range& partitions,
+              const Poll& poll) {
   constexpr size_t kResidentIds = size_t{1} << 19;
   const std::span<const Id> ids = reader.ids(table_ids_name(table));
   const std::span<const uint64_t> starts = reader.ids(table_starts_name(table));
@@ -23,7 +23,9 @@ bool in_order(const SafetensorsReader& reader, const std::string& table, const R
     for (size_t i = starts[p]; i < starts[p + 1]; ++i) {
       if (partition_of(ids[i]) != partitions.first + p) return false;
       if (i > starts[p] && ids[i - 1] >= ids[i]) return false;
-      if ((i + 1) % kResidentIds == 0) reader.file().forget(0, reader.file().bytes().size());
+      if ((i + 1) % kResidentIds != 0) continue;
+      reader.file().forget(0, reader.file().bytes().size());
+      if (poll) poll();
     }
   }
   return true;
@@ -36,6 +38,29 @@ std::string table_ids_name(const std::string& table) { return "table_ids/" + tab
 std::string table_rows_name(const std::string& table) { return "table_rows/" + table; }
 std::string table_starts_name(const std::string& table) { return "table_starts/" + table; }
 
+void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& poll) {
+  if (sum_of(part.file(), poll) != sum) {
+    throw InputError("{} is damaged: its checksum does not match", part.path().string());
+  }
+}
+
+StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
+                        const TableSpec& table, size_t partition) {
+  const std::span<const Id> ids = part.ids(table_ids_name(table.name));
+  const std::span<const uint64_t> starts = part.ids(table_starts_name(table.name));
+  const Shape& shape = part.shape(table_rows_name(table.name));
+  const size_t i = partition - partitions.first;
+  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
+      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
+      starts[i + 1] > ids.size()) {
+    throw InputError("{} does not hold table {} of width {}", part.path().string(),
+                     quote(table.name), table.dim);
+  }
+  return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
+          part.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
+          shape[1]};
+}
+
 Checkpoint::Checkpoint(Path folder)
     : folder_(std::move(folder)), manifest_(read_manifest(folder_)) {
   const size_t parts = manifest_.parts.size();
@@ -45,19 +70,16 @@ Checkpoint::Checkpoint(Path folder)
   }
 }
 
-const SafetensorsReader& Checkpoint::verified(size_t part) const {
+const SafetensorsReader& Checkpoint::verified(size_t part, const Poll& poll) const {
   Part& entry = *parts_[part];
   const std::lock_guard lock(entry.mutex);
   if (entry.verified) return entry.reader;
-  if (sum_of(entry.reader.file()) != manifest_.parts[part]) {
-    throw InputError("{} is damaged: its checksum does not match",
-                     part_path(folder_, part).string());
-  }
+  verify_part(entry.reader, manifest_.parts[part], poll);
   const std::string prefix = table_ids_name("");
   for (const std::string& name : entry.reader.names()) {
     if (!name.starts_with(prefix)) continue;
     const std::string table = name.substr(prefix.size());
-    if (!in_order(entry.reader, table, even_part(kPartitions, parts_.size(), part))) {
+    if (!in_order(entry.reader, table, even_part(kPartitions, parts_.size(), part), poll)) {
       throw InputError("{} is damaged: the rows of table {} are out of order",
                        part_path(folder_, part).string(), quote(table));
     }
@@ -72,7 +94,7 @@ void Checkpoint::verify() const {
 }
 
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
-                            std::span<float> values) const {
+                            std::span<float> values, const Poll& poll) const {
   const std::string name = dense_tensor_name(parameter.name);
   size_t start = 0;  // The parts hold consecutive pieces.
   bool fits = true;
@@ -84,7 +106,7 @@ void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t fir
     const size_t from = std::max(first, start);
     const size_t to = std::min(first + values.size(), start + shape[1]);
     if (from < to) {
-      const float* piece = verified(part).floats(name).data() + plane * shape[1];
+      const float* piece = verified(part, poll).floats(name).data() + plane * shape[1];
       std::copy(piece + (from - start), piece + (to - start), values.data() + (from - first));
     }
     start += shape[1];
@@ -96,21 +118,10 @@ void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t fir
   }
 }
 
-StoredRows Checkpoint::rows(const TableSpec& table, size_t partition) const {
+StoredRows Checkpoint::rows(const TableSpec& table, size_t partition, const Poll& poll) const {
   const size_t part = part_of_partition_[partition];
-  const Range partitions = even_part(kPartitions, parts_.size(), part);
-  const SafetensorsReader& reader = verified(part);
-  const std::span<const Id> ids = reader.ids(table_ids_name(table.name));
-  const std::span<const uint64_t> starts = reader.ids(table_starts_name(table.name));
-  const Shape& shape = reader.shape(table_rows_name(table.name));
-  const size_t i = partition - partitions.first;
-  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim) {
-    throw InputError("{} does not hold table {} of width {}", part_path(folder_, part).string(),
-                     quote(table.name), table.dim);
-  }
-  return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
-          reader.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
-          shape[1]};
+  return rows_in_part(verified(part, poll), even_part(kPartitions, parts_.size(), part), table,
+                      partition);
 }
 
 uint64_t Checkpoint::row_count(const TableSpec& table) const {
