@@ -7,6 +7,31 @@
 #include "common/core/text.h"
 
 namespace oarlock {
+namespace {
+
+// Whether each id lies in its own partition, in ascending order. Readers search and merge by that.
+bool in_order(const SafetensorsReader& reader, const std::string& table, const Range& partitions,
+              const Poll& poll) {
+  constexpr size_t kResidentIds = size_t{1} << 19;
+  const std::span<const Id> ids = reader.ids(table_ids_name(table));
+  const std::span<const uint64_t> starts = reader.ids(table_starts_name(table));
+  if (starts.size() != partitions.size() + 1 || starts.front() != 0 ||
+      starts.back() != ids.size() || !std::is_sorted(starts.begin(), starts.end())) {
+    return false;
+  }
+  for (size_t p = 0; p < partitions.size(); ++p) {
+    for (size_t i = starts[p]; i < starts[p + 1]; ++i) {
+      if (partition_of(ids[i]) != partitions.first + p) return false;
+      if (i > starts[p] && ids[i - 1] >= ids[i]) return false;
+      if ((i + 1) % kResidentIds != 0) continue;
+      reader.file().forget(0, reader.file().bytes().size());
+      if (poll) poll();
+    }
+  }
+  return true;
+}
+
+}  // namespace
 
 std::string dense_tensor_name(const std::string& parameter) { return "dense/" + parameter; }
 std::string table_ids_name(const std::string& table) { return "table_ids/" + table; }
@@ -48,7 +73,18 @@ Checkpoint::Checkpoint(Path folder)
 const SafetensorsReader& Checkpoint::verified(size_t part, const Poll& poll) const {
   Part& entry = *parts_[part];
   const std::lock_guard lock(entry.mutex);
-  if (!entry.verified) verify_part(entry.reader, manifest_.parts[part], poll);
+  if (entry.verified) return entry.reader;
+  verify_part(entry.reader, manifest_.parts[part], poll);
+  const std::string prefix = table_ids_name("");
+  for (const std::string& name : entry.reader.names()) {
+    if (!name.starts_with(prefix)) continue;
+    const std::string table = name.substr(prefix.size());
+    if (!in_order(entry.reader, table, even_part(kPartitions, parts_.size(), part), poll)) {
+      throw InputError("{} is damaged: the rows of table {} are out of order",
+                       part_path(folder_, part).string(), quote(table));
+    }
+  }
+  entry.reader.file().forget(0, entry.reader.file().bytes().size());
   entry.verified = true;
   return entry.reader;
 }

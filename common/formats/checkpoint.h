@@ -33,9 +33,9 @@ void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& 
 StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
                         const TableSpec& table, size_t partition);
 
-// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum is
-// verified before any of its values is handed out. Damage throws InputError naming the file.
-// Thread-safe.
+// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum and
+// the order of its ids are verified before any of its values is handed out. Damage throws
+// InputError naming the file. Thread-safe.
 class Checkpoint {
  public:
   explicit Checkpoint(Path folder);
