@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("OARLOCK", CHECKOUT / "build/bin/oarlock")).resolve()
-DEADLINE = 180  # Seconds. Only a hang comes near it.
+DEADLINE = int(os.environ.get("OARLOCK_DEADLINE", 180))  # Seconds. Only a hang comes near it.
 ENDLESS = 10**12  # Steps.
 LOCAL = ()
 
@@ -47,6 +48,14 @@ def only_error(stderr):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def peak_memory(pid):
+    """In bytes; 0 if the process has ended."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) * 1024
+    return 0
 
 
 class Background:

@@ -81,20 +81,23 @@ def test_a_killed_launcher_leaves_no_child(oarlock, job, layout):
     assert not list((oarlock.folder / "run/checkpoints").glob("*.tmp"))
 
 
-@pytest.mark.parametrize("role", ["worker", "pserver"])
+# A job goes on without a worker, unless it was the last.
+@pytest.mark.parametrize(("role", "rank"), [("worker", 0), ("pserver", 1)])
 @pytest.mark.parametrize(
     ("number", "heartbeat", "cause"),
     [(signal.SIGKILL, 10 * DEADLINE, "signal 9"), (signal.SIGSTOP, 3, "cluster.heartbeat_seconds")],
     ids=["killed", "stopped"],
 )
-def test_a_lost_node_ends_the_job_by_name(oarlock, job, role, number, heartbeat, cause):
-    deadline = overrides({"cluster.heartbeat_seconds": heartbeat})
-    process = start_with_checkpoint(oarlock, job, *cluster(2, 2), *deadline)
-    os.kill(node(oarlock.json("status", "run"), role, 1)["pid"], number)
+def test_without_restarts_a_lost_node_ends_the_job_by_name(
+    oarlock, job, role, rank, number, heartbeat, cause
+):
+    settings = overrides({"cluster.heartbeat_seconds": heartbeat, "cluster.max_restarts": 0})
+    process = start_with_checkpoint(oarlock, job, *cluster(1, 2), *settings)
+    os.kill(node(oarlock.json("status", "run"), role, rank)["pid"], number)
     assert process.wait() == 1
     assert not process.live_pids()
     message = only_error(process.stderr)
-    assert message.startswith(f"error: {role} 1 ")
+    assert message.startswith(f"error: {role} {rank} ")
     assert cause in message
     assert oarlock.json("status", "run")["state"] == "failed"
     oarlock.assert_resumes_undisturbed(job, "run")

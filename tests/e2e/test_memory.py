@@ -1,14 +1,16 @@
-"""Peak memory does not grow with the size of the input."""
+"""Peak memory grows neither with the size of the input nor with a backlog."""
 
-import contextlib
-import re
+import json
+import resource
 import shutil
-from pathlib import Path
+import signal
+import time
 
 import numpy as np
 import pytest
-from generated import write_csv, write_toml
-from harness import wait_for
+from generated import ROWS, STEPS_PER_EPOCH, write_csv, write_job, write_libsvm, write_toml
+from harness import cluster, only_error, peak_memory, wait_for
+from running import PATIENT, Running, server, worker
 
 MIB = 2**20
 
@@ -18,14 +20,12 @@ def peak_bytes(process):
     peaks = []
 
     def ended():
-        with contextlib.suppress(OSError):
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            peaks.extend(int(kib) * 1024 for kib in re.findall(r"VmHWM:\s*(\d+)", status))
+        peaks.append(peak_memory(process.pid))
         return process.process.poll() is not None
 
     wait_for(ended, "the command to end")
     assert process.wait() == 0, process.stderr
-    return peaks[-1]
+    return [peak for peak in peaks if peak][-1]
 
 
 @pytest.mark.slow
@@ -47,3 +47,37 @@ def test_three_times_the_rows_take_no_more_memory(oarlock, tmp_path):
         shutil.rmtree(tmp_path / "run")
     print(f"peak MiB of train and predict: {peaks[0] // MIB}, then {peaks[1] // MIB}")
     assert (peaks[1] - peaks[0] < 24 * MIB).all()
+
+
+@pytest.mark.slow
+def test_a_slow_server_holds_asynchronous_workers_back(oarlock, tmp_path):
+    """A push is 1 MiB, so a backlog of the slices that workers could compute would show."""
+    job = write_job(tmp_path, {"train.mode": "async", "model.hidden": [512, 512]})
+    running = Running(oarlock, job, *cluster(4, 1), settings=PATIENT)
+    running.settles()
+    names = [server(0), *map(worker, range(4))]
+    peaks = []
+    for pauses in ([0.3] * 3, [0.3] * 3 + [2]):
+        for seconds in pauses:
+            running.send(server(0), signal.SIGSTOP)
+            time.sleep(seconds)
+            running.send(server(0), signal.SIGCONT)
+            time.sleep(0.05)
+        running.advances()
+        peaks.append(np.array([peak_memory(running.pid(name)) for name in names]))
+    print(f"peak MiB of the server and the workers: {peaks[0] // MIB}, then {peaks[1] // MIB}")
+    assert (peaks[1] - peaks[0] < 24 * MIB).all()
+    epochs, rest = divmod(running.stop(), STEPS_PER_EPOCH)
+    assert json.loads(running.process.stdout)["samples"] == epochs * ROWS + rest * 40
+
+
+@pytest.mark.slow
+def test_a_table_that_outgrows_its_memory_is_a_clear_error(oarlock, tmp_path):
+    job = write_job(tmp_path, {"model.dim": 1024}, "libsvm", "fm")
+    write_libsvm(tmp_path / "train.svm", [(i % 2 * 2 - 1, {i: 1}) for i in range(100_000)])
+    result = oarlock.run(
+        *("train", job, "--out", "run", *cluster(1, 1), "--threads", 1),
+        expect=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (512 * MIB, 512 * MIB)),
+    )
+    assert only_error(result.stderr).startswith("error: pserver 0: out of memory")

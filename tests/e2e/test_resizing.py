@@ -1,0 +1,145 @@
+"""`oarlock scale` and `oarlock node`."""
+
+import os
+import signal
+import sys
+
+import pytest
+from harness import LOCAL, cluster, only_error, wait_for
+from running import COORDINATOR, PATIENT, SAVE_OFTEN, Running, pids, server, worker
+
+
+def scale(running, *arguments):
+    """Returns the status, which must already show the new size when the command returns."""
+    running.oarlock.run("scale", "run", *arguments)
+    status = running.oarlock.json("status", "run")
+    assert status["settled"]
+    assert len(status["nodes"]) == 1 + status["workers"] + status["servers"] * status["replicas"]
+    wait_for(lambda: running.process.live_pids() <= set(pids(status).values()), "spares to go")
+    running.advances()
+    return status
+
+
+def test_workers_come_and_go_without_a_rollback(oarlock, job):
+    running = Running(oarlock, job, *cluster(2, 2), settings=PATIENT)
+    before = running.settles()
+    for count in (5, 1, 3, 3):
+        status = scale(running, "--workers", count)
+        assert (status["workers"], status["generation"]) == (count, before["generation"])
+    running.assert_undisturbed()
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_servers_go_from_two_to_three_to_one(oarlock, job, replicas):
+    running = Running(oarlock, job, *cluster(2, 2), "--replicas", replicas, settings=PATIENT)
+    before = running.settles()
+    for workers, servers in ((2, 3), (3, 1)):
+        status = scale(running, *cluster(workers, servers))
+        assert (status["workers"], status["servers"]) == (workers, servers)
+        assert status["generation"] > before["generation"]
+        assert max(oarlock.checkpoints("run")) >= before["step"]  # No step is done twice.
+        before = status
+    running.assert_undisturbed()
+
+
+def test_a_guest_worker_carries_the_job_and_may_leave(oarlock, job):
+    running = Running(
+        oarlock, job, *cluster(1, 2), settings=PATIENT | {"cluster.suspect_seconds": 0.2}
+    )
+    before = running.settles()
+    guest = running.join("worker")
+    assert pids(running.settles())[worker(1)] == guest.pid
+    running.send(worker(0), signal.SIGSTOP)
+    running.advances()
+    running.send(worker(0), signal.SIGCONT)
+    oarlock.run("scale", "run", "--workers", 1)
+    assert guest.wait() == 0, guest.stderr
+    assert "scaled down" in guest.stderr
+
+    killed = running.join("worker", "--rank", 7)
+    assert pids(running.settles())[worker(7)] == killed.pid
+    os.kill(killed.pid, signal.SIGKILL)
+    assert running.advances()["generation"] == before["generation"]
+    running.assert_undisturbed()
+
+
+def test_guests_that_join_at_once_get_ranks_and_end_with_the_job(oarlock, job):
+    running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
+    running.settles()
+    roles = ("worker", "worker", "worker", "pserver")
+    guests = [oarlock.start("node", "--out", "run", "--role", role) for role in roles]
+    running.until(lambda s: (s["workers"], s["servers"], s["settled"]) == (4, 2, True), "guests")
+    assert pids(running.advances())[server(1)] == guests[-1].pid
+    running.assert_undisturbed()
+    for guest in guests:
+        assert guest.wait() == 0, guest.stderr
+
+
+def test_a_lost_guest_server_is_replaced_by_the_launcher(oarlock, job):
+    settings = SAVE_OFTEN | {"cluster.heartbeat_seconds": 1.5}
+    running = Running(oarlock, job, *cluster(2, 1), settings=settings)
+    running.settles()
+    guest = running.join("pserver")
+    running.until(lambda status: status["servers"] == 2 and status["settled"], "a second shard")
+    os.kill(guest.pid, signal.SIGSTOP)
+    running.replaces(server(1), guest.pid)
+    os.kill(guest.pid, signal.SIGCONT)
+    assert guest.wait() == 0, guest.stderr
+    assert "cluster.heartbeat_seconds" in guest.stderr
+    assert running.advances()["servers"] == 2
+    running.assert_undisturbed()
+
+
+def test_guests_do_not_outlive_a_killed_coordinator(oarlock, job):
+    running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
+    running.settles()
+    guests = [running.join(role) for role in ("worker", "pserver")]
+    running.send(COORDINATOR, signal.SIGKILL)
+    for guest in guests:
+        assert guest.wait() == 1
+        assert "the coordinator of" in only_error(guest.stderr)
+
+
+NODE = ("node", "--out", "run", "--role")
+
+
+def test_refusals_leave_the_job_alone(oarlock, job):
+    running = Running(oarlock, job, *cluster(2, 1), "--replicas", 2, settings=PATIENT)
+    before = running.settles()
+    for command, named in [
+        (("scale", "run"), "--workers"),
+        (("scale", "run", "--workers", 0), "--workers"),
+        (("scale", "run", "--servers", 513), "limit of 1024"),
+        (("scale", "absent", "--workers", 2), "absent"),
+        ((*NODE, "coordinator"), "--role"),
+        ((*NODE, "worker", "--rank", 1), "already has a worker 1"),
+        ((*NODE, "pserver", "--rank", 1), "already has a pserver 1"),
+        ((*NODE, "worker", "--rank", 4096), "worker 4096"),
+        ((*NODE, "worker", "--rank", -1), "--rank"),
+    ]:
+        assert named in oarlock.refused(*command)
+    after = running.advances()
+    assert (after["generation"], pids(after)) == (before["generation"], pids(before))
+    running.assert_undisturbed()
+
+
+def assert_cannot_grow(oarlock, reason):
+    assert reason in oarlock.refused("scale", "run", "--workers", 2)
+    assert reason in oarlock.refused(*NODE, "worker")
+
+
+def test_a_local_or_ended_job_cannot_grow(oarlock, job):
+    running = Running(oarlock, job, *LOCAL)
+    running.settles()
+    assert_cannot_grow(oarlock, "runs in one process")
+    running.stop()
+    assert_cannot_grow(oarlock, "not running")
+
+
+def test_a_job_of_scripts_cannot_grow(oarlock, tmp_path):
+    script = "import pathlib, time; pathlib.Path('began').touch(); time.sleep(600)"
+    launcher = oarlock.start("launch", "--out", "run", "--", sys.executable, "-c", script)
+    wait_for((tmp_path / "began").exists, "the script")
+    assert_cannot_grow(oarlock, "the job in run ")
+    launcher.process.kill()
+    wait_for(lambda: not launcher.live_pids(), "the script to go")
