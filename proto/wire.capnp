@@ -145,6 +145,7 @@ struct Heartbeat {
   generation @21 :UInt64;
   fence @22 :UInt64;
   ofCopy @23 :Bool;
+  turns @24 :UInt64;
 }
 
 struct Copy {

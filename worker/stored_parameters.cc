@@ -9,6 +9,8 @@ namespace oarlock {
 StoredParameters::StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs)
     : specs_(specs) {
   const Layout layout(specs.dense);
+  // The shapes are checked first, so that a damaged program cannot ask for gigabytes.
+  for (const DenseSpec& spec : specs.dense) checkpoint.read_dense(spec, 0, 0, {});
   dense_.resize(layout.floats());
   for (size_t p = 0; p < specs.dense.size(); ++p) {
     checkpoint.read_dense(specs.dense[p], 0, 0,

@@ -90,6 +90,7 @@ class Encoder {
     put_all(out.initSaved(count_of(beat.saved)), beat.saved);
     out.setNumber(beat.number);
     out.setWork(beat.work);
+    out.setTurns(beat.turns);
     out.setSignal(beat.signal);
     if (beat.failure) {
       out.setFailure(beat.failure->message);
@@ -334,7 +335,8 @@ class Decoder {
                                 {in.getGeneration(), in.getFence()}},
                    .signal = in.getSignal(),
                    .number = in.getNumber(),
-                   .work = in.getWork()};
+                   .work = in.getWork(),
+                   .turns = in.getTurns()};
     for (const auto part : in.getSaved()) beat.saved.push_back(get(part));
     if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfCopy()};
     return beat;

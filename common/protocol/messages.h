@@ -282,6 +282,7 @@ struct Heartbeat {
   std::optional<Failure> failure;
   uint64_t number = 0;  // Rises, so that one that was overtaken is known.
   uint64_t work = 0;    // Rises while a long step, save or restore gets further.
+  uint64_t turns = 0;   // Of the working thread's loop, which turns even when it is idle.
 
   bool operator==(const Heartbeat&) const = default;
 };

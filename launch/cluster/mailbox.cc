@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include <new>
-#include <tuple>
 #include <utility>
 
 #include "common/core/error.h"
 #include "common/core/file.h"
+#include "launch/control/roster.h"
 
 namespace oarlock {
 
@@ -37,15 +37,9 @@ void Mailbox::set_endpoint(const std::string& endpoint) {
 }
 
 void Mailbox::report(Heartbeat report) {
-  // What the coordinator has to act on, as against what changes in every step.
-  const auto news = [](const Heartbeat& beat) {
-    const Progress& p = beat.progress;
-    const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
-    return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
-                      p.stamp, beat.saved.size(), beat.failure.has_value());
-  };
   const std::lock_guard lock(mutex_);
-  if (news(report) != news(heartbeat_)) news_->raise();
+  if (is_news(heartbeat_, report)) news_->raise();
+  ++heartbeat_.turns;
   heartbeat_.progress = report.progress;
   heartbeat_.saved = std::move(report.saved);
   heartbeat_.failure = std::move(report.failure);

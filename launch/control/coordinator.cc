@@ -98,6 +98,7 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
                        now.activity != before.activity || now.finished != before.finished;
   if (changed) member.changed = clock_;
   if (changed || heartbeat->work != member.heartbeat.work) last_advance_ = member.worked = clock_;
+  if (heartbeat->turns != member.heartbeat.turns) member.worked = clock_;
   member.heartbeat = *heartbeat;
   member.heard = clock_;
   member.helped |= sender.node.role == Role::kWorker ? now.pace > 0 : now.step > plan_.first_step;

@@ -49,8 +49,10 @@ std::vector<NodeId> Dealer::usable(const Roster& roster, uint64_t generation, Mi
     const auto expected =
         kLagging * pace * static_cast<double>(options_.async ? 1 : options_.slices);
     const Millis busy = now - member.changed;
-    const bool lags = progress.activity == Activity::kComputing && pace > 0 && busy > suspect &&
-                      static_cast<double>(busy.count()) > expected;
+    const bool lags =
+        progress.activity == Activity::kComputing
+            ? pace > 0 && busy > suspect && static_cast<double>(busy.count()) > expected
+            : now - member.worked > suspect;
     if (suspect.count() == 0 || !(lags || now - *member.heard > suspect)) workers.push_back(node);
   }
   return workers;

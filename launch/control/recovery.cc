@@ -121,7 +121,10 @@ void Coordinator::roll_back() {
 void Coordinator::check_node(const NodeId& node) {
   const Member& member = roster_.at(node);
   const Deadlines& deadlines = options_.deadlines;
-  const bool computes = member.progress().activity == Activity::kComputing && !options_.scripts;
+  // Before the job is given up as stalled, any node that may be the cause gets a new process.
+  const bool stuck =
+      !options_.scripts &&
+      late(member.worked, deadlines.stall / (late(last_advance_, deadlines.stall) ? 2 : 1));
   if (!member.heard) {
     if (member.incarnation == 0 || !late(member.start, deadlines.start)) return;
     lose(node, fmt::format("did not start within {} s (cluster.start_seconds)",
@@ -129,9 +132,9 @@ void Coordinator::check_node(const NodeId& node) {
   } else if (late(*member.heard, deadlines.heartbeat)) {
     lose(node, fmt::format("sent no heartbeat for {} s (cluster.heartbeat_seconds)",
                            in_seconds(deadlines.heartbeat)));
-  } else if (computes && late(member.worked, deadlines.stall)) {
-    lose(node, fmt::format("was stuck in step {} for {} s (cluster.stall_seconds)",
-                           member.progress().step + 1, in_seconds(deadlines.stall)));
+  } else if (stuck) {
+    lose(node, fmt::format("was stuck for {:.0f} s (cluster.stall_seconds) while {},",
+                           in_seconds(clock_ - member.worked), describe(member.progress())));
   } else if (node.role == Role::kServer && node.rank < plan_.servers.size() && plan_.started &&
              plan_.servers[node.rank].state != Copy::State::kAbsent &&
              late(*member.heard, deadlines.suspect)) {

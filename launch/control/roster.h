@@ -22,7 +22,7 @@ struct Member {
   Heartbeat heartbeat;
   std::optional<Millis> heard;
   Millis changed{0};            // When its step or activity last did.
-  Millis worked{0};             // The same, or its count of work.
+  Millis worked{0};             // When its working thread last showed life.
   std::optional<Millis> ended;  // For a script.
 
   // Failures since the job last got further than ever with this node's help.
@@ -30,6 +30,10 @@ struct Member {
   uint64_t struck_at = 0;  // The furthest step at the last one.
   bool helped = false;
 };
+
+// Whether a node's report has changed in a way that the coordinator has to act on, as against what
+// changes in every step. It is then sent at once.
+bool is_news(const Heartbeat& before, const Heartbeat& now);
 
 struct ProcessOrder {
   enum class Kind { kStart, kKill } kind;

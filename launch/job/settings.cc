@@ -6,8 +6,8 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "common/core/json_fwd.h"
 #include "common/core/text.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 namespace {
@@ -67,7 +67,7 @@ std::string settings_to_json(const SettingMap& settings) {
 
 SettingMap settings_from_json(std::string_view text) {
   SettingMap settings;
-  const Json json = Json::parse(text);
+  const Json json = parse_json(text);
   for (const auto& [key, value] : json.items()) {
     Setting& setting = settings[key] = {.is_list = value.is_array(), .origin = "the stored job"};
     for (const Json& item : value) setting.items.push_back(scalar_from(item));

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/core/error.h"
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 
@@ -25,7 +25,7 @@ std::optional<Resize> take_resize(const Path& run) {
   const std::string text = read_file(taken, limits::kJobFileBytes);
   std::filesystem::remove(taken);
   try {
-    return Json::parse(text).get<Resize>();
+    return parse_json(text).get<Resize>();
   } catch (const Json::exception&) {
     throw InputError("{} was not written by `oarlock scale`", resize_path(run).string());
   }

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
+#include "common/formats/checked_json.h"
 
 namespace oarlock {
 namespace {
@@ -69,7 +69,7 @@ void write_setup(const Setup& setup) {
 Setup read_setup(const Path& run) {
   const Path path = setup_path(run);
   try {
-    const Json json = Json::parse(read_file(path, limits::kHeaderBytes));
+    const Json json = parse_json(read_file(path, limits::kHeaderBytes));
     require_version(path.string(), json.at("version"), kVersion);
     const auto parse = json.at("command").empty() ? parse_job : parse_script_job;
     Setup setup{.run = run,

@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "common/core/error.h"
-#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
+#include "common/formats/checked_json.h"
 #include "launch/run/run_lock.h"
 
 namespace oarlock {
@@ -41,7 +41,7 @@ Status read_status(const Path& run) {
     throw InputError("{} is not a run folder", run.string());
   }
   try {
-    auto status = Json::parse(read_file(path, limits::kHeaderBytes)).get<Status>();
+    auto status = parse_json(read_file(path, limits::kHeaderBytes)).get<Status>();
     const bool alive =
         status.state == "starting" || status.state == "running" || status.state == "stopping";
     if (alive && !was_held && !RunLock::is_held(run)) status.state = "killed";

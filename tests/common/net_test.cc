@@ -11,14 +11,15 @@
 namespace oarlock {
 namespace {
 
-const Identity kServer{11, 2, 5, {Role::kServer, 0}};
-const Identity kWorker{11, 2, 6, {Role::kWorker, 3}};
+const Identity kServer{11, 5, {Role::kServer, 0}};
+const Identity kWorker{11, 6, {Role::kWorker, 3}};
 
 using Bytes = std::vector<std::byte>;
 
-std::vector<Bytes> bytes_of(const Identity& sender, const Message& message) {
+std::vector<Bytes> bytes_of(const Identity& sender, const Message& message,
+                            const Stamp& stamp = {}) {
   std::vector<Bytes> frames;
-  for (const Frame& frame : encode(sender, message))
+  for (const Frame& frame : encode(sender, stamp, message))
     frames.emplace_back(frame.begin(), frame.end());
   return frames;
 }
@@ -49,28 +50,67 @@ std::vector<Message> messages(uint64_t seed) {
   };
   const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real(), real()}; };
   const auto rows = [&] { return SparseRows{ids(), floats()}; };
-  const auto part = [&] { return SavedPart{n(), n(), n(), n(), n()}; };
-  const Progress progress{static_cast<Activity>(n() % 11), n(), n(), n(), real(), n(), n()};
+  const auto part = [&] { return SavedPart{n(), n(), n(), n(), n(), n(), flag(), text()}; };
+  const auto push = [&] {
+    return Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows), n(), n(), real()};
+  };
+  const auto copy = [&] {
+    return Copy{static_cast<Copy::State>(n() % 4), text(), n(), n(), word() % 2};
+  };
+  const Progress progress{static_cast<Activity>(n() % 15),
+                          n(),
+                          n(),
+                          n(),
+                          real(),
+                          n(),
+                          n(),
+                          n(),
+                          n(),
+                          flag(),
+                          real(),
+                          n(),
+                          {n(), n()}};
   return {Pull{n(), n(), maybe(verdict()), list(ids), static_cast<Purpose>(n() % 3)},
           Params{n(), n(), floats(), list(floats)},
-          Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows), n(), n()},
-          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real()},
+          push(),
+          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real(), n(), n()},
           Ahead{n(), verdict()},
           Heartbeat{text(), word(), text(), progress, list(part), word(),
-                    maybe(Failure{text(), flag()})},
-          Plan{n(), list(text), {word(), n()}, n(), maybe(n() % 3), flag(), flag(), flag()},
+                    maybe(Failure{text(), flag(), flag()}), n(), n(), n()},
+          Plan{n(),
+               n(),
+               n(),
+               n(),
+               1 + n() % 2,
+               {copy(), copy()},
+               flag(),
+               n(),
+               {word(), n()},
+               n(),
+               n(),
+               maybe(n() % 3),
+               maybe(n() % 3),
+               flag(),
+               flag(),
+               flag(),
+               text()},
           Order{n(), static_cast<Order::Kind>(n() % 5), text()},
           Done{n(), n(), n()},
-          Piece{n(), {n(), n()}, n(), floats()}};
+          Piece{n(), {n(), n()}, n(), floats()},
+          Follow{n(), maybe(n() % 3)},
+          Seed{n(), part(), verdict()},
+          Replay{n(), list(push), verdict()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {
   ASSERT_EQ(messages(0).size(), std::variant_size_v<Message>);
   EXPECT_TRUE(rc::check([](uint64_t seed, uint64_t job, uint32_t rank) {
-    const Identity sender{job, job + 1, seed, {static_cast<Role>(seed % 3), rank}};
+    const Identity sender{job, seed, {static_cast<Role>(seed % 3), rank}};
+    const Stamp stamp{job + 1, job + 2};
     for (const Message& message : messages(seed)) {
-      const std::optional<Envelope> envelope = decoded(bytes_of(sender, message));
-      const bool same = envelope && envelope->sender == sender && envelope->message == message;
+      const std::optional<Envelope> envelope = decoded(bytes_of(sender, message, stamp));
+      const bool same = envelope && envelope->sender == sender && envelope->stamp == stamp &&
+                        envelope->message == message;
       RC_ASSERT(same);
     }
   }));
@@ -142,18 +182,18 @@ class Sockets : public testing::Test {
   static std::optional<Envelope> next(Socket& socket) {
     for (int i = 0; i < 3000; ++i) {
       if (std::optional<Envelope> envelope = socket.receive()) return envelope;
-      Socket::wait({&socket, 1}, -1, Millis(10));
+      Socket::wait(std::array{&socket}, -1, Millis(10));
     }
     return std::nullopt;
   }
 
   void expect_service() {
     Socket worker = Socket::connect(workers_, server_.endpoint());
-    worker.send(kServer.node, Pull{.step = 4});
+    worker.send({kServer.node, Pull{.step = 4}});
     const Envelope request = next(server_).value();
     EXPECT_TRUE(request.sender == kWorker && request.message == Message(Pull{.step = 4}));
     const Message reply = large_message();
-    server_.send(kWorker.node, reply);
+    server_.send({kWorker.node, reply});
     EXPECT_TRUE(next(worker).value().message == reply);
   }
 
@@ -172,8 +212,7 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
       {Bytes()},
       {Bytes(64, std::byte{0xff})},
       {good, Bytes(limits::kFrameBytes + 1)},
-      bytes_of({kWorker.job + 1, kWorker.generation, 1, kWorker.node}, Plan()),
-      bytes_of({kWorker.job, kWorker.generation - 1, 1, kWorker.node}, Plan()),
+      bytes_of({kWorker.job + 1, 1, kWorker.node}, Plan()),
       // ZeroMQ cuts the connection for this one, so it comes last.
       {Bytes(5 * limits::kFrameBytes)}};
   for (size_t sent = 0; sent < bad.size(); ++sent) {
@@ -183,7 +222,7 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
           peer.send(zmq::buffer(frame), last ? zmq::send_flags::none : zmq::send_flags::sndmore));
     }
     for (int i = 0; i < 3000 && server_.dropped() == sent; ++i) {
-      Socket::wait({&server_, 1}, -1, Millis(10));
+      Socket::wait(std::array{&server_}, -1, Millis(10));
       ASSERT_FALSE(server_.receive()) << sent;
     }
     ASSERT_EQ(server_.dropped(), sent + 1);
@@ -192,11 +231,11 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
 }
 
 TEST_F(Sockets, NeverBlockOnAPeerThatIsUnknownOrDoesNotRead) {
-  server_.send(kWorker.node, Plan());
+  server_.send({kWorker.node, Plan()});
   const Socket deaf = Socket::listen(servers_);
   Socket worker = Socket::connect(workers_, deaf.endpoint());
   const Message message = Params{.dense = counting(1 << 16)};
-  for (int i = 0; i < 1000; ++i) worker.send(kServer.node, message);
+  for (int i = 0; i < 1000; ++i) worker.send({kServer.node, message});
   expect_service();
 }
 

@@ -12,7 +12,7 @@ using Frames = std::vector<std::string>;
 
 Frames encoded(const Envelope& envelope) {
   Frames frames;
-  for (const Frame& frame : encode(envelope.sender, envelope.message)) {
+  for (const Frame& frame : encode(envelope.sender, envelope.stamp, envelope.message)) {
     frames.emplace_back(reinterpret_cast<const char*>(frame.data()), frame.size());
   }
   return frames;
@@ -42,11 +42,12 @@ std::vector<std::string> seeds() {
        Push{.dense = floats, .tables = {{ids, floats}}},
        Ready{.block_norms = {1, 2}, .partition_norms = {3}},
        Heartbeat{.host = "a", .endpoint = "b", .saved = {{1}, {2}}, .failure = Failure{"c"}},
-       Plan{.servers = {"a", "b"}, .save_after = 4}, Order{.path = "a"}});
+       Plan{.servers = {{.endpoint = "a"}, {}}, .save_after = 4}, Follow{.step = 1},
+       Replay{.pushes = {Push{.dense = floats}, {}}}, Order{.path = "a"}});
   std::vector<std::string> inputs;
   inputs.reserve(messages.size());
   for (const Message& message : messages) {
-    inputs.push_back(join(encoded({{1, 2, 3, {Role::kWorker, 4}}, message})));
+    inputs.push_back(join(encoded({{1, 2, {Role::kWorker, 4}}, {3, 5}, message})));
   }
   return inputs;
 }

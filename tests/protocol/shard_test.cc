@@ -84,7 +84,8 @@ TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
     const auto ready = ask<Ready>(push({0, 4}, 1, step));
     send(pull(step + 1, verdict_of({&ready, 1}, 0)));
     if (shard_.wants_save()) saved.push_back(shard_.progress().step);
-    shard_.saved();
+    Outbox outbox;
+    if (shard_.wants_save()) shard_.saved(outbox);
   }
   EXPECT_EQ(saved, (std::vector<uint64_t>{1, 3, 6}));
 }

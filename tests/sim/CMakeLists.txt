@@ -1,0 +1,7 @@
+add_library(oarlock_sim STATIC job.cc model.cc simulation.cc world.cc)
+target_link_libraries(oarlock_sim PUBLIC oarlock_control)
+
+add_executable(simulate main.cc)
+target_link_libraries(simulate PRIVATE oarlock_sim)
+
+oarlock_test(simulation_test SOURCES simulation_test.cc LIBRARIES oarlock_sim)

@@ -1,0 +1,319 @@
+#include "tests/sim/job.h"
+
+#include "common/core/error.h"
+
+namespace oarlock::sim {
+namespace {
+
+constexpr Millis kBeat{100};
+constexpr Millis kRetry{150};
+
+std::string summary(const Message& message) {
+  constexpr std::array kNames = {"Pull",  "Params", "Push",  "Ready",  "Ahead", "Heartbeat", "Plan",
+                                 "Order", "Done",   "Piece", "Follow", "Seed",  "Replay"};
+  const auto step = [](const auto& m) -> std::string {
+    if constexpr (requires { m.step + 1; }) return fmt::format(" {}", m.step);
+    return "";
+  };
+  return kNames.at(message.index()) + std::visit(step, message);
+}
+
+}  // namespace
+
+Job::Job(World& world, const Model& model, Tally& tally, bool trace)
+    : world_(world), model_(model), tally_(tally), trace_(trace), expected_(model.serial_run()) {}
+
+void Job::note(const std::string& what) {
+  if (trace_) fmt::print("{:>7} {}\n", world_.now().count(), what);
+}
+
+uint64_t Job::newest_sound_step() {
+  auto& checkpoints = world_.checkpoints;
+  while (!checkpoints.empty() && checkpoints.rbegin()->second.torn) {
+    checkpoints.erase(checkpoints.rbegin()->first);
+    ++tally_["torn checkpoints passed over"];
+  }
+  world_.parts.clear();
+  return checkpoints.empty() ? 0 : checkpoints.rbegin()->first;
+}
+
+void Job::resume(CoordinatorOptions options) {
+  for (Process* process : living()) process->alive = false;
+  by_incarnation_.clear();
+  const uint64_t id = ++id_;
+  options.generation = generations_++;
+  options.first_step = newest_sound_step();
+  options.first_samples = options.first_step * model_.slices;
+  coordinator_ = std::make_unique<Coordinator>(options);
+  const auto tick = [this, id](const auto& self) -> void {
+    if (id != id_) return;
+    coordinate();
+    world_.after(Millis(50), [self] { self(self); });
+  };
+  tick(tick);
+}
+
+std::vector<Process*> Job::living(std::optional<Role> role) {
+  std::vector<Process*> found;
+  for (const auto& [incarnation, process] : by_incarnation_) {
+    if (process->alive && process->self.node.role == role.value_or(process->self.node.role)) {
+      found.push_back(process);
+    }
+  }
+  return found;
+}
+
+Process& Job::join(const NodeId& node) { return start(node, ++guests_); }
+
+Process& Job::start(const NodeId& node, uint64_t incarnation) {
+  Process& process = processes_.emplace_back();
+  by_incarnation_[incarnation] = &process;
+  process.self = {id_, incarnation, node};
+  process.paused_until = world_.now() + world_.time_between(0, 100);
+  if (node.role == Role::kServer) {
+    process.heartbeat.endpoint = "somewhere";
+    process.server.emplace(ServerOptions{.self = process.self,
+                                         .store = model_.store(),
+                                         .shard = {.slices = model_.slices,
+                                                   .clip_norm = model_.clip_norm,
+                                                   .steps = model_.steps,
+                                                   .save_periods = save_periods},
+                                         .async = model_.async,
+                                         .retry = kRetry,
+                                         .refill_bytes = conditions.refill_bytes},
+                           process.disk.emplace(world_, conditions.disk_time), pool_);
+  } else {
+    process.worker.emplace(ClientOptions{.specs = model_.specs(),
+                                         .clip_norm = model_.clip_norm,
+                                         .retry = kRetry,
+                                         .slices = model_.slices,
+                                         .async = model_.async,
+                                         .rank = node.rank});
+  }
+  beat(process, true);
+  return process;
+}
+
+void Job::kill(Process& process) {
+  process.alive = false;
+  if (process.self.incarnation >= kFirstGuest) return;
+  world_.after(world_.time_between(0, 50), [this, &process] {
+    if (process.self.job == id_) coordinator_->on_exit(process.self, "was killed");
+  });
+}
+
+void Job::cut(uint64_t one, uint64_t other, Millis time) {
+  cut_until_[{one, other}] = world_.now() + time;
+}
+
+void Job::send(const Identity& from, uint64_t to, Stamp stamp, Message message) {
+  const auto cut = cut_until_.find({from.incarnation, to});
+  if ((cut != cut_until_.end() && world_.now() < cut->second) || world_.chance(conditions.loss))
+    return;
+  const auto post = [&](Envelope envelope) {
+    world_.after(
+        world_.time_between(0, world_.chance(conditions.long_delays) ? 2000 : 3),
+        [this, to, envelope = std::move(envelope)]() mutable { arrive(to, std::move(envelope)); });
+  };
+  if (world_.chance(conditions.doubling)) post({from, stamp, message});
+  post({from, stamp, std::move(message)});
+}
+
+void Job::arrive(uint64_t to, Envelope envelope) {
+  if (envelope.sender.job != id_) return;
+  if (to == 0) {
+    if (world_.now() < coordinator_paused_until_) return;
+    Outbox outbox;
+    coordinator_->handle(envelope, outbox);
+    for (Outgoing& out : outbox) send({id_}, out.incarnation, {}, std::move(out.message));
+    return coordinate();
+  }
+  Process& process = *by_incarnation_.at(to);
+  if (!process.alive) return;
+  if (auto* plan = std::get_if<Plan>(&envelope.message)) {
+    if (plan->version <= (process.new_plan ? *process.new_plan : process.plan).version) return;
+    process.new_plan = std::move(*plan);
+  } else {
+    process.inbox.push_back(std::move(envelope));
+  }
+  schedule_turn(process);
+}
+
+void Job::deliver(Process& process, Outbox& outbox) {
+  for (Outgoing& out : outbox) {
+    const bool by_link = process.worker || std::holds_alternative<Follow>(out.message);
+    const uint64_t to =
+        by_link ? process.plan.servers.at(out.to.rank).incarnation : process.heard_from[out.to];
+    if (trace_)
+      note(fmt::format("{} sends {} {}", to_string(process.self.node), to_string(out.to),
+                       summary(out.message)));
+    if (to != 0) send(process.self, to, out.stamp, std::move(out.message));
+  }
+  outbox.clear();
+}
+
+void Job::beat(Process& process, bool again) {
+  if (!process.alive) return;
+  if (world_.now() >= process.paused_until) {
+    ++process.heartbeat.number;
+    send(process.self, 0, {}, process.heartbeat);
+  }
+  if (!again) return;
+  schedule_turn(process);
+  world_.after(kBeat, [this, &process] { beat(process, true); });
+}
+
+void Job::report(Process& process, Heartbeat report) {
+  const bool news = is_news(process.heartbeat, report);
+  if (report.progress.activity == Activity::kHeld && news) ++tally_["holds for a refill"];
+  ++process.heartbeat.turns;
+  process.heartbeat.progress = report.progress;
+  process.heartbeat.saved = std::move(report.saved);
+  process.heartbeat.failure = report.failure;
+  if (news) beat(process, false);
+}
+
+void Job::schedule_turn(Process& process) {
+  if (std::exchange(process.due, true)) return;
+  const Millis free = std::max({process.busy_until, process.paused_until, world_.now()});
+  world_.after(free - world_.now(), [this, &process] {
+    process.due = false;
+    if (!process.alive || process.hung) return;
+    if (world_.now() < process.paused_until) return schedule_turn(process);
+    // A plan is taken between pieces of work, and not during one.
+    if (process.new_plan && !process.loading && !process.computing_for) {
+      process.plan = *std::exchange(process.new_plan, std::nullopt);
+      if (process.plan.exit) return kill(process);
+      if (trace_)
+        note(fmt::format("{} follows plan {}: generation {}, slices {} to {}",
+                         to_string(process.self.node), process.plan.version,
+                         process.plan.generation, process.plan.slices.first,
+                         process.plan.slices.end));
+      process.server ? process.server->follow(process.plan) : process.worker->follow(process.plan);
+    }
+    process.server ? serve(process) : work(process);
+  });
+}
+
+void Job::serve(Process& process) {
+  Server& server = *process.server;
+  Outbox outbox;
+  if (std::exchange(process.loading, false)) server.load();
+  if (!process.inbox.empty()) {
+    Envelope envelope = std::move(process.inbox.front());
+    process.inbox.pop_front();
+    process.heard_from[envelope.sender.node] = envelope.sender.incarnation;
+    server.handle(std::move(envelope), outbox);
+  }
+  process.loading = server.must_load();
+  if (process.loading) {
+    process.busy_until = world_.now() + world_.time_between(0, conditions.disk_time);
+  } else {
+    server.tick(world_.now(), outbox);
+  }
+  deliver(process, outbox);
+  report(process, server.report());
+  if (process.loading || process.new_plan || !process.inbox.empty()) schedule_turn(process);
+}
+
+void Job::compute(Process& process, Outbox& outbox) {
+  Client& client = process.worker->client();
+  const std::vector<Push> pushes =
+      model_.gradient(client.step(), client.slices(), process.ids, client.parameters());
+  const Push& last = pushes.back();
+  for (size_t end = last.dense.size(); end > 1 && world_.chance(25);) {
+    const size_t first = world_.between(1, end - 1);
+    client.give_piece({last.step, last.run, first, last.dense.slice(first, end - first)}, outbox);
+    end = first;
+  }
+  client.give_gradient(pushes, outbox);
+  const Millis time = *std::exchange(process.computing_for, std::nullopt);
+  process.worker->served(Client::Need::kGradient, static_cast<double>(time.count()));
+  ++process.heartbeat.work;
+}
+
+void Job::work(Process& process) {
+  Worker& worker = *process.worker;
+  Outbox outbox;
+  if (process.computing_for) {
+    compute(process, outbox);
+  } else {
+    for (; !process.inbox.empty(); process.inbox.pop_front()) {
+      worker.handle(std::move(process.inbox.front()), outbox);
+    }
+    worker.tick(world_.now(), outbox);
+    Client* client = worker.needy();
+    if (client != nullptr && client->need() == Client::Need::kIds) {
+      process.ids = model_.ids(client->step(), client->slices());
+      client->give_ids({process.ids}, outbox);
+    } else if (client != nullptr) {
+      process.computing_for = world_.time_between(1, conditions.slice_time) *
+                              client->slices().size() * (process.slow ? 15 : 1);
+      process.busy_until = world_.now() + *process.computing_for;
+    }
+  }
+  worker.stamp(outbox);
+  deliver(process, outbox);
+  report(process, {.progress = worker.progress()});
+  if (worker.needy() != nullptr || process.new_plan || !process.inbox.empty())
+    schedule_turn(process);
+}
+
+void Job::coordinate() {
+  if (world_.now() < coordinator_paused_until_) return;
+  Outbox outbox;
+  coordinator_->tick(world_.now(), outbox);
+  for (Outgoing& out : outbox) send({id_}, out.incarnation, {}, std::move(out.message));
+  for (const auto& [kind, node, incarnation] : coordinator_->take_orders()) {
+    kind == ProcessOrder::Kind::kStart ? void(start(node, incarnation))
+                                       : kill(*by_incarnation_.at(incarnation));
+  }
+  for (const std::string& news : coordinator_->take_news()) {
+    note(news);
+    for (const char* kind :
+         {"refilled", "differs", "with its replica", "sent no heartbeat", "stuck", "joined"}) {
+      if (news.find(kind) != std::string::npos) ++tally_[fmt::format("news: {}", kind)];
+    }
+  }
+  if (std::optional<Coordinator::Chore> chore = coordinator_->take_chore()) {
+    world_.after(world_.time_between(0, conditions.disk_time),
+                 [this, id = id_, chore = std::move(*chore)] {
+                   if (id == id_) do_chore(chore);
+                 });
+  }
+}
+
+void Job::do_chore(const Coordinator::Chore& chore) {
+  if (chore.parts.empty()) {
+    const uint64_t step = newest_sound_step();
+    ++tally_["new generations"];
+    return coordinator_->begin(generations_++, step, step * model_.slices);
+  }
+  const SavedPart& first = chore.parts[0];
+  State whole;
+  for (const SavedPart& part : chore.parts) {
+    whole.merge(world_.parts.at({chore.generation, first.step, part.writer}));
+  }
+  if (whole != expected_.at(first.step) || first.samples != first.step * model_.slices) {
+    throw Error("the checkpoint of step {} differs from the serial run", first.step);
+  }
+  note(fmt::format("committed step {}", first.step));
+  ++tally_["checkpoints"];
+  world_.checkpoints[first.step] = {std::move(whole)};
+  if (world_.checkpoints.size() > 3) world_.checkpoints.erase(world_.checkpoints.begin());
+  coordinator_->committed();
+}
+
+void Job::expect_servers_at(uint64_t step) {
+  State whole;
+  for (const Copy& copy : coordinator_->plan().servers) {
+    if (copy.state != Copy::State::kFull) continue;
+    Process& process = *by_incarnation_.at(copy.incarnation);
+    if (process.server->store() == nullptr) continue;
+    Snapshot snapshot(*process.server->store());
+    whole.merge(State::of(snapshot));
+  }
+  if (whole != expected_.at(step)) throw Error("the servers do not hold step {}", step);
+}
+
+}  // namespace oarlock::sim

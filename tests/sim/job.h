@@ -1,0 +1,99 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "launch/control/coordinator.h"
+#include "launch/control/worker.h"
+#include "tests/sim/simulation.h"
+#include "tests/sim/world.h"
+
+namespace oarlock::sim {
+
+// A worker or a server, with what its driver and its heartbeat thread would hold.
+struct Process {
+  Identity self;
+  bool alive = true;
+  bool slow = false;
+  bool hung = false;  // Its work stands still, and its heartbeats go on.
+  Millis paused_until{0};
+  Millis busy_until{0};
+  bool due = false;  // A turn of its loop is scheduled.
+
+  std::optional<Plan> new_plan;
+  Plan plan;  // The one that it follows.
+  std::deque<Envelope> inbox;
+  std::map<NodeId, uint64_t> heard_from;
+  Heartbeat heartbeat;
+
+  std::optional<SimDisk> disk;
+  std::optional<Server> server;
+  bool loading = false;
+  std::optional<Worker> worker;
+  Array<Id> ids;
+  std::optional<Millis> computing_for;
+};
+
+struct Conditions {
+  uint64_t loss = 0;  // In percent, as are the next two.
+  uint64_t doubling = 0;
+  uint64_t long_delays = 0;
+  uint64_t slice_time = 5;  // In milliseconds, at most, as is the next.
+  uint64_t disk_time = 50;
+  size_t refill_bytes = SIZE_MAX;
+};
+
+// The processes of one run, and the network between them, through any number of coordinators.
+class Job {
+ public:
+  Job(World& world, const Model& model, Tally& tally, bool trace);
+
+  // As `oarlock train --resume`. Whatever was running is killed.
+  void resume(CoordinatorOptions options);
+  Coordinator& coordinator() { return *coordinator_; }
+
+  std::vector<Process*> living(std::optional<Role> role = std::nullopt);
+  Process& join(const NodeId& node);
+  void kill(Process& process);
+  void cut(uint64_t one, uint64_t other, Millis time);  // By incarnation; 0 is the coordinator.
+  void pause_coordinator(Millis time) { coordinator_paused_until_ = world_.now() + time; }
+  void note(const std::string& what);
+  // Every full copy must be at this step, with the serial run's state.
+  void expect_servers_at(uint64_t step);
+
+  Conditions conditions;
+  std::vector<uint64_t> save_periods;
+
+ private:
+  Process& start(const NodeId& node, uint64_t incarnation);
+  void send(const Identity& from, uint64_t to, Stamp stamp, Message message);
+  void arrive(uint64_t to, Envelope envelope);
+  void deliver(Process& process, Outbox& outbox);
+  void beat(Process& process, bool again);
+  void report(Process& process, Heartbeat report);
+  void schedule_turn(Process& process);
+  void serve(Process& process);
+  void work(Process& process);
+  void compute(Process& process, Outbox& outbox);
+  void coordinate();
+  void do_chore(const Coordinator::Chore& chore);
+  uint64_t newest_sound_step();
+
+  World& world_;
+  const Model& model_;
+  Tally& tally_;
+  bool trace_;
+  std::vector<State> expected_;
+  ThreadPool pool_{1};
+
+  uint64_t id_ = 0;
+  uint64_t generations_ = 0;
+  uint64_t guests_ = kFirstGuest;
+  std::unique_ptr<Coordinator> coordinator_;
+  Millis coordinator_paused_until_{0};
+  std::deque<Process> processes_;  // The dead too, since events point to them.
+  std::map<uint64_t, Process*> by_incarnation_;
+  std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
+};
+
+}  // namespace oarlock::sim

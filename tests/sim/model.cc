@@ -1,0 +1,212 @@
+#include "tests/sim/model.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <set>
+
+#include "common/core/error.h"
+
+namespace oarlock::sim {
+namespace {
+
+constexpr size_t kDim = 2;
+constexpr size_t kParameters = 3;
+constexpr size_t kFloats = kParameters * kAlignedFloats;
+
+const auto kByKey = [](Id a, Id b) { return key_of(a) < key_of(b); };
+using Rows = std::map<Id, std::array<float, kDim>, decltype(kByKey)>;
+
+struct Sum {
+  void add(const Sum& right) {
+    run.end = right.run.end;
+    totals += right.totals;
+    for (size_t i = 0; i < kFloats; ++i) dense[i] += right.dense[i];
+    for (const auto& [id, values] : right.rows) {
+      const auto [place, fresh] = rows.try_emplace(id, values);
+      for (size_t k = 0; k < kDim && !fresh; ++k) place->second[k] += values[k];
+    }
+  }
+
+  Push to_push(uint64_t step) const {
+    std::vector<Id> ids;
+    std::vector<float> values;
+    for (const auto& [id, row] : rows) {
+      ids.push_back(id);
+      values.insert(values.end(), row.begin(), row.end());
+    }
+    return {step, run, totals, Array(dense), {{Array(std::move(ids)), Array(std::move(values))}}};
+  }
+
+  Range run;
+  Totals totals;
+  std::vector<float> dense = std::vector<float>(kFloats);
+  Rows rows;
+};
+
+void append_bits(std::vector<uint32_t>& bits, std::span<const float> values) {
+  for (const float value : values) bits.push_back(std::bit_cast<uint32_t>(value));
+}
+
+// The rows that a slice changes. Some slices have none.
+std::vector<Id> own_ids(const Model& model, uint64_t step, size_t slice) {
+  const uint64_t number = step * model.slices + slice;
+  if (model.async) return {number};
+  std::vector<Id> ids(key_of(model.seed + number) % 4);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = key_of(number * 4 + i) % (5 + step) << 30;
+  return ids;
+}
+
+// In asynchronous mode, the rows of the latest step that must be in what this step reads.
+std::vector<Id> required_ids(const Model& model, uint64_t step) {
+  std::vector<Id> ids;
+  for (size_t slice = 0; model.staleness && step > *model.staleness && slice < model.slices;
+       ++slice) {
+    ids.push_back((step - *model.staleness - 1) * model.slices + slice);
+  }
+  return ids;
+}
+
+Sum slice_sum(const Model& model, uint64_t step, size_t slice, const Array<Id>& ids,
+              const ParameterView& parameters) {
+  const auto row = [&](Id id) {
+    return parameters.tables[0] + (std::find(ids.begin(), ids.end(), id) - ids.begin()) * kDim;
+  };
+  Sum sum{{slice, slice + 1}, {.count = 1, .samples = 1}};
+  if (model.async) {
+    for (const Id id : required_ids(model, step)) {
+      if (*row(id) != 1) throw Error("step {} read parameters that lack slice number {}", step, id);
+    }
+    std::fill(sum.dense.begin(), sum.dense.end(), -1);
+    sum.rows[own_ids(model, step, slice)[0]] = {-1, -1};
+    return sum;
+  }
+  // Everything that was read goes into every value.
+  auto mix = static_cast<float>(key_of(step * 64 + slice) % 1000) / 100;
+  for (size_t i = 0; i < kFloats; ++i) mix += parameters.dense[i];
+  for (const Id id : own_ids(model, step, slice)) mix += row(id)[0] - 2 * row(id)[1];
+  const auto next = [&] { return mix = std::fmod(mix * 7.3F + 1, 4.0F) - 2; };
+  for (float& value : sum.dense) value = next();
+  for (const Id id : own_ids(model, step, slice)) sum.rows[id] = {next(), next()};
+  sum.totals.loss = next();
+  if (step == model.nan_step && slice == model.seed % model.slices) {
+    sum.dense[model.seed % kFloats] = NAN;
+  }
+  return sum;
+}
+
+}  // namespace
+
+State State::of(Snapshot& snapshot) {
+  const Store& store = snapshot.store();
+  State state;
+  for (const Block& block : store.blocks()) {
+    for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
+      append_bits(state.dense[block.parameter],
+                  snapshot.dense_plane(plane).subspan(store.offset_of(block), block.size));
+    }
+  }
+  const size_t width = store.tables()[0].planes() * kDim;
+  const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
+    for (size_t i = 0; i < ids.size(); ++i)
+      append_bits(state.rows[ids[i]], rows.subspan(i * width, width));
+  };
+  snapshot.table(0).read(emit, [] {});
+  return state;
+}
+
+void State::put_into(Store& store) const {
+  for (const Block& block : store.blocks()) {
+    for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
+      std::memcpy(store.writable_dense_plane(plane) + store.offset_of(block),
+                  &dense.at(block.parameter)[plane * block.size], block.size * sizeof(float));
+    }
+  }
+  Buffer<float*> found;
+  for (const auto& [id, bits] : rows) {
+    if (!store.ranges().partitions.contains(partition_of(id))) continue;
+    store.tables()[0].find_or_create({&id, 1}, found);
+    std::memcpy(found[0], bits.data(), bits.size() * sizeof(float));
+  }
+}
+
+void State::merge(const State& other) {
+  dense.insert(other.dense.begin(), other.dense.end());
+  rows.insert(other.rows.begin(), other.rows.end());
+}
+
+uint64_t State::checksum() const {
+  uint64_t hash = 0;
+  for (const auto* part : {&dense, &rows}) {
+    for (const auto& [key, values] : *part) {
+      for (const uint32_t bits : values) hash = key_of(hash + key) ^ bits;
+    }
+  }
+  return hash;
+}
+
+ParameterSpecs Model::specs() const {
+  const Initializer initial{.spread = async ? 0.0F : 1.0F};
+  return {seed,
+          {{"a", {kAlignedFloats}, initial},
+           {"b", {kAlignedFloats}, initial},
+           {"c", {kAlignedFloats}, initial}},
+          {{"t", kDim, initial}}};
+}
+
+StoreOptions Model::store() const {
+  OptimizerOptions optimizer{.lr = 1};
+  if (!async) optimizer = {.type = OptimizerType::kAdam, .lr = 0.1, .warmup_steps = 5};
+  return {specs(), optimizer, optimizer};
+}
+
+Array<Id> Model::ids(uint64_t step, const Range& range) const {
+  std::set<Id, decltype(kByKey)> all;
+  for (size_t slice = range.first; slice < range.end; ++slice) {
+    for (const Id id : own_ids(*this, step, slice)) all.insert(id);
+  }
+  for (const Id id : required_ids(*this, step)) all.insert(id);
+  return Array(std::vector(all.begin(), all.end()));
+}
+
+std::vector<Push> Model::gradient(uint64_t step, const Range& range, const Array<Id>& pulled,
+                                  const ParameterView& parameters) const {
+  std::vector<Sum> open;
+  for (size_t slice = range.first; slice < range.end; ++slice) {
+    open.push_back(slice_sum(*this, step, slice, pulled, parameters));
+    for (; open.size() > 1 && are_siblings(open.end()[-2].run, open.back().run, slices);
+         open.pop_back()) {
+      open.end()[-2].add(open.back());
+    }
+  }
+  std::vector<Push> pushes;
+  pushes.reserve(open.size());
+  for (const Sum& sum : open) pushes.push_back(sum.to_push(step));
+  return pushes;
+}
+
+std::vector<State> Model::serial_run() const {
+  ThreadPool pool(1);
+  Store whole(store(), pool);
+  StepSum sum(whole, async ? 1 : slices, pool);
+  std::vector<State> states;
+  for (uint64_t step = 0;; ++step) {
+    Snapshot now(whole);
+    states.push_back(State::of(now));
+    if (step == steps || step == nan_step) return states;
+    for (size_t i = 0; i < (async ? slices : 1); ++i) {
+      const Range range = async ? Range{i, i + 1} : Range{0, slices};
+      const std::vector pulled = {ids(step, range)};
+      const Params params = whole.read(pulled);
+      Push push =
+          gradient(step, range, pulled[0], {params.dense.data(), {params.rows[0].data()}})[0];
+      push.run = {0, range.size()};
+      sum.add(std::move(push));
+      const Ready ready = sum.finish(true);
+      whole.apply(sum.gradient(), step, verdict_of({&ready, 1}, clip_norm).clip / ready.count);
+      sum.clear();
+    }
+  }
+}
+
+}  // namespace oarlock::sim

@@ -1,0 +1,51 @@
+#pragma once
+
+// What the simulated jobs train: a few dense blocks and a table, with gradients that are cheap to
+// make up and that turn any mistake into other bits.
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "launch/control/server.h"
+#include "worker/client.h"
+
+namespace oarlock::sim {
+
+// A whole model or one shard of it, optimizer state included, whatever the layout.
+struct State {
+  static State of(Snapshot& snapshot);
+  void put_into(Store& store) const;  // Its share.
+  void merge(const State& other);
+  uint64_t checksum() const;
+  bool operator==(const State&) const = default;
+
+  // The values' bits, by dense parameter and by id.
+  std::map<size_t, std::vector<uint32_t>> dense;
+  std::map<Id, std::vector<uint32_t>> rows;
+};
+
+struct Model {
+  ParameterSpecs specs() const;
+  StoreOptions store() const;
+
+  Array<Id> ids(uint64_t step, const Range& slices) const;
+  // For the fewest runs that cover the slices. `ids` are those pulled. Throws Error in asynchronous
+  // mode if the parameters are staler than allowed.
+  std::vector<Push> gradient(uint64_t step, const Range& slices, const Array<Id>& ids,
+                             const ParameterView& parameters) const;
+
+  // The state before each step, and after the last, with no protocol at all. In asynchronous mode
+  // the model only counts: each slice adds 1 to every dense value and to a row of its own.
+  std::vector<State> serial_run() const;
+
+  uint64_t seed = 0;
+  size_t slices = 1;
+  uint64_t steps = 1;
+  double clip_norm = 0;
+  bool async = false;
+  std::optional<uint64_t> staleness;
+  std::optional<uint64_t> nan_step;  // One value of one slice is NaN there.
+};
+
+}  // namespace oarlock::sim

@@ -1,0 +1,257 @@
+// Draws a job and its faults from a seed, and judges the outcome.
+
+#include "tests/sim/simulation.h"
+
+#include "common/core/error.h"
+#include "tests/sim/job.h"
+
+namespace oarlock::sim {
+namespace {
+
+constexpr Millis kFaultsEnd{6000};
+constexpr Millis kMostTime{1'000'000};
+
+// The kinds of schedule. All but the first and last promise more than the right bits.
+enum class Kind {
+  kAnything,
+  kWorkersFail,   // Nothing may roll back.
+  kReplicasFail,  // One at a time, so nothing may roll back.
+  kBitsFlip,      // In one copy. It must be noticed.
+  kNan,           // It must end the job, with nothing of its step applied anywhere.
+  kAsync,
+};
+
+class Schedule {
+ public:
+  Schedule(uint64_t seed, Tally& tally, bool trace)
+      : world_(seed),
+        kind_(draw_kind()),
+        model_(draw_model(seed)),
+        job_(world_, model_, tally, trace),
+        tally_(tally) {}
+
+  void run() {
+    draw_conditions();
+    resume();
+    for (uint64_t n = world_.between(0, 25); n > 0; --n) {
+      world_.after(world_.time_between(0, kFaultsEnd.count()), [this] { strike(); });
+    }
+    world_.after(kFaultsEnd, [this] {
+      job_.conditions.loss = job_.conditions.long_delays = 0;
+      world_.disk_full = false;
+    });
+    while (!finished_ && !(job_.coordinator().over() && judge())) {
+      if (world_.now() > kMostTime) throw Error("the job never ends");
+      world_.run_next();
+    }
+    const bool steady = kind_ == Kind::kWorkersFail || kind_ == Kind::kReplicasFail;
+    if (steady && job_.coordinator().plan().generation != options_.generation) {
+      throw Error("the job rolled back");
+    }
+    ++tally_[model_.async ? "asynchronous schedules" : "synchronous schedules"];
+  }
+
+ private:
+  Kind draw_kind() {
+    const uint64_t draw = world_.between(0, 10);
+    return draw <= 5 ? static_cast<Kind>(draw) : Kind::kAnything;
+  }
+
+  Model draw_model(uint64_t seed) {
+    Model model{seed, world_.between(1, 9), world_.between(10, 60)};
+    model.async = kind_ == Kind::kAsync;
+    if (model.async && world_.chance(70)) model.staleness = world_.between(0, 3);
+    if (!model.async && world_.chance(60)) model.clip_norm = 3;
+    if (kind_ == Kind::kNan) model.nan_step = world_.between(0, model.steps - 1);
+    return model;
+  }
+
+  void draw_conditions() {
+    Conditions& c = job_.conditions;
+    // Where nothing may roll back, a server's heartbeats must get through in time.
+    const bool mild = kind_ == Kind::kWorkersFail || kind_ == Kind::kReplicasFail;
+    c = {.loss = world_.chance(30) ? 0 : world_.between(1, mild ? 5 : 15),
+         .doubling = world_.between(0, 10),
+         .long_delays = world_.between(0, 3),
+         .slice_time = world_.between(2, 30),
+         .disk_time = world_.between(1, 400),
+         .refill_bytes = world_.chance(50) ? 2000 : SIZE_MAX};
+    if (world_.chance(60)) job_.save_periods = {world_.between(1, 15)};
+    // Without a deadline for silence no copy is dropped, so a sound one is there to compare with.
+    const Millis suspect(kind_ == Kind::kBitsFlip ? 0 : (mild ? 1500 : 300));
+    options_ = {.slices = model_.slices,
+                .steps = model_.steps,
+                .save_periods = job_.save_periods,
+                .save_every = world_.chance(30) ? world_.time_between(200, 2000) : Millis(0),
+                .keep = 3,
+                .deadlines = {Millis(30'000), suspect, Millis(3000), Millis(40'000)},
+                .max_restarts = 100,
+                .async = model_.async,
+                .staleness = model_.staleness};
+  }
+
+  void resume() {
+    const bool replicated = kind_ == Kind::kReplicasFail || kind_ == Kind::kBitsFlip;
+    options_.workers = world_.between(1, 5);
+    options_.shards = world_.between(1, 3);
+    options_.replicas =
+        model_.async ? 1 : world_.between(replicated ? 2 : 1, world_.chance(80) ? 2 : 3);
+    const auto last = world_.checkpoints.find(model_.steps);
+    finished_ = last != world_.checkpoints.end() && !last->second.torn;
+    if (finished_) return;
+    job_.note(fmt::format("starting {} workers, {} shards, {} replicas", options_.workers,
+                          options_.shards, options_.replicas));
+    job_.resume(options_);
+    options_.generation = job_.coordinator().plan().generation;
+  }
+
+  // The coordinator says that the job is over. Returns whether the schedule is too.
+  bool judge() {
+    const Coordinator& coordinator = job_.coordinator();
+    const std::string failure = coordinator.failure().value_or(Failure()).message;
+    const auto says = [&](const char* text) { return failure.find(text) != std::string::npos; };
+    if (says("not finite") && model_.nan_step) {
+      job_.expect_servers_at(*model_.nan_step);
+      return true;
+    }
+    // Random kills may well hit the workers of one slice three times.
+    if (!failure.empty() && !says("the disk is full") && !says("workers have died")) {
+      throw Error("the job failed: {}", failure);
+    }
+    if (failure.empty() && !world_.checkpoints.contains(coordinator.progress().step)) {
+      throw Error("the job ended at step {} without a checkpoint", coordinator.progress().step);
+    }
+    if (failure.empty() && coordinator.stop_signal() == 0) {
+      if (coordinator.progress().step != model_.steps) throw Error("the job ended early");
+      return true;
+    }
+    ++tally_[failure.empty() ? "stops" : (says("disk") ? "full disks" : "three deaths")];
+    resume();
+    return false;
+  }
+
+  Process* any(std::optional<Role> role = std::nullopt) {
+    const std::vector<Process*> all = job_.living(role);
+    return all.empty() ? nullptr : all[world_.between(0, all.size() - 1)];
+  }
+
+  void happens(const char* what, const Process* to = nullptr) {
+    ++tally_[what];
+    job_.note(fmt::format("FAULT: {} {}", what, to != nullptr ? to_string(to->self.node) : ""));
+  }
+
+  void harm(Process* process) {
+    if (process == nullptr) return;
+    const uint64_t draw = world_.between(0, 9);
+    if (draw < 5) {
+      happens("kills", process);
+      job_.kill(*process);
+    } else if (draw < 8 || (process->server && kind_ == Kind::kReplicasFail)) {
+      happens("pauses", process);
+      process->paused_until = world_.now() + world_.time_between(0, 4000);
+    } else {
+      happens(draw == 8 ? "slowdowns" : "hangs", process);
+      (draw == 8 ? process->slow : process->hung) = true;
+    }
+  }
+
+  void partition() {
+    happens("partitions");
+    const Millis time = world_.time_between(0, 4000);
+    const bool one_way = world_.chance(30);
+    std::array<std::vector<uint64_t>, 2> sides = {{{0}, {}}};
+    for (const Process* process : job_.living())
+      sides[world_.chance(30) ? 1 : 0].push_back(process->self.incarnation);
+    if (world_.chance(50)) sides[0].erase(sides[0].begin());  // The coordinator still sees all.
+    if (world_.chance(50)) std::swap(sides[0], sides[1]);
+    for (const uint64_t one : sides[0]) {
+      for (const uint64_t other : sides[1]) {
+        job_.cut(one, other, time);
+        if (!one_way) job_.cut(other, one, time);
+      }
+    }
+  }
+
+  void change_workers() {
+    if (world_.chance(50)) {
+      happens("resizes");
+      job_.coordinator().resize(world_.between(1, 7), 0);
+    } else {
+      happens("guests", &job_.join({Role::kWorker, static_cast<uint32_t>(world_.between(0, 8))}));
+    }
+  }
+
+  void flip_bits() {
+    Process* process = any(Role::kServer);
+    Store* store = process != nullptr ? process->server->store() : nullptr;
+    // In one rank only, and not so that two flips undo each other.
+    if (store == nullptr || store->blocks().empty() ||
+        process->self.node.rank % options_.replicas != 0)
+      return;
+    happens("flips", process);
+    store->writable_dense_plane(0)[world_.between(0, kAlignedFloats - 1)] += 1;
+  }
+
+  void strike_anything() {
+    const uint64_t draw = world_.between(0, 29);
+    if (draw < 15) return harm(any());
+    if (draw < 19) return partition();
+    if (draw < 21) return change_workers();
+    if (draw < 23) {
+      happens("resizes");
+      job_.coordinator().resize(0, world_.between(1, 4));
+    } else if (draw < 24) {
+      const size_t rank = job_.coordinator().roster().count(Role::kServer);
+      happens("guests", &job_.join({Role::kServer, static_cast<uint32_t>(rank)}));
+    } else if (draw < 25) {
+      happens("coordinator pauses");
+      job_.pause_coordinator(world_.time_between(0, 5000));
+    } else if (draw < 26) {
+      happens("signals");
+      job_.coordinator().request_stop(15);
+    } else if (draw < 27) {
+      world_.disk_full = true;
+      world_.after(world_.time_between(0, 300), [this] { world_.disk_full = false; });
+    } else {
+      happens("power cuts");
+      if (!world_.checkpoints.empty() && world_.chance(40))
+        world_.checkpoints.rbegin()->second.torn = true;
+      resume();
+    }
+  }
+
+  void strike() {
+    switch (kind_) {
+      case Kind::kWorkersFail:
+        return world_.chance(75) ? harm(any(Role::kWorker)) : change_workers();
+      case Kind::kReplicasFail: {
+        const Plan& plan = job_.coordinator().plan();
+        const std::vector<Process*> servers = job_.living(Role::kServer);
+        const auto awake = [&](const Process* p) {
+          return p->paused_until + Millis(500) < world_.now();
+        };
+        const bool whole = job_.coordinator().settled() && servers.size() == plan.servers.size() &&
+                           std::all_of(servers.begin(), servers.end(), awake);
+        return harm(any(whole ? Role::kServer : Role::kWorker));
+      }
+      case Kind::kBitsFlip:
+        return flip_bits();
+      default:
+        return strike_anything();
+    }
+  }
+
+  World world_;
+  Kind kind_;
+  Model model_;
+  Job job_;
+  Tally& tally_;
+  CoordinatorOptions options_;
+  bool finished_ = false;
+};
+
+}  // namespace
+
+void simulate(uint64_t seed, Tally& tally, bool trace) { Schedule(seed, tally, trace).run(); }
+
+}  // namespace oarlock::sim

@@ -1,0 +1,18 @@
+#pragma once
+
+// A whole job on the production state machines, under a schedule of faults that follows from one
+// seed. It checks every checkpoint against a serial run, and that the job ends once faults stop.
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace oarlock::sim {
+
+// How often each kind of thing happened.
+using Tally = std::map<std::string, uint64_t>;
+
+// Throws, saying what went wrong. With `trace` it prints every event but heartbeats and old plans.
+void simulate(uint64_t seed, Tally& tally, bool trace = false);
+
+}  // namespace oarlock::sim

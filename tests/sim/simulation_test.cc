@@ -1,0 +1,41 @@
+#include "tests/sim/simulation.h"
+
+#include <gtest/gtest.h>
+
+namespace oarlock::sim {
+namespace {
+
+constexpr uint64_t kSchedulesInAPart = 600;
+
+class Simulation : public testing::TestWithParam<uint64_t> {};
+
+TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
+  Tally tally;
+  for (uint64_t i = 0; i < kSchedulesInAPart; ++i) {
+    const uint64_t seed = GetParam() * kSchedulesInAPart + i;
+    ASSERT_NO_THROW(simulate(seed, tally)) << "replay it with: build/bin/simulate " << seed;
+  }
+  // The schedules must keep reaching the paths that they are for.
+  for (const char* what :
+       {"asynchronous schedules", "full disks", "holds for a refill", "new generations",
+        "news: differs", "news: joined", "news: refilled", "news: sent no heartbeat",
+        "news: with its replica", "stops", "torn checkpoints passed over"}) {
+    EXPECT_GT(tally[what], 0U) << what;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Parts, Simulation, testing::Range<uint64_t>(0, 4));
+
+TEST(Simulator, ASeedGivesTheSameEventsEachTime) {
+  const auto trace = [](uint64_t seed) {
+    Tally tally;
+    testing::internal::CaptureStdout();
+    simulate(seed, tally, true);
+    return testing::internal::GetCapturedStdout();
+  };
+  EXPECT_EQ(trace(7), trace(7));
+  EXPECT_NE(trace(7), trace(8));
+}
+
+}  // namespace
+}  // namespace oarlock::sim
