@@ -88,6 +88,7 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
       return next.parts.empty() ? restart(coordinator, next.generation + 1)
                                 : commit(coordinator, next);
     } catch (const std::exception&) {
+      restart_failed_ = next.parts.empty();
       const std::string what = next.parts.empty()
                                    ? "go back to a checkpoint"
                                    : fmt::format("save step {}", next.parts[0].model_step);
@@ -223,7 +224,7 @@ void SupervisedRun::give_up(const Failure& failure) {
   const CheckpointFolder folder(arguments_.run);
   const std::vector<uint64_t> steps = folder.steps();
   status_.message = failure.message;
-  if (!steps.empty()) {
+  if (!steps.empty() && !restart_failed_) {
     status_.message += "; the last good checkpoint is " + folder.finished(steps[0]).string();
   }
   try {

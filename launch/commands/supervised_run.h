@@ -46,8 +46,9 @@ class SupervisedRun {
   Log& log_;
   Status status_;
   double rate_ = 0;
-  std::atomic<uint64_t> generation_;  // The highest that we have claimed, or are claiming.
-  bool superseded_ = false;           // The folder is another coordinator's now.
+  std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
+  std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
+  bool superseded_ = false;                  // The folder is another coordinator's now.
 };
 
 }  // namespace oarlock

@@ -111,10 +111,13 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
 void Coordinator::tick(Millis now, Outbox& outbox) {
   clock_ += std::min(now - last_tick_.value_or(now), kLongestTick);
   last_tick_ = now;
-  if (clock_ - last_check_ >= kCheckEvery && !ended_ && !all_stopped()) {
+  if (clock_ - last_check_ >= kCheckEvery) {
     last_check_ = clock_;
-    if (options_.scripts) watch_scripts();
-    check_deadlines();
+    if (!ended_ && !all_stopped() && (!failure_ || salvaging_)) {
+      if (options_.scripts) watch_scripts();
+      check_deadlines();
+    }
+    if (!over()) check_stall();
   }
   if (finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
   review(outbox);

@@ -168,7 +168,6 @@ void Coordinator::check_deadlines() {
                              first_few(absent, ", "), in_seconds(options_.deadlines.start))});
   }
   for (const NodeId& node : watched) check_node(node);
-  check_stall();
 }
 
 void Coordinator::check_stall() {

@@ -1,3 +1,3 @@
 oarlock_test(protocol_test
   SOURCES cluster_test.cc coordinator_test.cc shard_test.cc
-  LIBRARIES oarlock_launch)
+  LIBRARIES oarlock_control)

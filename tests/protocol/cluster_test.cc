@@ -5,7 +5,6 @@
 #include <deque>
 #include <random>
 
-#include "launch/cluster/coordinator.h"
 #include "pserver/shard.h"
 #include "tests/pserver/reference.h"
 #include "worker/client.h"
@@ -109,8 +108,9 @@ class Cluster {
  public:
   explicit Cluster(const Scenario& s)
       : scenario_(s),
-        coordinator_({.workers = s.workers, .servers = s.servers, .slices = s.slices}),
-        saved_(s.servers),
+        plan_{.version = 1,
+              .servers = std::vector<Copy>(s.servers, {Copy::State::kFull}),
+              .started = true},
         random_(s.seed) {
     build_model(program_);
     for (size_t i = 0; i < s.servers; ++i) {
@@ -122,38 +122,34 @@ class Cluster {
     }
     for (size_t i = 0; i < s.workers; ++i) {
       workers_.emplace_back(program_, s.slices, s.clip_norm, pool_);
+      deal_.push_back(even_part(s.slices, s.workers, i));
     }
   }
 
   Outcome run() {
-    for (size_t events = 0; !coordinator_.over(); ++events) {
-      if (events == 200'000) throw Error("stuck {}", describe(coordinator_.progress()));
+    for (size_t events = 0; !over(); ++events) {
+      if (events == 200'000) throw Error("stuck {}", describe(shards_[0].progress()));
       if (flying_.empty() || chance(2)) pass_time();
       if (scenario_.redeal && chance(2)) redeal();
       deliver_one();
       check_commit_rule();
-      if (const auto parts = coordinator_.take_checkpoint()) {
-        checkpoint = parts->front().step;
-        coordinator_.committed();
-      }
     }
     return outcome();
   }
 
-  const Coordinator& coordinator() const { return coordinator_; }
-
-  std::optional<uint64_t> checkpoint;
+  std::vector<uint64_t> saved;  // The step of each shard's save.
 
  private:
   bool chance(unsigned percent) { return random_() % 100 < percent; }
 
+  bool over() const {
+    return std::all_of(shards_.begin(), shards_.end(),
+                       [](const Shard& s) { return s.previous().stop; });
+  }
+
   // Sends what `from` has just put in the outbox.
   void post(const NodeId& from) {
     for (Outgoing& out : outbox_) {
-      if (auto* plan = std::get_if<Plan>(&out.message); plan != nullptr && deals_ > 0) {
-        plan->version += 1000 * deals_;
-        if (out.to.role == Role::kWorker) plan->slices = deal_[out.to.rank];
-      }
       auto* push = std::get_if<Push>(&out.message);
       if (push != nullptr && push->step == scenario_.poisoned_step &&
           out.to.rank + 1 == scenario_.servers) {
@@ -166,27 +162,23 @@ class Cluster {
 
   void pass_time() {
     now_ += Millis(flying_.empty() ? 2000 : 20);
-    coordinator_.tick(now_, outbox_);
-    if (scenario_.stop_at && coordinator_.progress().step >= *scenario_.stop_at) {
-      coordinator_.request_stop(2, outbox_);
+    if (scenario_.stop_at && shards_[0].step() >= *scenario_.stop_at && !plan_.stop) {
+      plan_.stop = true;
+      ++plan_.version;
     }
+    for (uint32_t i = 0; i < shards_.size(); ++i) outbox_.push_back({{Role::kServer, i}, plan_});
     post({});
-    for (uint32_t i = 0; i < shards_.size(); ++i) {
-      outbox_.push_back(
-          {{},
-           Heartbeat{.endpoint = "here", .progress = shards_[i].progress(), .saved = saved_[i]}});
-      post({Role::kServer, i});
-    }
     for (uint32_t i = 0; i < workers_.size(); ++i) {
+      plan_.slices = deal_[i];
+      flying_.emplace_back(NodeId(), Outgoing{{Role::kWorker, i}, plan_});
       workers_[i].client.tick(now_, outbox_);
-      outbox_.push_back({{}, Heartbeat{.progress = workers_[i].client.progress()}});
       post({Role::kWorker, i});
     }
   }
 
-  // The coordinator never moves slices yet, so its plans are rewritten on their way.
+  // Unevenly too, as no coordinator would.
   void redeal() {
-    ++deals_;
+    ++plan_.version;
     deal_.clear();
     for (size_t i = 0, first = 0; i < workers_.size(); ++i, first = deal_.back().end) {
       const size_t left = scenario_.slices - first;
@@ -202,13 +194,13 @@ class Cluster {
     if (scenario_.faults && chance(8)) return;
 
     const auto* plan = std::get_if<Plan>(&out.message);
-    if (out.to.role == Role::kCoordinator) {
-      coordinator_.handle(from, out.message, outbox_);
-    } else if (out.to.role == Role::kServer) {
+    if (out.to.role == Role::kServer) {
       Shard& shard = shards_[out.to.rank];
       plan != nullptr ? shard.follow(*plan) : shard.handle(from, out.message, outbox_);
-      if (shard.wants_save()) saved_[out.to.rank].push_back({shard.progress().step});
-      shard.saved();
+      if (shard.wants_save()) {
+        saved.push_back(shard.step());
+        shard.saved(outbox_);
+      }
     } else {
       Worker& worker = workers_[out.to.rank];
       plan != nullptr ? worker.client.follow(*plan)
@@ -232,8 +224,7 @@ class Cluster {
   }
 
   Outcome outcome() const {
-    Outcome result{.step = coordinator_.progress().step,
-                   .samples = coordinator_.progress().samples};
+    Outcome result{.step = shards_[0].progress().step, .samples = shards_[0].progress().samples};
     for (const Store& store : stores_) {
       for (const Block& block : store.blocks()) {
         const float* values = store.dense_plane(0) + store.offset_of(block);
@@ -251,17 +242,15 @@ class Cluster {
   Scenario scenario_;
   ThreadPool pool_{1};
   Program program_{5};
-  Coordinator coordinator_;
+  Plan plan_;
   std::deque<Store> stores_;
   std::deque<Shard> shards_;
   std::deque<Worker> workers_;
-  std::vector<std::vector<SavedPart>> saved_;
 
   std::mt19937 random_;
   Millis now_{0};
   Outbox outbox_;
   std::vector<std::pair<NodeId, Outgoing>> flying_;
-  uint64_t deals_ = 0;
   std::vector<Range> deal_;
 };
 
@@ -365,7 +354,7 @@ void expect_the_bits_of_one_node(bool redeal) {
                        .faults = true,
                        .redeal = redeal});
       ASSERT_TRUE(cluster.run() == expected);
-      ASSERT_EQ(cluster.checkpoint, 12U);
+      ASSERT_EQ(cluster.saved, std::vector<uint64_t>(servers, 12));
     }
   }
 }
@@ -380,9 +369,7 @@ TEST(Cluster, ANanOnOneShardAppliesNothingOnAny) {
     Cluster cluster(
         {.workers = 2, .servers = 1 + seed % 3, .seed = seed, .faults = true, .poisoned_step = 4});
     ASSERT_TRUE(cluster.run() == expected) << seed;
-    EXPECT_THAT(cluster.coordinator().failure().value().message,
-                testing::HasSubstr("not finite in step 5"));
-    EXPECT_FALSE(cluster.checkpoint);
+    EXPECT_TRUE(cluster.saved.empty());
   }
 }
 
@@ -396,7 +383,7 @@ TEST(Cluster, AStopRequestEndsEveryShardAtOneSavedStep) {
                      .stop_at = 3});
     const Outcome got = cluster.run();
     ASSERT_LT(got.step, 200U);
-    EXPECT_EQ(cluster.checkpoint, got.step);
+    EXPECT_EQ(cluster.saved, std::vector<uint64_t>(1 + seed % 3, got.step));
     EXPECT_TRUE(got == Cluster({.steps = got.step}).run()) << seed;
   }
 }

@@ -1,11 +1,13 @@
-#include "launch/cluster/coordinator.h"
+#include "launch/control/coordinator.h"
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 namespace oarlock {
 namespace {
 
 using std::chrono::seconds;
+using testing::Contains;
 using testing::HasSubstr;
 using testing::StartsWith;
 
@@ -13,78 +15,177 @@ constexpr NodeId kServer0{Role::kServer, 0};
 constexpr NodeId kServer1{Role::kServer, 1};
 constexpr NodeId kWorker0{Role::kWorker, 0};
 constexpr NodeId kWorker1{Role::kWorker, 1};
+constexpr NodeId kWorker2{Role::kWorker, 2};
 
+// Its nodes follow their plans at once, and otherwise report what the test has them say.
 class Coordinating : public testing::Test {
  protected:
-  static CoordinatorOptions options() {
-    return {.workers = 2,
-            .servers = 2,
-            .slices = 5,
-            .keep = 2,
-            .deadlines = {.start = seconds(10), .heartbeat = seconds(5), .stall = seconds(30)}};
+  struct Node {
+    uint64_t incarnation = 0;
+    Heartbeat heartbeat;
+    Plan plan;
+    bool silent = false;
+    bool stuck = false;
+  };
+
+  void start() {
+    coordinator_.emplace(options_);
+    pass(seconds(1));
   }
 
-  // Sends the node's heartbeat, and returns the plan that it gets.
-  Plan beat(const NodeId& node) {
-    Outbox outbox;
-    coordinator_.handle(node, nodes_.at(node), outbox);
+  void deliver(Outbox& outbox) {
     for (const Outgoing& out : outbox) {
-      if (out.to == node) return std::get<Plan>(out.message);
+      const auto found = nodes_.find(out.to);
+      if (found == nodes_.end() || found->second.incarnation != out.incarnation) continue;
+      Node& node = found->second;
+      node.plan = std::get<Plan>(out.message);
+      node.heartbeat.progress.stamp = node.plan.stamp();
+      if (out.to.role == Role::kServer && out.to.rank < node.plan.servers.size()) {
+        node.heartbeat.progress.since = node.plan.servers[out.to.rank].since;
+      }
     }
-    ADD_FAILURE() << "no plan for " << to_string(node);
-    return {};
   }
 
-  // Every node in `nodes_` keeps beating meanwhile.
   void pass(Millis time) {
     for (const Millis end = now_ + time; now_ < end; now_ += Millis(100)) {
       Outbox outbox;
-      coordinator_.tick(now_, outbox);
-      for (const auto& [node, heartbeat] : nodes_) beat(node);
+      for (const auto& [kind, id, incarnation] : coordinator_->take_orders()) {
+        if (kind != ProcessOrder::Kind::kStart) continue;
+        nodes_[id] = {incarnation,
+                      {.endpoint = to_string(id), .progress = {Activity::kStandingBy}}};
+        nodes_[id].silent = id == never_starts_;
+      }
+      for (auto& [id, node] : nodes_) {
+        node.heartbeat.turns += node.stuck ? 0 : 1;
+        if (!node.silent)
+          coordinator_->handle({{0, node.incarnation, id}, {}, node.heartbeat}, outbox);
+      }
+      coordinator_->tick(now_, outbox);
+      deliver(outbox);
     }
   }
 
-  std::string failure() const { return coordinator_.failure().value_or(Failure()).message; }
+  void kill(const NodeId& id) {
+    coordinator_->on_exit({0, nodes_.at(id).incarnation, id}, "was killed");
+    nodes_.erase(id);
+    pass(seconds(3));
+  }
 
-  Coordinator coordinator_{options()};
+  Progress& progress(const NodeId& id) { return nodes_.at(id).heartbeat.progress; }
+  std::vector<SavedPart>& saved(const NodeId& id) { return nodes_.at(id).heartbeat.saved; }
+  const Plan& plan(const NodeId& id) { return nodes_.at(id).plan; }
+  std::string failure() const { return coordinator_->failure().value_or(Failure()).message; }
+
+  CoordinatorOptions options_{.workers = 2,
+                              .shards = 2,
+                              .slices = 5,
+                              .keep = 2,
+                              .deadlines = {.start = seconds(10),
+                                            .suspect = seconds(2),
+                                            .heartbeat = seconds(5),
+                                            .stall = seconds(30)},
+                              .max_restarts = 3};
+  std::optional<Coordinator> coordinator_;
+  std::optional<NodeId> never_starts_;
   Millis now_{123'000};
-  std::map<NodeId, Heartbeat> nodes_ = {
-      {kServer0, {.endpoint = "a"}}, {kServer1, {.endpoint = "b"}}, {kWorker0, {}}, {kWorker1, {}}};
+  std::map<NodeId, Node> nodes_;
 };
 
-TEST_F(Coordinating, DealsSlicesOnceAllHaveCome) {
+TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
+  never_starts_ = kWorker1;
+  start();
+  EXPECT_FALSE(plan(kWorker0).started);
   Outbox outbox;
-  coordinator_.handle({Role::kWorker, 2}, Heartbeat{.failure = Failure{"stranger"}}, outbox);
-  coordinator_.handle(kWorker1, Pull(), outbox);
+  coordinator_->handle({{0, nodes_[kWorker1].incarnation, kWorker1}, {}, Pull()}, outbox);
   EXPECT_TRUE(outbox.empty());
-  for (const NodeId& node : {kServer1, kServer0, kWorker0}) EXPECT_TRUE(beat(node).servers.empty());
-  EXPECT_THAT(beat(kWorker1).servers, testing::ElementsAre("a", "b"));
-  EXPECT_EQ(beat(kWorker0).slices, (Range{0, 3}));
-  EXPECT_EQ(beat(kWorker1).slices, (Range{3, 5}));
+  for (const uint64_t incarnation : {uint64_t{99}, kFirstGuest}) {
+    coordinator_->handle({{0, incarnation, kWorker0}, {}, Heartbeat{.failure = Failure{"x"}}},
+                         outbox);
+    EXPECT_TRUE(std::get<Plan>(outbox.back().message).exit);
+    EXPECT_EQ(outbox.back().incarnation, incarnation);
+  }
+  nodes_[kWorker1].silent = false;
+  pass(seconds(1));
+  EXPECT_TRUE(plan(kWorker1).started);
+  EXPECT_EQ(plan(kWorker1).servers.at(1).endpoint, "pserver 1");
+  EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
   EXPECT_EQ(failure(), "");
 }
 
 TEST_F(Coordinating, NamesANodeThatNeverStarts) {
-  nodes_.erase(kWorker1);
-  pass(seconds(9));
-  EXPECT_FALSE(coordinator_.over());
+  never_starts_ = kWorker1;
+  start();
+  pass(seconds(8));
+  EXPECT_FALSE(coordinator_->over());
   pass(seconds(2));
   EXPECT_THAT(failure(), StartsWith("worker 1 did not start within 10 s"));
-  EXPECT_TRUE(coordinator_.over());
+  EXPECT_TRUE(coordinator_->over());
 }
 
-TEST_F(Coordinating, NamesANodeThatFallsSilent) {
+TEST_F(Coordinating, ASilentWorkerLosesItsSlicesAndGetsThemBack) {
+  start();
+  nodes_[kWorker0].silent = true;
+  pass(seconds(3));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{0, 5}));
+  nodes_[kWorker0].silent = false;
   pass(seconds(1));
-  nodes_.erase(kServer1);
+  EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
+  EXPECT_TRUE(coordinator_->take_news().empty());
+}
+
+TEST_F(Coordinating, ASilentServerIsStartedAgainInANewGeneration) {
+  start();
+  nodes_[kServer1].silent = true;
   pass(seconds(4));
-  EXPECT_EQ(failure(), "");
+  EXPECT_FALSE(coordinator_->take_chore());
   pass(seconds(2));
-  EXPECT_THAT(failure(), StartsWith("pserver 1 sent no heartbeat for 5 s"));
+  EXPECT_THAT(coordinator_->take_news(),
+              Contains(StartsWith("pserver 1 sent no heartbeat for 5 s")));
+  EXPECT_FALSE(plan(kWorker0).started);
+  EXPECT_TRUE(coordinator_->take_chore().value().parts.empty());
+  coordinator_->begin(1, 40, 400);
+  pass(seconds(1));
+  EXPECT_TRUE(plan(kWorker0).started);
+  EXPECT_EQ(plan(kWorker0).first_step, 40U);
+  EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
+}
+
+TEST_F(Coordinating, AStandbyTakesOverFromASlowWorker) {
+  options_.workers = 3;
+  options_.slices = 2;
+  start();
+  progress(kWorker0).pace = 100;
+  progress(kWorker1).pace = 60;
+  pass(seconds(5));
+  EXPECT_EQ(plan(kWorker2).slices.size(), 0U);
+  progress(kWorker0).pace = 200;
+  pass(seconds(3));
+  EXPECT_EQ(plan(kWorker0).slices.size(), 0U);
+  EXPECT_EQ(plan(kWorker2).slices.size(), 1U);
+}
+
+TEST_F(Coordinating, ALongStepThatGetsFurtherIsNoFailure) {
+  start();
+  progress(kWorker0).activity = Activity::kComputing;
+  nodes_[kWorker0].stuck = true;
+  for (int i = 0; i < 20; ++i) {
+    ++nodes_[kWorker0].heartbeat.work;
+    pass(seconds(20));
+  }
+  EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
+  EXPECT_TRUE(coordinator_->take_news().empty());
+  pass(seconds(11));
+  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 0 was stuck for 30 s")));
+  EXPECT_EQ(failure(), "");
 }
 
 TEST_F(Coordinating, AStallSaysWhatEachNodeWaitsFor) {
+  start();
+  progress(kServer1).activity = Activity::kAwaitingSlice;
+  progress(kServer1).subject = 3;
   for (uint64_t step = 0; step < 4; ++step) {
-    nodes_[kServer1].progress = {Activity::kAwaitingSlice, 3, step};
+    progress(kServer1).step = step;
     pass(seconds(29));
   }
   EXPECT_EQ(failure(), "");
@@ -93,71 +194,144 @@ TEST_F(Coordinating, AStallSaysWhatEachNodeWaitsFor) {
 }
 
 TEST_F(Coordinating, ItsOwnPauseIsNotSilence) {
-  pass(seconds(1));
+  start();
   now_ += seconds(3600);
+  Outbox outbox;
+  coordinator_->tick(now_, outbox);
   pass(seconds(1));
   EXPECT_EQ(failure(), "");
+  EXPECT_TRUE(coordinator_->take_news().empty());
+}
+
+TEST_F(Coordinating, RestartsAreCappedOnlyWithoutProgress) {
+  start();
+  const auto lose_server = [&] {
+    kill(kServer1);
+    if (!coordinator_->take_chore()) return;
+    coordinator_->begin(coordinator_->plan().generation + 1, 0, 0);
+    pass(seconds(1));
+  };
+  for (uint64_t step = 1; step < 10; ++step) {
+    progress(kServer0).step = progress(kServer1).step = step;
+    pass(seconds(1));
+    lose_server();
+  }
+  for (int i = 0; i < 2; ++i) lose_server();
+  EXPECT_EQ(failure(), "");
+  lose_server();
+  EXPECT_THAT(failure(), HasSubstr("pserver 1 was killed at step 0, after 3 restarts without"));
+}
+
+TEST_F(Coordinating, GivesUpAWorkerThatNeverHelpsButNotTheJob) {
+  start();
+  for (int i = 0; i < 4; ++i) kill(kWorker1);
+  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("going on without it")));
+  EXPECT_EQ(plan(kWorker0).slices, (Range{0, 5}));
+  EXPECT_EQ(failure(), "");
+}
+
+TEST_F(Coordinating, ThreeDeathsOnOneSliceNameItsRows) {
+  options_.name_rows = [](uint64_t step, const Range& slices) {
+    return fmt::format("rows of {}, {} to {}", step, slices.first, slices.end);
+  };
+  start();
+  for (const NodeId& server : {kServer0, kServer1}) {
+    progress(server).activity = Activity::kAwaitingSlice;
+    progress(server).subject = 3;
+    progress(server).step = 7;
+  }
+  pass(seconds(1));
+  for (const NodeId& worker : {kWorker1, kWorker0, kWorker0, kWorker1}) kill(worker);
+  EXPECT_EQ(failure(), "");
+  kill(kWorker1);
+  EXPECT_EQ(failure(), "3 workers have died on slices 3 to 4 of step 8: rows of 7, 3 to 5");
 }
 
 TEST_F(Coordinating, GathersCheckpointsAndHandsThemOutOneAtATime) {
+  start();
+  saved(kServer0) = {{.step = 2, .bytes = 10}, {.step = 4}, {.step = 6}};
   pass(seconds(1));
-  nodes_[kServer0].saved = {{.step = 2, .bytes = 10}, {.step = 4}, {.step = 6}};
-  EXPECT_EQ(beat(kServer0).acknowledged, 0U);
-  EXPECT_FALSE(coordinator_.take_checkpoint());
-  nodes_[kServer1].saved = {{.step = 2, .bytes = 11}, {.step = 4}};
-  EXPECT_EQ(beat(kServer1).acknowledged, 4U);
+  EXPECT_EQ(plan(kServer0).acknowledged, 0U);
+  EXPECT_FALSE(coordinator_->take_chore());
+  saved(kServer1) = {{.step = 2, .bytes = 11}, {.step = 4}};
   pass(seconds(1));
+  EXPECT_EQ(plan(kServer1).acknowledged, 4U);
 
-  EXPECT_EQ(coordinator_.take_checkpoint(),
+  EXPECT_EQ(coordinator_->take_chore().value().parts,
             (std::vector<SavedPart>{{.step = 2, .bytes = 10}, {.step = 2, .bytes = 11}}));
-  EXPECT_FALSE(coordinator_.take_checkpoint());
+  EXPECT_FALSE(coordinator_->take_chore());
   // What is whole on disk is still committed after a failure, and the first failure is kept.
-  coordinator_.on_exit(kWorker0, "was killed");
-  coordinator_.on_exit(kWorker1, "was killed");
-  coordinator_.committed();
-  EXPECT_FALSE(coordinator_.over());
-  EXPECT_EQ(coordinator_.take_checkpoint().value()[0].step, 4U);
-  EXPECT_FALSE(coordinator_.over());
-  coordinator_.committed();
-  EXPECT_TRUE(coordinator_.over());
-  EXPECT_EQ(failure(), "worker 0 was killed at step 0");
+  coordinator_->fail({"first"});
+  coordinator_->fail({"second"});
+  coordinator_->committed();
+  EXPECT_FALSE(coordinator_->over());
+  EXPECT_EQ(coordinator_->take_chore().value().parts[0].step, 4U);
+  EXPECT_FALSE(coordinator_->over());
+  coordinator_->committed();
+  EXPECT_TRUE(coordinator_->over());
+  EXPECT_EQ(failure(), "first");
+}
+
+TEST_F(Coordinating, CopiesWhoseFilesDifferMakeNoCheckpoint) {
+  options_.shards = 1;
+  options_.replicas = 2;
+  start();
+  saved(kServer0) = {{.step = 2, .checksum = 1}};
+  pass(seconds(1));
+  EXPECT_FALSE(coordinator_->take_chore());
+  saved(kServer1) = {{.step = 2, .checksum = 2}};
+  pass(seconds(1));
+  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("pserver 1 differs from its replica")));
+  EXPECT_TRUE(coordinator_->take_chore().value().parts.empty());
 }
 
 TEST_F(Coordinating, AsksForACheckpointByTheClockUntilOneComes) {
-  CoordinatorOptions timed = options();
-  timed.save_every = seconds(3);
-  coordinator_ = Coordinator(timed);
+  options_.save_every = seconds(3);
+  start();
+  pass(seconds(1));
+  EXPECT_FALSE(plan(kServer0).save_after);
   pass(seconds(2));
-  EXPECT_FALSE(beat(kServer0).save_after);
+  EXPECT_EQ(plan(kServer0).save_after, 0U);
+  saved(kServer0) = saved(kServer1) = {{.step = 7}};
   pass(seconds(2));
-  EXPECT_EQ(beat(kServer0).save_after, 0U);
-  nodes_[kServer0].saved = nodes_[kServer1].saved = {{.step = 7}};
+  EXPECT_FALSE(plan(kServer0).save_after);
   pass(seconds(2));
-  EXPECT_FALSE(beat(kServer0).save_after);
-  pass(seconds(2));
-  EXPECT_EQ(beat(kServer0).save_after, 7U);
+  EXPECT_EQ(plan(kServer0).save_after, 7U);
 }
 
 TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
+  start();
+  const Plan before = plan(kServer0);
+  nodes_[kWorker1].heartbeat.signal = 15;
   pass(seconds(1));
-  const Plan before = beat(kServer0);
-  nodes_[kWorker1].signal = 15;
-  beat(kWorker1);
-  const Plan after = beat(kServer0);
-  EXPECT_TRUE(!before.stop && after.stop && after.version > before.version);
-  EXPECT_EQ(coordinator_.stop_signal(), 15);
+  EXPECT_TRUE(!before.stop && plan(kServer0).stop && plan(kServer0).version > before.version);
+  EXPECT_EQ(coordinator_->stop_signal(), 15);
   for (const NodeId& server : {kServer0, kServer1}) {
-    EXPECT_FALSE(coordinator_.over());
-    nodes_[server].progress.activity = Activity::kStopped;
-    beat(server);
+    EXPECT_FALSE(coordinator_->take_chore());
+    saved(server) = {{.step = 3, .model_step = 3, .last = true}};
+    pass(seconds(1));
   }
+  ASSERT_TRUE(coordinator_->take_chore());
+  coordinator_->committed();
   pass(seconds(60));  // A job that has stopped is not stalled.
-  EXPECT_TRUE(coordinator_.over());
+  EXPECT_TRUE(coordinator_->over());
+  EXPECT_EQ(coordinator_->progress().step, 3U);
   EXPECT_EQ(failure(), "");
   Outbox outbox;
-  coordinator_.dismiss(outbox);
+  coordinator_->dismiss(outbox);
   ASSERT_EQ(outbox.size(), nodes_.size());
   EXPECT_TRUE(std::get<Plan>(outbox[0].message).exit);
+}
+
+TEST_F(Coordinating, AChoreThatNeverEndsIsAStall) {
+  start();
+  saved(kServer0) = saved(kServer1) = {{.step = 3, .last = true}};
+  coordinator_->request_stop(2);
+  pass(seconds(1));
+  ASSERT_TRUE(coordinator_->take_chore());
+  pass(seconds(31));
+  EXPECT_THAT(failure(), HasSubstr("the coordinator is waiting for the run folder"));
+  EXPECT_TRUE(coordinator_->over());
 }
 
 }  // namespace

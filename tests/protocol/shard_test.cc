@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "pserver/async_shard.h"
+
 namespace oarlock {
 namespace {
 
@@ -44,6 +46,36 @@ TEST_F(FirstShard, ALargerRunReplacesThoseItContains) {
   EXPECT_EQ(describe(shard_.progress()), "waiting for slice 2 of step 1");
   EXPECT_EQ(send(push({2, 3}, 1), 2).size(), 3U);
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], -3);
+}
+
+TEST_F(FirstShard, APushCountsOnlyWithAllOfItsPieces) {
+  const Push whole = push({0, 4}, 8);
+  Push rest = whole;
+  rest.dense = whole.dense.slice(0, 0);
+  const auto piece = [&](size_t first, size_t end) {
+    return Piece{0, whole.run, first, whole.dense.slice(first, end - first)};
+  };
+  send(piece(0, 5));  // Out of order.
+  send(piece(5, kAlignedFloats));
+  EXPECT_TRUE(send(rest).empty());
+  send(piece(0, 5), 1);  // Another worker's.
+  EXPECT_TRUE(send(rest).empty());
+  send(piece(0, 5));
+  ask<Ready>(rest);
+  EXPECT_EQ(ask<Params>(pull(1)).dense[0], -2);
+}
+
+TEST_F(FirstShard, InAsynchronousModeAppliesEachSliceOnceAndRefusesANan) {
+  AsyncShard shard({.slices = 2}, store_, pool_);
+  Outbox outbox;
+  for (const Push& each : {push({1, 2}, 1, 3), push({0, 1}, NAN), push({1, 2}, 1, 3),
+                           push({1, 2}, 2), push({0, 1}, 4), push({0, 1}, 100), push({0, 2})}) {
+    shard.handle({Role::kWorker, 0}, each, outbox);
+  }
+  EXPECT_EQ(outbox.size(), 5U);
+  EXPECT_EQ(shard.progress().dropped_messages, 2U);
+  EXPECT_EQ(shard.step(), 1U);
+  EXPECT_EQ(store_.dense_plane(0)[0], -7);
 }
 
 TEST_F(FirstShard, AppliesOnlyOnAVerdictAndOnlyOnce) {
