@@ -51,13 +51,16 @@ def test_a_silent_node_is_ended_and_started_again(oarlock, job):
     running.assert_undisturbed()
 
 
-def test_a_stall_says_who_waits_for_whom(oarlock, job):
+def test_a_stall_replaces_the_node_that_causes_it_and_no_other(oarlock, job):
     running = Running(oarlock, job, *cluster(2, 2), settings=PATIENT | {"cluster.stall_seconds": 2})
-    running.settles()
-    running.send(server(1), signal.SIGSTOP)
-    message = running.failure()
-    assert "no progress for 2 s (cluster.stall_seconds)" in message
-    assert re.search(r"worker \d is waiting for pserver 1 to ", message)
+    before = pids(running.settles())
+    running.replaces(server(1), running.send(server(1), signal.SIGSTOP))
+    after = pids(running.advances())
+    assert re.search(
+        r"pserver 1 was stuck for \d+ s \(cluster.stall_seconds\) while \w", running.log
+    )
+    assert [name for name in before if before[name] != after[name]] == [server(1)]
+    running.assert_undisturbed()
 
 
 def test_those_who_wait_for_a_silent_coordinator_give_up(oarlock, job):
@@ -128,12 +131,13 @@ def test_a_stuck_worker_whose_heart_still_beats_is_replaced(oarlock, long_job):
         pytest.skip("this system does not let a process trace its children")
     try:
         assert ptrace(interrupt, pid, None, None) == 0
-        running.logs("worker 0 was stuck in step 1 for 2 s (cluster.stall_seconds)")
         running.replaces(worker(0), pid)
     finally:
         os.kill(pid, signal.SIGKILL)  # Its id stays ours until we, its tracer, have waited.
         while os.WIFSTOPPED(os.waitpid(pid, 0)[1]):
             pass
+    stuck = r"worker 0 was stuck for \d+ s \(cluster.stall_seconds\) while computing step 1"
+    assert re.search(stuck, running.log)
 
 
 @pytest.mark.slow
