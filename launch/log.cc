@@ -43,7 +43,8 @@ void Log::progress(std::string_view text) {
   // A line that wrapped could not be drawn over.
   winsize size{};
   ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
-  fmt::print(stderr, "\r{}\033[K", text.substr(0, size.ws_col > 0 ? size.ws_col - 1 : 79));
+  const std::string_view shown = text.substr(0, size.ws_col > 0 ? size.ws_col - 1 : 79);
+  std::fputs(fmt::format("\r{}\033[K", shown).c_str(), stderr);  // The terminal may have gone.
   line_open_ = true;
 }
 

@@ -169,9 +169,9 @@ FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll) {
   }
 }
 
-FileSum save_store(const Store& store, const Path& checkpoint) {
+FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll) {
   Snapshot snapshot(store);
-  return save_snapshot(snapshot, part_path(checkpoint, store.options().shard), {});
+  return save_snapshot(snapshot, part_path(checkpoint, store.options().shard), poll);
 }
 
 void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {

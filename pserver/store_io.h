@@ -14,7 +14,7 @@ namespace oarlock {
 FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll);
 
 // The same for a store that stands still meanwhile, into the folder `checkpoint`.
-FileSum save_store(const Store& store, const Path& checkpoint);
+FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll = {});
 
 // Fills a new store with its share of `checkpoint`, whatever layout wrote that.
 // Without `with_state` it takes the weights alone, whichever optimizer trained them.

@@ -9,7 +9,7 @@
 namespace oarlock {
 namespace {
 
-constexpr Millis kLongestPatience{60'000};
+constexpr Millis kLongestPatience{300'000};
 
 // The servers that workers talk to.
 std::vector<Copy> serving(const Plan& plan) {
@@ -76,10 +76,9 @@ void Client::start(uint64_t step, std::optional<Verdict> previous) {
   ids_.reset();
   for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
   need_ = fault_ || peers_.empty() || plan_.slices.size() == 0 ? Need::kNothing : Need::kIds;
+  longest_wait_ = std::max(longest_wait_, std::exchange(waited_, Millis(0)));
   // Slow steps are normal for some jobs, and repeating their pushes would only slow them more. The
-  // least of several waits counts, because a fault lengthens some.
-  std::shift_left(recent_waits_.begin(), recent_waits_.end(), 1);
-  recent_waits_.back() = std::exchange(waited_, Millis(0));
+  // least of several steps' waits counts, because a fault lengthens some.
   patience_ = std::clamp(2 * std::ranges::min(recent_waits_), options_.retry, kLongestPatience);
   waiting_since_.reset();
 }
@@ -123,6 +122,9 @@ void Client::give_piece(const Piece& piece, Outbox& outbox) {
 
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   const std::vector<Piece> ahead = std::exchange(ahead_, {});
+  std::shift_left(recent_waits_.begin(), recent_waits_.end(), 1);
+  recent_waits_.back() =
+      std::max(std::exchange(longest_wait_, Millis(0)), std::exchange(waited_, Millis(0)));
   earlier_ = *previous_;
   start(options_.async ? step_ : step_ + 1, std::nullopt);
   if (options_.async) judge(pushes.at(0));

@@ -117,6 +117,7 @@ class Client {
   // The wait for this step's parameters, from the last step's push on.
   std::optional<Millis> waiting_since_;
   Millis waited_{0};
+  Millis longest_wait_{0};  // Since the last gradient.
   std::array<Millis, 4> recent_waits_{};
   Millis patience_;  // Requests are repeated when `waited_` reaches this.
 };

@@ -118,6 +118,11 @@ void FileWriter::write_at(uint64_t offset, const void* data, size_t size) {
   }
 }
 
+void FileWriter::write_back() {
+  if (fdatasync(descriptor_) != 0)
+    throw Error("cannot write {}: {}", path_.string(), system_reason());
+}
+
 void FileWriter::commit(Durability durability) {
   flush();
   const bool sync = durability == Durability::kSurvivesPowerLoss;

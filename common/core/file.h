@@ -60,6 +60,9 @@ class FileWriter {
   void write_at(uint64_t offset, const void* data, size_t size);
   uint64_t appended() const { return flushed_ + pending_.size(); }
 
+  // Waits until what has been written is on the disk, so that a durable commit has little left.
+  void write_back();
+
   void commit(Durability durability);
 
  private:

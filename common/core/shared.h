@@ -59,17 +59,15 @@ class Recycler {
   // An object as its last user left it, or a new one.
   std::shared_ptr<T> take() {
     for (const std::shared_ptr<T>& object : objects_) {
-      if (!is_sole_owner(object)) continue;
-      std::shared_ptr<T> taken = object;
-      // What a burst has left behind goes, one for each take.
-      if (objects_.size() > kMostKept && is_sole_owner(objects_.back())) objects_.pop_back();
-      return taken;
+      if (is_sole_owner(object)) return object;
     }
+    // A burst must neither slow every later search nor keep its memory.
+    if (objects_.size() == kMostKept) return std::make_shared<T>();
     return objects_.emplace_back(std::make_shared<T>());
   }
 
  private:
-  static constexpr size_t kMostKept = 64;
+  static constexpr size_t kMostKept = 128;
 
   std::vector<std::shared_ptr<T>> objects_;
 };

@@ -44,7 +44,7 @@ FlushSubnormals::FlushSubnormals() = default;
 FlushSubnormals::~FlushSubnormals() = default;
 #endif
 
-ThreadPool::ThreadPool(size_t threads, std::atomic<uint64_t>* pulse) : pulse_(pulse) {
+ThreadPool::ThreadPool(size_t threads) {
   try {
     for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
   } catch (const std::exception& error) {

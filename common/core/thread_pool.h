@@ -31,11 +31,14 @@ class FlushSubnormals {
 // work's shape alone, never by the thread count: then results do not depend on the pool's size.
 class ThreadPool {
  public:
-  // Throws Error if the system refuses a thread. `pulse`, if given, counts the tasks done.
-  explicit ThreadPool(size_t threads, std::atomic<uint64_t>* pulse = nullptr);
+  // Throws Error if the system refuses a thread.
+  explicit ThreadPool(size_t threads);
   ~ThreadPool();
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
+
+  // From now on it counts the tasks done there. Only while none runs.
+  void set_pulse(std::atomic<uint64_t>* pulse) { pulse_ = pulse; }
 
   size_t threads() const { return helpers_.size() + 1; }
 
@@ -56,7 +59,7 @@ class ThreadPool {
   void help();
   void stop();
 
-  std::atomic<uint64_t>* pulse_;
+  std::atomic<uint64_t>* pulse_ = nullptr;
   std::vector<std::thread> helpers_;
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};

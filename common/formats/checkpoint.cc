@@ -89,8 +89,8 @@ const SafetensorsReader& Checkpoint::verified(size_t part, const Poll& poll) con
   return entry.reader;
 }
 
-void Checkpoint::verify() const {
-  for (size_t part = 0; part < parts_.size(); ++part) verified(part);
+void Checkpoint::verify(const Poll& poll) const {
+  for (size_t part = 0; part < parts_.size(); ++part) verified(part, poll);
 }
 
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,

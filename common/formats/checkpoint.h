@@ -44,7 +44,7 @@ class Checkpoint {
   const Manifest& manifest() const { return manifest_; }
 
   // Checks every file now.
-  void verify() const;
+  void verify(const Poll& poll = {}) const;
 
   // Copies the elements from `first` on. Here and below, `poll` is called while a file is verified.
   void read_dense(const DenseSpec& parameter, size_t plane, size_t first, std::span<float> values,

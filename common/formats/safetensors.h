@@ -45,6 +45,7 @@ class SafetensorsWriter {
 
   FileWriter file_;
   std::vector<Cursor> cursors_;
+  size_t unsynced_ = 0;
 };
 
 // A mapped safetensors file. Every method throws InputError, naming the file, if it is not as

@@ -12,6 +12,7 @@
 #include "launch/cluster/links.h"
 #include "launch/cluster/nodes.h"
 #include "launch/cluster/posix.h"
+#include "launch/cluster/supervisor.h"
 #include "launch/run/run_lock.h"
 
 namespace oarlock {
@@ -61,7 +62,7 @@ Plan serve(const Setup& setup, const Identity& self, Network& network, Mailbox& 
 
 Plan work(const Setup& setup, const Identity& self, Network& network, Mailbox& mailbox,
           const Watch& watch) {
-  ThreadPool pool(setup.worker_threads, &mailbox.pulse());
+  ThreadPool pool(setup.worker_threads);
   WorkerNode node(setup, self.node.rank, pool, mailbox, false);
   Worker& worker = node.worker();
   ServerLinks servers(network);
@@ -98,6 +99,7 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   // group cannot read the terminal.
   setpgid(0, 0);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  std::signal(SIGPIPE, SIG_DFL);
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
@@ -143,9 +145,7 @@ int run_child(const ChildOptions& options) {
     return 0;
   } catch (const std::exception&) {
     // The coordinator reports it, once, and then ends us.
-    Failure failure = current_failure();
-    failure.message = to_string(options.node) + ": " + failure.message;
-    mailbox.set_failure(failure);
+    mailbox.set_failure(current_failure());
     std::this_thread::sleep_for(std::chrono::seconds(10));
     return 1;
   }
@@ -163,6 +163,7 @@ Farewell run_guest(const ChildOptions& options) {
     const Millis silence = heartbeats.unanswered();
     const Millis limit = setup.job.deadlines.stall;
     if (silence < Millis(1000)) return;
+    if (const int signal = pending_stop_signal()) throw Interrupted{signal};
     if (!RunLock::is_held(options.run) || read_setup(options.run).job_id != setup.job_id) {
       throw Error("the coordinator of {} has gone", options.run.string());
     }
@@ -171,9 +172,15 @@ Farewell run_guest(const ChildOptions& options) {
                   options.coordinator);
     }
   };
-  const Plan last =
-      (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, watch);
-  return {heartbeats.admitted(), last.refusal};
+  try {
+    const Plan last =
+        (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, watch);
+    return {heartbeats.admitted(), last.refusal};
+  } catch (const std::exception&) {
+    mailbox.set_failure(current_failure());
+    std::this_thread::sleep_for(kIdleWait);  // For the heartbeat that says so.
+    throw;
+  }
 }
 
 }  // namespace oarlock

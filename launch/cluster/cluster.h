@@ -38,6 +38,7 @@ class Cluster {
 
   // The coordinator's own socket, where there is one.
   virtual std::string endpoint() const { return ""; }
+  bool in_process() const { return endpoint().empty(); }
   virtual uint64_t dropped_messages() const { return 0; }
 };
 

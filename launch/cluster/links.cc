@@ -2,19 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
+
+#include "launch/cluster/posix.h"
 
 namespace oarlock {
 namespace {
 
 constexpr Millis kBeat{50};
-
-// The launcher starts its children with the signal held back, so it stays pending.
-bool terminated() {
-  sigset_t pending;
-  sigpending(&pending);
-  return sigismember(&pending, SIGTERM) == 1;
-}
 
 }  // namespace
 
@@ -35,7 +29,7 @@ void HeartbeatThread::run() {
   while (!stopping_) {
     if (mailbox_.take_news() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
-      beat.signal = terminated() ? SIGTERM : 0;
+      beat.signal = pending_stop_signal();
       socket_.send({{}, beat});
       if (steady_now() >= due) ++unanswered_beats_;
       due = steady_now() + kBeat;

@@ -63,17 +63,22 @@ void ServerNode::settle(Outbox& outbox, uint64_t dropped_by_transport) {
 void ServerNode::obey(Shard& shard, Outbox& outbox) {
   const Order order = *shard.due_order();
   Store& store = *server_.store();
+  Heartbeat busy = server_.report();
+  busy.progress.activity =
+      order.kind == Order::Kind::kSave ? Activity::kSaving : Activity::kRestoring;
+  mailbox_.report(std::move(busy));
+  const Poll pulse = [&] { ++mailbox_.pulse(); };
   FileSum sum;
   if (order.kind == Order::Kind::kAssign) {
     const SafetensorsReader file(order.path);
     for (const auto& [tensor, name] : file.metadata()) store.assign(name, file.floats(tensor));
   } else if (order.kind == Order::Kind::kSave) {
-    sum = save_store(store, order.path);
+    sum = save_store(store, order.path, pulse);
   } else if (order.kind != Order::Kind::kWait) {
     const Checkpoint checkpoint(order.path);
     const bool with_state = order.kind == Order::Kind::kRestore;
     store = store.fresh();
-    restore_store(store, checkpoint, with_state);
+    restore_store(store, checkpoint, with_state, pulse);
     shard.restored(with_state ? checkpoint.manifest().step : 0,
                    with_state ? checkpoint.manifest().samples : 0);
   }
@@ -96,7 +101,9 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
                .dense_resident = resident_ != nullptr,
                .slices = setup.job.trainer.slices,
                .async = setup.job.async,
-               .rank = rank}) {}
+               .rank = rank}) {
+  pool.set_pulse(&mailbox.pulse());
+}
 
 bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
   mailbox_.report({.progress = worker_.progress()});

@@ -6,13 +6,29 @@
 
 namespace oarlock {
 
-// Those that ask a job to checkpoint and stop.
+// Those that ask a job to checkpoint and stop. Under nohup, a hang-up does not.
+inline std::vector<int> stop_signal_numbers() {
+  struct sigaction on_hangup {};
+  sigaction(SIGHUP, nullptr, &on_hangup);
+  if (on_hangup.sa_handler == SIG_IGN) return {SIGINT, SIGTERM};
+  return {SIGINT, SIGTERM, SIGHUP};
+}
+
 inline sigset_t stop_signals() {
   sigset_t signals;
   sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  sigaddset(&signals, SIGTERM);
+  for (const int number : stop_signal_numbers()) sigaddset(&signals, number);
   return signals;
+}
+
+// In a process that holds them back, one that has come, or 0.
+inline int pending_stop_signal() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int number : stop_signal_numbers()) {
+    if (sigismember(&pending, number) == 1) return number;
+  }
+  return 0;
 }
 
 // For exec. It points into `words`.

@@ -31,7 +31,7 @@ pid_t spawn_self(const std::vector<std::string>& arguments) {
   errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes,
                       argument_vector(arguments).data(), environ);
   posix_spawnattr_destroy(&attributes);
-  if (errno != 0) throw Error("cannot start a process: {}", system_reason());
+  if (errno != 0) throw Error("could not be started ({})", system_reason());
   return pid;
 }
 
@@ -53,8 +53,11 @@ struct Children : std::map<pid_t, Identity> {
       kill(-pid, SIGKILL);  // A script leads a group, with whatever it has started.
       kill(pid, SIGKILL);
     }
+    // One that is stuck in the kernel must not keep us from saying why the job ended.
+    const Millis deadline = steady_now() + Millis(10'000);
     for (const auto& [pid, node] : *this) {
-      while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+      while (waitpid(pid, nullptr, WNOHANG) == 0 && steady_now() < deadline) {
+        std::this_thread::sleep_for(Millis(1));
       }
     }
   }
@@ -69,7 +72,11 @@ class ProcessCluster final : public Cluster {
         scripts_(!setup.command.empty()) {}
 
   void carry_out(const ProcessOrder& order) override {
-    if (order.kind == ProcessOrder::Kind::kStart) return spawn(order);
+    try {
+      if (order.kind == ProcessOrder::Kind::kStart) return spawn(order);
+    } catch (const Error& error) {
+      return unborn_.push_back({{0, order.incarnation, order.node}, error.what()});
+    }
     for (const auto& [pid, process] : children_) {
       if (process.incarnation == order.incarnation) kill(pid, SIGKILL);
     }
@@ -90,7 +97,7 @@ class ProcessCluster final : public Cluster {
   }
 
   std::vector<Exit> reap() override {
-    std::vector<Exit> exits;
+    std::vector<Exit> exits = std::exchange(unborn_, {});
     std::erase_if(children_, [&](const auto& child) {
       int status = 0;
       if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
@@ -126,6 +133,7 @@ class ProcessCluster final : public Cluster {
   Network network_;
   Socket socket_;
   bool scripts_;
+  std::vector<Exit> unborn_;
   Children children_;
 };
 

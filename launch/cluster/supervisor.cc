@@ -60,13 +60,16 @@ struct Supervisor::State {
   }
 
   asio::io_context io;
-  asio::signal_set signals{io, SIGINT, SIGTERM};
+  asio::signal_set signals{io};
   int signal = 0;
   Millis signalled_at{0};
   bool insisted = false;
 };
 
-Supervisor::Supervisor() : state_(std::make_unique<State>()) { state_->await_signal(); }
+Supervisor::Supervisor() : state_(std::make_unique<State>()) {
+  for (const int number : stop_signal_numbers()) state_->signals.add(number);
+  state_->await_signal();
+}
 
 Supervisor::~Supervisor() {
   if (state_->signal == 0) return;
@@ -81,6 +84,7 @@ void Supervisor::poll() {
 }
 
 void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& hooks) {
+  std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still checkpoint.
   asio::io_context& io = state_->io;
   Watch watch(io, cluster.descriptor());
   Outbox outbox;
@@ -92,7 +96,10 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
   std::future<std::function<void()>> chore;  // Last, so that leaving waits for it first.
   Millis next_tick{0};
   while (true) {
-    if (state_->insisted) throw Interrupted{state_->signal};
+    if (state_->insisted) {
+      if (chore.valid() || cluster.in_process()) hooks.quit(state_->signal);
+      throw Interrupted{state_->signal};
+    }
     if (state_->signal != 0) coordinator.request_stop(state_->signal);
     for (const ProcessOrder& order : coordinator.take_orders()) cluster.carry_out(order);
     const std::vector<Envelope> envelopes = cluster.receive();
@@ -122,7 +129,7 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     cluster.has_more() ? io.poll()
                        : io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
   }
-  if (chore.valid()) hooks.stuck();
+  if (chore.valid() || (coordinator.stalled() && cluster.in_process())) hooks.quit(0);
   hooks.report();
   coordinator.dismiss(outbox);
   deliver();

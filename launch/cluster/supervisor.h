@@ -8,12 +8,12 @@
 
 namespace oarlock {
 
-// Thrown when SIGINT or SIGTERM ends the command. It exits with 128 + the signal.
+// Thrown when a signal ends the command. It exits with 128 + the signal.
 struct Interrupted {
   int signal;
 };
 
-// The launcher's event loop. While it lives it catches SIGINT and SIGTERM.
+// The launcher's event loop. While it lives it catches the signals that stop a job.
 class Supervisor {
  public:
   struct Hooks {
@@ -21,7 +21,9 @@ class Supervisor {
     // to be done about it on the loop's own.
     std::function<std::function<void()>(const Coordinator::Chore&)> chore;
     std::function<void()> report;  // Called 20 times a second, and at the end.
-    std::function<void()> stuck;   // The job has failed with a chore that never ends. It must exit.
+    // Ends the process, for this signal or else for the job's failure, because leaving the loop
+    // would wait for a thread that may never end.
+    std::function<void(int)> quit;
   };
 
   Supervisor();

@@ -7,9 +7,12 @@
 #include "common/core/limits.h"
 #include "launch/cluster/cluster.h"
 #include "launch/cluster/mailbox.h"
+#include "launch/cluster/posix.h"
+#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/run/resize.h"
+#include "launch/run/run_lock.h"
 #include "launch/run/status.h"
 
 namespace oarlock {
@@ -46,6 +49,8 @@ uint32_t lowest_free_rank(const Status& status, Role role, uint32_t from) {
 
 void scale_command(const Path& run, size_t workers, size_t servers, Log& log) {
   if (workers == 0 && servers == 0) throw InputError("scale needs --workers, --servers or both");
+  status_of_cluster(run);
+  const RunLock alone(run, run / "scale.lock", "another `oarlock scale` is under way");
   const Status before = status_of_cluster(run);
   check_layout(servers, before.replicas);
   const Millis patience = read_setup(run).job.deadlines.heartbeat;
@@ -76,6 +81,15 @@ void scale_command(const Path& run, size_t workers, size_t servers, Log& log) {
 }
 
 void node_command(const NodeArguments& arguments, Log& log) {
+  status_of_cluster(arguments.run);
+  if (read_setup(arguments.run).build != own_build()) {
+    throw InputError("the job in {} runs another build of Oarlock, whose bits may differ",
+                     arguments.run.string());
+  }
+  // The heartbeat thread passes these on, so that the job can let the node go at no cost.
+  const sigset_t held = stop_signals();
+  pthread_sigmask(SIG_BLOCK, &held, nullptr);
+
   std::random_device random;
   ChildOptions options{.run = std::filesystem::absolute(arguments.run),
                        .node = {arguments.role},
@@ -88,6 +102,7 @@ void node_command(const NodeArguments& arguments, Log& log) {
     options.incarnation = kFirstGuest | uint64_t{random()} << 24 | random();
     log.info(fmt::format("joining {} as {}", arguments.run.string(), to_string(options.node)));
     const Farewell farewell = run_guest(options);
+    if (const int signal = pending_stop_signal()) throw Interrupted{signal};
     if (farewell.admitted) {
       return log.info(farewell.reason.empty() ? "the job has ended"
                                               : "leaving: " + farewell.reason);

@@ -52,11 +52,12 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .save_every = job.checkpoint.every,
       .keep = job.checkpoint.keep,
       // Nodes in this process cannot be lost, nor ended if they are slow.
-      .deadlines = local ? Deadlines() : job.deadlines,
+      .deadlines = local ? Deadlines{.stall = job.deadlines.stall} : job.deadlines,
       .max_restarts = job.max_restarts,
       .async = job.async,
       .staleness = job.staleness,
       .scripts = scripts,
+      .in_process = local,
       .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
 }
 
@@ -98,13 +99,15 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
       };
     }
   };
-  const auto stuck = [&] {
-    log_.error(coordinator.failure()->message);
-    std::_Exit(1);
+  const auto quit = [&](int signal) {
+    if (signal == 0) log_.error(status_.message = coordinator.failure()->message);
+    log_.clear_progress();
+    end(signal == 0 ? "failed" : "killed");
+    std::_Exit(signal == 0 ? 1 : 128 + signal);
   };
   try {
     const auto cluster = local ? start_local_cluster(setup_) : start_process_cluster(setup_);
-    supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, stuck});
+    supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, quit});
   } catch (const Interrupted&) {
     end("killed");
     throw;
@@ -138,7 +141,8 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
 std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
   std::vector<std::string> warnings;
   const std::unique_ptr<SavedModel> from = find_resume_point(
-      setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); });
+      setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); },
+      [&] { chore_advanced_ = true; });
   const uint64_t step = from ? from->checkpoint.manifest().step : 0;
   const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
   generation_ = generation;
@@ -164,7 +168,7 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
     const size_t slices = setup_.job.trainer.slices;
     if (resize->workers > slices && !setup_.job.async)
       log_.warning(standby_warning(slices, resize->workers));
-  } catch (const InputError& error) {
+  } catch (const std::exception& error) {
     log_.warning(error.what());
   }
 }
@@ -203,9 +207,15 @@ void SupervisedRun::report(Coordinator& coordinator, const Cluster& cluster) {
     superseded_ = true;
     throw Error("another coordinator has taken over {}", arguments_.run.string());
   }
-  if (!cluster.endpoint().empty() && setup_.command.empty()) take_requests(coordinator);
+  if (!cluster.in_process() && setup_.command.empty()) take_requests(coordinator);
+  if (chore_advanced_.exchange(false)) coordinator.chore_advanced();
   observe(coordinator, cluster);
-  write_status(setup_.run, status_);
+  try {
+    write_status(setup_.run, status_);
+  } catch (const Error& error) {
+    // It is only a report. If the disk stays full, the next checkpoint says so.
+    if (!std::exchange(status_failed_, true)) log_.warning(error.what());
+  }
   // Scripts have the terminal for their own output.
   if (status_.step == setup_.first_step || !setup_.command.empty()) return;
   const auto per_epoch = static_cast<double>(setup_.steps_per_epoch);

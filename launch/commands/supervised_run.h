@@ -48,7 +48,9 @@ class SupervisedRun {
   double rate_ = 0;
   std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
   std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
-  bool superseded_ = false;                  // The folder is another coordinator's now.
+  std::atomic<bool> chore_advanced_{false};
+  bool status_failed_ = false;
+  bool superseded_ = false;  // The folder is another coordinator's now.
 };
 
 }  // namespace oarlock

@@ -58,7 +58,8 @@ class Training {
     }
     gpus_ = check_device(DeviceChoice::parse(arguments_.device), job_.precision);
     const std::unique_ptr<SavedModel> from = find_resume_point(
-        arguments_.run, job_, [&](const std::string& text) { log_.warning(text); });
+        arguments_.run, job_, [&](const std::string& text) { log_.warning(text); },
+        [&] { supervisor_.poll(); });
 
     ThreadPool pool(threads(1));
     const auto poll = [&] { supervisor_.poll(); };

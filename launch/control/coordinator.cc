@@ -46,6 +46,12 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
            .acknowledged = step,
            .stop = stop_signal_ != 0};
   const auto count = static_cast<uint32_t>(wanted_shards_ * plan_.replicas);
+  for (uint32_t rank = 0; rank < count; ++rank) {
+    const auto found = roster_.members().find({Role::kServer, rank});
+    if (found == roster_.members().end() || !found->second.guest()) continue;
+    if (found->second.heartbeat.signal != 0)
+      roster_.remove({Role::kServer, rank}, "it was signalled");
+  }
   roster_.keep_ranks(Role::kServer, count, clock_);
   copies_.emplace(plan_, roster_, wanted_shards_);
   dealer_.emplace(options_, step);
@@ -101,11 +107,18 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   if (heartbeat->turns != member.heartbeat.turns) member.worked = clock_;
   member.heartbeat = *heartbeat;
   member.heard = clock_;
-  member.helped |= sender.node.role == Role::kWorker ? now.pace > 0 : now.step > plan_.first_step;
+  const NodeId& node = sender.node;
+  member.helped |= node.role == Role::kWorker
+                       ? now.pace > 0
+                       : now.step > plan_.first_step && node.rank < plan_.servers.size() &&
+                             plan_.servers[node.rank].state == Copy::State::kFull;
+  outbox.push_back(plan_for(node));
 
-  if (heartbeat->failure && !heartbeat->failure->of_copy) fail(*heartbeat->failure);
-  if (heartbeat->signal != 0) request_stop(static_cast<int>(heartbeat->signal));
-  outbox.push_back(plan_for(sender.node));
+  if (heartbeat->failure && !heartbeat->failure->of_copy) {
+    on_failure(node, *heartbeat->failure);
+  } else if (heartbeat->signal != 0) {
+    member.guest() ? let_go(node) : request_stop(static_cast<int>(heartbeat->signal));
+  }
 }
 
 void Coordinator::tick(Millis now, Outbox& outbox) {
@@ -125,7 +138,7 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
 
 void Coordinator::review(Outbox& outbox) {
   // Even after a failure: a checkpoint that is whole on disk is worth finishing.
-  if (plan_.started) gather_checkpoints();
+  if (plan_.started && !ended_) gather_checkpoints();
   if (!ended_ && !needs_generation_) read_reports();
   if (running()) {
     take_in_servers();
@@ -179,7 +192,10 @@ void Coordinator::read_reports() {
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
     const Heartbeat* report = copies_->report(rank);
     if (report == nullptr) continue;
-    if (report->failure) fail(*report->failure);
+    if (report->failure && report->failure->of_copy) {
+      on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
+      continue;
+    }
     for (const SavedPart& part : report->saved) {
       if (part.error.empty() || part.step <= plan_.acknowledged) continue;
       fail({fmt::format("pserver {}: cannot save step {}: {}", rank, part.model_step, part.error)});

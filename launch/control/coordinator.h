@@ -46,6 +46,7 @@ class Coordinator {
 
   std::vector<ProcessOrder> take_orders();
   std::optional<Chore> take_chore();
+  void chore_advanced() { last_advance_ = clock_; }
   void committed();  // Also after a chore has failed.
   void begin(uint64_t generation, uint64_t step, uint64_t samples);
   // What users should be told of: "worker 1 was killed by signal 9; starting it again".
@@ -57,6 +58,7 @@ class Coordinator {
   void dismiss(Outbox& outbox);
 
   const std::optional<Failure>& failure() const { return failure_; }
+  bool stalled() const { return stalled_; }
   int stop_signal() const { return stop_signal_; }
   bool started() const { return started_at_.has_value(); }  // In any generation.
   const Plan& plan() const { return plan_; }
@@ -92,6 +94,8 @@ class Coordinator {
 
   // recovery.cc
   void lose(const NodeId& node, const std::string& how);
+  void on_failure(const NodeId& node, const Failure& failure);
+  void let_go(const NodeId& guest);
   bool may_restart(const NodeId& node, const std::string& event);
   void count_death(const NodeId& worker);
   void diverged(size_t rank, uint64_t step);
@@ -128,6 +132,8 @@ class Coordinator {
   bool ended_ = false;                  // The job's last checkpoint is whole.
 
   std::optional<Failure> failure_;
+  std::optional<Failure> parting_;  // To become the failure, once a checkpoint has been made.
+  bool stalled_ = false;
   bool salvaging_ = false;  // A script failed, but the servers are sound and are to checkpoint.
   std::optional<Millis> finish_at_;
   int stop_signal_ = 0;

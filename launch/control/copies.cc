@@ -104,6 +104,8 @@ std::vector<size_t> Copies::advance(Millis now, Millis suspect) {
                          (suspect.count() == 0 || now - *member.heard <= suspect);
     if (!plan_.started) {
       if (state == State::kAbsent && listens) assign(rank, State::kFull, rank);
+    } else if (plan_.stop) {
+      if (state != State::kFull) drop(rank);  // The last checkpoint must not wait for a refill.
     } else if (state == State::kAbsent) {
       // A source feeds one copy at a time.
       const auto first = plan_.servers.begin() + static_cast<ptrdiff_t>(siblings(rank).first);

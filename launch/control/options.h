@@ -41,6 +41,7 @@ struct CoordinatorOptions {
   // Workers are users' scripts. They join when they like, and the job ends when they all have. No
   // node is started again, because a script cannot be taken back to a checkpoint.
   bool scripts = false;
+  bool in_process = false;  // Then no node can be started again either.
 
   // Says which rows of the data some slices of a step hold.
   std::function<std::string(uint64_t step, const Range& slices)> name_rows;

@@ -35,6 +35,34 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
   lose(node, how);
 }
 
+void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
+  const Member& member = roster_.at(node);
+  // One that has not yet taken part may lack only its own means, while the others are sound.
+  const bool spare =
+      node.role == Role::kWorker
+          ? !member.helped
+          : node.rank >= plan_.servers.size() ||
+                (plan_.started && plan_.servers[node.rank].state != Copy::State::kFull);
+  if (ended_) return;
+  if (member.guest() || (spare && started() && !failure.bad_input && !options_.scripts)) {
+    lose(node, fmt::format("failed ({})", failure.message));
+  } else {
+    fail({options_.in_process ? failure.message : to_string(node) + ": " + failure.message,
+          failure.bad_input});
+  }
+}
+
+// A server's shard first goes into a checkpoint; `begin` then replaces it.
+void Coordinator::let_go(const NodeId& guest) {
+  if (ended_ || failure_) return;
+  const bool holds_copy = guest.role == Role::kServer && guest.rank < plan_.servers.size();
+  if (holds_copy && plan_.started) {
+    plan_.stop = true;
+  } else if (!holds_copy || !needs_generation_) {
+    lose(guest, "was signalled");
+  }
+}
+
 // Some rows may bring down whoever computes them, as by taking more memory than there is.
 void Coordinator::count_death(const NodeId& worker) {
   const Share share = dealer_->share(worker);
@@ -75,7 +103,13 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
     message += fmt::format(", after {} restarts without progress (cluster.max_restarts)",
                            options_.max_restarts);
   }
-  if (options_.scripts || node.role == Role::kServer || roster_.count(Role::kWorker) == 1) {
+  if (!options_.scripts && node.role == Role::kServer && plan_.started &&
+      node.rank < plan_.servers.size() && copies_->drop(node.rank)) {
+    // Its replica is sound, so nothing need be lost.
+    if (!parting_) parting_ = {message};
+    plan_.stop = true;
+    roster_.restart(node, Millis::max() / 2, message);
+  } else if (options_.scripts || node.role == Role::kServer || roster_.count(Role::kWorker) == 1) {
     fail({message});
   } else {
     news_.push_back(message + "; going on without it");
@@ -114,6 +148,7 @@ void Coordinator::diverged(size_t rank, uint64_t step) {
 }
 
 void Coordinator::roll_back() {
+  if (parting_) fail(*parting_);
   needs_generation_ = true;
   plan_.started = false;
 }
@@ -123,7 +158,7 @@ void Coordinator::check_node(const NodeId& node) {
   const Deadlines& deadlines = options_.deadlines;
   // Before the job is given up as stalled, any node that may be the cause gets a new process.
   const bool stuck =
-      !options_.scripts &&
+      !options_.scripts && !options_.in_process &&
       late(member.worked, deadlines.stall / (late(last_advance_, deadlines.stall) ? 2 : 1));
   if (!member.heard) {
     if (member.incarnation == 0 || !late(member.start, deadlines.start)) return;
@@ -142,10 +177,11 @@ void Coordinator::check_node(const NodeId& node) {
       return !late(*roster_.server(rank).heard, deadlines.suspect / 2);
     };
     if (std::ranges::none_of(copies_->other_full_copies(node.rank), answers)) return;
+    const std::string event = fmt::format("{} sent no heartbeat for {} s (cluster.suspect_seconds)",
+                                          to_string(node), in_seconds(deadlines.suspect));
+    if (!may_restart(node, event)) return;
     copies_->drop(node.rank);
-    news_.push_back(fmt::format(
-        "{} sent no heartbeat for {} s (cluster.suspect_seconds); going on with its replica",
-        to_string(node), in_seconds(deadlines.suspect)));
+    news_.push_back(event + "; going on with its replica");
   }
 }
 
@@ -179,6 +215,7 @@ void Coordinator::check_stall() {
   }
   fail({fmt::format("no progress for {} s (cluster.stall_seconds): {}",
                     in_seconds(options_.deadlines.stall), first_few(activities, "; "))});
+  stalled_ = true;
   // A disk that hangs must not hold up the report.
   chore_taken_ = false;
   complete_.clear();

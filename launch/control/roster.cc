@@ -80,6 +80,7 @@ size_t Roster::strike(const NodeId& node, uint64_t furthest_step) {
   Member& member = at(node);
   if (member.helped && furthest_step > member.struck_at) member.strikes = 0;
   member.struck_at = furthest_step;
+  member.helped = false;
   return ++member.strikes;
 }
 

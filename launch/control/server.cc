@@ -69,9 +69,11 @@ void Server::follow_refills() {
   const auto copy = std::find_if(plan_.servers.begin(), plan_.servers.end(), fed_by_us);
   const bool wanted = copy != plan_.servers.end() && own_.state == State::kFull;
   if (feeder_ && !(wanted && feeder_->since() == copy->since)) end_feed();
-  if (!wanted || feeder_) return;
+  if (!wanted || feeder_ || !store_) return;
+  size_t bytes = store_->dense_planes() * store_->ranges().floats.size() * sizeof(float);
+  for (const Table& table : store_->tables()) bytes += table.bytes();
   feeder_.emplace(NodeId{Role::kServer, static_cast<uint32_t>(copy - plan_.servers.begin())},
-                  copy->since, options_.refill_bytes);
+                  copy->since, std::max(options_.refill_bytes, bytes / 4));
 }
 
 bool Server::must_load() const {
@@ -90,6 +92,8 @@ void Server::load() {
 
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
+    if (seed_ && !seed_->part.error.empty())
+      throw Error("its source could not save: {}", seed_->part.error);
     if (seed_) {
       const SavedPart& part = seed_->part;
       disk_.load_part(*store, {plan_.generation, part.step, part.writer, own_.since},
@@ -99,7 +103,7 @@ void Server::load() {
     }
   } catch (const Error& error) {
     // The file may have gone only because this plan is out of date; the coordinator knows.
-    failure_ = {to_string(options_.self.node) + ": " + error.what(), false, true};
+    failure_ = {error.what(), false, true};
     return;
   }
   store_ = std::move(store);
@@ -173,11 +177,7 @@ void Server::collect_save(Outbox& outbox) {
   part.bytes = saved->sum.bytes;
   part.checksum = saved->sum.checksum;
   part.error = saved->error;
-  if (name.refill == 0) return saved_.push_back(part);
-  if (part.error.empty()) return feeder_->written(part, outbox);
-  failure_ = {fmt::format("{}: cannot save step {} for its replica: {}",
-                          to_string(options_.self.node), part.step, part.error),
-              false, true};
+  name.refill == 0 ? saved_.push_back(part) : feeder_->written(part, outbox);
 }
 
 void Server::start_save(uint64_t refill) {

@@ -18,7 +18,8 @@ struct ServerOptions {
   bool async = false;
   ResidentDense* resident = nullptr;  // In local mode on a GPU.
   Millis retry{1000};
-  size_t refill_bytes = size_t{1} << 28;  // Of steps kept for a replica that is catching up.
+  // Of steps kept for a replica that is catching up, or a quarter of the shard if that is more.
+  size_t refill_bytes = size_t{1} << 28;
 };
 
 // A server process from start to end: it holds whichever copy of a shard the plans give it, loads

@@ -78,13 +78,14 @@ RunClaim::~RunClaim() {
 }
 
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
-                                              const std::function<void(const std::string&)>& warn) {
+                                              const std::function<void(const std::string&)>& warn,
+                                              const Poll& poll) {
   const CheckpointFolder folder(run);
   const std::vector<uint64_t> steps = folder.steps();
   std::unique_ptr<SavedModel> model;
   for (size_t i = 0; i < steps.size() && !model; ++i) {
     try {
-      model = std::make_unique<SavedModel>(folder.finished(steps[i]));
+      model = std::make_unique<SavedModel>(folder.finished(steps[i]), poll);
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
@@ -108,6 +109,7 @@ Setup new_setup(const Path& run, const Job& job) {
   return {.run = fs::absolute(run),
           .job_id = uint64_t{random()} << 32 | random(),
           .generation = next_generation(run),
+          .build = own_build(),
           .job = job,
           .program = "null"};
 }

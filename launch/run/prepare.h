@@ -38,7 +38,8 @@ class RunClaim {
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
 // `warn`. Throws InputError if all are damaged, or if `job` would not continue the same training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
-                                              const std::function<void(const std::string&)>& warn);
+                                              const std::function<void(const std::string&)>& warn,
+                                              const Poll& poll);
 
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);

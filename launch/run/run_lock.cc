@@ -9,10 +9,10 @@
 
 namespace oarlock {
 
-RunLock::RunLock(const Path& run) {
+RunLock::RunLock(const Path& run, const Path& file, const char* taken) {
   std::error_code failure;
   std::filesystem::create_directories(run, failure);
-  if (!failure) descriptor_ = open(path(run).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (!failure) descriptor_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) {
     throw InputError("cannot write the run folder {}: {}", run.string(),
                      failure ? failure.message() : system_reason());
@@ -21,7 +21,7 @@ RunLock::RunLock(const Path& run) {
     .l_type = F_WRLCK
   };
   if (fcntl(descriptor_, F_OFD_SETLK, &whole) != 0) {
-    const std::string reason = errno == EAGAIN ? "a job is running in it" : system_reason();
+    const std::string reason = errno == EAGAIN ? taken : system_reason();
     close(descriptor_);
     throw InputError("cannot use the run folder {}: {}", run.string(), reason);
   }

@@ -9,7 +9,9 @@ namespace oarlock {
 class RunLock {
  public:
   // Throws InputError if the folder cannot be written or another coordinator has it.
-  explicit RunLock(const Path& run);
+  explicit RunLock(const Path& run) : RunLock(run, path(run), "a job is running in it") {}
+  // The same on another file of the run. `taken` says what it means if that is held.
+  RunLock(const Path& run, const Path& file, const char* taken);
   ~RunLock();
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;

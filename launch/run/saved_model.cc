@@ -31,11 +31,11 @@ Checkpoint open_checkpoint(const Path& path) {
 
 }  // namespace
 
-SavedModel::SavedModel(const Path& path)
+SavedModel::SavedModel(const Path& path, const Poll& poll)
     : checkpoint(open_checkpoint(path)),
       program(program_from_json(checkpoint.manifest().program,
                                 manifest_path(checkpoint.folder()).string())) {
-  checkpoint.verify();
+  checkpoint.verify(poll);
 }
 
 Job SavedModel::job() const {

@@ -10,7 +10,7 @@ namespace oarlock {
 struct SavedModel {
   // `path` is a checkpoint, or a run, which means its newest. Every file is verified: damage throws
   // InputError, and never falls back on an older checkpoint.
-  explicit SavedModel(const Path& path);
+  explicit SavedModel(const Path& path, const Poll& poll = {});
 
   // These throw InputError for a model that a script trained, which has neither.
   Job job() const;

@@ -4,6 +4,7 @@
 
 #include "common/core/limits.h"
 #include "common/formats/checked_json.h"
+#include "common/formats/manifest.h"
 
 namespace oarlock {
 namespace {
@@ -25,6 +26,8 @@ void for_each_number(auto& setup, const auto& visit) {
 }
 
 }  // namespace
+
+uint64_t own_build() { return sum_of(MappedFile("/proc/self/exe")).checksum; }
 
 std::vector<uint64_t> save_periods(const Setup& setup) {
   std::vector<uint64_t> periods;
@@ -60,6 +63,7 @@ void write_setup(const Setup& setup) {
                {"program", Json::parse(setup.program)},
                {"data", setup.data.string()},
                {"command", setup.command},
+               {"build", setup.build},
                {"device", setup.device},
                {"replicas", setup.replicas}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
@@ -73,6 +77,7 @@ Setup read_setup(const Path& run) {
     require_version(path.string(), json.at("version"), kVersion);
     const auto parse = json.at("command").empty() ? parse_job : parse_script_job;
     Setup setup{.run = run,
+                .build = json.value("build", uint64_t{0}),
                 .job = parse(settings_from_json(json.at("job").dump())),
                 .program = json.at("program").dump(),
                 .data = json.at("data").get<std::string>(),

@@ -14,6 +14,7 @@ struct Setup {
   Path run;
   uint64_t job_id = 0;
   uint64_t generation = 0;
+  uint64_t build = 0;  // As own_build, in the coordinator.
   Job job;
   std::string program;  // JSON
   Path data;            // The training rows' cache.
@@ -34,6 +35,9 @@ struct Setup {
   size_t server_threads = 1;
   std::string device = "cpu";  // As DeviceChoice::parse takes it.
 };
+
+// A hash of this program's file.
+uint64_t own_build();
 
 // Checkpoints are due at each multiple of any of these steps.
 std::vector<uint64_t> save_periods(const Setup& setup);

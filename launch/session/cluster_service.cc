@@ -23,8 +23,9 @@ constexpr Millis kRepeatOrder{1000};
 class ClusterService final : public ParameterService {
  public:
   ClusterService(const Program& program, const Setup& setup, const ChildOptions& self,
-                 std::function<void()> poll)
+                 ThreadPool& pool, std::function<void()> poll)
       : self_(self),
+        pool_(pool),
         workers_(setup.workers),
         tables_(program.specs().tables.size()),
         poll_(std::move(poll)),
@@ -43,7 +44,9 @@ class ClusterService final : public ParameterService {
           "{} built another program than worker 0; seed any random initial values alike",
           to_string(self.node));
     }
+    pool_.set_pulse(&mailbox_.pulse());
   }
+  ~ClusterService() override { pool_.set_pulse(nullptr); }
 
   Range share(size_t slices) const override { return even_part(slices, workers_, self_.node.rank); }
 
@@ -175,6 +178,7 @@ class ClusterService final : public ParameterService {
   }
 
   ChildOptions self_;
+  ThreadPool& pool_;
   size_t workers_;
   size_t tables_;
   std::function<void()> poll_;
@@ -192,9 +196,9 @@ class ClusterService final : public ParameterService {
 }  // namespace
 
 std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,
-                                                       const ChildOptions& self,
+                                                       const ChildOptions& self, ThreadPool& pool,
                                                        std::function<void()> poll) {
-  return std::make_unique<ClusterService>(program, setup, self, std::move(poll));
+  return std::make_unique<ClusterService>(program, setup, self, pool, std::move(poll));
 }
 
 }  // namespace oarlock

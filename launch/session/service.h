@@ -40,9 +40,9 @@ class ParameterService {
 std::unique_ptr<ParameterService> make_local_service(const Program& program, Backend& backend,
                                                      ThreadPool& pool);
 
-// Joins the job, and returns once all its nodes have.
+// Joins the job, and returns once all its nodes have. The work of `pool` counts as progress.
 std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,
-                                                       const ChildOptions& self,
+                                                       const ChildOptions& self, ThreadPool& pool,
                                                        std::function<void()> poll);
 
 }  // namespace oarlock

@@ -121,8 +121,9 @@ class Session::Impl {
         backend_(make_backend(backend_options_of(options_, launched_, setup_), program, pool_)),
         index_(program) {
     served_ = launched_ && !program.optimizer().empty() && claim_rank(*launched_);
-    service = served_ ? make_cluster_service(program, *setup_, *launched_, [this] { poll(); })
-                      : make_local_service(program, *backend_, pool_);
+    service = served_
+                  ? make_cluster_service(program, *setup_, *launched_, pool_, [this] { poll(); })
+                  : make_local_service(program, *backend_, pool_);
   }
 
   // Takes on a program that has more nodes.

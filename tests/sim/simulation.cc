@@ -206,9 +206,9 @@ class Schedule {
     } else if (draw < 25) {
       happens("coordinator pauses");
       job_.pause_coordinator(world_.time_between(0, 5000));
-    } else if (draw < 26) {
-      happens("signals");
-      job_.coordinator().request_stop(15);
+    } else if (Process* process = any(); draw < 26 && process != nullptr) {
+      happens("signals", process);
+      process->heartbeat.signal = 15;
     } else if (draw < 27) {
       world_.disk_full = true;
       world_.after(world_.time_between(0, 300), [this] { world_.disk_full = false; });
