@@ -75,6 +75,14 @@ struct Ahead {
   previous @1 :Verdict;
 }
 
+struct Probe {
+  number @0 :UInt64;
+  step @1 :UInt64;
+  firstSlice @2 :UInt64;
+  endSlice @3 :UInt64;
+  held @4 :Bool;
+}
+
 struct Order {
   number @0 :UInt64;
   kind @1 :UInt8;
@@ -198,6 +206,7 @@ struct Header {
     follow @16 :Follow;
     seed @17 :Seed;
     replay @18 :Replay;
+    probe @20 :Probe;
   }
   fence @19 :UInt64;
 }

@@ -50,6 +50,11 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     on_pull(sender, std::move(*pull), outbox);
   } else if (Push* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
     on_push(sender, std::move(*push), outbox);
+  } else if (Probe* probe = std::get_if<Probe>(&message)) {
+    probe->held =
+        probe->step == step_ && awaiting_ready_.contains(sender) &&
+        sum_.first_missing_slice(probe->slices.first).value_or(SIZE_MAX) >= probe->slices.end;
+    outbox.push_back({sender, *probe});
   } else if (Piece* piece = std::get_if<Piece>(&message); piece != nullptr && fits(*piece)) {
     if (piece->step == step_ && !ready_) pieces_.add(sender, *piece);
   } else {

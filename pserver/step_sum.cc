@@ -26,11 +26,10 @@ void StepSum::add(Push push) {
   pushes_.insert(std::find_if(pushes_.begin(), pushes_.end(), later), std::move(push));
 }
 
-std::optional<size_t> StepSum::first_missing_slice() const {
-  size_t next = 0;
+std::optional<size_t> StepSum::first_missing_slice(size_t from) const {
+  size_t next = from;
   for (const Push& push : pushes_) {
-    if (push.run.first != next) break;
-    next = push.run.end;
+    if (push.run.contains(next)) next = push.run.end;
   }
   return next < slices_ ? std::optional(next) : std::nullopt;
 }

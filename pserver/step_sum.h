@@ -23,7 +23,7 @@ class StepSum {
   // the store.
   void add(Push push);
 
-  std::optional<size_t> first_missing_slice() const;
+  std::optional<size_t> first_missing_slice(size_t from = 0) const;
   const std::vector<Push>& pushes() const { return pushes_; }
 
   // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.

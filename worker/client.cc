@@ -9,8 +9,6 @@
 namespace oarlock {
 namespace {
 
-constexpr Millis kLongestPatience{300'000};
-
 // The servers that workers talk to.
 std::vector<Copy> serving(const Plan& plan) {
   std::vector<Copy> copies;
@@ -28,8 +26,7 @@ Client::Client(ClientOptions options)
       layout_(options_.dense_resident ? std::span<const DenseSpec>() : options_.specs.dense),
       step_(options_.first_step),
       previous_(Verdict()),
-      rows_(options_.specs.tables.size()),
-      patience_(options_.retry) {
+      rows_(options_.specs.tables.size()) {
   parameters_.tables.resize(options_.specs.tables.size());
 }
 
@@ -76,11 +73,7 @@ void Client::start(uint64_t step, std::optional<Verdict> previous) {
   ids_.reset();
   for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
   need_ = fault_ || peers_.empty() || plan_.slices.size() == 0 ? Need::kNothing : Need::kIds;
-  longest_wait_ = std::max(longest_wait_, std::exchange(waited_, Millis(0)));
-  // Slow steps are normal for some jobs, and repeating their pushes would only slow them more. The
-  // least of several steps' waits counts, because a fault lengthens some.
-  patience_ = std::clamp(2 * std::ranges::min(recent_waits_), options_.retry, kLongestPatience);
-  waiting_since_.reset();
+  probe_at_.reset();
 }
 
 void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose) {
@@ -103,6 +96,7 @@ void Client::pull_if_able(Outbox& outbox) {
       pull.ids.push_back(ids.slice(part.first, part.size()));
     }
     peer.pull = pull;
+    peer.probes_before = probes_;
     outbox.push_back({peer.node, std::move(pull)});
   }
 }
@@ -122,15 +116,13 @@ void Client::give_piece(const Piece& piece, Outbox& outbox) {
 
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   const std::vector<Piece> ahead = std::exchange(ahead_, {});
-  std::shift_left(recent_waits_.begin(), recent_waits_.end(), 1);
-  recent_waits_.back() =
-      std::max(std::exchange(longest_wait_, Millis(0)), std::exchange(waited_, Millis(0)));
   earlier_ = *previous_;
   start(options_.async ? step_ : step_ + 1, std::nullopt);
   if (options_.async) judge(pushes.at(0));
   if (fault_) return;
   for (Peer& peer : peers_) {
     const ShardRanges& ranges = peer.ranges;
+    peer.probes_before = probes_;
     for (const Push& whole : pushes) {
       Push push{whole.step, whole.run, whole.totals, {}, {}, whole.slices, whole.batch, clip_};
       if (!whole.dense.empty())
@@ -172,6 +164,7 @@ void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
   if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
   if (auto* ready = std::get_if<Ready>(&message)) on_ready(peer, std::move(*ready), outbox);
   if (const auto* ahead = std::get_if<Ahead>(&message)) on_ahead(peer, *ahead, outbox);
+  if (const auto* probe = std::get_if<Probe>(&message)) on_probe(peer, *probe, outbox);
 }
 
 void Client::learn(const Verdict& verdict, Outbox& outbox) {
@@ -257,15 +250,26 @@ bool Client::awaits(const Peer& peer) const {
 
 void Client::tick(Millis now, Outbox& outbox) {
   if (std::none_of(peers_.begin(), peers_.end(), [&](const Peer& p) { return awaits(p); })) return;
-  if (!waiting_since_) waiting_since_ = now;
-  waited_ = now - *waiting_since_;
-  if (waited_ < patience_) return;
-  patience_ = waited_ + std::min(patience_, kLongestPatience);
+  if (!probe_at_) probe_at_ = now + options_.retry;
+  if (now < *probe_at_) return;
+  probe_at_ = now + options_.retry;
+  ++probes_;
   for (const Peer& peer : peers_) {
     if (!awaits(peer)) continue;
-    for (const Push& push : peer.pushes) outbox.push_back({peer.node, push});
-    if (peer.pull) outbox.push_back({peer.node, *peer.pull});
+    Probe probe{probes_, UINT64_MAX};
+    if (const std::vector<Push>& pushes = peer.pushes; !pushes.empty()) {
+      probe = {probes_, pushes[0].step, {pushes[0].run.first, pushes.back().run.end}};
+    }
+    outbox.push_back({peer.node, probe});
   }
+}
+
+void Client::on_probe(Peer& peer, const Probe& probe, Outbox& outbox) {
+  if (probe.held || probe.number <= peer.probes_before || probe.number > probes_ || !awaits(peer))
+    return;
+  peer.probes_before = probes_;
+  for (const Push& push : peer.pushes) outbox.push_back({peer.node, push});
+  if (peer.pull) outbox.push_back({peer.node, *peer.pull});
 }
 
 Progress Client::activity() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -15,7 +14,7 @@ struct ClientOptions {
   ParameterSpecs specs;
   double clip_norm = 0;
   uint64_t first_step = 0;
-  Millis retry{1000};           // The least time before a request is repeated.
+  Millis retry{1000};           // Between probes, while a request is unanswered.
   bool lockstep = false;        // As ShardOptions::lockstep_workers.
   bool dense_resident = false;  // As Store::keep_dense_on.
   size_t slices = SIZE_MAX;     // Of a step.
@@ -57,7 +56,7 @@ class Client {
   // All plans must be of one generation.
   void follow(const Plan& plan);
   void handle(const NodeId& sender, Message message, Outbox& outbox);
-  // Repeats what has gone unanswered for too long.
+  // Asks after what has gone unanswered for too long.
   void tick(Millis now, Outbox& outbox);
 
   Progress progress() const;
@@ -74,6 +73,7 @@ class Client {
     std::optional<Pull> pull;  // Of step_.
     std::optional<Params> params;
     bool stopped = false;
+    uint64_t probes_before = 0;  // Those sent before its latest request say nothing about that.
   };
 
   void find_peers();
@@ -84,6 +84,7 @@ class Client {
   void on_params(Peer& peer, Params params);
   void on_ready(Peer& peer, Ready ready, Outbox& outbox);
   void on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox);
+  void on_probe(Peer& peer, const Probe& probe, Outbox& outbox);
   void judge(const Push& whole);
   void assemble();
   Progress activity() const;
@@ -114,12 +115,8 @@ class Client {
   Buffer<float> dense_;  // These two join the replies of several shards.
   std::vector<Buffer<float>> rows_;
 
-  // The wait for this step's parameters, from the last step's push on.
-  std::optional<Millis> waiting_since_;
-  Millis waited_{0};
-  Millis longest_wait_{0};  // Since the last gradient.
-  std::array<Millis, 4> recent_waits_{};
-  Millis patience_;  // Requests are repeated when `waited_` reaches this.
+  std::optional<Millis> probe_at_;
+  uint64_t probes_ = 0;
 };
 
 }  // namespace oarlock

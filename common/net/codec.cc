@@ -135,6 +135,15 @@ class Encoder {
     out.setChecksum(done.checksum);
   }
 
+  void operator()(const Probe& probe) {
+    auto out = header_.initProbe();
+    out.setNumber(probe.number);
+    out.setStep(probe.step);
+    out.setFirstSlice(probe.slices.first);
+    out.setEndSlice(probe.slices.end);
+    out.setHeld(probe.held);
+  }
+
   void operator()(const Follow& follow) {
     auto out = header_.initFollow();
     out.setSince(follow.since);
@@ -234,6 +243,8 @@ class Decoder {
         return get(in.getPush());
       case wire::Header::PIECE:
         return get(in.getPiece());
+      case wire::Header::PROBE:
+        return get(in.getProbe());
       case wire::Header::FOLLOW:
         return get(in.getFollow());
       case wire::Header::SEED:
@@ -345,6 +356,10 @@ class Decoder {
   static SavedPart get(wire::SavedPart::Reader in) {
     return {in.getStep(),      in.getSamples(), in.getBytes(), in.getChecksum(),
             in.getModelStep(), in.getWriter(),  in.getLast(),  in.getError()};
+  }
+
+  static Probe get(wire::Probe::Reader in) {
+    return {in.getNumber(), in.getStep(), {in.getFirstSlice(), in.getEndSlice()}, in.getHeld()};
   }
 
   static Follow get(wire::Follow::Reader in) {

@@ -155,6 +155,18 @@ struct Ahead {
   bool operator==(const Ahead&) const = default;
 };
 
+// A worker that has waited long sends this, and the shard sends it back. A connection keeps its
+// order, so by then all that was sent before has arrived or is lost. Large messages are therefore
+// repeated only when they have to be, however slow the link.
+struct Probe {
+  uint64_t number = 0;
+  uint64_t step = 0;  // Of the pushes that await an answer,
+  Range slices;       // and what they cover.
+  bool held = false;  // In the reply: the shard has them, and waits for others'.
+
+  bool operator==(const Probe&) const = default;
+};
+
 // Scripts run in lockstep: every worker makes every step and gives every order. A shard obeys an
 // order once, when all have given it, so an order is also a barrier.
 struct Order {
@@ -338,7 +350,7 @@ struct Plan {
 };
 
 using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece,
-                             Follow, Seed, Replay>;
+                             Follow, Seed, Replay, Probe>;
 
 struct Envelope {
   Identity sender;

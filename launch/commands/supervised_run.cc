@@ -51,7 +51,6 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .save_periods = save_periods(setup_),
       .save_every = job.checkpoint.every,
       .keep = job.checkpoint.keep,
-      // Nodes in this process cannot be lost, nor ended if they are slow.
       .deadlines = local ? Deadlines{.stall = job.deadlines.stall} : job.deadlines,
       .max_restarts = job.max_restarts,
       .async = job.async,

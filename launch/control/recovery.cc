@@ -38,9 +38,10 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
 void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   const Member& member = roster_.at(node);
   // One that has not yet taken part may lack only its own means, while the others are sound.
+  const auto has_computed = [](const auto& entry) { return entry.second.progress().pace > 0; };
   const bool spare =
       node.role == Role::kWorker
-          ? !member.helped
+          ? !member.helped && std::ranges::any_of(roster_.members(), has_computed)
           : node.rank >= plan_.servers.size() ||
                 (plan_.started && plan_.servers[node.rank].state != Copy::State::kFull);
   if (ended_) return;

@@ -99,7 +99,8 @@ std::vector<Message> messages(uint64_t seed) {
           Piece{n(), {n(), n()}, n(), floats()},
           Follow{n(), maybe(n() % 3)},
           Seed{n(), part(), verdict()},
-          Replay{n(), list(push), verdict()}};
+          Replay{n(), list(push), verdict()},
+          Probe{n(), n(), {n(), n()}, flag()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {

@@ -1,12 +1,24 @@
 """Signals, lost processes and stray messages."""
 
+import contextlib
 import os
 import signal
+import subprocess
 
 import numpy as np
 import pytest
 import zmq
-from harness import DEADLINE, ENDLESS, LOCAL, cluster, only_error, overrides, steps, wait_for
+from harness import (
+    BINARY,
+    DEADLINE,
+    ENDLESS,
+    LOCAL,
+    cluster,
+    only_error,
+    overrides,
+    steps,
+    wait_for,
+)
 
 SAVE_OFTEN = overrides({"checkpoint.every_steps": 25})
 
@@ -32,7 +44,18 @@ def test_two_jobs_at_once(oarlock, job):
         oarlock.assert_resumes_undisturbed(job, run)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["INT", "TERM"])
+@pytest.fixture
+def hang_ups():
+    """Even if the tests run under nohup, whose choice the job would respect."""
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hang_ups")
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=["INT", "TERM", "HUP"]
+)
 @pytest.mark.parametrize(
     ("layout", "send"),
     [(LOCAL, os.kill), (cluster(2, 2), os.kill), (cluster(3, 1), os.killpg)],
@@ -48,6 +71,36 @@ def test_a_signal_checkpoints_and_exits(oarlock, job, number, layout, send):
     (saved,) = oarlock.checkpoints("run")
     assert saved == oarlock.json("status", "run")["step"] >= seen
     oarlock.assert_resumes_undisturbed(job, "run", *cluster(2, 3))
+
+
+def test_a_job_outlives_the_reader_of_its_log(oarlock, tmp_path, job):
+    command = [BINARY, "train", job, "--out", "run", *steps(ENDLESS), *cluster(1, 1)]
+    with subprocess.Popen(map(str, command), cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        try:
+            assert any(line.startswith(b"step ") for line in process.stderr)
+            process.stderr.close()
+            process.terminate()
+            assert process.wait(DEADLINE) == 128 + signal.SIGTERM
+        finally:
+            process.kill()
+    oarlock.assert_resumes_undisturbed(job, "run")
+
+
+def test_a_job_outlives_a_status_that_cannot_be_written(oarlock, tmp_path, job):
+    process = oarlock.start_endless(job, "run")
+    status = tmp_path / "run/status.json"
+
+    def block():
+        with contextlib.suppress(FileExistsError):
+            status.unlink()
+            status.mkdir()
+        return status.is_dir()
+
+    wait_for(block, "a folder in its place")
+    wait_for(lambda: "status.json" in process.stderr, "the warning")
+    status.rmdir()
+    oarlock.stop(process)
+    oarlock.assert_resumes_undisturbed(job, "run")
 
 
 def test_a_signal_while_nodes_start(oarlock, job):

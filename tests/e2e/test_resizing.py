@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
-from harness import LOCAL, cluster, only_error, wait_for
+from harness import BINARY, LOCAL, cluster, only_error, wait_for
 from running import COORDINATOR, PATIENT, SAVE_OFTEN, Running, pids, server, worker
 
 
@@ -143,3 +144,42 @@ def test_a_job_of_scripts_cannot_grow(oarlock, tmp_path):
     assert_cannot_grow(oarlock, "the job in run ")
     launcher.process.kill()
     wait_for(lambda: not launcher.live_pids(), "the script to go")
+
+
+@pytest.mark.parametrize("role", ["worker", "pserver"])
+def test_a_signalled_guest_leaves_at_no_cost(oarlock, job, role):
+    running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
+    running.settles()
+    guest = running.join(role)
+    running.until(lambda s: s["workers"] + s["servers"] == 3 and s["settled"], "the guest")
+    before = running.advances()
+    os.kill(guest.pid, signal.SIGINT)
+    assert guest.wait() == 128 + signal.SIGINT, guest.stderr
+    running.until(lambda s: guest.pid not in pids(s).values() and s["settled"], "it to be let go")
+    running.advances()
+    if role == "pserver":
+        assert max(oarlock.checkpoints("run")) >= before["step"]
+    running.assert_undisturbed()
+
+
+def test_a_guest_of_another_build_is_refused(oarlock, tmp_path, job):
+    running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
+    running.settles()
+    other = tmp_path / "other"
+    other.write_bytes(BINARY.read_bytes() + b"\0")
+    other.chmod(0o700)
+    result = subprocess.run([other, *NODE, "worker"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert "another build" in only_error(result.stderr)
+
+
+def test_a_second_scale_is_refused_rather_than_lost(oarlock, tmp_path, job):
+    running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
+    running.settles()
+    running.send(COORDINATOR, signal.SIGSTOP)
+    first = oarlock.start("scale", "run", "--workers", 2)
+    wait_for((tmp_path / "run/scale.json").exists, "the request")
+    assert "under way" in oarlock.refused("scale", "run", "--servers", 2)
+    running.send(COORDINATOR, signal.SIGCONT)
+    assert first.wait() == 0, first.stderr
+    assert first.stdout.startswith("2 workers and 1 server")

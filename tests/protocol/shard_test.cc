@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "pserver/async_shard.h"
+#include "worker/client.h"
 
 namespace oarlock {
 namespace {
@@ -63,6 +64,32 @@ TEST_F(FirstShard, APushCountsOnlyWithAllOfItsPieces) {
   send(piece(0, 5));
   ask<Ready>(rest);
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], -2);
+}
+
+TEST_F(FirstShard, AWorkerRepeatsOnlyWhatAProbeShowsToBeLost) {
+  Client client({.specs = store_.options().specs, .slices = 4});
+  const Copy full{Copy::State::kFull};
+  client.follow({.version = 1, .servers = {full, full}, .started = true, .slices = {0, 2}});
+  const NodeId shard{Role::kServer, 0};
+  Outbox sent;
+  client.give_ids({{}}, sent);
+  Push whole = push({0, 2});
+  whole.dense = Array<float>(std::vector<float>(2 * kAlignedFloats));
+  client.give_gradient({whole}, sent);
+  const auto repeats_at = [&](int seconds) {
+    Outbox probes;
+    Outbox repeats;
+    for (const int time : {seconds - 2, seconds - 1, seconds})
+      client.tick(Millis(1000 * time), probes);
+    for (const Outgoing& probe : probes) {
+      if (probe.to == shard) client.handle(shard, ask<Probe>(probe.message), repeats);
+    }
+    return repeats;
+  };
+  const Outbox repeats = repeats_at(10);
+  ASSERT_EQ(repeats.size(), 1U);
+  send(repeats[0].message);
+  EXPECT_TRUE(repeats_at(20).empty());
 }
 
 TEST_F(FirstShard, InAsynchronousModeAppliesEachSliceOnceAndRefusesANan) {

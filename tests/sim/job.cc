@@ -9,8 +9,9 @@ constexpr Millis kBeat{100};
 constexpr Millis kRetry{150};
 
 std::string summary(const Message& message) {
-  constexpr std::array kNames = {"Pull",  "Params", "Push",  "Ready",  "Ahead", "Heartbeat", "Plan",
-                                 "Order", "Done",   "Piece", "Follow", "Seed",  "Replay"};
+  constexpr std::array kNames = {"Pull",      "Params", "Push",   "Ready", "Ahead",
+                                 "Heartbeat", "Plan",   "Order",  "Done",  "Piece",
+                                 "Follow",    "Seed",   "Replay", "Probe"};
   const auto step = [](const auto& m) -> std::string {
     if constexpr (requires { m.step + 1; }) return fmt::format(" {}", m.step);
     return "";
