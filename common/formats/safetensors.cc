@@ -61,8 +61,8 @@ void SafetensorsWriter::put(size_t tensor, std::span<const std::byte> bytes) {
   if (bytes.size() > cursor.end - cursor.next) throw Error("[safetensors] a tensor overflows");
   file_.write_at(cursor.next, bytes.data(), bytes.size());
   cursor.next += bytes.size();
-  // One sync of a very large file would show no progress for longer than a deadline.
-  constexpr size_t kMostUnsynced = size_t{1} << 30;
+  // One sync of a large file would show no progress for long, and hold up the workers' reads.
+  constexpr size_t kMostUnsynced = size_t{1} << 25;
   if ((unsynced_ += bytes.size()) < kMostUnsynced) return;
   file_.write_back();
   unsynced_ = 0;

@@ -1,5 +1,7 @@
 #include "launch/cluster/run_disk.h"
 
+#include <sys/resource.h>
+
 #include "common/core/error.h"
 #include "pserver/store_io.h"
 
@@ -10,6 +12,8 @@ void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& nam
   done_ = cancelled_ = false;
   writer_ =
       std::thread([this, snapshot = std::move(snapshot), file = folder_.part(name)]() mutable {
+        // On a busy host training comes first. On Linux this is for the calling thread alone.
+        setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 10);
         try {
           std::filesystem::create_directory(file.parent_path());
           saved_.sum = save_snapshot(*snapshot, file, [this] {
