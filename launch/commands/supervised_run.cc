@@ -189,7 +189,13 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
                     .activity = "coordinating",
                     .dropped_messages = cluster.dropped_messages()}};
   for (const auto& [node, member] : coordinator.roster().members()) {
-    if (member.heard) status_.nodes.push_back(node_status(node, member.heartbeat));
+    if (!member.heard) continue;
+    NodeStatus& shown = status_.nodes.emplace_back(node_status(node, member.heartbeat));
+    if (const std::optional<Millis> silence = coordinator.silence(member);
+        silence && setup_.command.empty()) {
+      shown.activity =
+          fmt::format("silent for {} s; last {}", silence->count() / 1000, shown.activity);
+    }
   }
   status_.workers = coordinator.roster().count(Role::kWorker);
   status_.servers = coordinator.plan().shards();

@@ -30,7 +30,9 @@ class Training {
     Outcome outcome = run.outcome();
     const bool finished = outcome.step >= setup_.steps;
     run.end(finished ? "finished" : "stopped");
-    if (!finished) log_.info(fmt::format("saved step {}; continue with --resume", outcome.step));
+    if (!finished)
+      log_.info(
+          fmt::format("saved step {}; continue with the same command and --resume", outcome.step));
     if (signal == 0 && valid_cache_) outcome.valid = validate();
     log_.clear_progress();
     print_outcome(outcome, arguments_.json);
@@ -87,10 +89,25 @@ class Training {
     setup_.server_threads = threads(setup_.servers * arguments_.replicas);
     setup_.replicas = arguments_.replicas;
     setup_.device = arguments_.device;
+    compare_with_last_start();
     rows_ = data.rows();
     supervisor_.poll();
     begin_run(setup_);
     claim_.keep();
+  }
+
+  void compare_with_last_start() {
+    try {
+      const Setup last = read_setup(arguments_.run);
+      if (setup_.first_step == 0) {
+        log_.info("the run has no checkpoint, so it starts again");
+      } else if (DeviceChoice::parse(last.device).cuda != (gpus_ > 0)) {
+        log_.warning(fmt::format("the run was on {} and continues on {}, which gives other bits",
+                                 last.device, setup_.device));
+      }
+    } catch (const InputError&) {
+      // There was none, or its record is lost. A run resumes without it.
+    }
   }
 
   void announce() {

@@ -34,7 +34,8 @@ Coordinator::Coordinator(CoordinatorOptions options)
 
 void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
   if (started()) {
-    news_.push_back(fmt::format("going on from step {} with {} {}", step, wanted_shards_,
+    news_.push_back(fmt::format("going {} step {} with {} {}",
+                                step < progress_.step ? "back to" : "on from", step, wanted_shards_,
                                 wanted_shards_ == 1 ? "shard" : "shards"));
   }
   chore_taken_ = needs_generation_ = false;
@@ -116,8 +117,12 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
 
   if (heartbeat->failure && !heartbeat->failure->of_copy) {
     on_failure(node, *heartbeat->failure);
-  } else if (heartbeat->signal != 0) {
-    member.guest() ? let_go(node) : request_stop(static_cast<int>(heartbeat->signal));
+  } else if (heartbeat->signal != 0 && member.guest()) {
+    let_go(node);
+  } else if (heartbeat->signal != 0 && stop_signal_ == 0) {
+    news_.push_back(
+        fmt::format("{} got signal {}, which stops the job", to_string(node), heartbeat->signal));
+    request_stop(static_cast<int>(heartbeat->signal));
   }
 }
 
@@ -138,7 +143,7 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
 
 void Coordinator::review(Outbox& outbox) {
   // Even after a failure: a checkpoint that is whole on disk is worth finishing.
-  if (plan_.started && !ended_) gather_checkpoints();
+  if (plan_.started && !ended_ && !stalled_) gather_checkpoints();
   if (!ended_ && !needs_generation_) read_reports();
   if (running()) {
     take_in_servers();
@@ -335,12 +340,18 @@ bool Coordinator::over() const {
          ((failure_ && !salvaging_) || ended_ || scripts_ended);
 }
 
+std::optional<Millis> Coordinator::silence(const Member& member) const {
+  if (!member.heard || member.ended || !late(*member.heard, options_.deadlines.suspect))
+    return std::nullopt;
+  return clock_ - *member.heard;
+}
+
 bool Coordinator::settled() const {
   const Roster::Members& members = roster_.members();
   return plan_.started && !plan_.stop && wanted_shards_ == plan_.shards() &&
          copies_->full_reports().size() == plan_.servers.size() &&
-         std::none_of(members.begin(), members.end(), [](const auto& entry) {
-           return entry.second.progress().activity == Activity::kStarting;
+         std::none_of(members.begin(), members.end(), [&](const auto& entry) {
+           return entry.second.progress().activity == Activity::kStarting || silence(entry.second);
          });
 }
 

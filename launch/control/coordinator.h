@@ -68,6 +68,8 @@ class Coordinator {
   const Progress& progress() const { return progress_; }
   // From the first plan until the latest step.
   Millis training_time() const { return last_step_ - started_at_.value_or(last_step_); }
+  // How long a node has been silent, if that is past `suspect`.
+  std::optional<Millis> silence(const Member& member) const;
   const Roster& roster() const { return roster_; }
 
  private:

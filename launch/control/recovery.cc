@@ -58,7 +58,10 @@ void Coordinator::let_go(const NodeId& guest) {
   if (ended_ || failure_) return;
   const bool holds_copy = guest.role == Role::kServer && guest.rank < plan_.servers.size();
   if (holds_copy && plan_.started) {
-    plan_.stop = true;
+    if (!std::exchange(plan_.stop, true)) {
+      news_.push_back(
+          fmt::format("{} was signalled; another will take over its shard", to_string(guest)));
+    }
   } else if (!holds_copy || !needs_generation_) {
     lose(guest, "was signalled");
   }
@@ -101,8 +104,10 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
     return true;
   std::string message = event;
   if (!options_.scripts) {
-    message += fmt::format(", after {} restarts without progress (cluster.max_restarts)",
-                           options_.max_restarts);
+    message += options_.max_restarts == 0
+                   ? ", and cluster.max_restarts is 0"
+                   : fmt::format(", after {} restarts without progress (cluster.max_restarts)",
+                                 options_.max_restarts);
   }
   if (!options_.scripts && node.role == Role::kServer && plan_.started &&
       node.rank < plan_.servers.size() && copies_->drop(node.rank)) {
@@ -121,7 +126,7 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
 
 void Coordinator::lose(const NodeId& node, const std::string& how) {
   if (failure_ && !salvaging_) return;
-  std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
+  const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;
   if (roster_.at(node).guest() && !holds_copy && !last_worker) {
@@ -131,12 +136,8 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   if (!may_restart(node, event)) return;
   roster_.restart(node, clock_, event);
   last_advance_ = clock_;
-  event += "; starting it again";
-  if (holds_copy && !needs_generation_ && !copies_->drop(node.rank)) {
-    event += ", from the last checkpoint";
-    roll_back();
-  }
-  news_.push_back(event);
+  if (holds_copy && !needs_generation_ && !copies_->drop(node.rank)) roll_back();
+  news_.push_back(event + "; starting it again");
 }
 
 // Nothing says which copy is right, but the last checkpoint was compared when it was written.

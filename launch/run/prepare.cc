@@ -138,7 +138,19 @@ Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Pat
   setup.program = manifest.program;
   setup.first_step = manifest.step;
   setup.first_samples = manifest.samples;
-  if (job.optimizers.span_run() && setup.steps != steps_of(from->job(), setup.steps_per_epoch)) {
+  // A `--set` that was given at the start is easily forgotten here.
+  const uint64_t planned = steps_of(from->job(), setup.steps_per_epoch);
+  if (setup.steps < manifest.step && manifest.step < planned) {
+    throw InputError(
+        "{} is at step {} of {}, but the job now ends at step {}; set train.steps or train.epochs "
+        "as before",
+        run.string(), manifest.step, planned, setup.steps);
+  }
+  if (manifest.step < setup.steps && setup.steps < planned) {
+    log.warning(
+        fmt::format("the run was to have {} steps, and now ends at step {}", planned, setup.steps));
+  }
+  if (job.optimizers.span_run() && setup.steps != planned) {
     log.warning(
         "the rate's schedule spans the run, so the new length changes it; set "
         "optimizer.decay_steps in runs that may be extended");

@@ -44,7 +44,14 @@ Status read_status(const Path& run) {
     auto status = parse_json(read_file(path, limits::kHeaderBytes)).get<Status>();
     const bool alive =
         status.state == "starting" || status.state == "running" || status.state == "stopping";
-    if (alive && !was_held && !RunLock::is_held(run)) status.state = "killed";
+    const auto age = std::chrono::duration_cast<std::chrono::seconds>(
+        std::filesystem::file_time_type::clock::now() - std::filesystem::last_write_time(path));
+    if (alive && !was_held && !RunLock::is_held(run)) {
+      status.state = "killed";
+      for (NodeStatus& node : status.nodes) node.activity = "ended";
+    } else if (alive && !status.nodes.empty() && age.count() >= 2) {
+      status.message = fmt::format("the coordinator has not reported for {} s", age.count());
+    }
     return status;
   } catch (const Json::exception& error) {
     throw InputError("{} is damaged: {}", path.string(), error.what());

@@ -24,7 +24,7 @@ struct NodeStatus {
 struct Status {
   // starting, running or stopping while it lives; then finished, stopped, failed or killed.
   std::string state = "starting";
-  std::string message;  // Why it failed.
+  std::string message;  // Why it failed, or that this report is old.
   uint64_t step = 0;
   uint64_t steps = 0;
   uint64_t samples = 0;

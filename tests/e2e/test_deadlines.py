@@ -159,3 +159,14 @@ def test_three_deaths_on_one_slice_name_its_rows(oarlock, long_job):
     assert "run/fatal-rows.txt" in message
     rows = (running.folder / "fatal-rows.txt").read_text().split()
     assert list(map(int, rows)) == list(range(1, LONG_BATCH + 1))
+
+
+def test_status_shows_who_is_silent(oarlock, job):
+    settings = PATIENT | {"cluster.suspect_seconds": 0.5}
+    running = Running(oarlock, job, *cluster(2, 1), settings=settings)
+    running.settles()
+    running.send(worker(1), signal.SIGSTOP)
+    status = running.until(lambda s: activity(s, worker(1)).startswith("silent for"), "silence")
+    assert not status["settled"]
+    running.send(COORDINATOR, signal.SIGSTOP)
+    wait_for(lambda: "has not reported" in oarlock.run("status", "run").stdout, "an old report")

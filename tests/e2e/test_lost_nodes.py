@@ -55,7 +55,7 @@ def test_a_killed_server_is_replayed(oarlock, job, saving):
     running.saves(1 if saving else 0)
     saved = max(oarlock.checkpoints("run"), default=0)
     assert running.kill(server(1))["generation"] > before["generation"]
-    step = int(re.search(r"going on from step (\d+) ", running.log)[1])
+    step = int(re.search(r"going (?:back to|on from) step (\d+) ", running.log)[1])
     assert step >= saved if saving else step == 0
     running.assert_undisturbed()
 
@@ -67,7 +67,7 @@ def test_a_replay_passes_over_a_damaged_checkpoint(oarlock, tmp_path, job):
     os.truncate(oarlock.checkpoints("run")[18] / "shard-0.safetensors", 100)
     running.kill(server(1))
     assert "step-000000018/shard-0.safetensors" in running.log
-    assert "going on from step 14 " in running.log
+    assert "going back to step 14 " in running.log
     running.assert_undisturbed()
 
 
