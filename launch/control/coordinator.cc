@@ -168,7 +168,7 @@ void Coordinator::review(Outbox& outbox) {
 
 void Coordinator::start_if_all_came() {
   const auto came = [](const auto& entry) {
-    return entry.first.role != Role::kWorker ||
+    return entry.first.role != Role::kWorker || entry.second.guest() ||
            entry.second.progress().activity != Activity::kStarting;
   };
   const Roster::Members& members = roster_.members();

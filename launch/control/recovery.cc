@@ -126,6 +126,7 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
 
 void Coordinator::lose(const NodeId& node, const std::string& how) {
   if (failure_ && !salvaging_) return;
+  last_advance_ = clock_;  // It may have been what held the job up.
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;
@@ -135,7 +136,6 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   }
   if (!may_restart(node, event)) return;
   roster_.restart(node, clock_, event);
-  last_advance_ = clock_;
   if (holds_copy && !needs_generation_ && !copies_->drop(node.rank)) roll_back();
   news_.push_back(event + "; starting it again");
 }

@@ -113,6 +113,15 @@ TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
   EXPECT_EQ(failure(), "");
 }
 
+TEST_F(Coordinating, AGuestThatIsStuckNeitherDelaysNorEndsTheJob) {
+  nodes_[kWorker2] = {.incarnation = kFirstGuest, .stuck = true};
+  start();
+  EXPECT_TRUE(plan(kWorker0).started);
+  pass(seconds(40));
+  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 2 was stuck")));
+  EXPECT_EQ(failure(), "");
+}
+
 TEST_F(Coordinating, NamesANodeThatNeverStarts) {
   never_starts_ = kWorker1;
   start();
