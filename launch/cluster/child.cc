@@ -28,7 +28,7 @@ Plan serve(const Setup& setup, const Identity& self, Network& network, Mailbox& 
            const Watch& watch) {
   // The coordinator's deadlines bound this wait.
   while (!setup.command.empty() && !is_there(script_program_path(setup.run))) {
-    if (const Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
+    if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
     std::this_thread::sleep_for(Millis(10));
   }
   ThreadPool pool(setup.server_threads);
