@@ -180,6 +180,7 @@ void GpuBackend::run_slice(const StepWork& work, size_t i, Lane& lane, std::vect
 
 void GpuBackend::join_lanes(size_t slices, std::vector<Open>& open) {
   std::vector<Range> runs;
+  runs.reserve(open.size());
   for (const Open& each : open) runs.push_back(each.sum->run);
   const std::vector<TreeAdd> adds = tree_adds(runs, slices);
   // Room is made first: allocating may wait for the GPU, and so for an exchange.
