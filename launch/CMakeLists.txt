@@ -19,8 +19,10 @@ add_library(oarlock_launch STATIC
   cluster/process_cluster.cc
   cluster/run_disk.cc
   cluster/supervisor.cc
+  job/data_section.cc
   job/job.cc
   job/job_file.cc
+  job/model_section.cc
   job/optimizers.cc
   job/settings.cc
   log.cc

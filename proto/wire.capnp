@@ -47,6 +47,8 @@ struct Push {
   slices @9 :UInt64;
   batch @10 :UInt64;
   clip @11 :Float64 = 1;
+  counts @12 :List(Span);
+  used @13 :Span;
 }
 
 struct Piece {
@@ -104,6 +106,9 @@ struct SavedPart {
   writer @5 :UInt64;
   last @6 :Bool;
   error @7 :Text;
+  trainedLoss @8 :Float64;
+  trainedCount @9 :Float64;
+  trainedSamples @10 :UInt64;
 }
 
 # Null where there is none.
@@ -154,6 +159,8 @@ struct Heartbeat {
   fence @22 :UInt64;
   ofCopy @23 :Bool;
   turns @24 :UInt64;
+  bytes @25 :UInt64;
+  full @26 :Bool;
 }
 
 struct Copy {
@@ -183,6 +190,7 @@ struct Plan {
   fence @15 :UInt64;
   task @16 :UInt64;
   refusal @17 :Text;
+  hold @18 :Bool;
 }
 
 struct Header {

@@ -35,7 +35,7 @@ bool ShardBase::fits_model(const Push& push) const {
     return false;
   }
   for (size_t t = 0; t < push.tables.size(); ++t) {
-    const auto& [ids, values] = push.tables[t];
+    const auto& [ids, values, counts] = push.tables[t];
     if (values.size() != ids.size() * store_.tables()[t].spec().dim || !fits_model(ids))
       return false;
   }

@@ -92,7 +92,7 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
     }
     newer_ = Newer::kNeither;
   }
-  if (purpose != Purpose::kCommit && resident_ == nullptr) params.dense = Array<float>(weights_);
+  if (wants_dense(purpose) && resident_ == nullptr) params.dense = Array<float>(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
   for (size_t t = 0; t < tables_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);

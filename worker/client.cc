@@ -60,7 +60,7 @@ void Client::find_peers() {
 
 void Client::go_back() {
   if (options_.async) {
-    start(plan_.task > 0 ? (plan_.task - 1) / options_.slices : step_, Verdict());
+    start(plan_.task > 0 ? step_of_task(plan_.task, options_.slices) : step_, Verdict());
   } else {
     previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
   }
@@ -89,7 +89,7 @@ void Client::pull_if_able(Outbox& outbox) {
   if (!ids_ || peers_[0].pull || !(previous_ || alone)) return;
   ++request_;
   for (Peer& peer : peers_) {
-    Pull pull{step_, request_, previous_, {}, peer.reads ? purpose_ : Purpose::kCommit};
+    Pull pull{step_, request_, previous_, {}, peer.reads ? purpose_ : Purpose::kTrainingRows};
     pull.ids.reserve(ids_->size());
     for (const Array<Id>& ids : *ids_) {
       const Range part = peer.reads ? ids_in(ids, peer.ranges.partitions) : Range();
@@ -124,16 +124,18 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
     const ShardRanges& ranges = peer.ranges;
     peer.probes_before = probes_;
     for (const Push& whole : pushes) {
-      Push push{whole.step, whole.run, whole.totals, {}, {}, whole.slices, whole.batch, clip_};
+      Push push{whole.step,   whole.run,   whole.totals, {},        {},
+                whole.slices, whole.batch, clip_,        whole.used};
       if (!whole.dense.empty())
         push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
       push.tables.reserve(whole.tables.size());
       for (size_t t = 0; t < whole.tables.size(); ++t) {
-        const auto& [ids, values] = whole.tables[t];
+        const auto& [ids, values, counts] = whole.tables[t];
         const size_t dim = options_.specs.tables[t].dim;
         const Range part = ids_in(ids, ranges.partitions);
         push.tables.push_back({ids.slice(part.first, part.size()),
-                               values.slice(part.first * dim, part.size() * dim)});
+                               values.slice(part.first * dim, part.size() * dim),
+                               counts.empty() ? counts : counts.slice(part.first, part.size())});
       }
       peer.pushes.push_back(push);
       for (const Piece& piece : ahead) {
@@ -210,7 +212,7 @@ void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
 }
 
 void Client::on_params(Peer& peer, Params params) {
-  const size_t dense = purpose_ == Purpose::kCommit || !peer.reads ? 0 : peer.ranges.floats.size();
+  const size_t dense = !wants_dense(purpose_) || !peer.reads ? 0 : peer.ranges.floats.size();
   if (!peer.pull || peer.params || params.step != step_ || params.request != peer.pull->request ||
       params.dense.size() != dense || params.rows.size() != rows_.size()) {
     return;

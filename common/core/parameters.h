@@ -34,6 +34,8 @@ struct DenseSpec {
   std::string name;
   Shape shape;
   Initializer initializer;
+  // No optimizer runs on it: a step's summed "gradient" is its new value. For a script's buffers.
+  bool assigned = false;
 };
 
 struct TableSpec {

@@ -26,7 +26,11 @@ Manifest parse(const Json& json) {
                     .data_fingerprint = json.at("data_fingerprint"),
                     .job = json.at("job").dump(),
                     .program = json.at("program").dump(),
-                    .schema = json.at("schema").dump()};
+                    .schema = json.at("schema").dump(),
+                    .examples = json.value("examples", Json()).dump(),
+                    .prior_steps = whole_number(json.value("prior_steps", Json(0U))),
+                    .loss_sum = json.value("loss_sum", 0.0),
+                    .loss_count = json.value("loss_count", 0.0)};
   for (const Json& part : json.at("parts")) {
     manifest.parts.push_back({whole_number(part.at("bytes")),
                               std::stoull(part.at("checksum").get<std::string>(), nullptr, 16)});
@@ -66,7 +70,11 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
                {"data_fingerprint", manifest.data_fingerprint},
                {"job", Json::parse(manifest.job)},
                {"program", Json::parse(manifest.program)},
-               {"schema", Json::parse(manifest.schema)}};
+               {"schema", Json::parse(manifest.schema)},
+               {"examples", Json::parse(manifest.examples)},
+               {"prior_steps", manifest.prior_steps},
+               {"loss_sum", manifest.loss_sum},
+               {"loss_count", manifest.loss_count}};
   for (const FileSum& part : manifest.parts) {
     json["parts"].push_back(
         {{"bytes", part.bytes}, {"checksum", fmt::format("{:016x}", part.checksum)}});

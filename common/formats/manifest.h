@@ -34,6 +34,10 @@ struct Manifest {
   std::string job = "null";
   std::string program = "null";
   std::string schema = "null";
+  std::string examples = "null";  // The first training rows, for a bundle's samples.
+  uint64_t prior_steps = 0;       // Of the runs whose optimizer state this one started from.
+  double loss_sum = 0;            // Over all steps so far, and its divisor.
+  double loss_count = 0;
 };
 
 Path manifest_path(const Path& checkpoint);

@@ -83,6 +83,8 @@ class Encoder {
     out.setSince(beat.progress.since);
     out.setSnapshot(beat.progress.snapshot);
     out.setWriting(beat.progress.writing);
+    out.setBytes(beat.progress.bytes);
+    out.setFull(beat.progress.full);
     out.setPace(beat.progress.pace);
     out.setFinished(beat.progress.finished);
     out.setGeneration(beat.progress.stamp.generation);
@@ -119,6 +121,7 @@ class Encoder {
     out.setStop(plan.stop);
     out.setExit(plan.exit);
     out.setFinish(plan.finish);
+    out.setHold(plan.hold);
   }
 
   void operator()(const Order& order) {
@@ -180,7 +183,10 @@ class Encoder {
     put(out.initDense(), push.dense);
     auto ids = out.initIds(count_of(push.tables));
     auto values = out.initValues(count_of(push.tables));
+    auto counts = out.initCounts(count_of(push.tables));
+    put(out.initUsed(), push.used);
     for (unsigned t = 0; t < push.tables.size(); ++t) {
+      put(counts[t], push.tables[t].counts);
       put(ids[t], push.tables[t].ids);
       put(values[t], push.tables[t].values);
     }
@@ -195,6 +201,9 @@ class Encoder {
     out.setWriter(part.writer);
     out.setLast(part.last);
     out.setError(part.error);
+    out.setTrainedLoss(part.trained.loss);
+    out.setTrainedCount(part.trained.count);
+    out.setTrainedSamples(part.trained.samples);
   }
 
   static void put(wire::Copy::Builder out, const Copy& copy) {
@@ -285,7 +294,7 @@ class Decoder {
   Pull get(wire::Pull::Reader in) const {
     return {in.getStep(), in.getRequest(),
             in.hasPrevious() ? std::optional(get(in.getPrevious())) : std::nullopt,
-            arrays<Id>(in.getIds()), up_to(Purpose::kCommit, in.getPurpose())};
+            arrays<Id>(in.getIds()), up_to(Purpose::kScoringRows, in.getPurpose())};
   }
 
   Params get(wire::Params::Reader in) const {
@@ -303,9 +312,12 @@ class Decoder {
     push.clip = in.getClip();
     const auto ids = in.getIds();
     const auto values = in.getValues();
-    if (ids.size() != values.size()) throw Error("ids without values");
+    const auto counts = in.getCounts();
+    if (ids.size() != values.size() || ids.size() != counts.size()) throw Error("uneven tables");
+    push.used = array<uint8_t>(in.getUsed());
     for (unsigned t = 0; t < ids.size(); ++t) {
-      push.tables.push_back({array<Id>(ids[t]), array<float>(values[t])});
+      push.tables.push_back(
+          {array<Id>(ids[t]), array<float>(values[t]), array<uint32_t>(counts[t])});
     }
     return push;
   }
@@ -341,6 +353,8 @@ class Decoder {
                                 in.getSince(),
                                 in.getSnapshot(),
                                 in.getWriting(),
+                                in.getBytes(),
+                                in.getFull(),
                                 in.getPace(),
                                 in.getFinished(),
                                 {in.getGeneration(), in.getFence()}},
@@ -354,8 +368,15 @@ class Decoder {
   }
 
   static SavedPart get(wire::SavedPart::Reader in) {
-    return {in.getStep(),      in.getSamples(), in.getBytes(), in.getChecksum(),
-            in.getModelStep(), in.getWriter(),  in.getLast(),  in.getError()};
+    return {in.getStep(),
+            in.getSamples(),
+            in.getBytes(),
+            in.getChecksum(),
+            in.getModelStep(),
+            in.getWriter(),
+            in.getLast(),
+            in.getError(),
+            {in.getTrainedLoss(), in.getTrainedCount(), in.getTrainedSamples()}};
   }
 
   static Probe get(wire::Probe::Reader in) {
@@ -390,7 +411,8 @@ class Decoder {
               .stop = in.getStop(),
               .exit = in.getExit(),
               .finish = in.getFinish(),
-              .refusal = in.getRefusal()};
+              .refusal = in.getRefusal(),
+              .hold = in.getHold()};
     const auto servers = in.getServers();
     if (plan.replicas == 0 || servers.size() % plan.replicas != 0) throw Error("uneven replicas");
     for (const auto copy : servers) {

@@ -69,9 +69,12 @@ std::string describe(const Progress& progress) {
     case Activity::kRefilling:
       return fmt::format("being refilled from pserver {}", subject);
     case Activity::kHeld:
-      return fmt::format("waiting at step {} for its replica to catch up", progress.step);
+      return fmt::format("waiting at step {} for a replica or an evaluation to catch up",
+                         progress.step);
     case Activity::kDiverged:
       return fmt::format("waiting, as pserver {} differs from its replica", subject);
+    case Activity::kLeft:
+      return fmt::format("out of its loop at step {}", progress.step);
     case Activity::kStopped:
     case Activity::kNotFinite:
       break;

@@ -65,8 +65,15 @@ struct Verdict {
 enum class Purpose : uint8_t {
   kTraining,  // An id without a row reads as its initial values.
   kScoring,   // It reads as zeros, unless its table is bounded.
-  kCommit,    // Only the verdict matters, so the dense parameters are left out.
+  // The same two without the dense parameters, which the worker has or does not need.
+  kTrainingRows,
+  kScoringRows,
 };
+
+constexpr bool wants_dense(Purpose purpose) { return purpose <= Purpose::kScoring; }
+constexpr bool is_scoring(Purpose purpose) {
+  return purpose == Purpose::kScoring || purpose == Purpose::kScoringRows;
+}
 
 struct Pull {
   uint64_t step = 0;
@@ -89,7 +96,8 @@ struct Params {
 
 struct SparseRows {
   Array<Id> ids;
-  Array<float> values;  // [ids, dim]
+  Array<float> values;     // [ids, dim]
+  Array<uint32_t> counts;  // How often each id occurred. Empty unless its table has a min_count.
 
   bool operator==(const SparseRows&) const = default;
 };
@@ -115,6 +123,8 @@ struct Push {
   size_t slices = 0;   // Of this step.
   uint64_t batch = 0;  // A hash of the whole batch, which every worker must have been given.
   double clip = 1;     // In asynchronous mode, where the worker judges its own gradient.
+  // Whether each dense parameter has a gradient; empty if all do. One without is left alone.
+  Array<uint8_t> used;
 
   bool operator==(const Push&) const = default;
 };
@@ -200,6 +210,7 @@ struct SavedPart {
   uint64_t writer = 0;      // Its incarnation.
   bool last = false;        // The shard has stopped there.
   std::string error;        // If the file could not be written.
+  Totals trained;           // Over the generation's steps so far.
 
   bool operator==(const SavedPart&) const = default;
 };
@@ -246,8 +257,9 @@ enum class Activity : uint8_t {
   kSaving,
   kRestoring,
   kRefilling,  // From server `subject`.
-  kHeld,       // Until a copy that is being refilled has caught up.
+  kHeld,       // Until a copy that is being refilled has caught up, or as Plan::hold.
   kDiverged,   // A worker has seen server `subject` differ from another copy of its shard.
+  kLeft,       // A script has left its loop, holding the parameters of `step`.
   kStopped,
   kNotFinite,  // Stopped, with the gradient of `step` refused.
 };
@@ -264,6 +276,8 @@ struct Progress {
   uint64_t since = 0;     // The Copy::since that all this is about.
   uint64_t snapshot = 0;  // The latest step that it has begun to save.
   bool writing = false;
+  uint64_t bytes = 0;  // Of its parameters and their state.
+  bool full = false;   // Another step might pass its memory limit.
   // From workers only.
   double pace = 0;        // Milliseconds for a slice, last time.
   uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
@@ -309,6 +323,7 @@ struct Copy {
   };
 
   bool serves() const { return state == State::kJoining || state == State::kFull; }
+  bool refills() const { return state == State::kFilling || state == State::kJoining; }
 
   State state = State::kAbsent;
   std::string endpoint;
@@ -345,9 +360,13 @@ struct Plan {
   bool exit = false;
   bool finish = false;  // No script will make another step: checkpoint now and stop.
   std::string refusal;  // With `exit`, why this process is not wanted in a job that goes on.
+  bool hold = false;    // Complete no step for now: evaluations have to catch up.
 
   bool operator==(const Plan&) const = default;
 };
+
+// The step of a Plan::task.
+constexpr uint64_t step_of_task(uint64_t task, size_t slices) { return (task - 1) / slices; }
 
 using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece,
                              Follow, Seed, Replay, Probe>;

@@ -1,6 +1,7 @@
 #include "launch/control/copies.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 namespace oarlock {
@@ -109,10 +110,8 @@ std::vector<size_t> Copies::advance(Millis now, Millis suspect) {
     } else if (state == State::kAbsent) {
       // A source feeds one copy at a time.
       const auto first = plan_.servers.begin() + static_cast<ptrdiff_t>(siblings(rank).first);
-      const bool busy =
-          std::any_of(first, first + static_cast<ptrdiff_t>(plan_.replicas), [](const Copy& copy) {
-            return copy.state == State::kFilling || copy.state == State::kJoining;
-          });
+      const bool busy = std::any_of(first, first + static_cast<ptrdiff_t>(plan_.replicas),
+                                    std::mem_fn(&Copy::refills));
       if (listens && !busy) assign(rank, State::kFilling, other_full_copies(rank).front());
     } else if (state != State::kFull && advance_refill(rank)) {
       filled.push_back(rank);

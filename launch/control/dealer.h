@@ -44,7 +44,7 @@ class Dealer {
   std::map<NodeId, Share> deal_tasks(const Roster& roster, const std::vector<NodeId>& workers,
                                      uint64_t generation);
   uint64_t next_period(uint64_t after) const;
-  uint64_t step_of(uint64_t task) const { return (task - 1) / options_.slices; }
+  uint64_t step_of(uint64_t task) const { return step_of_task(task, options_.slices); }
 
   const CoordinatorOptions& options_;
   std::map<NodeId, Share> shares_;

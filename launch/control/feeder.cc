@@ -7,8 +7,9 @@ size_t bytes_of(const Replay& replay) {
   size_t bytes = 0;
   for (const Push& push : replay.pushes) {
     bytes += sizeof(push) + push.dense.size() * sizeof(float);
-    for (const auto& [ids, values] : push.tables) {
-      bytes += sizeof(SparseRows) + ids.size() * sizeof(Id) + values.size() * sizeof(float);
+    for (const auto& [ids, values, counts] : push.tables) {
+      bytes += sizeof(SparseRows) + ids.size() * sizeof(Id) + values.size() * sizeof(float) +
+               counts.size() * sizeof(uint32_t);
     }
   }
   return bytes;

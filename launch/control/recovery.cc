@@ -70,7 +70,7 @@ void Coordinator::let_go(const NodeId& guest) {
 // Some rows may bring down whoever computes them, as by taking more memory than there is.
 void Coordinator::count_death(const NodeId& worker) {
   const Share share = dealer_->share(worker);
-  const uint64_t step = options_.async ? (share.task - 1) / options_.slices : progress_.step;
+  const uint64_t step = options_.async ? step_of_task(share.task, options_.slices) : progress_.step;
   // Unless the servers are seen to wait for these very slices, the step is held up by another
   // cause.
   bool awaited = options_.async;

@@ -63,8 +63,7 @@ void Server::end_feed() {
 
 void Server::follow_refills() {
   const auto fed_by_us = [&](const Copy& copy) {
-    return (copy.state == State::kFilling || copy.state == State::kJoining) &&
-           copy.source == options_.self.node.rank;
+    return copy.refills() && copy.source == options_.self.node.rank;
   };
   const auto copy = std::find_if(plan_.servers.begin(), plan_.servers.end(), fed_by_us);
   const bool wanted = copy != plan_.servers.end() && own_.state == State::kFull;

@@ -61,9 +61,7 @@ class Server {
     SavedPart part;
   };
 
-  bool refilling() const {
-    return own_.state == Copy::State::kFilling || own_.state == Copy::State::kJoining;
-  }
+  bool refilling() const { return own_.refills(); }
   NodeId source() const { return {Role::kServer, own_.source}; }
   void forget();
   void follow_refills();

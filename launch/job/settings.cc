@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "common/core/text.h"
 #include "common/formats/checked_json.h"
@@ -25,6 +26,13 @@ Scalar scalar_from(const Json& json) {
 }
 
 std::string_view last_name(std::string_view key) { return key.substr(key.rfind('.') + 1); }
+
+// The NAME of a key PREFIXNAME.KEY, or nothing.
+std::string name_in(const std::string& key, const std::string& prefix) {
+  const size_t dot = key.rfind('.');
+  if (!key.starts_with(prefix) || dot < prefix.size()) return "";
+  return key.substr(prefix.size(), dot - prefix.size());
+}
 
 std::string suggest_key(const std::string& key, std::span<const std::string> keys) {
   // A right name in the wrong table, or under a misspelt one, comes before a near name.
@@ -85,9 +93,25 @@ void require_utf8(const std::string& text, std::string_view what) {
 
 void Settings::allow_only(std::span<const std::string> keys) const {
   for (const auto& [key, setting] : given_) {
-    if (std::find(keys.begin(), keys.end(), key) != keys.end()) continue;
-    throw InputError("{}: unknown key {}{}", setting.origin, quote(key), suggest_key(key, keys));
+    std::vector<std::string> known;
+    for (const std::string& pattern : keys) {
+      const size_t star = pattern.find('*');
+      if (star == std::string::npos) {
+        known.push_back(pattern);
+      } else if (const std::string name = name_in(key, pattern.substr(0, star)); !name.empty()) {
+        known.push_back(std::string(pattern).replace(star, 1, name));
+      }
+    }
+    if (std::find(known.begin(), known.end(), key) != known.end()) continue;
+    throw InputError("{}: unknown key {}{}", setting.origin, quote(key), suggest_key(key, known));
   }
+}
+
+std::vector<std::string> Settings::names_under(const std::string& prefix) const {
+  std::set<std::string> names;
+  for (const auto& entry : given_) names.insert(name_in(entry.first, prefix + "."));
+  names.erase("");
+  return {names.begin(), names.end()};
 }
 
 void Settings::inherit(const std::string& key, const std::string& from) {

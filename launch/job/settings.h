@@ -53,8 +53,10 @@ class Settings {
  public:
   explicit Settings(SettingMap given) : given_(std::move(given)) {}
 
-  // Refuses any other key, suggesting the nearest.
+  // Refuses any other key, suggesting the nearest. A `*` in one stands for a name of the user's.
   void allow_only(std::span<const std::string> keys) const;
+  // Each NAME for which a key PREFIX.NAME.KEY is set, in order. A name may have dots.
+  std::vector<std::string> names_under(const std::string& prefix) const;
 
   bool has(const std::string& key) const { return given_.contains(key); }
   // Makes `key` default to whatever `from` is set to.

@@ -72,7 +72,7 @@ class ClusterService final : public ParameterService {
       push.batch = hash;
     }
     worker_.client().give_gradient(pushes, outbox_);
-    pull(std::vector<Array<Id>>(tables_), Purpose::kCommit);
+    pull(std::vector<Array<Id>>(tables_), Purpose::kTrainingRows);
     require_running();
     return *worker_.client().previous();
   }

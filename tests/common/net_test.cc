@@ -49,15 +49,20 @@ std::vector<Message> messages(uint64_t seed) {
     return Array<float>(list([&] { return static_cast<float>(real()); }));
   };
   const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real(), real()}; };
-  const auto rows = [&] { return SparseRows{ids(), floats()}; };
-  const auto part = [&] { return SavedPart{n(), n(), n(), n(), n(), n(), flag(), text()}; };
+  const auto rows = [&] { return SparseRows{ids(), floats(), Array<uint32_t>(list(word))}; };
+  const auto part = [&] {
+    return SavedPart{n(), n(), n(), n(), n(), n(), flag(), text(), {real(), real(), n()}};
+  };
   const auto push = [&] {
-    return Push{n(), {n(), n()}, {real(), real(), n()}, floats(), list(rows), n(), n(), real()};
+    return Push{
+        n(),      {n(), n()}, {real(), real(), n()},
+        floats(), list(rows), n(),
+        n(),      real(),     Array<uint8_t>(list([&] { return static_cast<uint8_t>(n()); }))};
   };
   const auto copy = [&] {
     return Copy{static_cast<Copy::State>(n() % 4), text(), n(), n(), word() % 2};
   };
-  const Progress progress{static_cast<Activity>(n() % 15),
+  const Progress progress{static_cast<Activity>(n() % 16),
                           n(),
                           n(),
                           n(),
@@ -67,10 +72,12 @@ std::vector<Message> messages(uint64_t seed) {
                           n(),
                           n(),
                           flag(),
+                          n(),
+                          flag(),
                           real(),
                           n(),
                           {n(), n()}};
-  return {Pull{n(), n(), maybe(verdict()), list(ids), static_cast<Purpose>(n() % 3)},
+  return {Pull{n(), n(), maybe(verdict()), list(ids), static_cast<Purpose>(n() % 4)},
           Params{n(), n(), floats(), list(floats)},
           push(),
           Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real(), n(), n()},
@@ -93,7 +100,8 @@ std::vector<Message> messages(uint64_t seed) {
                flag(),
                flag(),
                flag(),
-               text()},
+               text(),
+               flag()},
           Order{n(), static_cast<Order::Kind>(n() % 5), text()},
           Done{n(), n(), n()},
           Piece{n(), {n(), n()}, n(), floats()},

@@ -40,6 +40,9 @@ struct CacheRequest {
   // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
   std::function<void(uint64_t bytes_done, uint64_t bytes_total)> progress;
   std::function<void(const std::string&)> warn;
+  // For training files that continue an earlier model. Whatever that fitted for a column of the
+  // same name and transform is taken over instead of fitted, as are its vocabulary and classes.
+  const Schema* inherited = nullptr;
 };
 
 // The path of the cache for `request`. Parses the files unless a sound cache of them is already in

@@ -13,7 +13,7 @@ namespace oarlock {
 struct IdLists {
   Buffer<uint32_t> starts;  // [rows + 1], from 0.
   Buffer<Id> ids;
-  Buffer<float> weights;  // One for each id if the schema is weighted; otherwise empty.
+  Buffer<float> weights;  // One for each id if the column is weighted; otherwise empty.
 };
 
 // Some rows, transformed and ready for a model. Refilling one allocates nothing once it is warm.
@@ -23,6 +23,7 @@ struct Samples {
   std::vector<IdLists> sparse;  // One for each of the schema's sparse columns.
   Buffer<float> labels;         // [rows]: a number, 0 or 1, or a class. Zeros if there are none.
   Buffer<Id> targets;           // Schema::next_token only: the token after each id of sparse[0].
+  Buffer<float> weights;        // [rows] if the schema has sample_weights; otherwise empty.
 };
 
 }  // namespace oarlock

@@ -9,6 +9,11 @@
 
 namespace oarlock {
 
+SparseColumn Schema::sparse_column(size_t index) const {
+  if (!sparse_columns.empty()) return sparse_columns[index];
+  return {.table = sparse_names[index], .list = weighted || is_text(), .weighted = weighted};
+}
+
 bool Schema::is_text() const {
   return sparse_names.size() == 1 && sparse_names[0] == "text" && column_names.empty() &&
          dense_width == 0 && !weighted;

@@ -9,6 +9,18 @@
 
 namespace oarlock {
 
+enum class Pooler { kSum, kMean, kGru };
+
+// How a model is to treat one column of ids.
+struct SparseColumn {
+  std::string table;  // Columns with the same one share rows. By default the column's own name.
+  Pooler pool = Pooler::kSum;
+  bool list = false;      // A row may have more than one id.
+  bool weighted = false;  // IdLists::weights has a value for each id.
+
+  bool operator==(const SparseColumn&) const = default;
+};
+
 // What the training files taught us. It is saved with the model, so that later files are read the
 // same way.
 struct Schema {
@@ -28,6 +40,11 @@ struct Schema {
   std::vector<float> shift;
   std::vector<float> factor;
 
+  // One for each of sparse_names; or empty, if `sparse_column` can tell from the members above.
+  std::vector<SparseColumn> sparse_columns;
+  bool sample_weights = false;  // Samples::weights is filled.
+
+  SparseColumn sparse_column(size_t index) const;
   // Whether it was fitted on the text format.
   bool is_text() const;
 

@@ -1,0 +1,75 @@
+#include "common/core/limits.h"
+#include "launch/job/sections.h"
+
+namespace oarlock {
+namespace {
+
+void parse_hidden_layers(Settings& s, ModelOptions& model) {
+  const bool gru = model.type == ModelType::kGru;
+  std::vector<Scalar> usual = {int64_t{256}, int64_t{128}};
+  usual.resize(gru ? 1 : 2);
+  model.hidden = s.wholes("model.hidden", usual, 1, limits::kLayerWidth);
+  if (gru && model.hidden.empty()) throw s.error("model.hidden", "needs at least one layer");
+  if (model.hidden.size() > limits::kLayers) {
+    throw s.error("model.hidden", fmt::format("passes the limit of {} layers", limits::kLayers));
+  }
+  const auto name = [&](const std::string& key, Names names) {
+    return names.begin()[s.choice(key, 0, names)];
+  };
+  if (gru) {
+    model.reset = name("model.reset", {"before", "after", "none"});
+  } else {
+    model.activation = name("model.activation", {"relu", "sigmoid", "tanh"});
+  }
+  model.input_dropout = s.number("model.input_dropout", 0, kShare);
+  model.dropout = s.numbers("model.dropout", kShare);
+  if (model.dropout.size() == 1) model.dropout.resize(model.hidden.size(), model.dropout[0]);
+  if (!model.dropout.empty() && model.dropout.size() != model.hidden.size()) {
+    throw s.error("model.dropout", "takes one share, or one for each of model.hidden");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> model_keys() {
+  return {"type",       "loss",    "classes",       "dim",   "hidden",
+          "activation", "dropout", "input_dropout", "reset", "path"};
+}
+
+void parse_model(Settings& s, Job& job) {
+  ModelOptions& model = job.model;
+  DataOptions& data = job.data;
+  model.type =
+      s.pick<ModelType>("model.type", {}, {"linear", "mlp", "fm", "deepfm", "gru", "program"});
+  const bool text = data.format == DataFormat::kText;
+  const bool next_token = text && !data.label;
+  if (model.type == ModelType::kGru && !text)
+    throw s.error("model.type", "gru needs data.format text");
+  if (next_token && model.type != ModelType::kGru && model.type != ModelType::kProgram) {
+    throw s.error("model.type",
+                  "must be gru or program to predict the next token; or set data.label");
+  }
+  std::optional<Loss> usual;
+  if (data.format == DataFormat::kIdx || next_token) usual = Loss::kSoftmax;
+  if (data.format == DataFormat::kLibsvm) usual = Loss::kLogistic;
+  model.loss = s.pick("model.loss", usual, {"squared", "logistic", "softmax"});
+  if (next_token && model.loss != Loss::kSoftmax) {
+    throw s.error("model.loss", "must be softmax to predict the next token; or set data.label");
+  }
+  if (model.type == ModelType::kProgram) {
+    job.program = s.text("model.path", {});
+  } else if (model.type != ModelType::kLinear) {
+    model.dim = s.whole("model.dim", 16, 1, limits::kTableDim);
+    if (model.type != ModelType::kFm) parse_hidden_layers(s, model);
+  }
+  if (model.loss == Loss::kLogistic) {
+    data.label_kind = LabelKind::kBinary;
+    data.positive = s.texts("data.positive", {});
+  } else if (model.loss == Loss::kSoftmax) {
+    data.label_kind = LabelKind::kClass;
+    if (s.has("model.classes") && !next_token)
+      data.classes = s.whole("model.classes", {}, 2, limits::kClasses);
+  }
+}
+
+}  // namespace oarlock
