@@ -16,6 +16,7 @@ target_link_libraries(oarlock_core
   PRIVATE deps::hwy deps::random123 deps::xxhash)
 
 add_library(oarlock_formats STATIC
+  formats/bundle.cc
   formats/checkpoint.cc
   formats/export.cc
   formats/manifest.cc

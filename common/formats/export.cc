@@ -1,6 +1,10 @@
 #include "common/formats/export.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
+#include <map>
 #include <queue>
 #include <utility>
 
@@ -11,38 +15,76 @@ namespace {
 
 constexpr size_t kPieceFloats = size_t{1} << 20;
 
-void export_dense(const Checkpoint& checkpoint, const DenseSpec& parameter,
-                  SafetensorsWriter& writer, size_t tensor) {
+// Weights, wherever they are stored.
+struct Source {
+  const std::string& program;
+  const std::string& schema;
+  std::function<void(const DenseSpec&, size_t first, std::span<float>)> read_dense;
+  std::function<std::vector<StoredRows>(const TableSpec&)> pieces;  // Each is sorted by id.
+  std::function<void()> forget;
+};
+
+// Also takes each tensor's checksum as it passes.
+class Writer {
+ public:
+  Writer(const Path& path, std::vector<TensorInfo> tensors, const Metadata& metadata)
+      : tensors_(std::move(tensors)), file_(path, tensors_, metadata), sums_(tensors_.size()) {
+    for (XXH3_state_t& sum : sums_) XXH3_64bits_reset(&sum);
+  }
+
+  template <typename T>
+  void append(size_t tensor, const Buffer<T>& values) {
+    file_.append(tensor, values);
+    XXH3_64bits_update(&sums_[tensor], values.data(), values.size() * sizeof(T));
+  }
+
+  // Into the last tensor.
+  void append_checksums() {
+    std::map<std::string, uint64_t> by_name;
+    for (size_t i = 0; i + 1 < tensors_.size(); ++i) {
+      by_name[tensors_[i].name] = XXH3_64bits_digest(&sums_[i]);
+    }
+    std::vector<uint64_t> sums = {hash_text(file_.header())};
+    for (const auto& entry : by_name) sums.push_back(entry.second);
+    file_.append(tensors_.size() - 1, sums);
+  }
+
+  void commit() { file_.commit(); }
+
+ private:
+  std::vector<TensorInfo> tensors_;
+  SafetensorsWriter file_;
+  std::vector<XXH3_state_t> sums_;
+};
+
+void export_dense(const Source& source, const DenseSpec& parameter, Writer& writer, size_t tensor) {
   const size_t count = element_count(parameter.shape);
   Buffer<float> piece;
   for (size_t first = 0; first < count; first += kPieceFloats) {
     piece.resize(std::min(kPieceFloats, count - first));
-    checkpoint.read_dense(parameter, 0, first, piece);
+    source.read_dense(parameter, first, piece);
     writer.append(tensor, piece);
   }
 }
 
-// Merges the partitions, each sorted by id, into tensors `tensor` (ids) and `tensor + 1` (values).
-void export_table(const Checkpoint& checkpoint, const TableSpec& table, SafetensorsWriter& writer,
-                  size_t tensor) {
-  using Head = std::pair<Id, size_t>;  // A partition's next id, and the partition.
+// Merges the pieces into tensors `tensor` (ids) and `tensor + 1` (values).
+void export_table(std::vector<StoredRows> rest, size_t dim, Writer& writer, size_t tensor) {
+  using Head = std::pair<Id, size_t>;  // A piece's next id, and the piece.
   std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
-  std::vector<StoredRows> rest;
-  for (size_t partition = 0; partition < kPartitions; ++partition) {
-    rest.push_back(checkpoint.rows(table, partition));
-    if (!rest.back().ids.empty()) heads.emplace(rest.back().ids[0], partition);
+  for (size_t piece = 0; piece < rest.size(); ++piece) {
+    if (!rest[piece].ids.empty()) heads.emplace(rest[piece].ids[0], piece);
   }
   Buffer<Id> ids;
   Buffer<float> values;
   while (!heads.empty()) {
-    const auto [id, partition] = heads.top();
+    const auto [id, piece] = heads.top();
     heads.pop();
-    StoredRows& rows = rest[partition];
+    StoredRows& rows = rest[piece];
     ids.push_back(id);
-    values.append({rows.values, table.dim});
+    values.append({rows.values, dim});
     rows.ids = rows.ids.subspan(1);
-    rows.values += rows.planes * table.dim;
-    if (!rows.ids.empty()) heads.emplace(rows.ids[0], partition);
+    rows.values += rows.planes * dim;
+    if (!rows.ids.empty()) heads.emplace(rows.ids[0], piece);
     if (values.size() >= kPieceFloats || heads.empty()) {
       writer.append(tensor, ids);
       writer.append(tensor + 1, values);
@@ -52,32 +94,56 @@ void export_table(const Checkpoint& checkpoint, const TableSpec& table, Safetens
   }
 }
 
-}  // namespace
-
-void export_safetensors(const Checkpoint& checkpoint, const ParameterSpecs& specs,
-                        const Path& path) {
+void export_from(const Source& source, const ParameterSpecs& specs, const Path& path,
+                 const std::optional<BundleNotes>& notes) {
   std::vector<TensorInfo> tensors;
   for (const DenseSpec& parameter : specs.dense) {
     tensors.push_back({parameter.name, DType::kF32, parameter.shape});
   }
   for (const TableSpec& table : specs.tables) {
-    const size_t rows = checkpoint.row_count(table);
+    size_t rows = 0;
+    for (const StoredRows& piece : source.pieces(table)) rows += piece.ids.size();
     tensors.push_back({table.name + ".ids", DType::kU64, {rows}});
     tensors.push_back({table.name + ".values", DType::kF32, {rows, table.dim}});
   }
-  // Loaders of PyTorch models read the key "format", so ours are prefixed.
-  SafetensorsWriter writer(path, tensors,
-                           {{"oarlock.version", "1"},
-                            {"oarlock.program", checkpoint.manifest().program},
-                            {"oarlock.schema", checkpoint.manifest().schema}});
-  for (size_t i = 0; i < specs.dense.size(); ++i) {
-    export_dense(checkpoint, specs.dense[i], writer, i);
-  }
+  if (notes) tensors.push_back({kChecksumsTensor, DType::kU64, {tensors.size() + 1}});
+
+  Writer writer(path, std::move(tensors), export_metadata(source.program, source.schema, notes));
+  for (size_t i = 0; i < specs.dense.size(); ++i) export_dense(source, specs.dense[i], writer, i);
   for (size_t i = 0; i < specs.tables.size(); ++i) {
-    export_table(checkpoint, specs.tables[i], writer, specs.dense.size() + 2 * i);
-    checkpoint.forget();
+    const TableSpec& table = specs.tables[i];
+    export_table(source.pieces(table), table.dim, writer, specs.dense.size() + 2 * i);
+    source.forget();
   }
+  if (notes) writer.append_checksums();
   writer.commit();
+}
+
+}  // namespace
+
+void export_safetensors(const Checkpoint& checkpoint, const ParameterSpecs& specs, const Path& path,
+                        const std::optional<BundleNotes>& notes) {
+  const auto read_dense = [&](const DenseSpec& parameter, size_t first, std::span<float> values) {
+    checkpoint.read_dense(parameter, 0, first, values);
+  };
+  const auto pieces = [&](const TableSpec& table) {
+    std::vector<StoredRows> partitions(kPartitions);
+    for (size_t p = 0; p < kPartitions; ++p) partitions[p] = checkpoint.rows(table, p);
+    return partitions;
+  };
+  const Manifest& manifest = checkpoint.manifest();
+  export_from({manifest.program, manifest.schema, read_dense, pieces, [&] { checkpoint.forget(); }},
+              specs, path, notes);
+}
+
+void export_safetensors(const Bundle& bundle, const ParameterSpecs& specs, const Path& path,
+                        const std::optional<BundleNotes>& notes) {
+  const auto read_dense = [&](const DenseSpec& parameter, size_t first, std::span<float> values) {
+    std::copy_n(bundle.dense(parameter).data() + first, values.size(), values.data());
+  };
+  const auto pieces = [&](const TableSpec& table) { return std::vector{bundle.rows(table)}; };
+  export_from({bundle.program(), bundle.schema(), read_dense, pieces, [&] { bundle.forget(); }},
+              specs, path, notes);
 }
 
 }  // namespace oarlock

@@ -49,8 +49,8 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorInf
     throw InputError("cannot write {}: its header would have {} bytes; the limit is {}",
                      path.string(), length, limits::kHeaderBytes);
   }
-  file_.append(&length, sizeof(length));
-  file_.append(text);
+  header_ = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  file_.append(header_);
   for (Cursor& cursor : cursors_) {
     cursor = {cursor.next + file_.appended(), cursor.end + file_.appended()};
   }
@@ -92,7 +92,8 @@ void SafetensorsReader::parse() {
     throw Error("its header does not fit in it");
   }
   const std::span<const std::byte> data = bytes.subspan(sizeof(length) + length);
-  const Json header = parse_json(file_.text().substr(sizeof(length), length));
+  header_ = file_.text().substr(0, sizeof(length) + length);
+  const Json header = parse_json(header_.substr(sizeof(length)));
   if (!header.is_object()) throw Error("its header is not a JSON object");
 
   for (const auto& [name, value] : header.items()) {
@@ -136,6 +137,11 @@ std::vector<std::string> SafetensorsReader::names() const {
 }
 
 const Shape& SafetensorsReader::shape(const std::string& name) const { return entry(name).shape; }
+
+std::span<const std::byte> SafetensorsReader::bytes(const std::string& name) const {
+  const Entry& tensor = entry(name);
+  return {tensor.data, element_count(tensor.shape) * width(tensor.dtype)};
+}
 
 std::span<const float> SafetensorsReader::floats(const std::string& name) const {
   return {reinterpret_cast<const float*>(data(name, DType::kF32)), element_count(shape(name))};

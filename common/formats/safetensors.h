@@ -32,6 +32,9 @@ class SafetensorsWriter {
   void append(size_t tensor, std::span<const float> values) { put(tensor, std::as_bytes(values)); }
   void append(size_t tensor, std::span<const uint64_t> ids) { put(tensor, std::as_bytes(ids)); }
 
+  // All that precedes the tensors.
+  const std::string& header() const { return header_; }
+
   // Every tensor must be full.
   void commit();
 
@@ -44,6 +47,7 @@ class SafetensorsWriter {
   void put(size_t tensor, std::span<const std::byte> bytes);
 
   FileWriter file_;
+  std::string header_;
   std::vector<Cursor> cursors_;
   size_t unsynced_ = 0;
 };
@@ -60,8 +64,11 @@ class SafetensorsReader {
   bool contains(const std::string& name) const { return tensors_.contains(name); }
   std::vector<std::string> names() const;
   const Shape& shape(const std::string& name) const;
+  DType dtype(const std::string& name) const { return entry(name).dtype; }
 
   // Valid while the reader lives.
+  std::string_view header() const { return header_; }  // All that precedes the tensors.
+  std::span<const std::byte> bytes(const std::string& name) const;
   std::span<const float> floats(const std::string& name) const;
   std::span<const uint64_t> ids(const std::string& name) const;
 
@@ -78,6 +85,7 @@ class SafetensorsReader {
 
   Path path_;
   MappedFile file_;
+  std::string_view header_;
   Metadata metadata_;
   std::map<std::string, Entry> tensors_;
 };

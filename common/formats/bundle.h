@@ -1,0 +1,66 @@
+#pragma once
+
+// A model in one file, for serving. docs/serving.md gives the format.
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "common/formats/checkpoint.h"
+
+namespace oarlock {
+
+inline constexpr int kBundleVersion = 1;
+// The header's checksum, then those of the other tensors in the order of their names.
+inline constexpr const char* kChecksumsTensor = "oarlock.checksums";
+
+// What a bundle has beyond a plain export.
+struct BundleNotes {
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  // JSON text, each owned by the part of Oarlock that defines it.
+  std::string reading = "null";  // The job's keys that say how to read files.
+  std::string rows = "[]";       // Sample rows,
+  std::string scores = "[]";     // and the output for each.
+};
+
+// The metadata of a plain export or, with notes, of a bundle.
+Metadata export_metadata(const std::string& program, const std::string& schema,
+                         const std::optional<BundleNotes>& notes);
+
+// A mapped bundle, or a plain export, which has no notes and no checksums. Damage, and a parameter
+// that is not as asked, throw InputError naming the file. Thread-safe.
+class Bundle {
+ public:
+  enum class Verify { kAll, kAllButTables };
+
+  // Verifying reads the file once, and keeps none of it resident.
+  explicit Bundle(const Path& path, Verify verify = Verify::kAll, const Poll& poll = {});
+
+  const Path& path() const { return reader_.path(); }
+  // JSON text, as in a Manifest. The program lists the parameters.
+  const std::string& program() const { return program_; }
+  const std::string& schema() const { return schema_; }
+  const std::optional<BundleNotes>& notes() const { return notes_; }
+
+  // Both are valid while the bundle lives. A table's rows ascend by id, and have one plane.
+  std::span<const float> dense(const DenseSpec& parameter) const;
+  StoredRows rows(const TableSpec& table) const;
+
+  // From now on a read from the disk brings in its own page alone.
+  void expect_scattered_reads() const;
+  // Takes what has been read out of resident memory. It stays readable.
+  void forget() const;
+
+ private:
+  void read_metadata(bool is_bundle);
+  void verify_tensors(Verify verify, const Poll& poll) const;
+
+  SafetensorsReader reader_;
+  std::string program_;
+  std::string schema_;
+  std::optional<BundleNotes> notes_;
+};
+
+}  // namespace oarlock
