@@ -33,6 +33,7 @@ add_library(oarlock_worker STATIC
   idx_array.cc
   models/models.cc
   scorer.cc
+  scoring_batch.cc
   stored_parameters.cc
   trainer.cc)
 target_link_libraries(oarlock_worker PUBLIC oarlock_data oarlock_formats oarlock_kernels)

@@ -2,35 +2,38 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "common/core/file.h"
+
 namespace oarlock {
 
-// The area under the ROC curve, in bounded memory. It is exact for up to `most_scores` distinct
-// scores. Beyond that, scores lose as few low bits as it takes, and those that then agree are ties.
-// The result does not depend on the order of the samples.
+// The exact area under the ROC curve, in bounded memory. Beyond `most_scores` distinct scores,
+// sorted runs of them wait in $TMPDIR, at 24 bytes a score.
 class Auc {
  public:
   explicit Auc(size_t most_scores = size_t{1} << 18) : most_scores_(most_scores) {}
 
-  void add(float score, bool positive);
+  void add(float score, bool positive, double weight = 1);
 
-  // Nothing unless both classes were seen.
+  // Nothing unless both classes have some weight.
   std::optional<double> value();
 
  private:
   struct Bin {
-    uint32_t key;
-    uint64_t negatives;
-    uint64_t positives;
+    uint64_t key;
+    double negatives;
+    double positives;
   };
 
   void compact();
+  void spill();
 
   size_t most_scores_;
-  uint32_t mask_ = UINT32_MAX;
   std::vector<Bin> bins_;
+  std::vector<std::unique_ptr<MappedFile>> runs_;
 };
 
 }  // namespace oarlock

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/core/text.h"
+#include "worker/graph/layers.h"
 
 namespace oarlock {
 namespace {
@@ -70,10 +71,15 @@ Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& sch
   if (column == names.size())
     throw refuse(input, "is no sparse column" + suggestion(input.name, names));
   const InputType& type = input.type;
-  if (type.depth() != 1 || (type.kind == InputKind::kSparseFloat) != schema.weighted) {
-    throw refuse(input, schema.weighted
-                            ? "must be a sparse float vector"
-                            : "must be a sparse binary vector or a sequence of integers");
+  const SparseColumn data = schema.sparse_column(column);
+  if (data.weighted && type != sparse_float_vector(type.dim)) {
+    throw refuse(input, "must be a sparse float vector");
+  }
+  const bool single = type == integer_value(type.dim) && !data.list;
+  if (type.depth() != 1 && !single) {
+    throw refuse(input, data.list
+                            ? "must be a sparse binary vector or a sequence of integers"
+                            : "must be an integer, a sparse vector or a sequence of integers");
   }
   if (!schema.weighted && type.dim > 0 &&
       (schema.vocabulary.empty() || type.dim <= schema.vocabulary.size())) {
@@ -81,14 +87,41 @@ Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& sch
                                                   : fmt::format("needs a bound of {} or more",
                                                                 schema.vocabulary.size() + 1));
   }
-  return {Source::Kind::kSparse, column};
+  return {single ? Source::Kind::kSingle : Source::Kind::kSparse, column};
+}
+
+void Binding::bind_lists(size_t input, BoundSamples& rows, InputData& data) const {
+  const IdLists& lists = rows.samples.sparse[sources_[input].column];
+  const InputType& type = inputs_[input].type;
+  data = {lists.weights, lists.ids, {lists.starts}};
+  if (type.kind == InputKind::kSparseFloat && lists.weights.empty()) {
+    rows.pieces[input].assign(lists.ids.size(), 1);
+    data.values = rows.pieces[input];
+  }
+  if (type.dim == 0 || lists.ids.empty()) return;
+  const Id largest = *std::max_element(lists.ids.begin(), lists.ids.end());
+  if (largest < type.dim) return;
+  throw refuse(inputs_[input],
+               fmt::format("takes indices below {}, and the data has {}", type.dim, largest));
+}
+
+void Binding::bind_single(size_t input, BoundSamples& rows, InputData& data) const {
+  const IdLists& lists = rows.samples.sparse[sources_[input].column];
+  Buffer<Id>& ids = rows.singles[input];
+  ids.assign(rows.samples.rows, hash_text(""));
+  for (size_t r = 0; r < ids.size(); ++r) {
+    if (lists.starts[r] < lists.starts[r + 1]) ids[r] = lists.ids[lists.starts[r]];
+  }
+  data.ids = ids;
 }
 
 void Binding::bind(BoundSamples& rows, Feed& feed) const {
   const Samples& samples = rows.samples;
   feed.samples = samples.rows;
   feed.inputs.resize(sources_.size());
+  feed.weights = samples.weights;
   rows.pieces.resize(sources_.size());
+  rows.singles.resize(sources_.size());
   for (size_t i = 0; i < sources_.size(); ++i) {
     InputData& input = feed.inputs[i];
     const size_t dim = inputs_[i].type.dim;
@@ -102,15 +135,12 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
         }
         input.values = dim < dense_width_ ? rows.pieces[i] : samples.dense;
         break;
-      case Source::Kind::kSparse: {
-        const IdLists& lists = samples.sparse[sources_[i].column];
-        input = {lists.weights, lists.ids, {lists.starts}};
-        if (dim == 0 || lists.ids.empty()) break;
-        const Id largest = *std::max_element(lists.ids.begin(), lists.ids.end());
-        if (largest < dim) break;
-        throw refuse(inputs_[i],
-                     fmt::format("takes indices below {}, and the data has {}", dim, largest));
-      }
+      case Source::Kind::kSparse:
+        bind_lists(i, rows, input);
+        break;
+      case Source::Kind::kSingle:
+        bind_single(i, rows, input);
+        break;
       case Source::Kind::kLabel:
         input.values = samples.labels;
         break;

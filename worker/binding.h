@@ -12,13 +12,17 @@ namespace oarlock {
 // Rows from a data set, and what a feed needs besides.
 struct BoundSamples {
   Samples samples;
-  Buffer<Id> classes;                 // The labels, for an input that takes them as integers.
-  std::vector<Buffer<float>> pieces;  // For each input that takes some of the dense columns.
+  Buffer<Id> classes;  // The labels, for an input that takes them as integers.
+  // For each input that cannot borrow its values or ids as they lie in `samples`.
+  std::vector<Buffer<float>> pieces;
+  std::vector<Buffer<Id>> singles;
 };
 
 // Decides which part of a data set each input of a program gets. An input that the loss needs and
 // the output does not gets the labels. Dense inputs share out the dense columns, in order. An input
-// of ids gets the sparse column of its name, or the only one.
+// of ids gets the sparse column of its name, or the only one. One that takes a single id gets that
+// of the empty text where the value is missing, and one that takes weights gets 1s if there are
+// none.
 class Binding {
  public:
   // Throws InputError, naming the input, if the data cannot feed it.
@@ -29,12 +33,22 @@ class Binding {
 
  private:
   struct Source {
-    enum class Kind { kUnused, kDense, kSparse, kLabel, kClass, kNextToken } kind = Kind::kUnused;
+    enum class Kind {
+      kUnused,
+      kDense,
+      kSparse,
+      kSingle,
+      kLabel,
+      kClass,
+      kNextToken
+    } kind = Kind::kUnused;
     size_t column = 0;
   };
 
   static Source label_source(const InputSpec& input, const Schema& schema);
   static Source sparse_source(const InputSpec& input, const Schema& schema);
+  void bind_lists(size_t input, BoundSamples& rows, InputData& data) const;
+  void bind_single(size_t input, BoundSamples& rows, InputData& data) const;
 
   std::vector<InputSpec> inputs_;
   std::vector<Source> sources_;

@@ -55,7 +55,8 @@ std::vector<Push> CpuBackend::gradient(const StepWork& work) {
       lane.executor.backward(gradient->target());
       const Operand& terms = lane.executor.value(*program_.loss());
       gradient->run = {work.first + i, work.first + i + 1};
-      gradient->totals = totals_of({terms.values, terms.size()}, feeds[i].samples);
+      gradient->totals =
+          totals_of({terms.values, terms.size()}, lane.executor.term_weights(), feeds[i].samples);
       push_and_join(lane.open, std::move(gradient), work.slices);
     }
   });

@@ -1,16 +1,20 @@
 #include "worker/gradient.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "common/core/vector_math.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
 
 namespace oarlock {
 
-Totals totals_of(std::span<const float> terms, size_t samples) {
-  return {std::accumulate(terms.begin(), terms.end(), 0.0), static_cast<double>(terms.size()),
-          samples};
+Totals totals_of(std::span<const float> terms, std::span<const float> weights, size_t samples) {
+  Totals totals{.samples = samples};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const double weight = weights.empty() ? 1 : weights[i];
+    totals.loss += weight * terms[i];
+    totals.count += weight;
+  }
+  return totals;
 }
 
 SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id>& ids,

@@ -11,8 +11,8 @@
 
 namespace oarlock {
 
-// A slice's totals, from its loss's terms.
-Totals totals_of(std::span<const float> terms, size_t samples);
+// A slice's totals, from its loss's terms and their weights, which are empty if all are 1.
+Totals totals_of(std::span<const float> terms, std::span<const float> weights, size_t samples);
 
 // The rows of `values` [ids, dim] that are present. An absent row is not a zero row, so the gaps
 // are closed, in place. `owner` holds both `values` and `kept`, which gets the ids if any are left

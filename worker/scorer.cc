@@ -1,73 +1,155 @@
 #include "worker/scorer.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <numeric>
+#include <set>
 
 #include "worker/auc.h"
-#include "worker/binding.h"
-#include "worker/graph/executor.h"
 #include "worker/graph/layers.h"
-#include "worker/id_index.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
+#include "worker/scoring_batch.h"
 
 namespace oarlock {
 namespace {
 
-constexpr size_t kBatchRows = 256;
+// Computes batches side by side, and hands them to `use` in order, with their first row's number.
+void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
+                    const std::function<void(const ScoringBatch&, uint64_t)>& use) {
+  constexpr size_t kRows = ScoringBatch::kRows;
+  CpuKernels kernels(job.pool);
+  const Binding binding(job.program, job.data.schema());
+  std::vector<std::unique_ptr<ScoringBatch>> batches;
+  for (uint64_t first = 0; first < job.data.rows(); first += batches.size() * kRows) {
+    if (job.poll) job.poll();
+    const size_t count = std::min(job.pool.threads(), divide_up(job.data.rows() - first, kRows));
+    while (batches.size() < count) {
+      batches.push_back(std::make_unique<ScoringBatch>(job.program, kernels, fetch));
+    }
+    job.pool.run(count, [&](size_t b) {
+      const uint64_t start = first + b * kRows;
+      std::array<uint64_t, kRows> numbers;
+      std::iota(numbers.begin(), numbers.end(), start);
+      job.data.read({numbers.data(), std::min(kRows, job.data.rows() - start)},
+                    batches[b]->rows.samples);
+      batches[b]->run(binding, job.parameters, job.pool);
+    });
+    for (size_t b = 0; b < count; ++b) use(*batches[b], first + b * kRows);
+  }
+}
+
+// Calls visit(i, weight) for each element of a value of this type.
+template <typename Visit>
+void for_each_weighted(const Feed& feed, const ValueType& type, const Visit& visit) {
+  const size_t width = type.width();
+  for (size_t sample = 0, i = 0; sample < feed.samples; ++sample) {
+    const double weight = feed.weights.empty() ? 1 : feed.weights[sample];
+    const size_t end = feed.first_row(*type.rows, sample + 1) * width;
+    for (; i < end; ++i) visit(i, weight);
+  }
+}
 
 struct Mean {
-  void add(const Operand& terms) {
-    sum = std::accumulate(terms.values, terms.values + terms.size(), sum);
-    count += static_cast<double>(terms.size());
+  void add(double value, double weight) {
+    sum += weight * value;
+    count += weight;
   }
+  void add(const Feed& feed, const Operand& terms) {
+    for_each_weighted(feed, *terms.type, [&](size_t i, double w) { add(terms.values[i], w); });
+  }
+  double value() const { return sum / count; }
 
   double sum = 0;
   double count = 0;
 };
 
-struct Batch {
-  Batch(const Program& program, Kernels& kernels, const std::vector<size_t>& fetch)
-      : executor(program, kernels, {fetch}), index(program) {}
+// Compares predicted probabilities with labels, in all and within equal bins of the prediction.
+class Calibration {
+ public:
+  void add(double logit, double label, double weight) {
+    const double p = 1 / (1 + std::exp(-logit));
+    const size_t bin = p < 1 ? static_cast<size_t>(p * kBins) : kBins - 1;
+    excess_[bin] += weight * (p - label);
+    predicted_ += weight * p;
+    labels_.add(label, weight);
+  }
 
-  Executor executor;
-  IdIndex index;
-  Buffer<uint64_t> numbers;
-  BoundSamples rows;
-  Feed feed;
-  StoredParameters::Rows parameters;
+  void report(Metrics& metrics) const {
+    if (labels_.sum > 0) metrics.calibration = predicted_ / labels_.sum;
+    double gaps = 0;
+    for (const double excess : excess_) gaps += std::abs(excess);
+    metrics.calibration_error = gaps / labels_.count;
+  }
+
+ private:
+  static constexpr size_t kBins = 20;
+
+  std::array<double, kBins> excess_{};
+  double predicted_ = 0;
+  Mean labels_;
 };
 
-// Computes batches side by side, and hands them to `use` in order.
-void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
-                    const std::function<void(const Batch&)>& use) {
-  CpuKernels kernels(job.pool);
-  const Binding binding(job.program, job.data.schema());
-  std::vector<std::unique_ptr<Batch>> batches;
-  for (uint64_t first = 0; first < job.data.rows(); first += batches.size() * kBatchRows) {
-    if (job.poll) job.poll();
-    const size_t count =
-        std::min(job.pool.threads(), divide_up(job.data.rows() - first, kBatchRows));
-    while (batches.size() < count) {
-      batches.push_back(std::make_unique<Batch>(job.program, kernels, fetch));
+// Counts the look-ups that find no stored row.
+class UnseenIds {
+ public:
+  explicit UnseenIds(const Program& program)
+      : program_(program), shares_(program.specs().tables.size()) {
+    const std::vector<Node>& nodes = program.nodes();
+    const std::vector<bool> needed = program.needed_by(std::vector{*program.loss()});
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const std::vector<size_t>& inputs = nodes[i].inputs;
+      for (size_t k = 1; needed[i] && k < inputs.size(); ++k) {
+        const Node& table = nodes[inputs[k]];
+        if (table.kind == Node::Kind::kTable) lookups_.emplace(inputs[k - 1], table.index);
+      }
     }
-    job.pool.run(count, [&](size_t b) {
-      Batch& batch = *batches[b];
-      const uint64_t start = first + b * kBatchRows;
-      batch.numbers.resize(std::min(kBatchRows, job.data.rows() - start));
-      std::iota(batch.numbers.begin(), batch.numbers.end(), start);
-      job.data.read(batch.numbers, batch.rows.samples);
-      binding.bind(batch.rows, batch.feed);
-      batch.index.build({&batch.feed, 1}, job.pool);
-      job.parameters.read(batch.index.ids(), batch.parameters);
-      batch.executor.forward(batch.feed, batch.parameters.view);
-    });
-    for (size_t b = 0; b < count; ++b) use(*batches[b]);
   }
-}
+
+  void add(const ScoringBatch& batch) {
+    for (const auto& lookup : lookups_) {
+      const Node& input = program_.nodes()[lookup.first];
+      const uint32_t* slots = batch.feed.inputs[input.index].slots;
+      const Buffer<uint8_t>& found = batch.parameters.found[lookup.second];
+      for_each_weighted(batch.feed, input.type, [&](size_t i, double weight) {
+        shares_[lookup.second].add(1 - found[slots[i]], weight);
+      });
+    }
+  }
+
+  void report(Metrics& metrics) const {
+    Mean all;
+    for (size_t t = 0; t < shares_.size(); ++t) {
+      if (shares_[t].count == 0) continue;
+      metrics.unseen_ids_by_table[program_.specs().tables[t].name] = shares_[t].value();
+      all = {all.sum + shares_[t].sum, all.count + shares_[t].count};
+    }
+    if (all.count > 0) metrics.unseen_ids = all.value();
+  }
+
+ private:
+  const Program& program_;
+  std::set<std::pair<size_t, size_t>> lookups_;  // An input's node, and a table.
+  std::vector<Mean> shares_;
+};
 
 }  // namespace
+
+void to_json(Json& json, const Metrics& metrics) {
+  json = {{"loss", metrics.loss}};
+  const auto add = [&](const char* name, const std::optional<double>& value) {
+    if (value) json[name] = *value;
+  };
+  add("accuracy", metrics.accuracy);
+  add("auc", metrics.auc);
+  add("rmse", metrics.rmse);
+  add("calibration", metrics.calibration);
+  add("calibration_error", metrics.calibration_error);
+  add("unseen_ids", metrics.unseen_ids);
+  if (metrics.unseen_ids) json["unseen_ids_by_table"] = metrics.unseen_ids_by_table;
+}
 
 Metrics evaluate(const ScoringJob& job) {
   const size_t loss_node = *job.program.loss();
@@ -83,50 +165,47 @@ Metrics evaluate(const ScoringJob& job) {
 
   Mean whole;
   Mean own;
-  uint64_t correct = 0;
+  Mean correct;
   Auc auc;
-  for_each_batch(job, fetch, [&](const Batch& batch) {
-    const Operand& values = batch.executor.value(function_node);
-    whole.add(batch.executor.value(loss_node));
-    own.add(values);
+  Calibration calibration;
+  UnseenIds unseen(job.program);
+  for_each_batch(job, fetch, [&](const ScoringBatch& batch, uint64_t /*first*/) {
+    whole.add(batch.feed, batch.executor.value(loss_node));
+    own.add(batch.feed, batch.executor.value(function_node));
+    unseen.add(batch);
     if (!logistic && !softmax) return;
     const Operand& scores = batch.executor.value(loss.inputs[0]);
     const Operand& labels = batch.executor.value(loss.inputs[1]);
-    for (size_t i = 0; i < values.size(); ++i) {
+    for_each_weighted(batch.feed, loss.type, [&](size_t i, double weight) {
       if (logistic) {
         const bool positive = labels.values[i] > 0.5F;
-        correct += (scores.values[i] > 0) == positive ? 1 : 0;
-        auc.add(scores.values[i], positive);
+        correct.add((scores.values[i] > 0) == positive ? 1 : 0, weight);
+        auc.add(scores.values[i], positive, weight);
+        calibration.add(scores.values[i], labels.values[i], weight);
       } else {
         const float* row = scores.values + i * scores.width;
-        correct += std::max_element(row, row + scores.width) == row + labels.ids->ids[i] ? 1 : 0;
+        const float* best = std::max_element(row, row + scores.width);
+        correct.add(best == row + labels.ids->ids[i] ? 1 : 0, weight);
       }
-    }
+    });
   });
-
-  Metrics metrics{.loss = whole.sum / whole.count, .auc = auc.value()};
-  if (logistic || softmax) {
-    metrics.accuracy = static_cast<double>(correct) / own.count;
+  if (whole.count == 0 && job.data.schema().sample_weights) {
+    throw InputError("data.weight: every row to evaluate has the weight 0");
   }
-  if (kind == "squared_loss") metrics.rmse = std::sqrt(own.sum / own.count);
+
+  Metrics metrics{.loss = whole.value(), .auc = auc.value()};
+  if (logistic || softmax) metrics.accuracy = correct.value();
+  if (logistic) calibration.report(metrics);
+  if (kind == "squared_loss") metrics.rmse = std::sqrt(own.value());
+  unseen.report(metrics);
   return metrics;
 }
 
 void predict(const ScoringJob& job,
              const std::function<void(uint64_t, std::span<const float>)>& emit) {
   const size_t node = *job.program.output();
-  for_each_batch(job, {node}, [&](const Batch& batch) {
-    const Operand& output = batch.executor.value(node);
-    const RowLevel& level = *output.type->rows;
-    for (size_t i = 0; i < batch.numbers.size(); ++i) {
-      Range items{i, i + 1};  // A sequence's items are joined.
-      for (size_t depth = 0; depth < level.depth; ++depth) {
-        const std::span<const uint32_t> starts = batch.feed.inputs[level.input].starts[depth];
-        items = {starts[items.first], starts[items.end]};
-      }
-      emit(batch.numbers[i],
-           {output.values + items.first * output.width, items.size() * output.width});
-    }
+  for_each_batch(job, {node}, [&](const ScoringBatch& batch, uint64_t first) {
+    for (size_t i = 0; i < batch.feed.samples; ++i) emit(first + i, batch.value(node, i));
   });
 }
 

@@ -5,22 +5,32 @@
 
 #include "common/core/buffer.h"
 #include "common/core/shared.h"
+#include "common/formats/bundle.h"
 #include "common/formats/checkpoint.h"
 #include "worker/graph/feed.h"
 
 namespace oarlock {
 
-// A checkpoint's weights, for scoring. Dense parameters are loaded; tables stay mapped.
+// A checkpoint's or a bundle's weights, for scoring. Dense parameters are loaded; tables stay
+// mapped.
 class StoredParameters {
  public:
   // Holds the rows of one `read`.
   struct Rows {
     std::vector<Buffer<float>> tables;
+    std::vector<Buffer<uint8_t>> found;  // For each table and id, whether it has a stored row.
     ParameterView view;
   };
 
   // The references must outlive this object.
   StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs);
+  StoredParameters(const Bundle& bundle, const ParameterSpecs& specs);
+
+  const float* dense() const { return dense_.data(); }  // The flat array of a Layout.
+  // A table's rows, in pieces that are each sorted by id.
+  std::span<const StoredRows> pieces(size_t table) const {
+    return std::span(pieces_).subspan(table * pieces_per_table_, pieces_per_table_);
+  }
 
   // An id without a row reads as zeros, unless its table is bounded. Thread-safe.
   void read(std::span<const Array<Id>> ids, Rows& rows) const;
@@ -28,7 +38,8 @@ class StoredParameters {
  private:
   const ParameterSpecs& specs_;
   Buffer<float> dense_;
-  std::vector<StoredRows> partitions_;  // [tables, kPartitions]
+  size_t pieces_per_table_;  // One for each partition, or one in all.
+  std::vector<StoredRows> pieces_;
 };
 
 }  // namespace oarlock

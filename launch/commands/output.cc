@@ -31,16 +31,12 @@ void print_outcome(const Outcome& outcome, bool json) {
     text += fmt::format(", {:.0f} samples/s", outcome.samples_per_second);
   }
   if (const std::optional<Metrics>& metrics = outcome.valid) {
-    object["valid"]["loss"] = metrics->loss;
+    object["valid"] = *metrics;
     text += fmt::format("\nvalid: loss {:.5g}", metrics->loss);
-    const auto add = [&](const char* name, const std::optional<double>& value) {
-      if (!value) return;
-      object["valid"][name] = *value;
-      text += fmt::format(", {} {:.4f}", name, *value);
-    };
-    add("accuracy", metrics->accuracy);
-    add("auc", metrics->auc);
-    add("rmse", metrics->rmse);
+    for (const auto& [name, value] : object["valid"].items()) {
+      if (name == "loss" || !value.is_number()) continue;
+      text += fmt::format(", {} {:.4f}", name, value.get<double>());
+    }
   }
   print((json ? object.dump() : text) + "\n");
 }

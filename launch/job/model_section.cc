@@ -4,15 +4,21 @@
 namespace oarlock {
 namespace {
 
+std::vector<size_t> layer_widths(Settings& s, const std::string& key, std::vector<Scalar> usual) {
+  std::vector<size_t> widths = s.wholes(key, std::move(usual), 1, limits::kLayerWidth);
+  if (widths.size() > limits::kLayers) {
+    throw s.error(key, fmt::format("passes the limit of {} layers", limits::kLayers));
+  }
+  return widths;
+}
+
 void parse_hidden_layers(Settings& s, ModelOptions& model) {
   const bool gru = model.type == ModelType::kGru;
   std::vector<Scalar> usual = {int64_t{256}, int64_t{128}};
   usual.resize(gru ? 1 : 2);
-  model.hidden = s.wholes("model.hidden", usual, 1, limits::kLayerWidth);
+  model.hidden = layer_widths(s, "model.hidden", usual);
   if (gru && model.hidden.empty()) throw s.error("model.hidden", "needs at least one layer");
-  if (model.hidden.size() > limits::kLayers) {
-    throw s.error("model.hidden", fmt::format("passes the limit of {} layers", limits::kLayers));
-  }
+  if (model.type == ModelType::kDlrm) model.bottom = layer_widths(s, "model.bottom", {int64_t{64}});
   const auto name = [&](const std::string& key, Names names) {
     return names.begin()[s.choice(key, 0, names)];
   };
@@ -32,15 +38,15 @@ void parse_hidden_layers(Settings& s, ModelOptions& model) {
 }  // namespace
 
 std::vector<std::string> model_keys() {
-  return {"type",       "loss",    "classes",       "dim",   "hidden",
-          "activation", "dropout", "input_dropout", "reset", "path"};
+  return {"type",    "loss",          "classes", "dim",  "hidden", "activation",
+          "dropout", "input_dropout", "reset",   "path", "bottom"};
 }
 
 void parse_model(Settings& s, Job& job) {
   ModelOptions& model = job.model;
   DataOptions& data = job.data;
-  model.type =
-      s.pick<ModelType>("model.type", {}, {"linear", "mlp", "fm", "deepfm", "gru", "program"});
+  model.type = s.pick<ModelType>("model.type", {},
+                                 {"linear", "mlp", "fm", "deepfm", "dlrm", "gru", "program"});
   const bool text = data.format == DataFormat::kText;
   const bool next_token = text && !data.label;
   if (model.type == ModelType::kGru && !text)

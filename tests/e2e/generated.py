@@ -87,7 +87,7 @@ def write_job(folder, changes=None, data="csv", model="deepfm"):
     settings = {"seed": 7, **FORMATS[data], "model.type": model, "model.loss": "logistic"}
     if model != "linear":
         settings["model.dim"] = 5
-    if model in ("mlp", "deepfm"):
+    if model in ("mlp", "deepfm", "dlrm"):
         settings["model.hidden"] = [19, 7]
     settings |= {"optimizer.lr": 0.02, "train.epochs": 3, "train.batch": 40, "train.slices": 8}
     return write_toml(folder / "job.toml", settings | (changes or {}))

@@ -20,7 +20,10 @@ def test_results_go_to_stdout_and_logs_to_stderr(oarlock, job, layout):
     outcome = json.loads(result.stdout)
     assert (outcome["step"], outcome["samples"]) == (18, 3 * ROWS)
     assert outcome["samples_per_second"] > 0
-    assert outcome["valid"].keys() == {"loss", "accuracy", "auc"}
+    assert outcome["valid"].keys() == {
+        *("loss", "accuracy", "auc", "calibration", "calibration_error"),
+        *("unseen_ids", "unseen_ids_by_table"),
+    }
     assert outcome["valid"]["auc"] > 0.9
     assert "training 18 steps" in result.stderr
     text = oarlock.run("train", job, "--out", "text", *layout, *valid).stdout

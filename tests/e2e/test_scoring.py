@@ -44,6 +44,11 @@ def csv_scores(weights, model, rows):
             for name in ("city", "item")
         ]
 
+    if model == "dlrm":
+        bottom = np.maximum(layers(weights, dense, [0, 1]), 0)
+        city, item = fields("")
+        dots = [(a * b).sum(1) for a, b in ((city, bottom), (item, bottom), (item, city))]
+        return layers(weights, np.column_stack([bottom, *dots]), [2, 3, 4])
     if model == "mlp":
         return layers(weights, np.hstack([*fields(""), dense]), [0, 1, 2])
     scores = layers(weights, dense, [0]) + sum(fields(".linear"))
@@ -63,6 +68,19 @@ def predictions(oarlock, *arguments):
     return np.loadtxt(io.StringIO(text), delimiter=",", ndmin=2)
 
 
+def unseen(rows, suffixes):
+    """The metrics of that name, for tables with these suffixes. A missing id is not looked up."""
+    items = sum(row[5] != "" for row in rows)
+    strangers = sum(row[4] == "unseen" for row in rows)
+    shares = {"city": strangers / len(rows), "item": 0}
+    return {
+        "unseen_ids": pytest.approx(strangers / (len(rows) + items)),
+        "unseen_ids_by_table": {
+            name + suffix: pytest.approx(shares[name]) for name in shares for suffix in suffixes
+        },
+    }
+
+
 @pytest.fixture
 def rows(tmp_path):
     """Those of new.csv: several batches, with unseen and missing ids, and rows that tie."""
@@ -77,7 +95,7 @@ def rows(tmp_path):
     return rows
 
 
-@pytest.mark.parametrize("model", ["linear", "mlp", "fm", "deepfm"])
+@pytest.mark.parametrize("model", ["linear", "mlp", "fm", "deepfm", "dlrm"])
 def test_logistic(oarlock, tmp_path, rows, model):
     changes = {"data.valid": "new.csv", "model.dropout": 0.2 if model == "mlp" else None}
     trained = oarlock.train(write_job(tmp_path, changes, model=model), "run", *cluster(2, 2))
@@ -87,7 +105,12 @@ def test_logistic(oarlock, tmp_path, rows, model):
     p, y = p[:, 0], np.array([row[1] == 1 for row in rows])
     gaps = p[y, None] - p[None, ~y]
     result = oarlock.json("eval", "run", "--data", "new.csv")
+    suffixes = {"linear": [".linear"], "mlp": [""], "dlrm": [""]}.get(model, ["", ".linear"])
+    excess = np.bincount((p * 20).astype(int), p - y)
     assert result["valid"] == {
+        **unseen(rows, suffixes),
+        "calibration": pytest.approx(p.mean() / y.mean(), rel=1e-5),
+        "calibration_error": pytest.approx(abs(excess).sum() / len(y), abs=1e-5),
         "loss": pytest.approx(-np.log(np.where(y, p, 1 - p)).mean(), rel=1e-5),
         "accuracy": pytest.approx(np.mean((p > 0.5) == y)),
         "auc": pytest.approx(np.mean(gaps > 1e-12) + np.mean(abs(gaps) <= 1e-12) / 2, abs=1e-4),
@@ -105,10 +128,11 @@ def test_softmax(oarlock, tmp_path, rows):
     assert p.shape == (len(rows), 3)
     np.testing.assert_allclose(predictions(oarlock, "--data", "new.csv"), p, atol=1e-5)
     y = np.array([row[6] for row in rows])
-    assert oarlock.json("eval", "run", "--data", "new.csv")["valid"] == pytest.approx(
-        {"loss": -np.log(p[range(len(y)), y]).mean(), "accuracy": np.mean(p.argmax(1) == y)},
-        rel=1e-5,
-    )
+    assert oarlock.json("eval", "run", "--data", "new.csv")["valid"] == {
+        "loss": pytest.approx(-np.log(p[range(len(y)), y]).mean(), rel=1e-5),
+        "accuracy": pytest.approx(np.mean(p.argmax(1) == y), rel=1e-5),
+        **unseen(rows, [""]),
+    }
 
 
 def test_squared(oarlock, tmp_path, rows):
@@ -116,9 +140,11 @@ def test_squared(oarlock, tmp_path, rows):
     scores = csv_scores(load(oarlock.export("run")), "deepfm", rows)
     np.testing.assert_allclose(predictions(oarlock, "--data", "new.csv"), scores, atol=1e-5)
     loss = np.mean((scores[:, 0] - [row[7] for row in rows]) ** 2)
-    assert oarlock.json("eval", "run", "--data", "new.csv")["valid"] == pytest.approx(
-        {"loss": loss, "rmse": loss**0.5}, rel=1e-5
-    )
+    assert oarlock.json("eval", "run", "--data", "new.csv")["valid"] == {
+        "loss": pytest.approx(loss, rel=1e-5),
+        "rmse": pytest.approx(loss**0.5, rel=1e-5),
+        **unseen(rows, ["", ".linear"]),
+    }
 
 
 def test_libsvm_deepfm_with_wide_and_unseen_ids(oarlock, tmp_path):

@@ -97,6 +97,28 @@ void expect_the_servers_sum(size_t gpus) {
 
 TEST(GpuBackend, AddsSlicesAsAServerWould) { expect_the_servers_sum(1); }
 
+TEST(GpuBackend, WeighsSamplesAsTheCpuDoes) {
+  const Program program = deepfm();
+  Batch batch(program, 3, 1);
+  std::vector<float> weights(batch.trial.feed().samples);
+  InitialValues(1, "weights", {2, 2}).dense(0, weights);
+  for (size_t i = 0; i < batch.feeds.size(); ++i) {
+    const Range part = even_part(weights.size(), batch.feeds.size(), i);
+    batch.feeds[i].weights = std::span(weights).subspan(part.first, part.size());
+  }
+  ThreadPool pool(1);
+  const Push expected = batch.gradient(*make_backend({}, program, pool), {0, 3}).at(0);
+  const auto gpu = gpu_backend(program, pool);
+  const Push actual = batch.gradient(*gpu, {0, 3}).at(0);
+  EXPECT_EQ(actual.totals.count, expected.totals.count);
+  EXPECT_NE(actual.totals.count, weights.size());
+  EXPECT_NEAR(actual.totals.loss, expected.totals.loss, 1e-5 * expected.totals.loss);
+  ASSERT_EQ(actual.dense.size(), expected.dense.size());
+  for (size_t i = 0; i < actual.dense.size(); ++i) {
+    ASSERT_NEAR(actual.dense[i], expected.dense[i], 1e-4 * (1 + std::abs(expected.dense[i])));
+  }
+}
+
 TEST(SeveralGpus, GiveTheBitsOfOne) {
   if (gpu_count() < 2) GTEST_SKIP() << "there is only one GPU";
   for (size_t gpus = 2; gpus <= gpu_count(); ++gpus) expect_the_servers_sum(gpus);

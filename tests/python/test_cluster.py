@@ -156,6 +156,7 @@ def test_a_penalty_leaves_the_other_metrics(run, command, program_job, tmp_path)
     plain = json.loads(run(*train, "--out", "a").stdout)["valid"]
     program.save(tmp_path / "graph.json")
     penalised = json.loads(run(*train, "--out", "b").stdout)["valid"]
+    assert penalised.pop("unseen_ids_by_table", None) == plain.pop("unseen_ids_by_table", None)
     assert penalised == pytest.approx({**plain, "loss": plain["loss"] + 1})
 
 

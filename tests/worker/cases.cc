@@ -21,6 +21,12 @@ Case model_case(const std::string& name, ModelType type, Loss loss, const Schema
 std::vector<Case> cases() {
   const Schema table{.dense_width = 2, .sparse_names = {"a", "label", "c"}, .classes = 3};
   const Schema libsvm{.sparse_names = {"features"}, .weighted = true, .classes = 3};
+  const Schema lists{.dense_width = 2,
+                     .sparse_names = {"item", "history", "tags", "likes"},
+                     .sparse_columns = {{"item"},
+                                        {"item", Pooler::kGru, true},
+                                        {"tags", Pooler::kMean, true, true},
+                                        {"item", Pooler::kMean, true}}};
   std::vector<Case> all = {
       {"fc", [](Parts p) { return fc(p.rows(5), 19); }},
       {"fc_without_bias", [](Parts p) { return fc(p.fields(2, 3), 4, {.bias = false}); }},
@@ -64,6 +70,7 @@ std::vector<Case> cases() {
       {"pool_fields", [](Parts p) { return pool(p.fields(3, 19), "mean"); }},
       {"fm_items", [](Parts p) { return fm_interaction(p.rows(19, 1)); }},
       {"fm_fields", [](Parts p) { return fm_interaction(p.fields(3, 19)); }},
+      {"pairwise_dots", [](Parts p) { return pairwise_dots(p.fields(4, 19)); }},
       {"squared_loss", [](Parts p) { return squared_loss(p.rows(19), p.rows(19)); }},
       {"logistic_loss",
        [](Parts p) { return logistic_loss(p.rows(19), activation(p.rows(19), "sigmoid")); }},
@@ -124,6 +131,11 @@ std::vector<Case> cases() {
       model_case("fm", ModelType::kFm, Loss::kSquared, table),
       model_case("deepfm", ModelType::kDeepFm, Loss::kLogistic, table),
       model_case("deepfm_libsvm", ModelType::kDeepFm, Loss::kLogistic, libsvm),
+      model_case("deepfm_lists", ModelType::kDeepFm, Loss::kLogistic, lists),
+      model_case("deepfm_one_gru", ModelType::kDeepFm, Loss::kLogistic,
+                 {.sparse_names = {"a"}, .sparse_columns = {{"a", Pooler::kGru, true, true}}}),
+      model_case("dlrm", ModelType::kDlrm, Loss::kSoftmax, table),
+      model_case("dlrm_of_ids", ModelType::kDlrm, Loss::kSquared, {.sparse_names = {"a", "b"}}),
   };
   for (const std::string function : {"relu", "sigmoid", "tanh"}) {
     all.push_back({function, [=](Parts p) { return activation(p.rows(19), function); }});

@@ -171,9 +171,38 @@ TEST(CpuBackend, GivesTheSameBitsOnAnyThreadsAndReusesItsBuffers) {
   }
 }
 
+TEST(CpuBackend, WeighsEachItemOfASequenceByItsSample) {
+  Program program;
+  const Value x = program.input("x", sequence_of(dense_vector(2)));
+  program.set_loss(x * program.parameter("w", {2}, {}));
+  const std::vector<float> items = {1, 2, 3, 4, 5, 6};
+  const std::vector<uint32_t> starts = {0, 2, 2, 3};
+  const std::vector<float> weights = {2, 100, 0.5};
+  const Feed feed{3, {{items, {}, {starts}}}, weights};
+  const std::vector<float> w(kAlignedFloats, 1);
+  const ParameterView view{w.data()};
+  ThreadPool pool(1);
+  CpuBackend backend(program, pool);
+  backend.load(view, {});
+  const Push push = backend.gradient({.feeds = {&feed, 1}}).at(0);
+  EXPECT_EQ(push.totals, (Totals{2 * 10 + 0.5 * 11, 2 * 4 + 0.5 * 2, 3}));
+  EXPECT_EQ(push.dense[0], 2 * (1 + 3) + 0.5 * 5);
+  EXPECT_EQ(push.dense[1], 2 * (2 + 4) + 0.5 * 6);
+}
+
+TEST(Program, StoresWhichParametersAreAssigned) {
+  Program program;
+  program.parameter("learned", {2}, {});
+  EXPECT_THAT(program_to_json(program), testing::Not(testing::HasSubstr("assigned")));
+  program.parameter("buffer", {2}, {}, true);
+  const Program copy = program_from_json(program_to_json(program), "copy");
+  EXPECT_FALSE(copy.specs().dense[0].assigned);
+  EXPECT_TRUE(copy.specs().dense[1].assigned);
+}
+
 RC_GTEST_PROP(Auc, IsTheShareOfPairsInOrder,
               (const std::vector<std::pair<int8_t, bool>>& samples)) {
-  Auc auc(256);
+  Auc auc(8);
   double wins = 0;
   double pairs = 0;
   for (const auto& [score, positive] : samples) {
@@ -187,7 +216,7 @@ RC_GTEST_PROP(Auc, IsTheShareOfPairsInOrder,
   RC_ASSERT(auc.value().value_or(-1) == (pairs > 0 ? wins / pairs : -1));
 }
 
-TEST(Auc, StaysCloseAndOrderBlindPastItsMemory) {
+TEST(Auc, StaysExactAndOrderBlindPastItsMemory) {
   std::vector<float> scores(50'000);
   InitialValues(1, "scores", {.spread = 4}).dense(0, scores);
   Auc exact;
@@ -202,8 +231,7 @@ TEST(Auc, StaysCloseAndOrderBlindPastItsMemory) {
     add(backward, scores.size() - 1 - i);
   }
   EXPECT_EQ(forward.value(), backward.value());
-  EXPECT_NE(forward.value(), exact.value());
-  EXPECT_NEAR(*forward.value(), *exact.value(), 1e-4);
+  EXPECT_EQ(forward.value(), exact.value());
 }
 
 }  // namespace

@@ -171,6 +171,8 @@ void GpuBackend::run_slice(const StepWork& work, size_t i, Lane& lane, std::vect
   const bool last = planes_ == 0 && lanes_.size() == 1 && i + 1 == work.feeds.size();
   terms_[i] = lane.run_slice(work.feeds[i], work.step, shape_, own,
                              last ? std::function<void(size_t)>(finished) : nullptr);
+  weights_[i].clear();
+  weights_[i].append(lane.term_weights());
   samples_[i] = work.feeds[i].samples;
 
   join_down({0, joined_from});
@@ -212,7 +214,8 @@ Push GpuBackend::to_push(const StepWork& work, const Open& run) {
   std::vector<Totals> totals;
   for (size_t slice = slices.first; slice < slices.end; ++slice) {
     runs.push_back({slice, slice + 1});
-    totals.push_back(totals_of(terms_[slice - work.first], samples_[slice - work.first]));
+    const size_t i = slice - work.first;
+    totals.push_back(totals_of(terms_[i], weights_[i], samples_[i]));
   }
   for (const TreeAdd& add : tree_adds(runs, work.slices)) totals[add.left] += totals[add.right];
 
@@ -233,6 +236,7 @@ std::vector<Push> GpuBackend::compute_pushes(const StepWork& work) {
   whole_.reset();
   pieces_.clear();
   terms_.resize(work.feeds.size());
+  weights_.resize(work.feeds.size());
   samples_.resize(work.feeds.size());
   while (lanes_.size() < std::min(ordinals_.size(), work.feeds.size())) add_lane();
   spread_parameters();

@@ -92,6 +92,8 @@ class GpuBackend final : public Backend, private ResidentDense {
 
   // Of the step under way.
   std::vector<std::span<const float>> terms_;
+  std::vector<Buffer<float>>
+      weights_;  // Copies, since the feeds are reused before the terms arrive.
   std::vector<size_t> samples_;
   std::vector<std::pair<Mark, Piece>> pieces_;
 

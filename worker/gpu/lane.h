@@ -58,6 +58,8 @@ class Lane {
   // GradientTarget's.
   std::span<const float> run_slice(const Feed& feed, uint64_t step, const FlatShape& shape,
                                    RunSum& sum, const std::function<void(size_t)>& finished);
+  // The weights of the latest slice's terms.
+  std::span<const float> term_weights() const { return trainer_->term_weights(); }
 
  private:
   size_t index_;

@@ -33,6 +33,15 @@ void check_ties(const Program& program, const std::vector<bool>& needed, const F
   }
 }
 
+void spread_weights(const Feed& feed, const ValueType& type, Buffer<float>& weights) {
+  const size_t width = type.width();
+  weights.resize(feed.weights.empty() ? 0 : feed.rows(*type.rows) * width);
+  for (size_t i = 0; i < feed.weights.size(); ++i) {
+    std::fill(weights.data() + feed.first_row(*type.rows, i) * width,
+              weights.data() + feed.first_row(*type.rows, i + 1) * width, feed.weights[i]);
+  }
+}
+
 Executor::Executor(const Program& program, Kernels& kernels, ExecutorOptions options)
     : program_(program),
       kernels_(kernels),
@@ -212,6 +221,9 @@ void Executor::forward(const Feed& feed, const ParameterView& parameters, uint64
     if (operand.ids) operand.values = const_cast<float*>(kernels_.place(operand.ids->values));
   }
   for (const size_t i : steps_) program_.nodes()[i].op->forward(context(i));
+  if (options_.training) {
+    spread_weights(feed, program_.nodes()[*program_.loss()].type, term_weights_);
+  }
 }
 
 void Executor::backward(const GradientTarget& target) {
@@ -227,7 +239,12 @@ void Executor::backward(const GradientTarget& target) {
     }
   }
   const Slot& loss = slots_[*program_.loss()];
-  if (loss.has_gradient) kernels_.fill(1, loss.operand.gradient, loss.operand.size());
+  const size_t terms = loss.operand.size();
+  if (loss.has_gradient && term_weights_.empty()) {
+    kernels_.fill(1, loss.operand.gradient, terms);
+  } else if (loss.has_gradient) {
+    kernels_.copy(kernels_.place(term_weights_), terms, loss.operand.gradient, terms, 1, terms);
+  }
 
   for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
     const Slot& slot = slots_[*i];

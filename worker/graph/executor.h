@@ -29,6 +29,9 @@ struct GradientTarget {
 // the feed cuts differently.
 void check_ties(const Program& program, const std::vector<bool>& needed, const Feed& feed);
 
+// Gives each element of a value with rows its sample's weight; or none, if the feed has no weights.
+void spread_weights(const Feed& feed, const ValueType& type, Buffer<float>& weights);
+
 // Runs a program forward and backward. It plans its memory on the first run, and again only when a
 // feed has more rows than any before, so a steady run allocates nothing. For one thread at a time.
 class Executor {
@@ -41,8 +44,10 @@ class Executor {
   void forward(const Feed& feed, const ParameterView& parameters, uint64_t step = 0,
                uint64_t slice = 0);
 
-  // The gradient of the sum of the loss's terms.
+  // The gradient of the sum of the loss's terms, each times its weight.
   void backward(const GradientTarget& target);
+  // Those weights, in the host's memory, after a `forward` in training. Empty if all are 1.
+  std::span<const float> term_weights() const { return term_weights_; }
 
   // Of a fetched node or the loss, until the next run. Its floats are in the kernels' memory.
   const Operand& value(size_t node) const { return slots_[node].operand; }
@@ -80,6 +85,7 @@ class Executor {
   std::vector<size_t> steps_;  // The needed operators, in order.
   std::shared_ptr<float> arena_;
   size_t arena_floats_ = 0;
+  Buffer<float> term_weights_;
   bool planned_ = false;
   uint64_t step_ = 0;
   uint64_t slice_ = 0;

@@ -31,12 +31,21 @@ struct InputData {
 
 struct Feed {
   size_t samples = 0;
-  std::vector<InputData> inputs;  // One for each of the program's; those not needed may be empty.
+  std::vector<InputData> inputs;   // One for each of the program's; those not needed may be empty.
+  std::span<const float> weights;  // Of each sample in the loss. Empty if all count alike.
 
   size_t rows(const RowLevel& level) const {
     if (level.depth == 0) return samples;
     const std::span<const uint32_t> starts = inputs[level.input].starts[level.depth - 1];
     return starts.empty() ? 0 : starts.back();
+  }
+
+  // The first of a sample's rows. Past the last sample, their number.
+  size_t first_row(const RowLevel& level, size_t sample) const {
+    for (size_t depth = 0; depth < level.depth; ++depth) {
+      sample = inputs[level.input].starts[depth][sample];
+    }
+    return sample;
   }
 };
 

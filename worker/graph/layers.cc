@@ -163,6 +163,8 @@ Value fm_interaction(Value x) {
   return x.program->apply("fm_interaction", {x}, {{"over", groups_of(x)}});
 }
 
+Value pairwise_dots(Value x) { return x.program->apply("pairwise_dots", {x}); }
+
 Value squared_loss(Value scores, Value labels) {
   return scores.program->apply("squared_loss", {scores, labels});
 }

@@ -96,6 +96,10 @@ Value embedding_bag(std::span<const std::pair<Value, Value>> lookups,
 Value pool(Value x, const std::string& mode = "sum");
 Value fm_interaction(Value x);
 
+// The dot product of each pair of a [fields, dim] row's vectors: (1, 0), (2, 0), (2, 1), (3, 0),
+// ...
+Value pairwise_dots(Value x);
+
 // The last item of each sequence.
 Value last(Value x);
 

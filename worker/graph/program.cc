@@ -88,7 +88,7 @@ void Program::admit(const std::string& name, const Initializer& initializer, siz
 }
 
 Value Program::parameter(const std::string& name, const Shape& shape,
-                         const Initializer& initializer) {
+                         const Initializer& initializer, bool assigned) {
   const ValueType type{.shape = shape};
   if (const std::optional<Value> existing = shared(name, type)) return *existing;
   if (type.width() > limits::kDenseParameters - dense_elements_) {
@@ -97,7 +97,7 @@ Value Program::parameter(const std::string& name, const Shape& shape,
   }
   admit(name, initializer, type.width());
   const Value result = add({Node::Kind::kParameter, type, specs_.dense.size()});
-  specs_.dense.push_back({name, shape, initializer});
+  specs_.dense.push_back({name, shape, initializer, assigned});
   dense_elements_ += type.width();
   parameter_nodes_[name] = result.node;
   return result;

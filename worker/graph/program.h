@@ -43,7 +43,8 @@ class Program {
 
   Value input(const std::string& name, const InputType& type);
   // A name given again is the same parameter, and must have the same shape.
-  Value parameter(const std::string& name, const Shape& shape, const Initializer& initializer);
+  Value parameter(const std::string& name, const Shape& shape, const Initializer& initializer,
+                  bool assigned = false);
   Value table(const TableSpec& spec);
   Value apply(std::string_view op, std::span<const Value> inputs, Attributes attributes = {});
   Value apply(std::string_view op, std::initializer_list<Value> inputs,

@@ -48,8 +48,10 @@ Json write(const Program& program, const Node& node) {
   }
   if (node.kind == Node::Kind::kParameter) {
     const DenseSpec& spec = program.specs().dense[node.index];
-    return {
+    Json json = {
         {"parameter", spec.name}, {"shape", spec.shape}, {"initializer", write(spec.initializer)}};
+    if (spec.assigned) json["assigned"] = true;
+    return json;
   }
   if (node.kind == Node::Kind::kTable) {
     const TableSpec& spec = program.specs().tables[node.index];
@@ -92,7 +94,8 @@ Value read_node(Program& program, const Json& json) {
   }
   if (json.contains("parameter")) {
     return program.parameter(json.at("parameter"), whole_numbers(json.at("shape")),
-                             read_initializer(json.at("initializer")));
+                             read_initializer(json.at("initializer")),
+                             json.value("assigned", false));
   }
   if (json.contains("table")) {
     return program.table({json.at("table"), whole_number(json.at("dim")),

@@ -33,49 +33,81 @@ class Builder {
     if (schema.dense_width > 0) {
       dense_ = program.input(unused_name("dense"), dense_vector(schema.dense_width));
     }
-    for (const std::string& column : schema.sparse_names) {
-      sparse_.push_back(
-          program.input(column, schema.weighted ? sparse_float_vector() : sparse_binary_vector()));
+    for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
+      columns_.push_back(schema.sparse_column(i));
+      const InputType type = columns_[i].weighted ? sparse_float_vector() : sparse_binary_vector();
+      sparse_.push_back(program.input(schema.sparse_names[i], type));
     }
   }
 
   void build() { add_loss(score(), options_.loss, unused_name("label")); }
 
  private:
+  // What a look-up is for.
+  enum class Term { kLinear, kEmbedding };
+
   Value score() {
     if (options_.type == ModelType::kLinear) return linear();
     if (options_.type == ModelType::kMlp) {
-      return deep(sparse_.empty() ? std::nullopt
-                                  : std::optional(bags("", options_.dim, kEmbeddingInitializer)));
+      return sparse_.empty() ? top(*dense_) : deep(fields(Term::kEmbedding));
     }
     if (sparse_.empty()) {
-      throw InputError("model.type: fm and deepfm need columns of ids; list them in data.sparse");
+      throw InputError("model.type: {} columns of ids; list them in data.sparse",
+                       options_.type == ModelType::kDlrm ? "dlrm needs" : "fm and deepfm need");
     }
+    return options_.type == ModelType::kDlrm ? dlrm() : factorization_machine();
+  }
+
+  Value factorization_machine() {
     if (options_.loss == Loss::kSoftmax) {
       throw InputError("model.loss: fm and deepfm give one score, so they cannot take softmax");
     }
     // With one column, as in LIBSVM, there are no fields: a row's ids interact with each other, and
-    // the deep part sees their sum.
-    const bool fields = sparse_.size() > 1;
-    const Value vectors =
-        fields ? bags("", options_.dim, kEmbeddingInitializer)
-               : embedding(sparse_[0], table(0, "", options_.dim, kEmbeddingInitializer));
+    // the deep part sees them pooled.
+    const bool several = sparse_.size() > 1;
+    const Value vectors = several ? fields(Term::kEmbedding) : items(0);
     const Value first_order = linear();
     const Value fm = first_order + fm_interaction(vectors);
-    return options_.type == ModelType::kFm ? fm : fm + deep(fields ? vectors : pool(vectors));
+    if (options_.type == ModelType::kFm) return fm;
+    return fm + deep(several ? vectors : pooled(0, vectors));
+  }
+
+  Value dlrm() {
+    const size_t count = sparse_.size() + (dense_ ? 1 : 0);
+    if (count < 2) {
+      throw InputError(
+          "model.type: dlrm works on pairs, so it needs two columns of ids, or one and data.dense");
+    }
+    const Value embedded = fields(Term::kEmbedding);
+    // The embeddings' sum stands in for the bottom layers, or no id could have an effect of its
+    // own.
+    const Value own = dense_ ? bottom() : pool(embedded);
+    const Value vectors =
+        dense_ ? reshape(concat(std::vector{own, embedded}), {count, options_.dim}) : embedded;
+    return top(concat(std::vector{own, pairwise_dots(vectors)}));
+  }
+
+  Value bottom() {
+    std::vector<size_t> widths = options_.bottom;
+    if (widths.empty() || widths.back() != options_.dim) widths.push_back(options_.dim);
+    Value x = *dense_;
+    for (const size_t width : widths) x = fc(x, width, {.activation = options_.activation});
+    return x;
   }
 
   Value linear() {
     const Value base =
         dense_ ? fc(*dense_, outputs()) : program_.parameter("linear.b_0", {outputs()}, {});
     if (sparse_.empty()) return base;
-    const Value weights = bags(".linear", outputs(), {});
+    const Value weights = fields(Term::kLinear);
     return (sparse_.size() > 1 ? pool(weights) : weights) + base;
   }
 
-  Value deep(std::optional<Value> embedded) {
-    Value x = embedded && dense_ ? concat(std::vector{*embedded, *dense_})
-                                 : (embedded ? *embedded : *dense_);
+  Value deep(Value embedded) {
+    return top(dense_ ? concat(std::vector{embedded, *dense_}) : embedded);
+  }
+
+  Value top(Value x) {
     x = dropout(x, options_.input_dropout);
     for (size_t i = 0; i < options_.hidden.size(); ++i) {
       x = fc(x, options_.hidden[i], {.activation = options_.activation});
@@ -84,32 +116,58 @@ class Builder {
     return fc(x, outputs());
   }
 
-  Value table(size_t column, const std::string& suffix, size_t dim,
-              const Initializer& initializer) {
-    const std::string name = schema_.sparse_names[column] + suffix;
-    if (!suffix.empty() && is_column(name)) {
+  Value table(size_t column, Term term) {
+    const std::string& name = columns_[column].table;
+    if (term == Term::kEmbedding) return program_.table({name, width(term), kEmbeddingInitializer});
+    const std::string linear = name + ".linear";
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (columns_[i].table != linear) continue;
       throw InputError("data.sparse: the column {} has the name of another's table; rename it",
-                       name);
+                       schema_.sparse_names[i]);
     }
-    return program_.table({name, dim, initializer});
+    return program_.table({linear, width(term)});
   }
 
-  Value bags(const std::string& suffix, size_t dim, const Initializer& initializer) {
-    std::vector<std::pair<Value, Value>> lookups;
-    for (size_t i = 0; i < sparse_.size(); ++i) {
-      lookups.emplace_back(sparse_[i], table(i, suffix, dim, initializer));
-    }
-    return embedding_bag(lookups);
+  // A linear term has no order to learn from, so it takes a GRU column's mean.
+  Pooler pooler(size_t column, Term term) const {
+    const Pooler own = columns_[column].pool;
+    return own == Pooler::kGru && term == Term::kLinear ? Pooler::kMean : own;
   }
 
+  Value items(size_t column) { return embedding(sparse_[column], table(column, Term::kEmbedding)); }
+
+  Value pooled(size_t column, Value items) {
+    if (columns_[column].pool != Pooler::kGru) return pool(items, mode(columns_[column].pool));
+    return last(gru(items, options_.dim, {schema_.sparse_names[column] + ".gru", options_.reset}));
+  }
+
+  // One vector for each column: [columns, width], or [width] if there is one. Neighbours that pool
+  // alike share an operator.
+  Value fields(Term term) {
+    std::vector<Value> parts;
+    for (size_t i = 0; i < sparse_.size();) {
+      const Pooler how = pooler(i, term);
+      if (how == Pooler::kGru) {
+        parts.push_back(pooled(i, items(i)));
+        ++i;
+        continue;
+      }
+      std::vector<std::pair<Value, Value>> lookups;
+      for (; i < sparse_.size() && pooler(i, term) == how; ++i) {
+        lookups.emplace_back(sparse_[i], table(i, term));
+      }
+      parts.push_back(embedding_bag(lookups, mode(how)));
+    }
+    return parts.size() == 1 ? parts[0] : reshape(concat(parts), {sparse_.size(), width(term)});
+  }
+
+  static std::string mode(Pooler pooler) { return pooler == Pooler::kMean ? "mean" : "sum"; }
+  size_t width(Term term) const { return term == Term::kLinear ? outputs() : options_.dim; }
   size_t outputs() const { return outputs_of(options_, schema_); }
 
-  bool is_column(const std::string& name) const {
-    return std::count(schema_.sparse_names.begin(), schema_.sparse_names.end(), name) > 0;
-  }
-
   std::string unused_name(std::string name) const {
-    while (is_column(name)) name += '_';
+    const std::vector<std::string>& taken = schema_.sparse_names;
+    while (std::count(taken.begin(), taken.end(), name) > 0) name += '_';
     return name;
   }
 
@@ -117,6 +175,7 @@ class Builder {
   const ModelOptions& options_;
   const Schema& schema_;
   std::optional<Value> dense_;
+  std::vector<SparseColumn> columns_;
   std::vector<Value> sparse_;
 };
 

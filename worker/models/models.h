@@ -9,7 +9,7 @@
 
 namespace oarlock {
 
-enum class ModelType { kLinear, kMlp, kFm, kDeepFm, kGru, kProgram };
+enum class ModelType { kLinear, kMlp, kFm, kDeepFm, kDlrm, kGru, kProgram };
 enum class Loss { kSquared, kLogistic, kSoftmax };
 
 struct ModelOptions {
@@ -21,11 +21,12 @@ struct ModelOptions {
   std::vector<double> dropout;  // Empty, or one for each hidden layer.
   double input_dropout = 0;
   std::string reset = "before";  // For kGru, whose layers have the `hidden` sizes.
+  std::vector<size_t> bottom;    // For kDlrm. A layer of `dim` follows, unless the last is one.
 };
 
 // A built-in model (any but kProgram) for data of this schema, with its loss and output set. Each
-// sparse column has a table of its own name, and one named COLUMN.linear where the model has a
-// linear term.
+// sparse column looks into the table that the schema names, and into TABLE.linear where the model
+// has a linear term.
 Program build_model(const ModelOptions& options, const Schema& schema, uint64_t seed);
 
 }  // namespace oarlock

@@ -1,10 +1,11 @@
-// matmul(a, b): a row of `a` is [..., k] and one of `b` is [k, n], which gives [..., n]. Either may
-// be without rows, and is then the same for every row of the other.
-
 #include "worker/graph/ops/ops.h"
 
 namespace oarlock {
 namespace {
+
+// matmul(a, b): a row of `a` is [..., k] and one of `b` is [k, n], which gives [..., n]. Either may
+// be without rows, and is then the same for every row of the other.
+namespace matmul {
 
 ValueType infer(Signature& s) {
   s.count(2, 2);
@@ -55,8 +56,67 @@ void backward(const Context& c) {
   }
 }
 
+}  // namespace matmul
+
+// A row of [fields, dim] gives the part of x x' below its diagonal, row by row.
+namespace pairwise_dots {
+
+// Where the dots of field i with those before it start.
+size_t first_dot(size_t i) { return i * (i - 1) / 2; }
+
+ValueType infer(Signature& s) {
+  s.count(1, 1);
+  const ValueType& x = s.rows(0);
+  if (x.shape.size() != 2 || x.shape[0] < 2) {
+    throw InputError("it needs [fields, dim] rows of two fields or more, not {}", to_string(x));
+  }
+  return {.rows = x.rows, .shape = {first_dot(x.shape[0])}};
+}
+
+// Two [fields, fields] matrices for each row.
+size_t scratch(const Context& c) {
+  const size_t fields = c.in[0].type->shape[0];
+  return 2 * c.out.rows * fields * fields;
+}
+
+void forward(const Context& c) {
+  const Operand& x = c.in[0];
+  if (x.rows == 0) return;
+  const size_t n = x.type->shape[0];
+  const size_t dim = x.type->shape[1];
+  c.kernels.matmul_each({n, n, dim, {x.values, dim}, {x.values, dim, true}, c.scratch, n},
+                        {x.rows, x.width, x.width, n * n});
+  for (size_t i = 1; i < n; ++i) {
+    c.kernels.copy(c.scratch + i * n, n * n, c.out.values + first_dot(i), c.out.width, x.rows, i);
+  }
+}
+
+// With g the gradient below the diagonal, dx = (g + g') x: one product where matmul takes two.
+void backward(const Context& c) {
+  const Operand& x = c.in[0];
+  if (x.rows == 0) return;
+  const size_t n = x.type->shape[0];
+  const size_t dim = x.type->shape[1];
+  const size_t floats = x.rows * n * n;
+  float* g = c.scratch;
+  c.kernels.fill(0, g, floats);
+  for (size_t i = 1; i < n; ++i) {
+    c.kernels.copy(c.out.gradient + first_dot(i), c.out.width, g + i * n, n * n, x.rows, i);
+  }
+  c.kernels.transpose(g, x.rows, n, n, g + floats);
+  c.kernels.arithmetic(Arithmetic::kAdd, Broadcast::same(floats), g, g + floats, g);
+  c.kernels.matmul_each({n, dim, n, {g, n}, {x.values, dim}, x.gradient, dim},
+                        {x.rows, n * n, x.width, x.width});
+}
+
+}  // namespace pairwise_dots
+
 }  // namespace
 
-std::vector<Operator> matmul_operators() { return {{"matmul", infer, forward, backward}}; }
+std::vector<Operator> matmul_operators() {
+  return {{"matmul", matmul::infer, matmul::forward, matmul::backward},
+          {"pairwise_dots", pairwise_dots::infer, pairwise_dots::forward, pairwise_dots::backward,
+           pairwise_dots::scratch}};
+}
 
 }  // namespace oarlock
