@@ -1,7 +1,8 @@
 add_library(oarlock_data STATIC
   build_cache.cc
   cache_file.cc
-  csv_columns.cc
+  column_settings.cc
+  columns.cc
   csv_head.cc
   csv_reader.cc
   dataset.cc
@@ -12,11 +13,16 @@ add_library(oarlock_data STATIC
   labels.cc
   libsvm_reader.cc
   numbers.cc
+  record_reader.cc
+  rows.cc
+  rows_json.cc
   sample_order.cc
   schema.cc
+  table_encoder.cc
+  table_reader.cc
   text_file.cc
   text_reader.cc
   tokens.cc)
 target_link_libraries(oarlock_data PUBLIC oarlock_core PRIVATE deps::xxhash ZLIB::ZLIB)
 # At -O2, GCC 12 does not vectorize loops of unknown length.
-set_source_files_properties(dataset.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+set_source_files_properties(record_reader.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

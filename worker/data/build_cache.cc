@@ -23,11 +23,15 @@ class CacheKey {
   explicit CacheKey(const CacheRequest& request) {
     // Naming every field stops the build when an option is added and not hashed.
     const auto& [format, header, delimiter, comment, missing, label, dense, sparse, tokens, window,
-                 vocabulary, label_kind, positive, classes, scale, transform] = request.options;
+                 vocabulary, label_kind, positive, classes, scale, transform, buckets, weight,
+                 columns, max_bad_rows] = request.options;
     add_all(kCacheVersion, format, header, delimiter, comment, missing, label, dense, sparse,
-            tokens, window, vocabulary, label_kind, positive, classes, scale, transform,
-            request.labels, request.keep, request.valid_fraction, request.held_out,
-            request.schema != nullptr ? schema_to_text(*request.schema) : "", request.files.files);
+            tokens, window, vocabulary, label_kind, positive, classes, scale, transform, buckets,
+            weight, columns, max_bad_rows, request.labels, request.keep, request.valid_fraction,
+            request.held_out, request.schema != nullptr ? schema_to_text(*request.schema) : "",
+            request.files.files);
+    const bool inherits = request.schema == nullptr && request.inherited != nullptr;
+    add(inherits ? schema_to_text(*request.inherited) : "");
     if (request.labels && format == DataFormat::kIdx) add(request.files.label_files);
   }
 
@@ -60,6 +64,12 @@ class CacheKey {
   void add(const ColumnSpec& spec) {
     add(spec.index());
     std::visit([this](const auto& value) { this->add(value); }, spec);
+  }
+  void add(const ColumnOptions& options) {
+    const auto& [name, transform, buckets, boundaries, split, weight_separator, weights, max_length,
+                 table, pool] = options;
+    add_all(name, transform, buckets, boundaries, split, weight_separator, weights, max_length,
+            table, pool);
   }
   void add(const Path& path) {
     struct stat info {};
@@ -150,10 +160,7 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
     if (fitting) fit.add(block);
   };
   const RecordSink sink{add, advance};
-  if (options.format == DataFormat::kCsv) read_csv(request, schema, sink, pool);
-  if (options.format == DataFormat::kLibsvm) read_libsvm(request, schema, sink, pool);
-  if (options.format == DataFormat::kIdx) read_idx(request, schema, sink);
-  if (options.format == DataFormat::kText) read_text(request, schema, sink, pool);
+  read_records(request, schema, sink, pool);
 
   if (fitting) fit.finish(options.transform, schema);
   if (training && !schema.next_token && options.label_kind == LabelKind::kClass) {
@@ -165,6 +172,15 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
 }
 
 }  // namespace
+
+void read_records(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+                  ThreadPool& pool) {
+  const DataFormat format = request.options.format;
+  if (is_table(format)) read_tables(request, schema, sink, pool);
+  if (format == DataFormat::kLibsvm) read_libsvm(request, schema, sink, pool);
+  if (format == DataFormat::kIdx) read_idx(request, schema, sink);
+  if (format == DataFormat::kText) read_text(request, schema, sink, pool);
+}
 
 Path build_cache(const CacheRequest& request, ThreadPool& pool) {
   check_request(request);

@@ -120,8 +120,11 @@ bool CacheFile::rows_are_sound(const std::function<void(double)>& progress) cons
   return content.digest() == footer.content;
 }
 
-void CacheFile::refuse() const {
-  throw Error("the data cache {} is damaged or of another version; run the command again", name);
+std::string CacheFile::damage_message() const {
+  return fmt::format("the data cache {} is damaged or of another version; run the command again",
+                     name);
 }
+
+void CacheFile::refuse() const { throw Error("{}", damage_message()); }
 
 }  // namespace oarlock

@@ -4,7 +4,7 @@
 //
 //   each group of kGroupRows rows   their records; then uint64[rows + 1], where each starts
 //   directory                       uint64 for each group: where its offsets are
-//   notes                           the schema as JSON, a newline, and a warning if there is one
+//   notes                           the schema as JSON, a newline, and a line for each warning
 //   CacheFooter
 //
 // A group's offsets lie beside its records, so neither writer nor reader holds a whole index.
@@ -82,6 +82,7 @@ struct CacheFile {
 
   // Reads all the rows to compare their checksum, and tells `progress` the share that is done.
   bool rows_are_sound(const std::function<void(double)>& progress) const;
+  std::string damage_message() const;
   [[noreturn]] void refuse() const;
 
   std::string name;

@@ -18,7 +18,7 @@ constexpr size_t kSampleBytes = size_t{1} << 18;
 constexpr size_t kMostRows = 64;
 constexpr size_t kEnoughRows = 8;
 
-struct Row {
+struct Line {
   // A line of text, perhaps with the delimiters that a spreadsheet pads it with.
   bool is_title() const { return filled() == 1 && !fields[0].empty(); }
   size_t filled() const { return fields.size() - std::count(fields.begin(), fields.end(), ""); }
@@ -36,7 +36,7 @@ struct Row {
 // The first rows, as one delimiter splits them.
 struct Sample {
   char delimiter = ',';
-  std::vector<Row> rows;
+  std::vector<Line> rows;
   size_t width = 1;     // The most common number of fields above 1; the earliest, if several are.
   size_t agreeing = 0;  // How many rows have it.
 };
@@ -47,7 +47,7 @@ Sample take_sample(std::string_view text, char delimiter, const std::string& com
   std::map<size_t, size_t> counts;
   uint64_t line = 1;
   for (std::string_view rest = text; !rest.empty() && sample.rows.size() < kMostRows;) {
-    Row row{.line = line};
+    Line row{.line = line};
     size_t width = 0;
     try {
       splitter.split(rest);
@@ -88,9 +88,9 @@ Sample best_sample(std::string_view text, const DataOptions& options) {
 }
 
 size_t find_header(const Sample& sample, std::span<const std::string> names) {
-  const std::vector<Row>& rows = sample.rows;
+  const std::vector<Line>& rows = sample.rows;
   // The header is no later than the first row that fills the table.
-  const auto fills = [&](const Row& row) {
+  const auto fills = [&](const Line& row) {
     return row.fields.size() == sample.width && 2 * row.filled() > sample.width;
   };
   size_t last = std::find_if(rows.begin(), rows.end(), fills) - rows.begin();
@@ -119,7 +119,8 @@ size_t find_header(const Sample& sample, std::span<const std::string> names) {
 
 }  // namespace
 
-CsvHead read_head(TextFile& file, const DataOptions& options, std::span<const std::string> names) {
+TableHead read_head(TextFile& file, const DataOptions& options,
+                    std::span<const std::string> names) {
   Sample sample;
   for (size_t size = kSampleBytes;; size *= 4) {
     const std::string_view text = file.peek(size);
@@ -133,21 +134,24 @@ CsvHead read_head(TextFile& file, const DataOptions& options, std::span<const st
   if (sample.rows.empty()) throw InputError("{} has no rows", file.name());
 
   const size_t first = options.header ? find_header(sample, names) : 0;
-  const Row& row = sample.rows[first];
+  const Line& row = sample.rows[first];
   if (row.bad) {
     throw InputError("{}:{}: column {}: {}", file.name(), row.line, row.bad->column, row.bad->what);
   }
-  CsvHead head{.delimiter = sample.delimiter, .width = row.fields.size(), .line = row.line};
+  TableHead head{.delimiter = sample.delimiter, .width = row.fields.size(), .line = row.line};
   if (options.header) {
     head.header = row.fields;
     file.skip(row.end);
   } else if (2 * sample.agreeing >= sample.rows.size() && sample.width <= limits::kColumns) {
     head.width = sample.width;  // So that an odd first row is the one that is blamed.
   }
+  size_t wider = 0;
   for (size_t i = options.header ? first + 1 : 0; i < sample.rows.size(); ++i) {
     std::vector<std::string>& fields = sample.rows[i].fields;
+    wider += fields.size() > head.width;
     if (fields.size() == head.width) head.rows.push_back(std::move(fields));
   }
+  head.lacks_names = options.header && wider > 0 && wider >= head.rows.size();
   return head;
 }
 

@@ -14,17 +14,22 @@
 
 namespace oarlock {
 
-struct CsvHead {
+// Parquet fills one in too, with `lists` and without `rows`.
+struct TableHead {
+  bool is_parquet() const { return !lists.empty(); }
+
   char delimiter = ',';
   size_t width = 0;                            // The fields that each row must have.
   uint64_t line = 0;                           // Of the header, or else of the first row.
   std::vector<std::string> header;             // Empty if there is none.
   std::vector<std::vector<std::string>> rows;  // The first few that have `width` fields.
+  bool lacks_names = false;                    // Rows that are wider than the header are the rule.
+  std::vector<bool> lists;                     // Whether each column's type is a list.
 };
 
 // Leaves `file` at its first row. `names` are columns that a header is likely to have; they help
 // to tell it from titles above it.
-CsvHead read_head(TextFile& file, const DataOptions& options, std::span<const std::string> names);
+TableHead read_head(TextFile& file, const DataOptions& options, std::span<const std::string> names);
 
 // `name` as columns are compared: in ASCII lower case.
 std::string fold_case(std::string_view name);

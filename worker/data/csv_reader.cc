@@ -1,14 +1,14 @@
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "common/core/error.h"
+#include "common/core/limits.h"
 #include "common/core/text.h"
-#include "worker/data/csv_columns.h"
+#include "worker/data/columns.h"
 #include "worker/data/csv_head.h"
 #include "worker/data/fields.h"
 #include "worker/data/numbers.h"
 #include "worker/data/readers.h"
+#include "worker/data/table_encoder.h"
 #include "worker/data/text_file.h"
 
 namespace oarlock {
@@ -18,39 +18,66 @@ using Fields = std::vector<std::string_view>;
 
 class CsvParser final : public RowParser {
  public:
-  CsvParser(const CacheRequest& request, std::string name, const CsvHead& head, CsvColumns columns)
+  CsvParser(const CacheRequest& request, const Schema& schema, const RecordSink& sink,
+            std::string name, const TableHead& head, const FileColumns& columns)
       : options_(request.options),
+        sink_(sink),
         labels_(request),
         name_(std::move(name)),
         head_(head),
-        columns_(std::move(columns)),
+        columns_(columns),
+        encoder_(options_, schema, columns, &labels_),
         cutter_(head.delimiter, options_.comment) {}
 
-  size_t whole_rows(std::string_view text) const override { return cutter_.whole_rows(text); }
+  size_t whole_rows(std::string_view text) const override {
+    const size_t whole = cutter_.whole_rows(text);
+    // No row is that long, so its quote is a stray one, which `parse` will skip.
+    const bool stray = sink_.skips_bad_rows && whole == 0 && text.size() > limits::kLineBytes / 2;
+    return stray ? text.size() : whole;
+  }
   std::string label_column() const override { return columns_.describe(*columns_.label); }
 
   void parse(std::string_view text, uint64_t line, RecordBlock& block) const override {
-    block.layout = {.dense = static_cast<uint32_t>(columns_.dense.size()),
-                    .singles = static_cast<uint32_t>(columns_.sparse.size()),
-                    .kept = static_cast<uint32_t>(columns_.kept.size())};
+    block.layout = encoder_.layout();
     FieldSplitter splitter(head_.delimiter, options_.comment);
-    for (; !text.empty(); line += splitter.lines()) {
+    const Fields& fields = splitter.fields();
+    std::vector<Cell> cells(head_.width);
+    TableEncoder::Scratch scratch;
+    for (size_t lines = 0; !text.empty(); line += lines) {
+      const std::string_view from = text;
+      bool framed = false;  // Whether it is sure where the row ends.
       try {
-        const char* start = text.data();
         splitter.split(text);
-        if (splitter.fields().empty()) continue;
-        check_width(splitter.fields(), splitter.lines());
-        if (splitter.lines() > 1) check_line_breaks({start, text.data()}, splitter.fields());
-        add_row(splitter.fields(), line, block);
+        lines = splitter.lines();
+        if (fields.empty()) continue;
+        check_width(fields, lines);
+        if (lines > 1) check_line_breaks({from.data(), text.data()}, fields);
+        framed = true;
+        check_unnamed(fields, line);
+        for (size_t i = 0; i < cells.size(); ++i) cells[i].text = fields[i];
+        encoder_.add(cells, line, scratch, block);
+        if (block.raw.size() < sink_.raw_rows) block.raw.push_back(encoder_.to_row(cells));
       } catch (const BadField& bad) {
-        const bool first = !options_.header && line == head_.line;
-        throw InputError("{}:{}: {}: {}{}", name_, line, columns_.describe(bad.column), bad.what,
-                         first ? "; if this line is no row, see data.header and data.comment" : "");
+        // Then the header is at fault, and the rows that do fit it may be shifted.
+        if (head_.lacks_names && fields.size() > head_.width) {
+          throw InputError("{}", describe(bad, line));
+        }
+        sink_.reject(block, describe(bad, line));
+        if (framed) continue;
+        // A stray quote must not take the good lines below it along.
+        text = from.substr(from.find('\n') + 1);
+        lines = 1;
       }
     }
   }
 
  private:
+  std::string describe(const BadField& bad, uint64_t line) const {
+    const bool first = !options_.header && line == head_.line;
+    return fmt::format("{}:{}: {}: {}{}", name_, line, columns_.describe(bad.column), bad.what,
+                       first ? "; if this line is no row, see data.header and data.comment" : "");
+  }
+
   void check_width(const Fields& fields, size_t lines) const {
     if (fields.size() == head_.width) return;
     std::string_view hint;
@@ -93,66 +120,38 @@ class CsvParser final : public RowParser {
                                rows)};
   }
 
-  float dense_value(std::string_view field, size_t column) const {
-    if (is_missing(field, options_)) return std::numeric_limits<float>::quiet_NaN();
-    const auto value = parse_number(field);
-    if (value && std::isfinite(*value)) return prepare_value(*value, options_, column);
-    std::string what = value ? quote(field) + " is not a finite number" : not_a_number(field);
-    if (!value && options_.dense.empty() && options_.sparse.empty()) {
-      what += "; list columns of text in data.sparse, and those of numbers in data.dense";
-    }
-    throw BadField{column, what + "; if it marks a missing value, list it in data.missing"};
-  }
-
-  void add_row(const Fields& fields, uint64_t line, RecordBlock& block) const {
+  // No such row is skipped: the header lacks a name.
+  void check_unnamed(const Fields& fields, uint64_t line) const {
     for (const size_t column : columns_.unnamed) {
       if (fields[column].empty()) continue;
-      throw BadField{column, "the header has no name for this column; give it one, or remove it"};
+      const BadField bad{column,
+                         "the header has no name for this column; give it one, or remove it"};
+      throw InputError("{}", describe(bad, line));
     }
-    float label = 0;
-    if (columns_.label) {
-      const std::string_view field = fields[*columns_.label];
-      if (field.empty() || is_missing(field, options_)) {
-        throw BadField{*columns_.label, "the label is missing"};
-      }
-      label = labels_.parse(field, *columns_.label, line, block.labels);
-    }
-    char* out = store(block.extend(block.layout.lists_offset()), label);
-    for (const size_t column : columns_.dense)
-      out = store(out, dense_value(fields[column], column));
-    for (const size_t column : columns_.sparse) {
-      const bool there = !is_missing(fields[column], options_);
-      out = store<uint8_t>(store<Id>(out, there ? hash_text(fields[column]) : 0), there);
-    }
-    for (const size_t column : columns_.kept) {
-      store(block.extend(sizeof(uint32_t)), static_cast<uint32_t>(fields[column].size()));
-      block.bytes.append(fields[column]);
-    }
-    block.end_record();
   }
 
   const DataOptions& options_;
+  const RecordSink& sink_;
   LabelParser labels_;
   std::string name_;
-  const CsvHead& head_;
-  CsvColumns columns_;
+  const TableHead& head_;
+  const FileColumns& columns_;
+  TableEncoder encoder_;
   FieldSplitter cutter_;
 };
 
 }  // namespace
 
-void read_csv(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+void read_csv(const CacheRequest& request, const Path& path, Schema& schema, const RecordSink& sink,
               ThreadPool& pool) {
   if (const char delimiter = request.options.delimiter.value_or(',');
       delimiter == '"' || delimiter == '\n' || delimiter == '\r') {
     throw InputError("data.delimiter: {} cannot separate fields", quote({&delimiter, 1}));
   }
-  for (const Path& path : request.files.files) {
-    TextFile file(path);
-    const CsvHead head = read_head(file, request.options, expected_names(request, schema));
-    CsvColumns columns = find_columns(request, file.name(), head, schema);
-    file.parse(CsvParser(request, file.name(), head, std::move(columns)), sink, pool);
-  }
+  TextFile file(path);
+  const TableHead head = read_head(file, request.options, expected_names(request, schema));
+  const FileColumns columns = find_columns(request, file.name(), head, schema);
+  file.parse(CsvParser(request, schema, sink, file.name(), head, columns), sink, pool);
 }
 
 }  // namespace oarlock

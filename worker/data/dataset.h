@@ -32,9 +32,9 @@ struct CacheRequest {
   // Null: these are training files, so fit a schema. Otherwise read them as this one says.
   const Schema* schema = nullptr;
   bool labels = true;            // False: a label column may be there or not, and is ignored.
-  std::vector<ColumnSpec> keep;  // Columns of delimited text to store for `Dataset::kept`.
-  // The share of the input that is held out at its end, and which side of that cut to read. Text
-  // only. The held-out side needs `schema`.
+  std::vector<ColumnSpec> keep;  // Columns of a table to store for `Dataset::kept`.
+  // The share of the input that is held out at its end, and which side of that cut to read. The
+  // held-out side needs `schema`.
   double valid_fraction = 0;
   bool held_out = false;
   // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
@@ -43,6 +43,8 @@ struct CacheRequest {
   // For training files that continue an earlier model. Whatever that fitted for a column of the
   // same name and transform is taken over instead of fitted, as are its vocabulary and classes.
   const Schema* inherited = nullptr;
+  // Optional. Called if the files have not changed since a cache of them was built.
+  std::function<void()> reused;
 };
 
 // The path of the cache for `request`. Parses the files unless a sound cache of them is already in

@@ -135,6 +135,7 @@ void read_pair(const CacheRequest& request, const RecordLayout& layout, IdxFile&
     if (labels != nullptr) labels->read(count);
     block.bytes.clear();
     block.ends.clear();
+    block.raw.clear();
     for (size_t i = 0; i < count; ++i) {
       float label = 0;
       try {
@@ -159,6 +160,10 @@ void read_pair(const CacheRequest& request, const RecordLayout& layout, IdxFile&
                          bad.what);
       }
       block.end_record();
+      if (block.raw.size() < sink.raw_rows) {
+        auto& values = block.raw.emplace_back()["dense"].emplace<std::vector<float>>(layout.dense);
+        for (size_t j = 0; j < values.size(); ++j) values[j] = static_cast<float>(data.value(i, j));
+      }
     }
     sink.add(block);
     const uint64_t position =

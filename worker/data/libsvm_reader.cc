@@ -12,19 +12,10 @@ namespace {
 
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
 
-void split_words(std::string_view line, std::vector<std::string_view>& words) {
-  words.clear();
-  for (size_t at = 0; at < line.size(); ++at) {
-    const size_t start = at;
-    while (at < line.size() && !is_blank(line[at])) ++at;
-    if (at > start) words.push_back(line.substr(start, at - start));
-  }
-}
-
 class LibsvmParser final : public RowParser {
  public:
-  LibsvmParser(const CacheRequest& request, std::string name)
-      : request_(request), labels_(request), name_(std::move(name)) {}
+  LibsvmParser(const CacheRequest& request, const RecordSink& sink, std::string name)
+      : request_(request), sink_(sink), labels_(request), name_(std::move(name)) {}
 
   size_t whole_rows(std::string_view text) const override { return text.size(); }
   std::string label_column() const override { return "column 0 (\"label\")"; }
@@ -39,8 +30,8 @@ class LibsvmParser final : public RowParser {
       try {
         if (!words.empty()) add_row(words, line, block);
       } catch (const BadField& bad) {
-        throw InputError("{}:{}: column {} ({}): {}", name_, line, bad.column,
-                         quote(words[bad.column]), bad.what);
+        sink_.reject(block, fmt::format("{}:{}: column {} ({}): {}", name_, line, bad.column,
+                                        quote(words[bad.column]), bad.what));
       }
     }
   }
@@ -50,37 +41,59 @@ class LibsvmParser final : public RowParser {
                RecordBlock& block) const {
     const bool labelled = words[0].find(':') == std::string_view::npos;
     if (request_.labels && !labelled) throw BadField{0, "the label is missing"};
-    const float label = request_.labels ? labels_.parse(words[0], 0, line, block.labels) : 0;
+    LabelNotes notes;  // They count only if the whole row is sound.
+    const float label = request_.labels ? labels_.parse(words[0], 0, line, notes) : 0;
     size_t first = labelled ? 1 : 0;
     if (first < words.size() && words[first].starts_with("qid:")) ++first;
 
-    const auto count = static_cast<uint32_t>(words.size() - first);
-    char* ids = block.extend(sizeof(label) + sizeof(count) + count * (sizeof(Id) + sizeof(float)));
-    ids = store(store(ids, label), count);
-    char* weights = ids + count * sizeof(Id);
-    for (size_t column = first; column < words.size(); ++column) {
-      const std::string_view word = words[column];
-      const char* end = word.data() + word.size();
-      Id id = 0;
-      const auto [colon, error] = std::from_chars(word.data(), end, id);
-      if (error != std::errc() || colon == end || *colon != ':') {
-        throw BadField{column, "expected INDEX:VALUE, with a whole index from 0 to 2^64 - 1"};
-      }
-      const std::string_view text(colon + 1, end - colon - 1);
-      const auto value = parse_number(text);
-      if (!value) throw BadField{column, not_a_number(text)};
-      ids = store(ids, id);
-      weights = store(weights, prepare_value(*value, request_.options, column));
-    }
+    store(block.extend(sizeof(label)), label);
+    add_libsvm_features(words, first, request_.options, block);
     block.end_record();
+    block.labels.add(notes);
+    if (block.raw.size() < sink_.raw_rows) {
+      const char* end = words.back().end();
+      const std::string text(first < words.size() ? words[first].begin() : end, end);
+      block.raw.push_back({{"features", text}});
+    }
   }
 
   const CacheRequest& request_;
+  const RecordSink& sink_;
   LabelParser labels_;
   std::string name_;
 };
 
 }  // namespace
+
+void split_words(std::string_view line, std::vector<std::string_view>& words) {
+  words.clear();
+  for (size_t at = 0; at < line.size(); ++at) {
+    const size_t start = at;
+    while (at < line.size() && !is_blank(line[at])) ++at;
+    if (at > start) words.push_back(line.substr(start, at - start));
+  }
+}
+
+void add_libsvm_features(std::span<const std::string_view> words, size_t first,
+                         const DataOptions& options, RecordBlock& block) {
+  const auto count = static_cast<uint32_t>(words.size() - first);
+  char* ids = store(block.extend(sizeof(count) + count * (sizeof(Id) + sizeof(float))), count);
+  char* weights = ids + count * sizeof(Id);
+  for (size_t column = first; column < words.size(); ++column) {
+    const std::string_view word = words[column];
+    const char* end = word.data() + word.size();
+    Id id = 0;
+    const auto [colon, error] = std::from_chars(word.data(), end, id);
+    if (error != std::errc() || colon == end || *colon != ':') {
+      throw BadField{column, "expected INDEX:VALUE, with a whole index from 0 to 2^64 - 1"};
+    }
+    const std::string_view text(colon + 1, end - colon - 1);
+    const auto value = parse_number(text);
+    if (!value) throw BadField{column, not_a_number(text)};
+    ids = store(ids, id);
+    weights = store(weights, prepare_value(*value, options, column));
+  }
+}
 
 void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                  ThreadPool& pool) {
@@ -98,7 +111,7 @@ void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& 
   }
   for (const Path& path : request.files.files) {
     TextFile file(path);
-    file.parse(LibsvmParser(request, file.name()), sink, pool);
+    file.parse(LibsvmParser(request, sink, file.name()), sink, pool);
   }
 }
 

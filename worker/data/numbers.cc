@@ -47,9 +47,9 @@ float to_float32(double value, size_t column) {
   return static_cast<float>(value) + 0.0F;  // The sum turns -0 into 0.
 }
 
-float prepare_value(double value, const DataOptions& options, size_t column) {
-  const float scaled = to_float32(value * options.scale, column);
-  if (options.transform != Transform::kLog1p) return scaled;
+float prepare_value(double value, double scale, Transform transform, size_t column) {
+  const float scaled = to_float32(value * scale, column);
+  if (transform != Transform::kLog1p) return scaled;
   // `log` is faster, and as exact unless the sum rounds.
   const double size = std::abs(scaled);
   const double result = size == 0 || size >= 0x1p-20 ? std::log(1 + size) : std::log1p(size);

@@ -25,6 +25,9 @@ std::string not_a_number(std::string_view text);
 float to_float32(double value, size_t column);
 
 // A feature's value after `scale` and log1p: the steps that need no fitting. Throws as above.
-float prepare_value(double value, const DataOptions& options, size_t column);
+float prepare_value(double value, double scale, Transform transform, size_t column);
+inline float prepare_value(double value, const DataOptions& options, size_t column) {
+  return prepare_value(value, options.scale, options.transform, column);
+}
 
 }  // namespace oarlock

@@ -1,26 +1,54 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
 namespace oarlock {
 
-enum class DataFormat { kCsv, kLibsvm, kIdx, kText };
+enum class DataFormat { kCsv, kLibsvm, kIdx, kText, kParquet };
 enum class TokenUnit { kCharacters, kWords };
-enum class Transform { kNone, kLog1p, kStandardize, kRange };
+enum class Transform { kNone, kLog1p, kStandardize, kRange, kBucket };
 enum class LabelKind { kNumber, kBinary, kClass };
+enum class Pooler { kSum, kMean, kGru };
+
+// As job files and schemas spell them.
+inline constexpr std::array<std::string_view, 5> kTransformNames = {"none", "log1p", "standardize",
+                                                                    "range", "bucket"};
+inline constexpr std::array<std::string_view, 3> kPoolerNames = {"sum", "mean", "gru"};
+
+// Whether its files have columns that a job picks from.
+inline bool is_table(DataFormat format) {
+  return format == DataFormat::kCsv || format == DataFormat::kParquet;
+}
 
 // A column's position from 0; or its name, a position as text, or an inclusive range ("1-13").
 using ColumnSpec = std::variant<size_t, std::string>;
+
+// One [data.columns.NAME]. What is empty or 0 is not set.
+struct ColumnOptions {
+  std::string name;  // A name, a position or a range.
+  std::optional<Transform> transform;
+  size_t buckets = 0;  // These two go with Transform::kBucket.
+  std::vector<double> boundaries;
+  std::string split;
+  std::string weight_separator;
+  std::optional<ColumnSpec> weights;
+  size_t max_length = 0;
+  std::string table;
+  std::optional<Pooler> pool;
+};
 
 // How to read input files. docs/data.md gives the meaning of each setting.
 struct DataOptions {
   DataFormat format = DataFormat::kCsv;
 
-  // Delimited text only.
+  // Tables only.
   bool header = true;
   std::optional<char> delimiter;  // ' ' means runs of blanks. Unset: found from the file.
   std::string comment;            // Lines that start with this are skipped.
@@ -41,6 +69,13 @@ struct DataOptions {
 
   double scale = 1;  // Multiplies values before the transform.
   Transform transform = Transform::kNone;
+
+  // Tables only.
+  size_t buckets = 32;
+  std::optional<ColumnSpec> weight;
+  std::vector<ColumnOptions> columns;
+
+  uint64_t max_bad_rows = 0;  // Over all of a request's files. Without labels none is skipped.
 };
 
 }  // namespace oarlock

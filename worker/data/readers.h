@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "common/core/error.h"
 #include "worker/data/dataset.h"
 #include "worker/data/record.h"
 
@@ -17,14 +18,37 @@ struct RecordSink {
   std::function<void(const RecordBlock&)> add;
   // Called on the reader's thread, with the bytes on disk used since the last call.
   std::function<void(uint64_t bytes)> advance;
+  bool skips_bad_rows = false;
+  size_t raw_rows = 0;  // How many of each block's rows it wants in RecordBlock::raw.
+
+  // For a parser that finds its current row bad. Throws InputError unless the row may be skipped.
+  void reject(RecordBlock& block, std::string cause) const {
+    if (!skips_bad_rows) throw InputError("{}", cause);
+    block.skip_record(std::move(cause));
+  }
 };
 
-void read_csv(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+// Picks the reader.
+void read_records(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+                  ThreadPool& pool);
+
+void read_csv(const CacheRequest& request, const Path& path, Schema& schema, const RecordSink& sink,
               ThreadPool& pool);
+void read_tables(const CacheRequest& request, Schema& schema, const RecordSink& sink,
+                 ThreadPool& pool);
 void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                  ThreadPool& pool);
 void read_text(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                ThreadPool& pool);
 void read_idx(const CacheRequest& request, Schema& schema, const RecordSink& sink);
+
+// What RowReader shares with the readers. Both append to the current record, and the first throws
+// BadField with the position of the word, counted from `first`.
+void add_libsvm_features(std::span<const std::string_view> words, size_t first,
+                         const DataOptions& options, RecordBlock& block);
+void add_token_array(std::span<const uint32_t> ids, RecordBlock& block);
+
+// The runs between blanks.
+void split_words(std::string_view line, std::vector<std::string_view>& words);
 
 }  // namespace oarlock

@@ -4,8 +4,10 @@
 //
 //   float label
 //   each dense value    float after scale and log1p, NaN if missing; or a raw uint8
+//   each bucketed one   float, NaN if missing; its bucket is found when it is read
+//   float weight        if the samples have weights
 //   each single id      Id, then uint8: 1 if it is there, 0 if missing
-//   each list           uint32 count, Id[count], float weight[count]
+//   each list           uint32 count, Id[count], and if it is weighted float weight[count]
 //   each token array    uint32 count, uint32 id[count]
 //   each kept text      uint32 size, char[size]
 
@@ -13,11 +15,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <string>
+#include <vector>
 
 #include "common/core/buffer.h"
 #include "common/core/ids.h"
 #include "worker/data/labels.h"
 #include "worker/data/numbers.h"
+#include "worker/data/row.h"
 
 namespace oarlock {
 
@@ -25,12 +30,16 @@ inline constexpr size_t kSingleIdBytes = sizeof(Id) + 1;
 
 // Stored in the cache's footer as it stands, so it has no padding.
 struct RecordLayout {
-  size_t singles_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
+  size_t bucketed_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
+  size_t weight_offset() const { return bucketed_offset() + bucketed * sizeof(float); }
+  size_t singles_offset() const { return weight_offset() + weight * sizeof(float); }
   size_t lists_offset() const { return singles_offset() + singles * kSingleIdBytes; }
-  size_t sparse_columns() const { return size_t{singles} + lists + (token_arrays > 0); }
+  size_t sparse_columns() const { return size_t{singles} + bucketed + lists + (token_arrays > 0); }
 
   uint32_t dense = 0;
-  uint32_t dense_bytes = sizeof(float);  // Of one value: 4 or 1.
+  uint8_t dense_bytes = sizeof(float);  // Of one value: 4 or 1.
+  uint8_t weight = 0;                   // 0 or 1.
+  uint16_t bucketed = 0;
   uint32_t singles = 0;
   uint32_t lists = 0;
   uint32_t kept = 0;
@@ -63,12 +72,29 @@ char* store(char* to, T value) {
   return to + sizeof(T);
 }
 
+// Rows that were skipped.
+struct BadRows {
+  static constexpr size_t kShown = 5;
+
+  void add(const BadRows& later) {
+    count += later.count;
+    for (const std::string& cause : later.causes) {
+      if (causes.size() < kShown) causes.push_back(cause);
+    }
+  }
+
+  uint64_t count = 0;
+  std::vector<std::string> causes;  // Of the first few, each with its place.
+};
+
 // Neighbouring rows of one file, on their way to the cache.
 struct RecordBlock {
   void clear() {
     bytes.clear();
     ends.clear();
     labels = {};
+    bad = {};
+    raw.clear();
   }
   // Room for more of the current record. Valid until the next call.
   char* extend(size_t size) {
@@ -76,11 +102,18 @@ struct RecordBlock {
     return bytes.end() - size;
   }
   void end_record() { ends.push_back(bytes.size()); }
+  // Drops what there is of the current record.
+  void skip_record(std::string cause) {
+    bytes.resize(ends.empty() ? 0 : ends[ends.size() - 1]);
+    bad.add({1, {std::move(cause)}});
+  }
 
   RecordLayout layout;
   Buffer<char> bytes;
   Buffer<size_t> ends;
   LabelNotes labels;
+  BadRows bad;
+  std::vector<Row> raw;  // The first RecordSink::raw_rows rows, as the file has them.
 };
 
 }  // namespace oarlock

@@ -2,12 +2,93 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/formats/checked_json.h"
 
 namespace oarlock {
+namespace {
+
+template <typename Enum>
+Enum named(const Json& json, std::span<const std::string_view> names) {
+  const auto found = std::find(names.begin(), names.end(), json.get<std::string>());
+  if (found == names.end()) throw InputError("{} is not known", json.dump());
+  return static_cast<Enum>(found - names.begin());
+}
+
+// A member that is not in use is left out, so a plain job's schema stays short.
+void write_columns(Json& json, const Schema& schema) {
+  for (const SparseColumn& column : schema.sparse_columns) {
+    json["sparse_columns"].push_back({{"table", column.table},
+                                      {"pool", kPoolerNames[static_cast<size_t>(column.pool)]},
+                                      {"list", column.list},
+                                      {"weighted", column.weighted}});
+  }
+  for (const IdSource& source : schema.id_sources) {
+    Json& entry = json["id_sources"].emplace_back(Json::object());
+    if (!source.split.empty()) entry["split"] = source.split;
+    if (!source.weight_separator.empty()) entry["weight_separator"] = source.weight_separator;
+    if (!source.weights_name.empty()) entry["weights_name"] = source.weights_name;
+    if (source.max_length > 0) entry["max_length"] = source.max_length;
+    if (source.buckets > 0) entry["buckets"] = source.buckets;
+    if (source.bucketed) entry["boundaries"] = source.boundaries;
+  }
+  for (const Transform transform : schema.transforms) {
+    json["transforms"].push_back(kTransformNames[static_cast<size_t>(transform)]);
+  }
+  if (schema.sample_weights) json["weight_name"] = schema.weight_name;
+}
+
+void read_columns(const Json& json, Schema& schema) {
+  for (const Json& entry : json.value("sparse_columns", Json::array())) {
+    schema.sparse_columns.push_back({entry.at("table"),
+                                     named<Pooler>(entry.at("pool"), kPoolerNames),
+                                     entry.at("list"), entry.at("weighted")});
+  }
+  for (const Json& entry : json.value("id_sources", Json::array())) {
+    schema.id_sources.push_back(
+        {entry.value("split", ""), entry.value("weight_separator", ""),
+         entry.value("weights_name", ""), whole_number(entry.value("max_length", Json(0U))),
+         entry.contains("boundaries"), whole_number(entry.value("buckets", Json(0U))),
+         entry.value("boundaries", std::vector<float>())});
+  }
+  for (const Json& name : json.value("transforms", Json::array())) {
+    schema.transforms.push_back(named<Transform>(name, kTransformNames));
+  }
+  schema.sample_weights = json.contains("weight_name");
+  schema.weight_name = json.value("weight_name", "");
+}
+
+bool is_finite(const std::vector<float>& values) {
+  return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+}
+
+bool columns_agree(const Schema& schema) {
+  const size_t count = schema.sparse_names.size();
+  for (const size_t size : {schema.sparse_columns.size(), schema.id_sources.size()}) {
+    if (size != 0 && size != count) return false;
+  }
+  for (size_t i = 0; i < schema.id_sources.size(); ++i) {
+    const IdSource& source = schema.id_sources[i];
+    const SparseColumn column = schema.sparse_column(i);
+    const std::vector<float>& cuts = source.boundaries;
+    if (cuts.size() >= limits::kBuckets || !is_finite(cuts) ||
+        !std::is_sorted(cuts.begin(), cuts.end()) ||
+        (source.bucketed && (column.list || column.weighted))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+const IdSource& Schema::id_source(size_t index) const {
+  static const IdSource plain;
+  return id_sources.empty() ? plain : id_sources[index];
+}
 
 SparseColumn Schema::sparse_column(size_t index) const {
   if (!sparse_columns.empty()) return sparse_columns[index];
@@ -32,9 +113,11 @@ void to_json(Json& json, const Schema& schema) {
   json["next_token"] = schema.next_token;
   json["shift"] = schema.shift;
   json["factor"] = schema.factor;
+  write_columns(json, schema);
 }
 
 void from_json(const Json& json, Schema& schema) {
+  schema = {};
   try {
     schema.dense_width = whole_number(json.at("dense_width"));
     json.at("dense_names").get_to(schema.dense_names);
@@ -48,6 +131,7 @@ void from_json(const Json& json, Schema& schema) {
     schema.next_token = json.value("next_token", false);
     json.at("shift").get_to(schema.shift);
     json.at("factor").get_to(schema.factor);
+    read_columns(json, schema);
   } catch (const std::exception& error) {
     throw InputError("the data schema is damaged: {}", error.what());
   }
@@ -55,6 +139,7 @@ void from_json(const Json& json, Schema& schema) {
   if (schema.dense_width > limits::kColumns || schema.classes > limits::kClasses ||
       schema.sparse_names.size() > limits::kSparseColumns || !fits(schema.dense_names.size()) ||
       !fits(schema.shift.size()) || schema.factor.size() != schema.shift.size() ||
+      !fits(schema.transforms.size()) || !columns_agree(schema) ||
       schema.vocabulary.size() > limits::kVocabulary ||
       (schema.next_token && schema.classes != schema.vocabulary.size() + 1)) {
     throw InputError("the data schema is damaged: its sizes disagree or are past the limits");
@@ -62,9 +147,7 @@ void from_json(const Json& json, Schema& schema) {
   if ((schema.next_token || !schema.vocabulary.empty()) && !schema.is_text()) {
     throw InputError("the data schema is damaged: it has tokens, but is not that of a text");
   }
-  const auto finite = [](float value) { return std::isfinite(value); };
-  if (!std::all_of(schema.shift.begin(), schema.shift.end(), finite) ||
-      !std::all_of(schema.factor.begin(), schema.factor.end(), finite)) {
+  if (!is_finite(schema.shift) || !is_finite(schema.factor)) {
     throw InputError("the data schema is damaged: its transform is not finite");
   }
 }

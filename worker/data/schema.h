@@ -6,10 +6,9 @@
 #include <vector>
 
 #include "common/core/json_fwd.h"
+#include "worker/data/options.h"
 
 namespace oarlock {
-
-enum class Pooler { kSum, kMean, kGru };
 
 // How a model is to treat one column of ids.
 struct SparseColumn {
@@ -21,14 +20,28 @@ struct SparseColumn {
   bool operator==(const SparseColumn&) const = default;
 };
 
+// How a table's field becomes one column's ids.
+struct IdSource {
+  std::string split;
+  std::string weight_separator;
+  std::string weights_name;  // Of the column that has the weights.
+  size_t max_length = 0;
+  // The field is a number, and its id is one more than the count of boundaries up to it.
+  bool bucketed = false;
+  size_t buckets = 0;  // The most that a fit may make. 0 if the job gave the boundaries.
+  std::vector<float> boundaries;
+
+  bool operator==(const IdSource&) const = default;
+};
+
 // What the training files taught us. It is saved with the model, so that later files are read the
 // same way.
 struct Schema {
   size_t dense_width = 0;
-  std::vector<std::string> dense_names;   // Delimited text only.
+  std::vector<std::string> dense_names;   // Tables only.
   std::vector<std::string> sparse_names;  // Without a header, positions: "14". LIBSVM: "features".
-  std::string label_name;                 // Delimited text only.
-  std::vector<std::string> column_names;  // Delimited text only: every column, used or not.
+  std::string label_name;                 // Tables only.
+  std::vector<std::string> column_names;  // Tables only: every column, used or not.
   bool weighted = false;                  // Ids come with values, as in LIBSVM.
   size_t classes = 0;                     // LabelKind::kClass only.
 
@@ -44,7 +57,14 @@ struct Schema {
   std::vector<SparseColumn> sparse_columns;
   bool sample_weights = false;  // Samples::weights is filled.
 
+  std::string weight_name;
+  // One for each of sparse_names; or empty, if each field is simply one id.
+  std::vector<IdSource> id_sources;
+  // One for each dense value; or empty, which leaves it to DataOptions::transform.
+  std::vector<Transform> transforms;
+
   SparseColumn sparse_column(size_t index) const;
+  const IdSource& id_source(size_t index) const;
   // Whether it was fitted on the text format.
   bool is_text() const;
 

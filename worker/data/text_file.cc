@@ -139,6 +139,7 @@ void TextFile::parse(const RowParser& parser, const RecordSink& sink, ThreadPool
     }
   };
   LabelNotes labels;
+  BadRows bad;
   uint64_t rows = 0;
   const auto store_wave = [&](const Wave& wave) {
     for (size_t i = 0; i < wave.used; ++i) {
@@ -152,6 +153,7 @@ void TextFile::parse(const RowParser& parser, const RecordSink& sink, ThreadPool
         std::rethrow_exception(chunk.failure);
       }
       rows += chunk.block.ends.size();
+      bad.add(chunk.block.bad);
       sink.add(chunk.block);
     }
   };
@@ -168,6 +170,7 @@ void TextFile::parse(const RowParser& parser, const RecordSink& sink, ThreadPool
     const uint64_t position = std::max(reported, file_.position());
     sink.advance(position - std::exchange(reported, position));
   }
+  if (rows == 0 && bad.count > 0) throw InputError("{}; no row is sound", bad.causes[0]);
   if (rows == 0) throw InputError("{} has no rows", name());
 }
 

@@ -20,8 +20,8 @@ class RowParser {
 
   // The length of the longest start of `text` that holds only whole rows.
   virtual size_t whole_rows(std::string_view text) const = 0;
-  // Adds the rows of `text`, which starts at `line` and ends in a newline, to `block`. Throws
-  // InputError at the first bad one.
+  // Adds the rows of `text`, which starts at `line` and ends in a newline, to `block`. A bad
+  // one goes to RecordSink::reject.
   virtual void parse(std::string_view text, uint64_t line, RecordBlock& block) const = 0;
   // For messages: `column 3 ("clicked")`.
   virtual std::string label_column() const = 0;

@@ -1,6 +1,8 @@
 // The input is read up to three times: to find the cut before the held-out part, to fit the
 // vocabulary, and to store the ids.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <limits>
 #include <span>
@@ -65,12 +67,6 @@ void for_each_token(std::string_view text, TokenUnit unit, const Visit& visit) {
   for (std::string_view token; !(token = take_token(text, unit)).empty();) visit(token);
 }
 
-void add_array(RecordBlock& block, std::span<const uint32_t> ids) {
-  char* out = block.extend(sizeof(uint32_t) + ids.size_bytes());
-  out = store(out, static_cast<uint32_t>(ids.size()));
-  for (const uint32_t id : ids) out = store(out, id);
-}
-
 // Text without labels: a stream of tokens, in which lines may have any length.
 class WindowReader {
  public:
@@ -92,14 +88,20 @@ class WindowReader {
   void write(Part part, const TokenIds& ids) const {
     RecordBlock block;
     block.layout = {.token_arrays = 2};
-    std::vector<uint32_t> open;  // The window so far, and at most one token more.
+    std::vector<uint32_t> open;        // The window so far, and at most one token more.
+    std::vector<std::string> spelled;  // The same tokens, if the sink wants raw rows.
     const std::vector<uint32_t> zeros(request_.options.window);
     const auto add_window = [&](size_t size) {
       store(block.extend(sizeof(float)), 0.0F);
-      add_array(block, {open.data(), size});
-      add_array(block, {request_.labels ? open.data() + 1 : zeros.data(), size});
+      add_token_array({open.data(), size}, block);
+      add_token_array({request_.labels ? open.data() + 1 : zeros.data(), size}, block);
       block.end_record();
       open.erase(open.begin(), open.begin() + size);
+      if (sink_.raw_rows == 0) return;
+      const auto end = spelled.begin() + size;
+      const char* gap = request_.options.tokens == TokenUnit::kWords ? " " : "";
+      block.raw.push_back({{"text", fmt::to_string(fmt::join(spelled.begin(), end, gap))}});
+      spelled.erase(spelled.begin(), end);
     };
     const auto flush = [&] {
       if (!block.ends.empty()) sink_.add(block);
@@ -107,12 +109,14 @@ class WindowReader {
     };
     const auto add_token = [&](std::string_view token, const std::string&) {
       open.push_back(ids.find(token));
+      if (sink_.raw_rows > 0) spelled.emplace_back(token);
       if (open.size() > request_.options.window) add_window(request_.options.window);
       if (block.bytes.size() >= kPieceBytes) flush();
     };
     scan(part, add_token, [&](uint64_t) {
       if (open.size() >= least_) add_window(open.size() + 1 - least_);
       open.clear();
+      spelled.clear();
       flush();
     });
   }
@@ -185,8 +189,9 @@ struct LabelledLine {
 // whoever takes them in order knows on which side of the cut they are.
 class LineParser final : public RowParser {
  public:
-  LineParser(const CacheRequest& request, std::string name)
+  LineParser(const CacheRequest& request, const RecordSink& sink, std::string name)
       : request_(request),
+        sink_(sink),
         labels_(request),
         name_(std::move(name)),
         delimiter_(request.options.delimiter.value_or('\t')) {}
@@ -199,12 +204,14 @@ class LineParser final : public RowParser {
       std::string_view row = text.substr(0, text.find('\n'));
       text.remove_prefix(row.size() + 1);
       if (row.ends_with('\r')) row.remove_suffix(1);
-      require_utf8(row, name_, line);
-      if (std::string_view rest = row; take_token(rest, TokenUnit::kWords).empty()) continue;
       try {
+        require_utf8(row, name_, line);
+        if (std::string_view rest = row; take_token(rest, TokenUnit::kWords).empty()) continue;
         pack(split(row, line, block.labels), block);
       } catch (const BadField& bad) {
-        throw InputError("{}:{}: {}: {}", name_, line, label_column(), bad.what);
+        sink_.reject(block, fmt::format("{}:{}: {}: {}", name_, line, label_column(), bad.what));
+      } catch (const InputError& error) {
+        sink_.reject(block, error.what());
       }
     }
   }
@@ -250,6 +257,7 @@ class LineParser final : public RowParser {
   }
 
   const CacheRequest& request_;
+  const RecordSink& sink_;
   LabelParser labels_;
   std::string name_;
   char delimiter_;
@@ -276,7 +284,7 @@ class LineReader {
     RecordBlock block;
     block.layout = {.token_arrays = 1};
     std::vector<uint32_t> sequence;
-    scan(part, [&](const LabelledLine& row, const std::string&) {
+    const auto add_row = [&](const LabelledLine& row, const std::string&) {
       if (block.bytes.size() >= kPieceBytes) {
         sink_.add(block);
         block.clear();
@@ -285,23 +293,28 @@ class LineReader {
       for_each_token(row.text, request_.options.tokens,
                      [&](std::string_view token) { sequence.push_back(ids.find(token)); });
       store(block.extend(sizeof(float)), row.label);
-      add_array(block, sequence);
+      add_token_array(sequence, block);
       block.end_record();
+      if (block.raw.size() < sink_.raw_rows) block.raw.push_back({{"text", std::string(row.text)}});
       // The parser's notes also cover rows on the other side of the cut.
       block.labels.largest = std::max(block.labels.largest, row.label);
       if (row.label == 0 && block.labels.other.empty()) block.labels.other = row.label_text;
-    });
+    };
+    scan(part, add_row, &block.bad);
     sink_.add(block);
   }
 
  private:
   // Calls visit(row, file name) for the rows of `part`, in order. Returns the number of all rows.
+  // One pass reports the skipped ones, in `bad`.
   uint64_t scan(Part part,
-                const std::function<void(const LabelledLine&, const std::string&)>& visit) const {
+                const std::function<void(const LabelledLine&, const std::string&)>& visit,
+                BadRows* bad = nullptr) const {
     uint64_t rows = 0;
     for (const Path& path : request_.files.files) {
       TextFile file(path);
       const auto add = [&](const RecordBlock& block) {
+        if (bad != nullptr) bad->add(block.bad);
         size_t start = 0;
         for (const size_t end : block.ends) {
           const std::string_view record(block.bytes.data() + start, end - start);
@@ -309,7 +322,7 @@ class LineReader {
           start = end;
         }
       };
-      file.parse(LineParser(request_, file.name()), {add, sink_.advance}, pool_);
+      file.parse(LineParser(request_, sink_, file.name()), {add, sink_.advance}, pool_);
     }
     return rows;
   }
@@ -347,13 +360,22 @@ void check_options(const CacheRequest& request) {
   }
 }
 
+bool fits_vocabulary(const CacheRequest& request) {
+  return request.schema == nullptr &&
+         (request.inherited == nullptr || !request.inherited->is_text());
+}
+
 template <typename Reader>
 void read_passes(const Reader& reader, const CacheRequest& request, Schema& schema) {
   const Part part = request.valid_fraction > 0 ? reader.find_part() : Part();
   if (request.schema == nullptr) {
-    TokenCounts counts;
-    reader.count(part, counts);
-    schema.vocabulary = counts.most_frequent(request.options.vocabulary);
+    if (fits_vocabulary(request)) {
+      TokenCounts counts;
+      reader.count(part, counts);
+      schema.vocabulary = counts.most_frequent(request.options.vocabulary);
+    } else {
+      schema.vocabulary = request.inherited->vocabulary;
+    }
     if (schema.vocabulary.empty()) {
       throw InputError("data.train: the text has no tokens to learn from");
     }
@@ -366,17 +388,24 @@ void read_passes(const Reader& reader, const CacheRequest& request, Schema& sche
 
 }  // namespace
 
+void add_token_array(std::span<const uint32_t> ids, RecordBlock& block) {
+  char* out = block.extend(sizeof(uint32_t) + ids.size_bytes());
+  out = store(out, static_cast<uint32_t>(ids.size()));
+  for (const uint32_t id : ids) out = store(out, id);
+}
+
 void read_text(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                ThreadPool& pool) {
   check_options(request);
   // Each pass has an equal share of the progress.
-  const uint64_t passes = 1 + (request.valid_fraction > 0) + (request.schema == nullptr);
+  const uint64_t passes = 1 + (request.valid_fraction > 0) + fits_vocabulary(request);
   uint64_t unreported = 0;
   const auto advance = [&](uint64_t bytes) {
     unreported += bytes;
     sink.advance(std::exchange(unreported, unreported % passes) / passes);
   };
-  const RecordSink shared{sink.add, advance};
+  RecordSink shared = sink;
+  shared.advance = advance;
   if (request.options.label) {
     read_passes(LineReader(request, shared, pool), request, schema);
   } else {

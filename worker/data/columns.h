@@ -10,17 +10,21 @@
 
 namespace oarlock {
 
-// Where one file of delimited text has the columns that are read.
-struct CsvColumns {
+// Where one file of a table has the columns that are read.
+struct FileColumns {
   // For messages: `column 3 ("age")`.
   std::string describe(size_t column) const;
+  // All that are read, but for those that are only kept.
+  std::vector<size_t> used() const;
 
   std::vector<std::string> names;  // Of every column. One without a name goes by its position.
   std::optional<size_t> label;     // Unset if labels are not read.
+  std::optional<size_t> weight;    // Likewise.
   std::vector<size_t> dense;
   std::vector<size_t> sparse;
+  std::vector<std::optional<size_t>> id_weights;  // One for each of `sparse`.
   std::vector<size_t> kept;
-  std::vector<size_t> numeric;  // The dense ones, and the label unless it is text.
+  std::vector<size_t> numeric;  // Those that hold one number.
   std::vector<size_t> unnamed;  // Spare columns in the header, which must stay empty.
 };
 
@@ -29,8 +33,8 @@ std::vector<std::string> expected_names(const CacheRequest& request, const Schem
 
 // If `schema` has no columns yet, picks them as the options say and notes them there. Otherwise
 // finds the schema's columns in this file. Throws InputError.
-CsvColumns find_columns(const CacheRequest& request, const std::string& file, const CsvHead& head,
-                        Schema& schema);
+FileColumns find_columns(const CacheRequest& request, const std::string& file,
+                         const TableHead& head, Schema& schema);
 
 inline bool is_missing(std::string_view field, const DataOptions& options) {
   for (const std::string& mark : options.missing) {

@@ -1,4 +1,4 @@
-#include "worker/data/csv_columns.h"
+#include "worker/data/columns.h"
 
 #include <algorithm>
 #include <charconv>
@@ -7,6 +7,7 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "worker/data/column_settings.h"
 #include "worker/data/numbers.h"
 
 namespace oarlock {
@@ -43,15 +44,15 @@ bool has_columns(const Schema& schema) {
 
 class ColumnFinder {
  public:
-  ColumnFinder(const CacheRequest& request, const std::string& file, const CsvHead& head,
+  ColumnFinder(const CacheRequest& request, const std::string& file, const TableHead& head,
                Schema& schema)
       : request_(request),
         options_(request.options),
         head_(head),
         schema_(schema),
-        place_(fmt::format("{}:{}", file, head.line)) {}
+        place_(head.is_parquet() ? file : fmt::format("{}:{}", file, head.line)) {}
 
-  CsvColumns find() {
+  FileColumns find() {
     name_columns();
     const bool picking = !has_columns(schema_);
     picking ? pick() : match();
@@ -59,14 +60,40 @@ class ColumnFinder {
     if (columns_.kept.size() > limits::kColumns) {
       throw InputError("--keep: the limit is {} columns", limits::kColumns);
     }
-    if (!request_.labels) columns_.label.reset();
+    if (!request_.labels) columns_.label = columns_.weight = std::nullopt;
     columns_.numeric = columns_.dense;
+    for (size_t i = 0; i < columns_.sparse.size(); ++i) {
+      if (schema_.id_source(i).bucketed) columns_.numeric.push_back(columns_.sparse[i]);
+      check_list(i);
+    }
+    if (columns_.weight) columns_.numeric.push_back(*columns_.weight);
     if (columns_.label && options_.positive.empty()) columns_.numeric.push_back(*columns_.label);
     if (options_.header) check_header(picking);
     return std::move(columns_);
   }
 
  private:
+  // The start of a remark on the file's width.
+  std::string as_split() const {
+    return head_.is_parquet() ? "" : fmt::format("split at {}, ", delimiter_name(head_.delimiter));
+  }
+
+  // Without this a list that is written out as text would pass for one id.
+  void check_list(size_t index) const {
+    const size_t column = columns_.sparse[index];
+    const bool list = schema_.sparse_column(index).list;
+    if (head_.is_parquet() && head_.lists[column] && !list) {
+      throw InputError("{}: {} holds lists, but single values in the first training file", place_,
+                       columns_.describe(column));
+    }
+    if (!head_.is_parquet() && list && schema_.id_source(index).split.empty()) {
+      throw InputError(
+          "{}: {} held lists in training, and the job has no data.columns.{}.split to find them "
+          "in text; give a Parquet file",
+          place_, columns_.describe(column), schema_.sparse_names[index]);
+    }
+  }
+
   void name_columns() {
     std::vector<std::string>& names = columns_.names;
     if (options_.header || !has_columns(schema_)) {
@@ -76,11 +103,12 @@ class ColumnFinder {
       }
     } else {
       names = schema_.column_names;
-      if (!request_.labels && head_.width + 1 == names.size())
-        std::erase(names, schema_.label_name);
+      if (!request_.labels && head_.width < names.size()) std::erase(names, schema_.label_name);
+      if (!request_.labels && head_.width < names.size()) std::erase(names, schema_.weight_name);
       if (head_.width != names.size()) {
-        throw InputError("{}: the rows have {} fields between {}, but training rows have {}",
-                         place_, head_.width, delimiter_name(head_.delimiter),
+        throw InputError("{}: the rows have {} fields{}, but training rows have {}", place_,
+                         head_.width,
+                         head_.is_parquet() ? "" : " between " + delimiter_name(head_.delimiter),
                          schema_.column_names.size());
       }
     }
@@ -109,14 +137,16 @@ class ColumnFinder {
                        place_, wanted_by, quote(name));
     }
     std::string hint = suggestion(name, columns_.names);
-    if (std::any_of(head_.header.begin(), head_.header.end(),
+    if (!head_.is_parquet() &&
+        std::any_of(head_.header.begin(), head_.header.end(),
                     [](const std::string& field) { return parse_number(field).has_value(); })) {
       hint = fmt::format("; {}", kNoHeader);
     } else if (hint.empty()) {
-      hint = fmt::format("; split at {}, it has {} names and starts with {}",
-                         delimiter_name(head_.delimiter), head_.width, quote(head_.header[0]));
+      hint = fmt::format("; {}it has {} names and starts with {}", as_split(), head_.width,
+                         quote(head_.header[0]));
     }
-    throw InputError("{}: {}: the header has no column {}{}", place_, wanted_by, quote(name), hint);
+    throw InputError("{}: {}: the {} has no column {}{}", place_, wanted_by,
+                     head_.is_parquet() ? "file" : "header", quote(name), hint);
   }
 
   void select(const ColumnSpec& spec, std::string_view key, std::vector<size_t>& out) {
@@ -131,8 +161,7 @@ class ColumnFinder {
               "position as a number or, {}",
               place_, key, quote(name), *column, kNoHeader);
         }
-        // The job's spelling names the table, so the header's letter case changes nothing.
-        spellings_[*column] = name;
+        spellings_.emplace(*column, name);
         if (!parse_number(name)) found_by_name_ = true;
         return out.push_back(*column);
       }
@@ -143,8 +172,8 @@ class ColumnFinder {
     const auto [first, last] = *range;
     if (first > last) throw InputError("{}: the range {}-{} runs backwards", key, first, last);
     if (last >= head_.width) {
-      throw InputError("{}: {}: there is no column {}; split at {}, the columns are 0 to {}",
-                       place_, key, last, delimiter_name(head_.delimiter), head_.width - 1);
+      throw InputError("{}: {}: there is no column {}; {}the columns are 0 to {}", place_, key,
+                       last, as_split(), head_.width - 1);
     }
     for (size_t column = first; column <= last; ++column) out.push_back(column);
   }
@@ -171,31 +200,62 @@ class ColumnFinder {
     } else if (request_.labels) {
       throw InputError("data.label is not set; give the label column's name or its position");
     }
+    if (options_.weight) {
+      const std::vector<size_t> weight = claim({&*options_.weight, 1}, "data.weight");
+      if (weight.size() != 1) throw InputError("data.weight: give one column, not a range");
+      columns_.weight = weight[0];
+    }
     columns_.dense = claim(options_.dense, "data.dense");
     columns_.sparse = claim(options_.sparse, "data.sparse");
     for (size_t i = 0; takes_all() && i < head_.width; ++i) {
       if (users[i].empty() && !is_unnamed(i)) columns_.dense.push_back(i);
     }
     if (columns_.dense.empty() && columns_.sparse.empty()) {
-      throw InputError("{}: split at {}, the file has no column but the label; see data.delimiter",
-                       place_, delimiter_name(head_.delimiter));
-    }
-    if (columns_.sparse.size() > limits::kSparseColumns) {
-      throw InputError("data.sparse: {} columns are more than the limit of {}",
-                       columns_.sparse.size(), limits::kSparseColumns);
+      throw InputError("{}: {}the file has no column but the label{}", place_, as_split(),
+                       head_.is_parquet() ? "" : "; see data.delimiter");
     }
 
-    std::vector<std::string> names = columns_.names;
-    for (const auto& [column, name] : spellings_) names[column] = name;
-    for (const size_t column : columns_.dense) schema_.dense_names.push_back(names[column]);
-    for (const size_t column : columns_.sparse) schema_.sparse_names.push_back(names[column]);
+    std::vector<ColumnSection> sections = find_sections();
+    std::vector<std::string> names = stored_names();
+    settle_columns(request_, head_, std::move(sections), names, columns_, schema_);
     if (columns_.label) schema_.label_name = names[*columns_.label];
-    schema_.dense_width = columns_.dense.size();
-    // The schema is part of an export, which the letter case of unused columns must not change.
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (users[i].empty() && !takes_all()) names[i] = fold_case(names[i]);
-    }
+    if (columns_.weight) schema_.weight_name = names[*columns_.weight];
+    schema_.sample_weights = columns_.weight.has_value();
+    // The schema is part of an export, which a spreadsheet's padding must not change.
+    const std::vector<size_t> used = columns_.used();
+    const size_t last = *std::max_element(used.begin(), used.end());
+    while (names.size() > last + 1 && is_unnamed(names.size() - 1)) names.pop_back();
     schema_.column_names = std::move(names);
+  }
+
+  std::vector<ColumnSection> find_sections() {
+    std::vector<ColumnSection> sections;
+    for (const ColumnOptions& own : options_.columns) {
+      ColumnSection& section = sections.emplace_back(ColumnSection{&own});
+      const std::string key = "data.columns." + own.name;
+      select(own.name, key, section.columns);
+      if (!own.weights) continue;
+      std::vector<size_t> weights;
+      select(*own.weights, key + ".weights", weights);
+      if (weights.size() != 1) throw InputError("{}.weights: give one column, not a range", key);
+      if (weights[0] == columns_.weight) {
+        throw InputError("{}.weights: {} is used twice; it is already in data.weight", key,
+                         columns_.describe(weights[0]));
+      }
+      section.weights = weights[0];
+    }
+    return sections;
+  }
+
+  // Names key the initial values, so the header's letter case must not reach them: each is as the
+  // job spells it, or else in lower case, unless only its case tells it from another.
+  std::vector<std::string> stored_names() const {
+    std::vector<std::string> names = columns_.names;
+    for (std::string& name : names) {
+      if (by_name_.at(fold_case(name)).size() == 1) name = fold_case(name);
+    }
+    for (const auto& [column, name] : spellings_) names[column] = name;
+    return names;
   }
 
   void match() {
@@ -208,9 +268,18 @@ class ColumnFinder {
       return *column;
     };
     if (request_.labels) columns_.label = find(schema_.label_name, "data.label");
+    if (request_.labels && schema_.sample_weights) {
+      columns_.weight = find(schema_.weight_name, "data.weight");
+    }
     for (const auto& name : schema_.dense_names) columns_.dense.push_back(find(name, "data.dense"));
-    for (const auto& name : schema_.sparse_names) {
+    for (size_t i = 0; i < schema_.sparse_names.size(); ++i) {
+      const std::string& name = schema_.sparse_names[i];
       columns_.sparse.push_back(find(name, "data.sparse"));
+      const std::string& weights = schema_.id_source(i).weights_name;
+      columns_.id_weights.push_back(weights.empty() ? std::nullopt : look_up(weights));
+      if (!weights.empty() && !columns_.id_weights.back()) {
+        refuse_name(weights, fmt::format("data.columns.{}.weights", name));
+      }
     }
   }
 
@@ -233,13 +302,11 @@ class ColumnFinder {
   }
 
   void check_header(bool picking) {
-    if (header_is_data()) {
+    if (!head_.is_parquet() && header_is_data()) {
       throw InputError("{}: the header looks like a row of data; {}", place_, kNoHeader);
     }
     std::vector<bool> used(head_.width);
-    if (columns_.label) used[*columns_.label] = true;
-    for (const size_t column : columns_.dense) used[column] = true;
-    for (const size_t column : columns_.sparse) used[column] = true;
+    for (const size_t column : columns_.used()) used[column] = true;
     // Later files are matched by name, so look each one up: that refuses a name that repeats.
     for (size_t i = 0; picking && i < head_.width; ++i) {
       if (used[i]) look_up(columns_.names[i]);
@@ -256,10 +323,10 @@ class ColumnFinder {
 
   const CacheRequest& request_;
   const DataOptions& options_;
-  const CsvHead& head_;
+  const TableHead& head_;
   Schema& schema_;
   std::string place_;  // FILE:LINE
-  CsvColumns columns_;
+  FileColumns columns_;
   std::unordered_map<std::string, std::vector<size_t>> by_name_;  // By `fold_case` of the name.
   std::unordered_map<size_t, std::string> spellings_;
   bool found_by_name_ = false;
@@ -267,11 +334,22 @@ class ColumnFinder {
 
 }  // namespace
 
-std::string CsvColumns::describe(size_t column) const {
+std::string FileColumns::describe(size_t column) const {
   if (column >= names.size() || names[column] == std::to_string(column)) {
     return fmt::format("column {}", column);
   }
   return fmt::format("column {} ({})", column, quote(names[column]));
+}
+
+std::vector<size_t> FileColumns::used() const {
+  std::vector<size_t> all = dense;
+  all.insert(all.end(), sparse.begin(), sparse.end());
+  for (const std::optional<size_t>& column : id_weights) {
+    if (column && std::count(all.begin(), all.end(), *column) == 0) all.push_back(*column);
+  }
+  if (label) all.push_back(*label);
+  if (weight) all.push_back(*weight);
+  return all;
 }
 
 std::vector<std::string> expected_names(const CacheRequest& request, const Schema& schema) {
@@ -281,17 +359,18 @@ std::vector<std::string> expected_names(const CacheRequest& request, const Schem
   };
   const DataOptions& options = request.options;
   if (options.label) add(*options.label);
+  if (options.weight) add(*options.weight);
   std::for_each(options.dense.begin(), options.dense.end(), add);
   std::for_each(options.sparse.begin(), options.sparse.end(), add);
   std::erase_if(names, [](const std::string& name) { return parse_range(name).has_value(); });
   return names;
 }
 
-CsvColumns find_columns(const CacheRequest& request, const std::string& file, const CsvHead& head,
-                        Schema& schema) {
+FileColumns find_columns(const CacheRequest& request, const std::string& file,
+                         const TableHead& head, Schema& schema) {
   if (request.schema != nullptr && (schema.weighted || !has_columns(schema) ||
                                     schema.dense_names.size() != schema.dense_width)) {
-    throw InputError("data.format: the model was not trained on delimited text");
+    throw InputError("data.format: the model was not trained on delimited text or Parquet");
   }
   return ColumnFinder(request, file, head, schema).find();
 }

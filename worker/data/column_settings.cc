@@ -1,0 +1,196 @@
+#include "worker/data/column_settings.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+// All that the sections say of one column.
+struct Merged : ColumnOptions {
+  void add(const ColumnSection& section) {
+    const ColumnOptions& later = *section.options;
+    name = later.name;
+    if (later.transform) {
+      transform = later.transform;
+      buckets = later.buckets;
+      boundaries = later.boundaries;
+    }
+    if (!later.weight_separator.empty() || section.weights) {
+      weight_separator = later.weight_separator;
+      weights_column = section.weights;
+    }
+    if (!later.split.empty()) split = later.split;
+    if (later.max_length > 0) max_length = later.max_length;
+    if (!later.table.empty()) table = later.table;
+    if (later.pool) pool = later.pool;
+  }
+
+  bool weighted() const { return weights_column || !weight_separator.empty(); }
+  bool shapes_list() const { return !split.empty() || weighted() || max_length > 0; }
+
+  std::optional<size_t> weights_column;
+};
+
+class Settler {
+ public:
+  Settler(const CacheRequest& request, const TableHead& head, std::span<const std::string> names,
+          FileColumns& columns, Schema& schema)
+      : request_(request), head_(head), names_(names), columns_(columns), schema_(schema) {}
+
+  void merge(std::vector<ColumnSection> sections) {
+    std::vector<bool> used(names_.size());
+    for (const size_t column : columns_.dense) used[column] = true;
+    for (const size_t column : columns_.sparse) used[column] = true;
+    // What is said of one column overrides what is said of a range.
+    std::stable_sort(sections.begin(), sections.end(), [](const auto& a, const auto& b) {
+      return a.columns.size() > b.columns.size();
+    });
+    for (const ColumnSection& section : sections) {
+      for (const size_t column : section.columns) {
+        merged_[column].add(section);
+        if (used[column]) continue;
+        std::vector<std::string> others;
+        for (size_t i = 0; i < used.size(); ++i) {
+          if (used[i]) others.push_back(names_[i]);
+        }
+        refuse(column, "is in neither data.dense nor data.sparse; list it in one of them" +
+                           suggestion(names_[column], others));
+      }
+    }
+  }
+
+  void settle() {
+    const Transform usual = request_.options.transform;
+    for (const size_t column : std::exchange(columns_.dense, {})) {
+      Merged& own = merged_[column];
+      own.transform = own.transform.value_or(usual);
+      own.transform == Transform::kBucket ? columns_.sparse.push_back(column) : add_dense(column);
+    }
+    if (columns_.sparse.size() > limits::kSparseColumns) {
+      throw InputError("data.sparse: {} columns are more than the limit of {}",
+                       columns_.sparse.size(), limits::kSparseColumns);
+    }
+    for (const size_t column : columns_.sparse) add_sparse(column);
+    for (size_t i = 0; i < columns_.sparse.size(); ++i) {
+      schema_.sparse_columns[i].table = table_of(columns_.sparse[i]);
+    }
+    schema_.dense_width = columns_.dense.size();
+
+    // What goes without saying is not stored.
+    const auto forget = [](auto& values, const auto& plain) {
+      if (std::all_of(values.begin(), values.end(), plain)) values.clear();
+    };
+    forget(schema_.transforms, [&](Transform transform) { return transform == usual; });
+    forget(schema_.id_sources, [](const IdSource& source) { return source == IdSource(); });
+    size_t index = 0;
+    forget(schema_.sparse_columns, [&](const SparseColumn& column) {
+      return column == SparseColumn{schema_.sparse_names[index++]};
+    });
+  }
+
+ private:
+  [[noreturn]] void refuse(size_t column, std::string_view problem) {
+    throw InputError("data.columns.{}: {} {}", merged_[column].name, columns_.describe(column),
+                     problem);
+  }
+
+  void add_dense(size_t column) {
+    const Merged& own = merged_[column];
+    if (own.shapes_list() || !own.table.empty() || own.pool) {
+      refuse(column, "is dense, and these settings are for ids; list it in data.sparse");
+    }
+    columns_.dense.push_back(column);
+    schema_.dense_names.push_back(names_[column]);
+    schema_.transforms.push_back(*own.transform);
+  }
+
+  void add_sparse(size_t column) {
+    const Merged& own = merged_[column];
+    const bool list = !own.split.empty() || (head_.is_parquet() && head_.lists[column]);
+    IdSource source{own.split, own.weight_separator,
+                    own.weights_column ? names_[*own.weights_column] : "", own.max_length};
+    if (own.transform == Transform::kBucket) {
+      if (list || own.shapes_list()) refuse(column, "is bucketed, so it must hold one number");
+      source.bucketed = true;
+      source.boundaries.assign(own.boundaries.begin(), own.boundaries.end());
+      if (own.boundaries.empty()) {
+        source.buckets = own.buckets > 0 ? own.buckets : request_.options.buckets;
+      }
+    } else if (own.transform.value_or(Transform::kNone) != Transform::kNone) {
+      refuse(column, "holds ids, and this transform is for numbers; list it in data.dense");
+    }
+    if (!list && (own.max_length > 0 || own.pool == Pooler::kGru)) {
+      refuse(column, "holds one id, and these settings are for lists; set split");
+    }
+    if (own.weights_column == column) refuse(column, "cannot hold its own weights");
+    if (own.weights_column && own.weights_column == columns_.label) {
+      refuse(column, "cannot be weighted by the label");
+    }
+    columns_.id_weights.push_back(own.weights_column);
+    schema_.sparse_names.push_back(names_[column]);
+    schema_.id_sources.push_back(std::move(source));
+    schema_.sparse_columns.push_back({"", own.pool.value_or(Pooler::kSum), list, own.weighted()});
+  }
+
+  std::optional<size_t> find_sparse(const std::string& name) const {
+    std::optional<size_t> found;
+    for (const size_t column : columns_.sparse) {
+      if (names_[column] == name) return column;
+      if (fold_case(names_[column]) == fold_case(name) || std::to_string(column) == name) {
+        found = column;
+      }
+    }
+    return found;
+  }
+
+  // `table` names a column, whose table it then is, or else a new table.
+  std::string table_of(size_t column) {
+    for (size_t hops = 0; hops <= columns_.sparse.size(); ++hops) {
+      const std::string& table = merged_[column].table;
+      if (table.empty()) return names_[column];
+      const std::optional<size_t> other = find_sparse(table);
+      if (!other) return new_table(column);
+      if (other == column) return names_[column];
+      column = *other;
+    }
+    refuse(column, "and its table's column name each other; set table on only one of them");
+  }
+
+  std::string new_table(size_t column) {
+    const Merged& own = merged_[column];
+    const auto shares = [&](const auto& entry) { return entry.second.table == own.table; };
+    std::vector<std::string> others = schema_.sparse_names;
+    std::erase(others, names_[column]);
+    const std::string near = suggestion(own.table, others);
+    if (!near.empty() && request_.warn &&
+        std::count_if(merged_.begin(), merged_.end(), shares) == 1) {
+      request_.warn(fmt::format("data.columns.{}.table: no other column has the table {}{}",
+                                own.name, quote(own.table), near));
+    }
+    return own.table;
+  }
+
+  const CacheRequest& request_;
+  const TableHead& head_;
+  std::span<const std::string> names_;
+  FileColumns& columns_;
+  Schema& schema_;
+  std::map<size_t, Merged> merged_;
+};
+
+}  // namespace
+
+void settle_columns(const CacheRequest& request, const TableHead& head,
+                    std::vector<ColumnSection> sections, std::span<const std::string> names,
+                    FileColumns& columns, Schema& schema) {
+  Settler settler(request, head, names, columns, schema);
+  settler.merge(std::move(sections));
+  settler.settle();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,257 @@
+#include "worker/data/rows.h"
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "common/core/error.h"
+#include "common/core/text.h"
+#include "worker/data/readers.h"
+#include "worker/data/record_reader.h"
+#include "worker/data/table_encoder.h"
+#include "worker/data/tokens.h"
+
+namespace oarlock {
+namespace {
+
+// One row's fields as cells, with the memory that those point into.
+class RowCells {
+ public:
+  explicit RowCells(size_t columns) : cells_(columns), stores_(columns) {}
+
+  std::span<const Cell> cells() const { return cells_; }
+
+  void set(size_t column, const Field& field) {
+    Cell& cell = cells_[column] = {.kind = Cell::Kind::kNull};
+    Store& own = stores_[column];
+    own.items.clear();
+    if (const auto* text = std::get_if<std::string>(&field)) {
+      cell = {*text};
+    } else if (const auto* whole = std::get_if<int64_t>(&field)) {
+      cell = number_cell(*whole, own.digits);
+    } else if (const auto* real = std::get_if<double>(&field)) {
+      cell = number_cell(*real, own.digits);
+    } else if (const auto* list = std::get_if<IdList>(&field)) {
+      if (!list->weights.empty() && list->weights.size() != list->items.size()) {
+        throw BadField{column, fmt::format("it has {} weights for {} ids", list->weights.size(),
+                                           list->items.size())};
+      }
+      for (const std::string& item : list->items) own.items.push_back({item});
+      cell = {"", Cell::Kind::kList, own.items.size(), own.items.data(),
+              list->weights.empty() ? nullptr : list->weights.data()};
+    } else if (const auto* values = std::get_if<std::vector<float>>(&field)) {
+      own.item_digits.resize(values->size());
+      for (size_t i = 0; i < values->size(); ++i) {
+        own.items.push_back(number_cell((*values)[i], own.item_digits[i]));
+      }
+      cell = {"", Cell::Kind::kList, own.items.size(), own.items.data()};
+    }
+  }
+
+ private:
+  struct Store {
+    Digits digits;
+    std::vector<Cell> items;
+    std::vector<Digits> item_digits;
+  };
+
+  std::vector<Cell> cells_;
+  std::vector<Store> stores_;
+};
+
+// Null if the row lacks it.
+const Field* find_field(const Row& row, const std::string& name) {
+  if (const auto exact = row.find(name); exact != row.end()) return &exact->second;
+  const std::string folded = fold_case(name);
+  for (const auto& [key, field] : row) {
+    if (key.size() == name.size() && fold_case(key) == folded) return &field;
+  }
+  return nullptr;
+}
+
+FileColumns columns_of(const DataOptions& options, const Schema& schema) {
+  if (options.format == DataFormat::kLibsvm) return {{"features"}};
+  if (options.format == DataFormat::kText) return {{"text"}};
+  if (options.format == DataFormat::kIdx) return {{"dense"}};
+  FileColumns columns;
+  std::vector<std::string>& names = columns.names;
+  const auto add = [&](const std::string& name) {
+    names.push_back(name);
+    return names.size() - 1;
+  };
+  for (const std::string& name : schema.dense_names) columns.dense.push_back(add(name));
+  for (const std::string& name : schema.sparse_names) columns.sparse.push_back(add(name));
+  columns.id_weights.resize(columns.sparse.size());
+  for (size_t i = 0; i < columns.sparse.size(); ++i) {
+    const std::string& name = schema.id_source(i).weights_name;
+    if (name.empty()) continue;
+    const size_t known = std::find(names.begin(), names.end(), name) - names.begin();
+    columns.id_weights[i] = known < names.size() ? known : add(name);
+  }
+  return columns;
+}
+
+}  // namespace
+
+class RowReader::Reader {
+ public:
+  Reader(DataOptions options, Schema schema)
+      : options_(std::move(options)),
+        schema_(std::move(schema)),
+        columns_(columns_of(options_, schema_)),
+        table_(options_, schema_, columns_, nullptr),
+        tokens_(schema_.vocabulary),
+        records_(layout(), schema_, std::string(kMismatch)) {}
+
+  const std::vector<std::string>& names() const { return columns_.names; }
+
+  void read(std::span<const Row> rows, size_t first, Samples& out) const {
+    const FlushSubnormals flush;  // As when a cache is built and read.
+    RowCells cells(names().size());
+    TableEncoder::Scratch scratch;
+    RecordBlock block;
+    records_.start(rows.size(), out);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      block.clear();
+      try {
+        encode(rows[i], cells, scratch, block);
+      } catch (const BadField& bad) {
+        throw InputError("row {}: column {}: {}", first + i, quote(names()[bad.column]), bad.what);
+      }
+      records_.read({block.bytes.data(), block.bytes.size()}, i, out);
+    }
+    RecordReader::finish(out);
+  }
+
+ private:
+  static constexpr std::string_view kMismatch = "the model's schema does not fit its data.format";
+
+  RecordLayout layout() const {
+    RecordLayout layout = table_.layout();
+    if (options_.format == DataFormat::kLibsvm) layout = {.lists = 1};
+    if (options_.format == DataFormat::kIdx) layout = {static_cast<uint32_t>(schema_.dense_width)};
+    if (options_.format == DataFormat::kText) {
+      layout = {.token_arrays = static_cast<uint16_t>(1 + schema_.next_token)};
+    }
+    if (layout.dense != schema_.dense_width ||
+        layout.sparse_columns() != schema_.sparse_names.size()) {
+      throw InputError("{}", kMismatch);
+    }
+    return layout;
+  }
+
+  const Field& field_of(const Row& row, size_t column) const {
+    if (const Field* field = find_field(row, names()[column])) return *field;
+    // A column of weights is not needed if its ids bring their own, or there are none.
+    static const Field absent;
+    bool needed = column < columns_.dense.size() + columns_.sparse.size() || names().size() == 1;
+    for (size_t i = 0; !needed && i < columns_.sparse.size(); ++i) {
+      if (columns_.id_weights[i] != column) continue;
+      const Field& ids = field_of(row, columns_.sparse[i]);
+      const auto* list = std::get_if<IdList>(&ids);
+      needed = list != nullptr ? list->weights.size() < list->items.size() : ids.index() != 0;
+    }
+    if (!needed) return absent;
+    std::vector<std::string> keys;
+    for (const auto& entry : row) keys.push_back(entry.first);
+    throw BadField{column, "the row does not have it" + suggestion(names()[column], keys)};
+  }
+
+  void encode(const Row& row, RowCells& cells, TableEncoder::Scratch& scratch,
+              RecordBlock& block) const {
+    if (is_table(options_.format)) {
+      for (size_t i = 0; i < names().size(); ++i) cells.set(i, field_of(row, i));
+      return table_.add(cells.cells(), 0, scratch, block);
+    }
+    store(block.extend(sizeof(float)), 0.0F);
+    const Field& field = field_of(row, 0);
+    if (options_.format == DataFormat::kIdx) return add_values(field, block);
+    cells.set(0, field);
+    const Cell& cell = cells.cells()[0];
+    options_.format == DataFormat::kText ? add_text(cell, block) : add_features(cell, block);
+  }
+
+  void add_values(const Field& field, RecordBlock& block) const {
+    const auto* values = std::get_if<std::vector<float>>(&field);
+    const auto* list = std::get_if<IdList>(&field);  // As a list of whole numbers arrives.
+    const size_t count = values != nullptr ? values->size() : list ? list->items.size() : 0;
+    if (count != schema_.dense_width) {
+      throw BadField{0, fmt::format("it must be a list of {} numbers, and has {}",
+                                    schema_.dense_width, count)};
+    }
+    char* out = block.extend(count * sizeof(float));
+    for (size_t i = 0; i < count; ++i) {
+      const auto value =
+          values ? std::optional<double>((*values)[i]) : parse_number(list->items[i]);
+      if (!value) throw BadField{0, not_a_number(list->items[i])};
+      out = store(out, prepare_value(*value, options_, 0));
+    }
+  }
+
+  void add_text(const Cell& cell, RecordBlock& block) const {
+    if (cell.kind == Cell::Kind::kList) throw BadField{0, "it must be text, not a list"};
+    std::string_view text = cell.text;
+    if (utf8_length(text) < text.size()) throw BadField{0, "the text is not UTF-8"};
+    std::vector<uint32_t> ids;
+    for (std::string_view token; !(token = take_token(text, options_.tokens)).empty();) {
+      ids.push_back(tokens_.find(token));
+    }
+    add_token_array(ids, block);
+    if (schema_.next_token) add_token_array(std::vector<uint32_t>(ids.size()), block);
+  }
+
+  void add_features(const Cell& cell, RecordBlock& block) const {
+    std::vector<std::string_view> words;
+    std::deque<std::string> spelled;
+    split_words(cell.text, words);
+    for (size_t i = 0; i < cell.size; ++i) {
+      const double value = cell.weights != nullptr ? cell.weights[i] : 1;
+      words.push_back(spelled.emplace_back(fmt::format("{}:{}", cell.items[i].text, value)));
+    }
+    try {
+      add_libsvm_features(words, 0, options_, block);
+    } catch (const BadField& bad) {
+      throw BadField{0, fmt::format("{}: {}", quote(words[bad.column]), bad.what)};
+    }
+  }
+
+  DataOptions options_;
+  Schema schema_;
+  FileColumns columns_;
+  TableEncoder table_;
+  TokenIds tokens_;
+  RecordReader records_;
+};
+
+RowReader::RowReader(const DataOptions& options, const Schema& schema)
+    : reader_(std::make_unique<Reader>(options, schema)) {}
+RowReader::~RowReader() = default;
+
+const std::vector<std::string>& RowReader::columns() const { return reader_->names(); }
+
+void RowReader::read(std::span<const Row> rows, size_t first, Samples& out) const {
+  reader_->read(rows, first, out);
+}
+
+std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count) {
+  struct Enough : std::exception {};
+  const CacheRequest whole{request.options, request.files, {}, &schema, request.labels};
+  std::vector<Row> rows;
+  const auto add = [&](const RecordBlock& block) {
+    rows.insert(rows.end(), block.raw.begin(), block.raw.end());
+    if (rows.size() >= count) throw Enough();
+  };
+  const auto advance = [&](uint64_t) {
+    if (request.progress) request.progress(0, 1);
+  };
+  Schema copy = schema;
+  ThreadPool pool(1);
+  try {
+    read_records(whole, copy, {add, advance, true, count}, pool);
+  } catch (const Enough&) {
+    rows.resize(count);
+  }
+  return rows;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,44 @@
+#pragma once
+
+// Rows that are in memory rather than in a file.
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "worker/data/dataset.h"
+#include "worker/data/row.h"
+
+namespace oarlock {
+
+// Gives the samples that the same rows would give from a file that is read without labels: labels
+// are 0, and sample weights 1. LIBSVM's one column is "features", text's is "text", and IDX's is
+// "dense". A text is one sample, however long. Thread-safe.
+class RowReader {
+ public:
+  // Copies both.
+  RowReader(const DataOptions& options, const Schema& schema);
+  ~RowReader();
+
+  // The columns that each row must have. As in a header, they match in any ASCII letter case.
+  const std::vector<std::string>& columns() const;
+  // Throws InputError naming the column and the row, of which the first is number `first`.
+  void read(std::span<const Row> rows, size_t first, Samples& out) const;
+
+ private:
+  class Reader;
+  std::unique_ptr<const Reader> reader_;
+};
+
+// Up to `count` of the first sound rows of `request`'s files, with the columns that a RowReader
+// needs. It builds no cache, and `request.folder` is not used.
+std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count);
+
+// A JSON list of objects, as users would write the rows. Weighted ids are [id, weight] pairs, and
+// text that is not UTF-8 is {"bytes": [...]}. Reading throws InputError.
+std::string rows_to_json(std::span<const Row> rows);
+std::vector<Row> rows_from_json(std::string_view text);
+
+}  // namespace oarlock
