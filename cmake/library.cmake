@@ -34,7 +34,8 @@ install(FILES include/oarlock/oarlock.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/
 # All that oarlock.h includes.
 foreach(header
     common/core/error.h common/core/ids.h common/core/limits.h common/core/parameters.h
-    common/core/random.h launch/session/session.h worker/graph/feed.h worker/graph/layers.h
+    common/core/random.h launch/serving/model.h worker/data/row.h
+    launch/session/session.h worker/graph/feed.h worker/graph/layers.h
     worker/graph/operator.h worker/graph/program.h worker/graph/types.h worker/idx_array.h
     worker/kernels/broadcast.h worker/kernels/kernels.h)
   cmake_path(GET header PARENT_PATH folder)

@@ -34,6 +34,10 @@ add_library(oarlock_launch STATIC
   run/saved_model.cc
   run/setup.cc
   run/status.cc
+  serving/model.cc
+  serving/open_model.cc
+  serving/row_scorer.cc
+  serving/samples.cc
   session/cluster_service.cc
   session/local_service.cc
   session/save_folder.cc

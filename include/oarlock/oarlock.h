@@ -1,8 +1,9 @@
 #pragma once
 
-// The C++ interface: build a Program with the layers, and run it in a Session. See docs/cpp.md.
-// Include only this header; the others may move.
+// The C++ interface: build a Program with the layers, and run it in a Session; score rows with a
+// trained Model. See docs/cpp.md. Include only this header; the others may move.
 
+#include "launch/serving/model.h"
 #include "launch/session/session.h"
 #include "worker/graph/layers.h"
 #include "worker/graph/program.h"

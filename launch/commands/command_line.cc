@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadInput = 2;
-constexpr const char* kModelHelp = "A run folder (its newest checkpoint) or a checkpoint";
+constexpr const char* kModelHelp = "A run folder (its newest checkpoint), a checkpoint or a bundle";
 
 // Each command's options live here until its callback has run.
 class CommandLine {
@@ -137,11 +137,14 @@ class CommandLine {
   }
 
   void add_looking() {
-    CLI::App* exporter = app_.add_subcommand("export", "Write a model's weights as one file");
+    CLI::App* exporter = app_.add_subcommand("export", "Write a model as one file");
     exporter->add_option("model", path_, kModelHelp)->required();
-    exporter->add_option("--format", "The file's format")->check(CLI::IsMember({"safetensors"}));
+    exporter
+        ->add_option("--format", format_,
+                     "safetensors: the weights. bundle: all that serving needs")
+        ->check(CLI::IsMember({"safetensors", "bundle"}));
     add_out(exporter, out_, "The file to write")->required();
-    exporter->callback([this] { export_command(path_, out_); });
+    exporter->callback([this] { export_command(path_, out_, format_ == "bundle"); });
 
     CLI::App* inspect = app_.add_subcommand("inspect", "Verify a model and list its parameters");
     inspect->add_option("model", path_, kModelHelp)->required();
@@ -177,6 +180,7 @@ class CommandLine {
   NodeArguments node_;
   ChildOptions child_;
   std::string role_;
+  std::string format_;
   Path path_;
   Path out_;
   bool json_ = false;

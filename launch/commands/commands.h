@@ -61,7 +61,7 @@ void eval_command(const ScoreArguments& arguments, Log& log);
 void predict_command(const ScoreArguments& arguments, Log& log);
 
 void inspect_command(const Path& model, bool json);
-void export_command(const Path& model, const Path& out);
+void export_command(const Path& model, const Path& out, bool bundle);
 void status_command(const Path& run, bool json);
 
 // The whole command line. Returns the exit status.

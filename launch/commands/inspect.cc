@@ -1,43 +1,72 @@
 // The commands that only look at a run: inspect, export and status.
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "common/core/json_fwd.h"
 #include "common/core/text.h"
-#include "common/formats/export.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
-#include "launch/run/saved_model.h"
 #include "launch/run/status.h"
+#include "launch/serving/samples.h"
+#include "worker/data/rows.h"
 
 namespace oarlock {
 
-void inspect_command(const Path& model, bool json) {
-  const SavedModel saved(model);
-  const Manifest& manifest = saved.checkpoint.manifest();
-  Json object = {{"checkpoint", saved.checkpoint.folder().string()},
-                 {"step", manifest.step},
-                 {"samples", manifest.samples},
+namespace {
+
+std::string dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+void list_samples(const OpenModel& model, Json& object, std::string& text) {
+  constexpr size_t kShownScores = 10;
+  object["sample_rows"] = Json::array();
+  for (const auto& [row, scores] : stored_samples(model)) {
+    const Json fields = Json::parse(rows_to_json({&row, 1}))[0];
+    object["sample_rows"].push_back({{"row", fields}, {"scores", scores}});
+    const size_t shown = std::min(scores.size(), kShownScores);
+    text += fmt::format("sample  {} scores {}{}\n", dump(fields),
+                        fmt::join(std::span(scores).first(shown), ","),
+                        shown < scores.size() ? ",..." : "");
+  }
+}
+
+}  // namespace
+
+void inspect_command(const Path& path, bool json) {
+  const auto model = std::make_shared<const OpenModel>(path);
+  const BundleNotes& notes = model->notes();
+  Json object = {{model->saved() != nullptr ? "checkpoint" : "file", model->path().string()},
                  {"tensors", Json::array()},
                  {"tables", Json::array()}};
-  std::string text = fmt::format("{}: step {}, {} samples\n", saved.checkpoint.folder().string(),
-                                 manifest.step, manifest.samples);
-  for (const DenseSpec& spec : saved.program.specs().dense) {
+  std::string text = fmt::format("{}: weights alone\n", model->path().string());
+  if (!model->is_plain_export()) {
+    object.update({{"step", notes.step}, {"samples", notes.samples}});
+    text =
+        fmt::format("{}: step {}, {} samples\n", model->path().string(), notes.step, notes.samples);
+  }
+  for (const DenseSpec& spec : model->program().specs().dense) {
     object["tensors"].push_back({{"name", spec.name}, {"shape", spec.shape}, {"dtype", "float32"}});
     text += fmt::format("tensor  {:<28} {} float32\n", quote(spec.name), to_string(spec.shape));
   }
-  for (const TableSpec& spec : saved.program.specs().tables) {
-    const uint64_t rows = saved.checkpoint.row_count(spec);
+  for (const TableSpec& spec : model->program().specs().tables) {
+    const uint64_t rows = model->row_count(spec);
     object["tables"].push_back({{"name", spec.name}, {"rows", rows}, {"dim", spec.dim}});
     text += fmt::format("table   {:<28} {} rows of {}\n", quote(spec.name), rows, spec.dim);
   }
-  print(json ? object.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n" : text);
+  if (model->bundle() != nullptr) {
+    check_samples(model);
+    list_samples(*model, object, text);
+  }
+  print(json ? dump(object) + "\n" : text);
 }
 
-void export_command(const Path& model, const Path& out) {
-  refuse_to_replace_model(out);
-  const SavedModel saved(model);
-  export_safetensors(saved.checkpoint, saved.program.specs(), out);
+void export_command(const Path& path, const Path& out, bool bundle) {
+  refuse_to_replace_model(path, out);
+  const auto model = std::make_shared<const OpenModel>(path);
+  model->write(out, bundle ? std::optional(notes_with_scores(model)) : std::nullopt);
 }
 
 void status_command(const Path& run, bool json) {

@@ -56,7 +56,10 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
   return cache;
 }
 
-void refuse_to_replace_model(const Path& out) {
+void refuse_to_replace_model(const Path& model, const Path& out) {
+  if (std::error_code absent; std::filesystem::equivalent(model, out, absent)) {
+    throw InputError("--out {} would replace the model", out.string());
+  }
   const Path folder = out.parent_path();
   std::vector<Path> own;
   if (is_there(setup_path(folder)) && is_there(RunLock::path(folder))) {

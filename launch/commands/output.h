@@ -31,7 +31,7 @@ void print_outcome(const Outcome& outcome, bool json);
 Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
                        const std::function<void()>& poll);
 
-// Throws InputError if `out` is a file that a run or a checkpoint consists of.
-void refuse_to_replace_model(const Path& out);
+// Throws InputError if `out` is `model`, or a file that a run or a checkpoint consists of.
+void refuse_to_replace_model(const Path& model, const Path& out);
 
 }  // namespace oarlock

@@ -8,7 +8,7 @@
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
-#include "launch/run/saved_model.h"
+#include "launch/serving/open_model.h"
 
 namespace oarlock {
 namespace {
@@ -26,7 +26,8 @@ std::vector<Path> expand(const std::vector<std::string>& patterns) {
 }
 
 // The label files that the job itself pairs with these images, or that are named like MNIST's.
-std::vector<Path> idx_labels_for(const std::vector<Path>& images, const Job& job) {
+std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenModel& model) {
+  const Job job = model.saved() != nullptr ? model.saved()->job() : Job();
   std::vector<Path> labels;
   for (const Path& file : images) {
     std::string name = file.filename();
@@ -51,38 +52,40 @@ std::vector<Path> idx_labels_for(const std::vector<Path>& images, const Job& job
 class Scoring {
  public:
   Scoring(const ScoreArguments& arguments, bool labels, Log& log)
-      : model_(arguments.model),
-        job_(model_.job()),
+      : model_(arguments.model, Bundle::Verify::kAll, [this] { signals_.poll(); }),
+        options_(model_.data_options()),
         schema_(model_.schema()),
         pool_(arguments.threads > 0 ? arguments.threads : available_cores()),
-        parameters_(model_.checkpoint, model_.program.specs()),
-        data_(read(arguments, labels, log)) {}
+        parameters_(model_.parameters()),
+        data_(read(arguments, labels, log)) {
+    if (model_.bundle() != nullptr) model_.bundle()->expect_scattered_reads();
+  }
 
   ScoringJob job() {
-    return {model_.program, parameters_, data_, pool_, [this] { signals_.poll(); }};
+    return {model_.program(), parameters_, data_, pool_, [this] { signals_.poll(); }};
   }
-  const SavedModel& model() const { return model_; }
+  const OpenModel& model() const { return model_; }
 
  private:
   // The cache stays mapped after its folder is gone, so even a kill leaves nothing from then on.
   Dataset read(const ScoreArguments& arguments, bool labels, Log& log) {
     const ScratchFolder scratch;
-    CacheRequest request{job_.data,      {expand(arguments.data), expand(arguments.labels)},
+    CacheRequest request{options_,       {expand(arguments.data), expand(arguments.labels)},
                          scratch.path(), &schema_,
                          labels,         {arguments.keep.begin(), arguments.keep.end()}};
     DataFiles& files = request.files;
-    if (job_.data.format != DataFormat::kIdx && !files.label_files.empty()) {
+    if (options_.format != DataFormat::kIdx && !files.label_files.empty()) {
       throw InputError("--labels is for IDX files; this model reads its labels from --data");
     }
-    if (job_.data.format == DataFormat::kIdx && labels && files.label_files.empty()) {
-      files.label_files = idx_labels_for(files.files, job_);
+    if (options_.format == DataFormat::kIdx && labels && files.label_files.empty()) {
+      files.label_files = idx_labels_for(files.files, model_);
     }
     return Dataset(build_cache_aloud(request, pool_, log, [this] { signals_.poll(); }));
   }
 
   Supervisor signals_;
-  SavedModel model_;
-  Job job_;
+  OpenModel model_;
+  DataOptions options_;
   Schema schema_;
   ThreadPool pool_;
   StoredParameters parameters_;
@@ -108,7 +111,7 @@ void eval_command(const ScoreArguments& arguments, Log& log) {
   const auto start = std::chrono::steady_clock::now();
   const Metrics metrics = evaluate(job);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  print_outcome({scoring.model().checkpoint.manifest().step, job.data.rows(),
+  print_outcome({scoring.model().notes().step, job.data.rows(),
                  static_cast<double>(job.data.rows()) / time.count(), metrics},
                 arguments.json);
 }
@@ -122,7 +125,7 @@ void predict_command(const ScoreArguments& arguments, Log& log) {
         throw InputError("--out {} would replace the input", arguments.out.string());
       }
     }
-    refuse_to_replace_model(arguments.out);
+    refuse_to_replace_model(arguments.model, arguments.out);
     file.emplace(arguments.out);
   }
   Scoring scoring(arguments, false, log);

@@ -24,6 +24,15 @@ def test_a_version_1_checkpoint_predicts_and_resumes(oarlock, tmp_path):
     assert scores(oarlock, "old") == scores(oarlock, "new").expected
 
 
+def test_a_version_1_bundle_predicts(oarlock):
+    old = FIXTURES / "bundle-v1.safetensors"
+    assert scores(oarlock, old) == [0.81178, 0.34136, 0.84961, 0.36877]
+    samples = oarlock.json("inspect", old)["sample_rows"]
+    assert scores(oarlock, old) == [sample["scores"][0] for sample in samples]
+    assert samples[1]["row"] == {"price": "9", "shop": "south", "item": "pear"}
+    assert '"shop":"south"} scores 0.341' in oarlock.run("inspect", old).stdout
+
+
 def test_a_version_1_program_trains(oarlock):
     program = {"model.type": "program", "model.path": str(FIXTURES / "program-v1.json")}
     oarlock.run("train", JOB, "--out", "run", *overrides(program))

@@ -1,0 +1,98 @@
+// The library's Model, through its public header, on the stored models of tests/e2e/fixtures.
+
+#include <oarlock/oarlock.h>
+
+#include <atomic>
+#include <thread>
+
+#include "tests/support/helpers.h"
+
+namespace oarlock {
+namespace {
+
+using testing::ElementsAre;
+using testing::FloatNear;
+using testing::Pointwise;
+
+Path fixture(const char* name) { return Path(OARLOCK_FIXTURES) / name; }
+
+// Those of rows.csv.
+std::vector<Row> known_rows() {
+  return {{{"price", 2.5}, {"shop", "north"}, {"item", "apple"}},
+          {{"price", 9}, {"shop", "south"}, {"item", "pear"}},
+          {{"price", "1"}, {"shop", "north"}, {"item", "pear"}},
+          {{"price", 7.5}, {"shop", "east"}, {"item", {}}}};
+}
+
+TEST(Model, ScoresRowsFromABundleOrACheckpoint) {
+  const std::vector<float> expected = {0.81178, 0.34136, 0.84961, 0.36877};
+  for (const char* name : {"bundle-v1.safetensors", "checkpoint-v1"}) {
+    const Model model(fixture(name));
+    EXPECT_THAT(model.columns(), ElementsAre("price", "shop", "item"));
+    const Tensor scores = model.predict(known_rows());
+    EXPECT_EQ(scores.shape, (Shape{4, 1}));
+    EXPECT_THAT(scores.values, Pointwise(FloatNear(1e-4), expected));
+    EXPECT_THAT(model.predict(known_rows()[3]), ElementsAre(FloatNear(expected[3], 1e-4)));
+    EXPECT_EQ(model.predict(std::vector<Row>()).shape, (Shape{0, 1}));
+    EXPECT_THAT(model.ids("item"),
+                testing::UnorderedElementsAre(hash_text("apple"), hash_text("pear")));
+    EXPECT_TRUE(std::ranges::is_sorted(model.ids("shop")));
+    EXPECT_THAT(model.rows("item", std::vector{hash_text("plum")}).values, ElementsAre(0, 0));
+  }
+}
+
+TEST(Model, ItsSamplesHaveTheirScores) {
+  const Model model(fixture("bundle-v1.safetensors"));
+  ASSERT_EQ(model.samples().size(), 4U);
+  for (const auto& [row, scores] : model.samples()) {
+    EXPECT_THAT(model.predict(row), Pointwise(FloatNear(1e-5), scores));
+  }
+}
+
+TEST(Model, NamesWhatIsWrongAndGoesOn) {
+  const Model model(fixture("bundle-v1.safetensors"));
+  std::vector<Row> rows(300, known_rows()[0]);
+  const Tensor before = model.predict(rows);
+  rows[290]["price"] = "cheap";
+  EXPECT_THAT([&] { model.predict(rows); }, refuses("row 290", "price", "cheap"));
+  rows[290].erase("price");
+  EXPECT_THAT([&] { model.predict(rows); }, refuses("row 290", "price"));
+  EXPECT_THAT([&] { model.ids("shops"); }, refuses("shops", "did you mean"));
+  EXPECT_THAT([&] { Model(fixture("rows.csv")); }, refuses("rows.csv", "bundle"));
+  rows[290] = rows[0];
+  EXPECT_EQ(model.predict(rows).values, before.values);
+}
+
+TEST(Model, ManyThreadsGetTheScoresOfOne) {
+  constexpr size_t kThreads = 4;
+  const Model alone(fixture("bundle-v1.safetensors"));
+  const Model shared(fixture("bundle-v1.safetensors"), {.threads = 2});
+  std::atomic<size_t> wrong = 0;
+  std::vector<std::jthread> threads;
+  for (size_t t = 0; t < kThreads; ++t) {
+    std::vector<Row> rows(1 + 200 * t, known_rows()[t]);
+    for (size_t i = 0; i < rows.size(); ++i) rows[i]["price"] = static_cast<double>(i) / 50;
+    threads.emplace_back([&, rows, expected = alone.predict(rows).values] {
+      for (size_t done = 0; done < 20'000; done += rows.size() + 10) {
+        wrong += shared.predict(rows).values != expected ? 1 : 0;
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(wrong, 0U);
+}
+
+// The stride is short enough to reach each tensor, and each checksum.
+TEST(Model, RefusesABundleWithOneByteChanged) {
+  const std::string sound = read_file(fixture("bundle-v1.safetensors"), 1 << 20);
+  const TempFolder folder;
+  for (size_t i = 0; i < sound.size(); i += i + 400 < sound.size() ? 41 : 3) {
+    std::string bytes = sound;
+    bytes[i] ^= 2;
+    const Path path = folder.write("damaged", bytes);
+    ASSERT_THAT([&] { Model{path}; }, refuses(path.string())) << "byte " << i;
+  }
+}
+
+}  // namespace
+}  // namespace oarlock
