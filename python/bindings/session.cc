@@ -7,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
 
 // Calls that may take long release the GIL. The Python half holds a lock round each call, since a
@@ -20,26 +21,7 @@ namespace nb = nanobind;
 using Text = const std::string&;
 using Released = nb::call_guard<nb::gil_scoped_release>;
 using Packed = std::tuple<Borrowed<float>, Borrowed<Id>, std::vector<Borrowed<uint32_t>>>;
-using Floats = nb::ndarray<nb::numpy, float>;
-
-Floats to_numpy(Tensor tensor) {
-  tensor.values.reserve(1);  // NumPy wants an address even for no elements.
-  auto* values = new std::vector<float>(std::move(tensor.values));
-  const nb::capsule owner(values,
-                          [](void* p) noexcept { delete static_cast<std::vector<float>*>(p); });
-  return {values->data(), tensor.shape.size(), tensor.shape.data(), owner};
-}
-
-template <typename Call>
-auto without_gil(const Call& call) {
-  const nb::gil_scoped_release released;
-  return call();
-}
-
-void check_signals() {
-  const nb::gil_scoped_acquire held;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
+using Floats = Owned<float>;
 
 std::pair<double, std::vector<Floats>> run(Session& session,
                                            const std::map<std::string, Packed>& feed,

@@ -14,6 +14,7 @@ from oarlock.functions import (
     matmul,
     max,
     mean,
+    pairwise_dots,
     pool,
     relu,
     reshape,
@@ -27,6 +28,7 @@ from oarlock.functions import (
     tanh,
     transpose,
 )
+from oarlock.hashing import hash
 from oarlock.initializers import Normal, Param, Uniform
 from oarlock.input_types import (
     InputType,
@@ -48,6 +50,7 @@ from oarlock.optimizers import FTRL, SGD, Adagrad, Adam, Optimizer
 from oarlock.parameters import Parameters
 from oarlock.program import Program, Value
 from oarlock.readers import batch, shuffle
+from oarlock.serving import Model, load
 
 __version__: str = _core.version
 
@@ -61,6 +64,7 @@ __all__ = [
     "Feeder",
     "InputError",
     "InputType",
+    "Model",
     "Normal",
     "NotFiniteError",
     "Optimizer",
@@ -83,15 +87,18 @@ __all__ = [
     "fm_interaction",
     "gru",
     "gru_unit",
+    "hash",
     "integer_value",
     "integer_value_sequence",
     "integer_value_sub_sequence",
     "layer_norm",
+    "load",
     "log",
     "logistic_loss",
     "matmul",
     "max",
     "mean",
+    "pairwise_dots",
     "pool",
     "rank",
     "relu",

@@ -132,6 +132,11 @@ def fm_interaction(x: Value) -> Value:
     return _apply("fm_interaction", x, over="fields" if len(x._row_shape) == 2 else "items")
 
 
+def pairwise_dots(x: Value) -> Value:
+    """The dot product of each pair in [fields, dim] rows: (1, 0), (2, 0), (2, 1), (3, 0), ..."""
+    return _apply("pairwise_dots", x)
+
+
 def square_error_cost(prediction: Value, label: Value) -> Value:
     """(prediction - label) squared, for each element, with no factor of a half."""
     return _apply("squared_loss", prediction, label)

@@ -1,0 +1,47 @@
+#pragma once
+
+// For calls that take long and give arrays.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <vector>
+
+#include "worker/graph/types.h"
+
+namespace oarlock {
+
+template <typename T>
+using Owned = nanobind::ndarray<nanobind::numpy, T>;
+
+template <typename T>
+Owned<T> to_numpy(std::vector<T> flat, const Shape& shape) {
+  flat.reserve(1);  // NumPy wants an address even for no elements.
+  auto* values = new std::vector<T>(std::move(flat));
+  const nanobind::capsule owner(values,
+                                [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  return {values->data(), shape.size(), shape.data(), owner};
+}
+
+template <typename T>
+Owned<T> to_numpy(std::vector<T> flat) {
+  const Shape shape = {flat.size()};
+  return to_numpy(std::move(flat), shape);
+}
+
+inline Owned<float> to_numpy(Tensor tensor) {
+  return to_numpy(std::move(tensor.values), tensor.shape);
+}
+
+template <typename Call>
+auto without_gil(const Call& call) {
+  const nanobind::gil_scoped_release released;
+  return call();
+}
+
+inline void check_signals() {
+  const nanobind::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
+}  // namespace oarlock

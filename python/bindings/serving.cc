@@ -1,0 +1,137 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "launch/serving/model.h"
+#include "python/bindings/arrays.h"
+#include "python/bindings/bindings.h"
+
+// python/oarlock/_rows.py has brought each value of a row to one of a few plain types.
+
+namespace oarlock {
+namespace {
+
+namespace nb = nanobind;
+
+using Text = const std::string&;
+
+// Of a str or of bytes.
+std::string_view text_of(nb::handle value) {
+  if (PyBytes_Check(value.ptr())) {
+    const auto bytes = nb::borrow<nb::bytes>(value);
+    return {bytes.c_str(), bytes.size()};
+  }
+  Py_ssize_t size = 0;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (text == nullptr) throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
+Field field_of(nb::handle value) {
+  if (value.is_none()) return {};
+  if (PyFloat_Check(value.ptr())) return nb::cast<double>(value);
+  if (PyLong_Check(value.ptr())) {
+    if (int64_t whole = 0; nb::try_cast(value, whole)) return whole;
+    return std::string(text_of(nb::str(value)));
+  }
+  if (PyTuple_Check(value.ptr())) {
+    IdList list{.weights = nb::cast<std::vector<float>>(value[1])};
+    for (const nb::handle item : value[0]) list.items.emplace_back(text_of(item));
+    return list;
+  }
+  if (PyList_Check(value.ptr())) return nb::cast<std::vector<float>>(value);
+  return std::string(text_of(value));
+}
+
+std::vector<Row> rows_of(const nb::list& objects) {
+  std::vector<Row> rows;
+  rows.reserve(objects.size());
+  for (const nb::handle object : objects) {
+    Row& row = rows.emplace_back();
+    for (const auto& [name, value] : nb::cast<nb::dict>(object)) {
+      row.emplace(text_of(name), field_of(value));
+    }
+  }
+  return rows;
+}
+
+// As users would write it. Text that is not UTF-8 stays bytes.
+struct ToPython {
+  nb::object operator()(std::monostate /*missing*/) const { return nb::none(); }
+  nb::object operator()(const std::string& text) const {
+    PyObject* decoded = PyUnicode_FromStringAndSize(text.data(), std::ssize(text));
+    if (decoded != nullptr) return nb::steal(decoded);
+    PyErr_Clear();
+    return nb::bytes(text.data(), text.size());
+  }
+  nb::object operator()(const IdList& list) const {
+    nb::list items;
+    for (size_t i = 0; i < list.items.size(); ++i) {
+      const nb::object item = (*this)(list.items[i]);
+      items.append(list.weights.empty() ? item : nb::make_tuple(item, list.weights.at(i)));
+    }
+    return items;
+  }
+  nb::object operator()(const auto& numbers) const { return nb::cast(numbers); }
+};
+
+nb::list samples(const Model& model) {
+  nb::list result;
+  for (const auto& [row, scores] : model.samples()) {
+    nb::dict fields;
+    for (const auto& [name, field] : row) fields[name.c_str()] = std::visit(ToPython(), field);
+    result.append(nb::make_tuple(fields, scores));
+  }
+  return result;
+}
+
+nb::dict prepare(const Model& model, const nb::list& rows) {
+  nb::dict result;
+  for (auto& [name, input] : model.prepare(rows_of(rows))) {
+    result[name.c_str()] =
+        nb::make_tuple(to_numpy(std::move(input.values)), to_numpy(std::move(input.ids)),
+                       to_numpy(std::move(input.starts)));
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_serving(nb::module_& module) {
+  module.def("hash", [](const nb::list& texts) {
+    std::vector<Id> ids;
+    ids.reserve(texts.size());
+    for (const nb::handle text : texts) ids.push_back(hash_text(text_of(text)));
+    return to_numpy(std::move(ids));
+  });
+  nb::class_<Model>(module, "Model")
+      .def("__init__",
+           [](Model* self, const std::filesystem::path& path, bool verify, size_t threads) {
+             without_gil([&] { new (self) Model(path, {verify, threads, check_signals}); });
+           })
+      .def("columns", &Model::columns)
+      .def("predict",
+           [](const Model& m, const nb::list& objects, size_t first) {
+             const std::vector<Row> rows = rows_of(objects);
+             return to_numpy(without_gil([&] { return m.predict(rows, first); }));
+           })
+      .def("prepare", prepare)
+      .def("samples", samples)
+      .def("step", &Model::step)
+      .def("program", [](const Model& m) { return m.program(); })
+      .def("graph", [](const Model& m) { return program_to_json(m.program()); })
+      .def("schema", &Model::schema)
+      .def("reading", &Model::reading)
+      .def("parameter", [](const Model& m, Text name) { return to_numpy(m.parameter(name)); })
+      .def("row_count", &Model::row_count)
+      .def("ids", [](const Model& m,
+                     Text table) { return to_numpy(without_gil([&] { return m.ids(table); })); })
+      .def("rows", [](const Model& m, Text table, const Borrowed<Id>& ids) {
+        return to_numpy(without_gil([&] { return m.rows(table, span_of(ids)); }));
+      });
+}
+
+}  // namespace oarlock

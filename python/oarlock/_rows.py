@@ -1,0 +1,155 @@
+"""Brings users' rows, in whatever container, to the few types that the native module takes."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oarlock.errors import InputError
+from oarlock.hashing import text_of
+
+# A tuple is ids and their weights. A list is all of an IDX item's values.
+Field: TypeAlias = (
+    str | bytes | int | float | tuple[list[str | bytes], list[float]] | list[float] | None
+)
+Row: TypeAlias = dict[str, Field]
+
+# A multiple of the native batch, so that scores have the bits of the command's.
+_CHUNK_ROWS = 4096
+_PLAIN = (str, bytes, int, float, type(None))
+_LISTS = (list, tuple, np.ndarray)
+_EXPECTED = "rows must be a list of dicts, a dict of columns, a pandas frame or an Arrow table"
+
+
+def _is_missing(value: object) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    pandas = sys.modules.get("pandas")
+    return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
+
+
+def _piece(column: Any, first: int) -> Any:
+    """One chunk of a column."""
+    place = slice(first, first + _CHUNK_ROWS)
+    piece = column.iloc[place] if hasattr(column, "iloc") else column[place]
+    # Widening a float32 would change its text, and hide that it is too large to be an id.
+    if hasattr(piece, "to_pylist"):
+        return np.asarray(piece) if piece.type == "float32" else piece.to_pylist()
+    if getattr(piece, "dtype", None) == np.float32:
+        return np.asarray(piece)
+    return piece.tolist() if hasattr(piece, "tolist") else piece
+
+
+def _columns_of(rows: Any) -> Mapping[Any, Any] | None:
+    if hasattr(rows, "column_names"):  # Arrow
+        return dict(zip(rows.column_names, rows.columns, strict=True))
+    if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
+        return dict(rows.items())
+    return rows if isinstance(rows, Mapping) else None
+
+
+class RowConverter:
+    """For one model, which reads `columns` as its `schema` and its job's `reading` keys say."""
+
+    def __init__(
+        self, columns: Sequence[str], schema: Mapping[str, Any], reading: Mapping[str, Any]
+    ) -> None:
+        self._wanted = {name.lower() for name in columns}
+        sources = itertools.zip_longest(schema["sparse_names"], schema.get("id_sources", []))
+        self._hashed = {name.lower() for name, how in sources if "boundaries" not in (how or {})}
+        self._numbers = reading.get("data.format") == "idx"
+        # What stands for a missing item, which must keep its place beside a list of weights.
+        self._gap: list[str] = list(reading.get("data.missing", []))[:1]
+
+    def chunks(self, rows: object) -> Iterator[tuple[int, list[Row]]]:
+        """The rows in bounded pieces, each with the number of its first. There is at least one."""
+        columns = _columns_of(rows)
+        if columns is not None:
+            rows = self._zip(columns)
+        if isinstance(rows, str | bytes) or not isinstance(rows, Iterable):
+            raise InputError(f"{_EXPECTED}, not {type(rows).__name__}")
+        source = enumerate(rows)
+        for first in itertools.count(0, _CHUNK_ROWS):
+            chunk = [self._row(*each) for each in itertools.islice(source, _CHUNK_ROWS)]
+            if chunk or first == 0:
+                yield first, chunk
+            if len(chunk) < _CHUNK_ROWS:
+                return
+
+    def _zip(self, columns: Mapping[Any, Any]) -> Iterator[dict[Any, Any]]:
+        names = [name for name in columns if str(name).lower() in self._wanted]
+        if len(names) < len(self._wanted):
+            names = list(columns)  # The message for the absent one suggests among these.
+        for name in names:
+            if isinstance(columns[name], str | bytes | Mapping) or not isinstance(
+                columns[name], Sized
+            ):
+                raise InputError(
+                    f"column {name!r} must have a value for each row; to score one row, put its "
+                    "dict in a list"
+                )
+            if len(columns[name]) != len(columns[names[0]]):
+                raise InputError(
+                    f"column {name!r} has {len(columns[name])} rows, but {names[0]!r} has "
+                    f"{len(columns[names[0]])}"
+                )
+        for first in range(0, len(columns[names[0]]) if names else 0, _CHUNK_ROWS):
+            for values in zip(*(_piece(columns[name], first) for name in names), strict=True):
+                yield dict(zip(names, values, strict=True))
+
+    def _row(self, number: int, given: object) -> Row:
+        if not isinstance(given, Mapping):
+            raise InputError(f"{_EXPECTED}, but row {number} is a {type(given).__name__}")
+        row: Row = {}
+        for key, value in given.items():
+            name = str(key)
+            if type(value) in _PLAIN:
+                row[name] = value
+            elif name.lower() not in self._wanted:
+                row[name] = None
+            else:
+                try:
+                    row[name] = self._field(value, name.lower() in self._hashed)
+                except (TypeError, ValueError) as error:
+                    raise InputError(f'row {number}: column "{name}": {error}') from None
+        return row
+
+    def _field(self, value: object, hashed: bool) -> Field:
+        if _is_missing(value):
+            return None
+        if isinstance(value, Mapping):
+            return self._list(value.items())
+        if isinstance(value, _LISTS) and self._numbers:
+            return list(np.asarray(value, np.float32).ravel().tolist())
+        if isinstance(value, _LISTS):
+            return self._list(value)
+        if isinstance(value, int | np.integer | np.bool_):
+            return int(value)
+        if isinstance(value, float | np.floating):
+            return text_of(value) if hashed else float(str(value))
+        if isinstance(value, str | bytes):
+            return value
+        if isinstance(value, Decimal):
+            return str(value)
+        raise InputError(f"it must be text, a number or a list, not {type(value).__name__}")
+
+    def _list(self, entries: Iterable[Any]) -> Field:
+        items: list[str | bytes] = []
+        weights: list[float] = []
+        for entry in entries:
+            if isinstance(entry, (*_LISTS, Mapping)):
+                pair = list(entry.values() if isinstance(entry, Mapping) else entry)
+                if len(pair) != 2:
+                    raise InputError(f"a weighted id must be a pair, not {entry!r}")
+                if not _is_missing(pair[0]) and not _is_missing(pair[1]):
+                    items.append(text_of(pair[0]))
+                    weights.append(float(pair[1]))
+            elif not _is_missing(entry):
+                items.append(text_of(entry))
+            else:
+                items += self._gap
+        return items, weights

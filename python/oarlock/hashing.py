@@ -1,0 +1,43 @@
+"""How values become ids."""
+
+import math
+from collections.abc import Iterable
+from typing import overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _core
+from oarlock.errors import InputError
+
+
+def text_of(value: object) -> str | bytes:
+    """What a file would have for `value`. A whole number is its digits, whatever its type."""
+    if isinstance(value, str | bytes):
+        return value
+    if isinstance(value, int | np.integer | np.bool_):
+        return str(int(value))
+    if not isinstance(value, float | np.floating) or math.isnan(value):
+        raise InputError(f"an id must be text, bytes or a number, not {value!r}")
+    if abs(float(value)) >= 2 ** (np.finfo(type(value)).nmant + 1):
+        raise InputError(f"the float {value} is too large to be an exact id; use integers or text")
+    return str(int(value)) if value == int(value) else str(value)
+
+
+@overload
+def hash(values: str | bytes | int | np.integer) -> int: ...  # type: ignore[overload-overlap]
+@overload
+def hash(values: Iterable[object]) -> NDArray[np.uint64]: ...
+def hash(values: object) -> int | NDArray[np.uint64]:
+    """The id of a sparse column's value: XXH3 (64 bits, seed 0) of its UTF-8 text.
+
+    A whole number is the same id as its digits. A sequence or an array gives an array of uint64.
+    """
+    if isinstance(values, np.ndarray):
+        return _core.hash([text_of(value) for value in values.flat]).reshape(values.shape)
+    if isinstance(values, bytearray | memoryview):
+        values = bytes(values)
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        return int(_core.hash([text_of(values)])[0])
+    items = values.to_pylist() if hasattr(values, "to_pylist") else values  # From Arrow.
+    return _core.hash([text_of(value) for value in items])

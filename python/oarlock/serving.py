@@ -1,0 +1,181 @@
+"""Scores rows with a trained model."""
+
+import atexit
+import json
+import os
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oarlock import _core
+from oarlock._checks import whole
+from oarlock._dense_part import DensePart
+from oarlock._rows import RowConverter
+from oarlock.errors import Error
+from oarlock.feeding import pack
+from oarlock.input_types import InputType
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class _NativeCalls:
+    """A daemon thread that came back from native code during shutdown would abort the process.
+
+    So shutdown waits for the calls under way, and later ones from other threads never start.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._running = 0
+        self._closer: int | None = None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closer = threading.get_ident()
+            self._changed.wait_for(lambda: self._running == 0)
+
+    def __call__(
+        self,
+        call: Callable[_Arguments, _Result],
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        with self._changed:
+            while self._closer not in (None, threading.get_ident()):
+                self._changed.wait()
+            self._running += 1
+        try:
+            return call(*args, **kwargs)
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+
+_without_gil = _NativeCalls()
+atexit.register(_without_gil.close)
+os.register_at_fork(after_in_child=_without_gil.reset)
+
+
+class Sample(NamedTuple):
+    """One of the first training rows, and the model's outputs for it."""
+
+    row: dict[str, object]
+    scores: NDArray[np.float32]
+
+
+class Model:
+    """A trained model, from `load`. Any number of threads may call it at once."""
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
+
+    def predict(self, rows: object) -> NDArray[np.float32]:
+        """The prediction, P(positive), or each class's probability: [n], or [n, outputs].
+
+        `rows` is a list of dicts, a dict of columns, a pandas frame or an Arrow table. Values are
+        as in the training files, before any transform. None, NaN and NA are missing. A whole number
+        is the same id as its digits. A list column takes a list of ids, a list of (id, weight)
+        pairs, a dict of weights, or the text that a file would have.
+        """
+        parts = [
+            _without_gil(self._native.predict, chunk, first)
+            for first, chunk in self._converter.chunks(rows)
+        ]
+        scores = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a row must have."""
+        return self._native.columns()
+
+    @property
+    def samples(self) -> list[Sample]:
+        """A bundle's scores are those of the machine that exported it, to check a deployment by."""
+        return [Sample(row, np.array(scores, np.float32)) for row, scores in self._native.samples()]
+
+    @property
+    def step(self) -> int:
+        """How many steps it was trained for."""
+        return self._native.step()
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """The columns and their fitted transforms, unless a script trained it."""
+        schema: dict[str, Any] | None = json.loads(self._native.schema())
+        return schema
+
+    @property
+    def parameters(self) -> dict[str, NDArray[np.float32]]:
+        """Copies of the dense parameters."""
+        names = [node["parameter"] for node in self._nodes if "parameter" in node]
+        return {name: self._native.parameter(name) for name in names}
+
+    @property
+    def tables(self) -> dict[str, tuple[int, int]]:
+        """Each table's number of rows, and their width."""
+        widths = {node["table"]: node["dim"] for node in self._nodes if "table" in node}
+        return {name: (self._native.row_count(name), dim) for name, dim in widths.items()}
+
+    def ids(self, table: str) -> NDArray[np.uint64]:
+        """The ids that have a row, ascending."""
+        return _without_gil(self._native.ids, table)
+
+    def rows(self, table: str, ids: object) -> NDArray[np.float32]:
+        """[ids, width] for ids such as `hash` gives. An id without a row reads as zeros."""
+        packed = pack("ids", InputType("integer", None), ids)
+        return _without_gil(self._native.rows, table, packed.ids)
+
+    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Writes all that follows the table look-ups as an ONNX model, with the output "scores".
+
+        `onnx_inputs` gives its inputs, and docs/serving.md says how to make them without Oarlock.
+        """
+        try:
+            from oarlock import _onnx
+        except ModuleNotFoundError as error:
+            if error.name != "onnx":
+                raise
+            raise Error("export_onnx needs the onnx package: pip install 'oarlock[onnx]'") from None
+        _onnx.export(self._native, self._dense_part, path)
+
+    def onnx_inputs(self, rows: object) -> dict[str, NDArray[Any]]:
+        """What ONNX Runtime needs to score these rows with the model that `export_onnx` writes."""
+        plain = [row for _, chunk in self._converter.chunks(rows) for row in chunk]
+        prepared = self._native.prepare(plain)
+        return {each.name: each.make(prepared, self.rows) for each in self._dense_part.inputs}
+
+    @cached_property
+    def _nodes(self) -> list[dict[str, Any]]:
+        nodes: list[dict[str, Any]] = json.loads(self._native.graph())["nodes"]
+        return nodes
+
+    @cached_property
+    def _converter(self) -> RowConverter:
+        schema, reading = (
+            json.loads(text) for text in (self._native.schema(), self._native.reading())
+        )
+        return RowConverter(self.columns, schema, reading)
+
+    @cached_property
+    def _dense_part(self) -> DensePart:
+        return DensePart(self._nodes, self._native.program())
+
+
+def load(path: str | os.PathLike[str], *, verify: bool = True, threads: int = 1) -> Model:
+    """Opens a bundle, a checkpoint or a run. Its tables are mapped, and may be larger than memory.
+
+    `verify=False` starts without reading a bundle's tables through, so damage to them goes
+    unnoticed. `threads` share the rows of one call; 0 means all cores.
+    """
+    count = whole("threads", threads, least=0)
+    return Model(_without_gil(_core.Model, os.fspath(path), bool(verify), count))
