@@ -47,6 +47,7 @@ target_link_libraries(oarlock_launch
   PRIVATE Boost::headers deps::toml spdlog::spdlog)
 
 add_library(oarlock_commands STATIC
+  commands/check.cc
   commands/command_line.cc
   commands/inspect.cc
   commands/launch.cc

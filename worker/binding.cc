@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/core/text.h"
+#include "worker/data/csv_head.h"
 #include "worker/graph/layers.h"
 
 namespace oarlock {
@@ -66,9 +67,8 @@ Binding::Source Binding::label_source(const InputSpec& input, const Schema& sche
 
 Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& schema) {
   const std::vector<std::string>& names = schema.sparse_names;
-  const size_t column =
-      names.size() == 1 ? 0 : std::find(names.begin(), names.end(), input.name) - names.begin();
-  if (column == names.size())
+  const size_t column = names.size() == 1 ? 0 : find_name(names, input.name);
+  if (column >= names.size())
     throw refuse(input, "is no sparse column" + suggestion(input.name, names));
   const InputType& type = input.type;
   const SparseColumn data = schema.sparse_column(column);

@@ -21,6 +21,7 @@ class CommandLine {
     app_.set_version_flag("--version", "oarlock " OARLOCK_VERSION);
     app_.require_subcommand(0, 1);
     add_train();
+    add_check();
     add_resizing();
     add_scoring();
     add_looking();
@@ -67,6 +68,10 @@ class CommandLine {
     add_count(command, "--servers", arguments.servers, limits::kServers, "Server processes");
     add_count(command, "--threads", arguments.threads, limits::kThreads,
               "Threads of each process; by default they share out the cores");
+    add_overrides(command, arguments);
+  }
+
+  static void add_overrides(CLI::App* command, RunArguments& arguments) {
     command->add_option("--set", arguments.overrides, "Set a key of the job file")
         ->option_text("table.key=VALUE")
         ->allow_extra_args(false);
@@ -89,6 +94,17 @@ class CommandLine {
         "The command comes last: oarlock launch --out RUN --workers 2 -- python train.py");
     add_run_options(launch, train_);
     launch->callback([this] { launch_command(train_, command_, log_); });
+  }
+
+  void add_check() {
+    CLI::App* check =
+        app_.add_subcommand("check", "Show a job's first rows as parsed, and the memory it needs");
+    check->add_option("job", train_.job, "The job file, in TOML")->required();
+    add_overrides(check, train_);
+    add_count(check, "--servers", train_.servers, limits::kServers, "Servers to share the memory");
+    add_count(check, "--threads", train_.threads, limits::kThreads, "By default, all cores");
+    check->add_flag("--json", train_.json, "Print as JSON");
+    check->callback([this] { check_command(train_, log_); });
   }
 
   void add_role(CLI::App* command) {

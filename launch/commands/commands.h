@@ -34,6 +34,9 @@ void train_command(const TrainArguments& arguments, Log& log);
 void launch_command(const RunArguments& arguments, const std::vector<std::string>& command,
                     Log& log);
 
+// Of the arguments it takes job, overrides, servers, threads and json.
+void check_command(const TrainArguments& arguments, Log& log);
+
 // 0 leaves a count as it is. It returns when the job runs at the new size.
 void scale_command(const Path& run, size_t workers, size_t servers, Log& log);
 

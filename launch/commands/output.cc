@@ -47,6 +47,10 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
   const std::string what =
       files.size() == 1 ? files[0].filename().string() : fmt::format("{} files", files.size());
   request.warn = [&](const std::string& text) { log.warning(text); };
+  // The held-out rows were parsed along with the others.
+  if (!request.held_out) {
+    request.reused = [&] { log.info(fmt::format("{}: unchanged, so not parsed again", what)); };
+  }
   request.progress = [&](uint64_t done, uint64_t total) {
     poll();
     log.progress(fmt::format("reading {}: {}%", what, 100 * done / std::max<uint64_t>(total, 1)));

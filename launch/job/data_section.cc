@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <functional>
+
 #include "common/core/limits.h"
 #include "launch/job/sections.h"
 
@@ -43,65 +46,139 @@ void parse_delimiter(Settings& s, DataOptions& data) {
   }
 }
 
-void parse_label(Settings& s, DataOptions& data) {
-  const std::vector<ColumnSpec> label = columns(s, "data.label");
-  if (label.size() != 1) throw s.error("data.label", "must name one column");
-  data.label = label[0];
+ColumnSpec one_column(Settings& s, const std::string& key) {
+  const std::vector<ColumnSpec> specs = columns(s, key);
+  if (specs.size() != 1) throw s.error(key, "must name one column");
+  return specs[0];
 }
 
-void parse_delimited(Settings& s, DataOptions& data) {
+// Empty if it is not set.
+std::string optional_text(Settings& s, const std::string& key) {
+  if (!s.has(key)) return "";
+  // A table may go by a column's position.
+  const std::vector<std::string> texts = s.texts(key, {});
+  if (texts.size() != 1 || texts[0].empty()) throw s.error(key, "takes one text that is not empty");
+  return texts[0];
+}
+
+void parse_column_transform(Settings& s, const std::string& prefix, ColumnOptions& column) {
+  const std::string buckets = prefix + "buckets";
+  const std::string boundaries = prefix + "boundaries";
+  if (s.has(buckets) && s.has(boundaries)) {
+    throw s.error(buckets, "and boundaries are both set; keep one");
+  }
+  if (s.has(buckets)) column.buckets = s.whole(buckets, {}, 2, limits::kBuckets);
+  if (s.has(boundaries)) {
+    column.boundaries = s.numbers(boundaries, {-kLargest, kLargest});
+    const std::vector<float> cuts(column.boundaries.begin(), column.boundaries.end());
+    if (cuts.empty() || cuts.size() >= limits::kBuckets) {
+      throw s.error(boundaries, fmt::format("takes from 1 to {} numbers", limits::kBuckets - 1));
+    }
+    if (std::adjacent_find(cuts.begin(), cuts.end(), std::greater_equal()) != cuts.end()) {
+      throw s.error(boundaries, "must ascend, and differ even as float32");
+    }
+  }
+  const bool bucketed = s.has(buckets) || s.has(boundaries);
+  if (!bucketed && !s.has(prefix + "transform")) return;
+  column.transform = static_cast<Transform>(
+      s.choice(prefix + "transform", static_cast<size_t>(Transform::kBucket), kTransformNames));
+  if (bucketed && column.transform != Transform::kBucket) {
+    throw s.error(prefix + "transform", "must be bucket, or unset, for a column with buckets");
+  }
+}
+
+ColumnOptions parse_column(Settings& s, const std::string& name) {
+  const std::string prefix = fmt::format("data.columns.{}.", name);
+  ColumnOptions column{name};
+  parse_column_transform(s, prefix, column);
+  column.split = optional_text(s, prefix + "split");
+  column.weight_separator = optional_text(s, prefix + "weight_separator");
+  column.table = optional_text(s, prefix + "table");
+  if (s.has(prefix + "weights")) column.weights = one_column(s, prefix + "weights");
+  if (column.weights && !column.weight_separator.empty()) {
+    throw s.error(prefix + "weights", "and weight_separator are both set; keep one");
+  }
+  if (!column.split.empty() && column.weight_separator.find(column.split) != std::string::npos) {
+    throw s.error(prefix + "weight_separator", "must not contain split");
+  }
+  if (s.has(prefix + "max_length")) {
+    column.max_length = s.whole(prefix + "max_length", {}, 1, limits::kListIds);
+  }
+  if (s.has(prefix + "pool")) {
+    column.pool = static_cast<Pooler>(s.choice(prefix + "pool", {}, kPoolerNames));
+  }
+  return column;
+}
+
+// A Parquet job has the keys of delimited text too, for the files that its model may be given.
+void parse_table(Settings& s, DataOptions& data) {
   data.header = s.flag("data.header", true);
   parse_delimiter(s, data);
   data.comment = s.text("data.comment", "");
   data.missing = s.texts("data.missing", {std::string(), std::string("?")});
-  parse_label(s, data);
+  data.label = one_column(s, "data.label");
   data.dense = columns(s, "data.dense");
   data.sparse = columns(s, "data.sparse");
+  if (s.has("data.weight")) data.weight = one_column(s, "data.weight");
+  bool counts_buckets = data.transform == Transform::kBucket;
+  for (const std::string& name : s.names_under("data.columns")) {
+    const ColumnOptions& column = data.columns.emplace_back(parse_column(s, name));
+    counts_buckets |=
+        column.transform == Transform::kBucket && column.buckets == 0 && column.boundaries.empty();
+  }
+  if (counts_buckets) data.buckets = s.whole("data.buckets", data.buckets, 2, limits::kBuckets);
 }
 
-void parse_text(Settings& s, Job& job) {
-  DataOptions& data = job.data;
+void parse_text(Settings& s, DataOptions& data) {
   data.tokens = s.pick<TokenUnit>("data.tokens", data.tokens, {"characters", "words"});
   data.vocabulary = s.whole("data.vocabulary", data.vocabulary, 1, limits::kVocabulary);
   if (s.has("data.label")) {
-    parse_label(s, data);
+    data.label = one_column(s, "data.label");
     parse_delimiter(s, data);
   } else {
     data.window = s.whole("data.window", data.window, 1, limits::kWindow);
-  }
-  job.valid_fraction = s.number("data.valid_fraction", 0, kShare);
-  if (job.valid_fraction > 0 && !job.valid_files.files.empty()) {
-    throw s.error("data.valid_fraction", "and data.valid are both set; keep one");
   }
 }
 
 }  // namespace
 
 std::vector<std::string> data_keys() {
-  return {"format",    "train",      "valid",         "train_labels",   "valid_labels", "header",
-          "delimiter", "comment",    "missing",       "label",          "positive",     "dense",
-          "sparse",    "scale",      "transform",     "shuffle_buffer", "cache",        "tokens",
-          "window",    "vocabulary", "valid_fraction"};
+  std::vector<std::string> keys = {"format",         "train",  "valid",     "train_labels",
+                                   "valid_labels",   "header", "delimiter", "comment",
+                                   "missing",        "label",  "positive",  "dense",
+                                   "sparse",         "scale",  "transform", "shuffle_buffer",
+                                   "cache",          "tokens", "window",    "vocabulary",
+                                   "valid_fraction", "weight", "buckets",   "max_bad_rows"};
+  for (const std::string_view key :
+       Names{"transform", "buckets", "boundaries", "split", "weight_separator", "weights",
+             "max_length", "table", "pool"}) {
+    keys.push_back(fmt::format("columns.*.{}", key));
+  }
+  return keys;
 }
 
 void parse_data(Settings& s, Job& job) {
   DataOptions& data = job.data;
-  data.format =
-      s.pick<DataFormat>("data.format", DataFormat::kCsv, {"csv", "libsvm", "idx", "text"});
+  data.format = s.pick<DataFormat>("data.format", DataFormat::kCsv,
+                                   {"csv", "libsvm", "idx", "text", "parquet"});
   job.train_files = files(s, "data.train", data.format);
   if (job.train_files.files.empty()) throw s.error("data.train", "must name the training files");
   job.valid_files = files(s, "data.valid", data.format);
   if (s.has("data.cache")) job.cache = s.text("data.cache", {});
   job.trainer.shuffle_buffer =
       s.whole("data.shuffle_buffer", kDefaultShuffleBuffer, 0, limits::kShuffleBuffer);
-  if (data.format == DataFormat::kText) return parse_text(s, job);
-  if (s.has("data.valid_fraction")) {
-    throw s.error("data.valid_fraction", "is for the text format; name files in data.valid");
+  job.valid_fraction = s.number("data.valid_fraction", 0, kShare);
+  if (job.valid_fraction > 0 && !job.valid_files.files.empty()) {
+    throw s.error("data.valid_fraction", "and data.valid are both set; keep one");
   }
-  if (data.format == DataFormat::kCsv) parse_delimited(s, data);
+  const bool text = data.format == DataFormat::kText;
+  if (text ? s.has("data.label") : data.format != DataFormat::kIdx) {
+    data.max_bad_rows = s.whole("data.max_bad_rows", 0, 0, INT64_MAX);
+  }
+  if (text) return parse_text(s, data);
   data.scale = s.number("data.scale", 1, {-kLargest, kLargest});
-  data.transform = s.pick<Transform>("data.transform", Transform::kNone,
-                                     {"none", "log1p", "standardize", "range"});
+  data.transform = static_cast<Transform>(s.choice("data.transform", 0, kTransformNames));
+  if (is_table(data.format)) parse_table(s, data);
 }
 
 }  // namespace oarlock

@@ -55,9 +55,9 @@ void parse_supervision(Settings& s, Job& job) {
 
 // The data and a program are compared by their content, so their files may move.
 bool may_change_on_resume(const std::string& key) {
-  const Names prefixes = {"train.steps", "train.epochs", "train.staleness",
-                          "checkpoint.", "cluster.",     "data.train",
-                          "data.valid",  "data.cache",   "model.path"};
+  const Names prefixes = {"train.steps", "train.epochs",     "train.staleness", "checkpoint.",
+                          "cluster.",    "data.train",       "data.valid",      "data.cache",
+                          "model.path",  "data.max_bad_rows"};
   return key != "data.valid_fraction" &&
          std::any_of(prefixes.begin(), prefixes.end(),
                      [&](std::string_view prefix) { return key.starts_with(prefix); });

@@ -4,6 +4,7 @@ from oarlock import _core, datasets
 from oarlock.errors import Error, InputError, NotFiniteError
 from oarlock.executor import Executor, rank, workers
 from oarlock.feeding import Feeder, Packed
+from oarlock.frames import train
 from oarlock.functions import (
     concat,
     dropout,
@@ -118,6 +119,7 @@ __all__ = [
     "square_error_cost",
     "sum",
     "tanh",
+    "train",
     "transpose",
     "workers",
 ]

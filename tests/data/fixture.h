@@ -24,6 +24,15 @@ inline Samples read_all(const Dataset& data) {
   return samples;
 }
 
+// One column's ids, row by row.
+inline std::vector<std::vector<Id>> ids_by_row(const IdLists& lists) {
+  std::vector<std::vector<Id>> rows(lists.starts.size() - 1);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    rows[i].assign(lists.ids.begin() + lists.starts[i], lists.ids.begin() + lists.starts[i + 1]);
+  }
+  return rows;
+}
+
 class DataTest : public testing::Test {
  protected:
   DataTest() { request.folder = folder.path() / "cache"; }

@@ -17,7 +17,9 @@ FILES = {
         "data.train": DATA / "adult/adult.data.gz",
         "data.valid": DATA / "adult/adult.test.gz",
     },
+    "adult_parquet": {"data.train": DATA / "adult/adult.parquet"},
 }
+FILES["adult_buckets"] = FILES["adult"]
 
 
 def example(name):
@@ -35,6 +37,8 @@ def example(name):
         pytest.param("fashion_mnist", "accuracy", 0.87, marks=pytest.mark.slow),
         ("a9a", "accuracy", 0.848),
         ("adult", "auc", 0.905),
+        ("adult_buckets", "auc", 0.915),
+        ("adult_parquet", "auc", 0.915),
     ],
 )
 def test_reaches_its_figure(oarlock, name, metric, least):
@@ -42,6 +46,19 @@ def test_reaches_its_figure(oarlock, name, metric, least):
     figure = oarlock.train(job, "run", *data, "--threads", 1)["valid"][metric]
     print(f"{name}: {metric} {figure:.4f}")
     assert figure >= least
+
+
+def test_criteo_learns_from_logs_of_its_shape(oarlock, tmp_path):
+    """The real logs may not be passed on. Like these, they have empty fields up to the last."""
+    random = np.random.default_rng(1)
+    fields = np.c_[random.integers(-1, 900, (3000, 13)), random.integers(8, size=(3000, 26))]
+    with (tmp_path / "log").open("w") as file:
+        for row in fields:
+            texts = [*map(str, row[:13]), *(f"{i:08x}" for i in row[13:])]
+            kept = [text if random.random() < 0.8 else "" for text in texts]
+            print(int(kept[13] >= "00000003"), *kept, sep="\t", file=file)
+    settings = overrides({"data.train": "log", "train.epochs": 3})
+    assert oarlock.train(CHECKOUT / "examples/criteo.toml", "run", *settings)["valid"]["auc"] > 0.9
 
 
 def housing():

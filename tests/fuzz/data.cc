@@ -9,7 +9,7 @@
 #include <numeric>
 
 #include "tests/fuzz/targets.h"
-#include "worker/data/dataset.h"
+#include "worker/data/rows.h"
 
 namespace oarlock::fuzz {
 namespace {
@@ -20,6 +20,7 @@ using namespace std::string_literals;
 struct Settings {
   uint8_t format, no_header, delimiter, comment, label, columns, keep, words, window, vocabulary;
   uint8_t label_kind, positive, classes, scale, transform, held_out, later_labels, compress;
+  uint8_t column_settings, weight, bad_rows;
 };
 
 template <typename T>
@@ -48,7 +49,16 @@ CacheRequest request_for(const Settings& s) {
   options.positive = pick<std::vector<std::string>>(s.positive, {{}, {"1", "yes"}});
   options.classes = pick<size_t>(s.classes, {0, 3});
   options.scale = pick(s.scale, {1.0, -0.5, 0.0, 1e30, 1e-30});
-  options.transform = static_cast<Transform>(s.transform % 4);
+  options.transform = static_cast<Transform>(s.transform % 5);
+  options.buckets = 3;
+  options.columns = pick<std::vector<ColumnOptions>>(
+      s.column_settings,
+      {{},
+       {{.name = "b", .split = "|", .weight_separator = ":", .max_length = 2}},
+       {{.name = "b", .split = "|", .weights = "w", .table = "t"}},
+       {{.name = "1-2", .transform = Transform::kBucket, .boundaries = {0, 2}}}});
+  options.weight = pick<std::optional<ColumnSpec>>(s.weight, {{}, "w"});
+  options.max_bad_rows = pick<uint64_t>(s.bad_rows, {0, 2});
   request.valid_fraction = pick(s.held_out, {0.0, 0.4});
   return request;
 }
@@ -83,6 +93,15 @@ std::vector<std::string> seeds() {
            "\xef\xbb\xbfTitle\r\n\r\nA;Y;b;\r\n1; yes ;\"x;\"\"\r\ny\";\r\n;;;\r\n2;no;Köln;"),
       seed({.no_header = 1, .delimiter = 2, .comment = 1, .columns = 2, .later_labels = 1},
            "# note\r 1  2\t3 x\r-1 4 5 \"y z\"\r"),
+      seed({.columns = 1,
+            .transform = 4,
+            .held_out = 1,
+            .column_settings = 1,
+            .weight = 1,
+            .bad_rows = 1},
+           "y,a,b,w\n1,2,p:1|q|r:2,1\n0,\"3,,1\n0,4,,0\n1,?,p,2\n"),
+      seed({.columns = 1, .column_settings = 2}, "y,a,b,w\n1,2,p|q,1|2\n0,3,,\n"),
+      seed({.column_settings = 3}, table),
       seed({.format = 1, .label_kind = 1, .transform = 1},
            "+1 qid:3 1:0.5 18446744073709551615:2 # note\n-1\n"),
       seed({.format = 3, .label = 1, .held_out = 1}, "to bé, or\r\nnot €\xf0\x9f\x98\x80"),
@@ -91,9 +110,9 @@ std::vector<std::string> seeds() {
   for (const auto& [type, bytes] : {std::pair{8, 1}, {9, 1}, {11, 2}, {12, 4}, {13, 4}, {14, 8}}) {
     const std::string head =
         "\0\0"s + static_cast<char>(type) + "\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02"s;
-    inputs.push_back(seed({.format = 2, .label_kind = 2, .transform = static_cast<uint8_t>(type)},
-                          head + std::string(2 * bytes, '?') + std::string(2 * bytes, '@'),
-                          idx_labels));
+    inputs.push_back(
+        seed({.format = 2, .label_kind = 2, .transform = static_cast<uint8_t>(type % 4)},
+             head + std::string(2 * bytes, '?') + std::string(2 * bytes, '@'), idx_labels));
   }
   return inputs;
 }
@@ -122,9 +141,14 @@ void read_rows(const Dataset& data, const CacheRequest& request) {
   if (request.options.label_kind == LabelKind::kClass) {
     require(all_below(samples.labels, static_cast<float>(schema.classes)), "a label is no class");
   }
-  for (const IdLists& lists : samples.sparse) {
+  require(samples.weights.size() == (schema.sample_weights ? rows.size() : 0) &&
+              all_finite(samples.weights),
+          "sample weights are amiss");
+  for (size_t i = 0; i < samples.sparse.size(); ++i) {
+    const IdLists& lists = samples.sparse[i];
     require(std::is_sorted(lists.starts.begin(), lists.starts.end()), "lists overlap");
-    require(lists.weights.size() == (schema.weighted ? lists.ids.size() : 0), "weights are amiss");
+    require(lists.weights.size() == (schema.sparse_column(i).weighted ? lists.ids.size() : 0),
+            "weights are amiss");
     require(all_finite(lists.weights), "a weight is not finite");
     require(!schema.is_text() || all_below(lists.ids, schema.vocabulary.size() + 1),
             "an id is no token");
@@ -157,6 +181,8 @@ bool run(std::string_view input) {
     write_file(folder.path() / name, content, Durability::kVisible);
     return std::vector{folder.path() / name};
   };
+  // These would start a Python, whose parser is not ours.
+  if (files[1].starts_with("PAR1")) return false;
   CacheRequest request = request_for(settings);
   request.folder = folder.path();
   request.files.files = write("train", files[0]);
@@ -165,6 +191,11 @@ bool run(std::string_view input) {
   }
   const std::optional<Dataset> training = load(request);
   if (!training) return false;
+  const std::vector<Row> rows = first_rows(request, training->schema(), 2);
+  Samples samples;
+  RowReader(request.options, training->schema())
+      .read(rows_from_json(rows_to_json(rows)), 0, samples);
+  require(samples.rows > 0, "the first rows are lost");
 
   if (is_on(settings.compress) && !files[0].starts_with("\x1f\x8b")) {
     request.files.files = write("packed", gzip(files[0]));

@@ -6,13 +6,18 @@ add_library(oarlock_data STATIC
   csv_head.cc
   csv_reader.cc
   dataset.cc
+  distinct_ids.cc
   fields.cc
   fit.cc
+  held_out.cc
   idx_reader.cc
   input_file.cc
   labels.cc
   libsvm_reader.cc
   numbers.cc
+  parquet_reader.cc
+  python_process.cc
+  quantiles.cc
   record_reader.cc
   rows.cc
   rows_json.cc
@@ -24,5 +29,11 @@ add_library(oarlock_data STATIC
   text_reader.cc
   tokens.cc)
 target_link_libraries(oarlock_data PUBLIC oarlock_core PRIVATE deps::xxhash ZLIB::ZLIB)
+# The command carries its Parquet script, so it needs only pyarrow of the Python that it finds.
+file(READ parquet_stream.py PARQUET_STREAM)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS parquet_stream.py)
+file(CONFIGURE OUTPUT parquet_script.cc @ONLY CONTENT
+  "namespace oarlock {\nconst char* parquet_script() { return R\"py(@PARQUET_STREAM@)py\"; }\n}\n")
+target_sources(oarlock_data PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/parquet_script.cc)
 # At -O2, GCC 12 does not vectorize loops of unknown length.
 set_source_files_properties(record_reader.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <sstream>
 #include <system_error>
 
 #include "common/core/error.h"
@@ -11,6 +12,7 @@
 #include "worker/data/cache_file.h"
 #include "worker/data/dataset.h"
 #include "worker/data/fit.h"
+#include "worker/data/held_out.h"
 #include "worker/data/readers.h"
 
 namespace oarlock {
@@ -35,7 +37,7 @@ class CacheKey {
     if (request.labels && format == DataFormat::kIdx) add(request.files.label_files);
   }
 
-  std::string hex() const { return to_hex(hasher_.digest()); }
+  Path path_in(const Path& folder) const { return folder / (to_hex(hasher_.digest()) + ".cache"); }
   uint64_t input_bytes() const { return input_bytes_; }
 
  private:
@@ -98,8 +100,11 @@ void check_request(const CacheRequest& request) {
   if (options.classes > limits::kClasses) {
     throw InputError("model.classes: the limit is {}", limits::kClasses);
   }
-  if (!request.keep.empty() && options.format != DataFormat::kCsv) {
-    throw InputError("--keep: only delimited text has columns to keep");
+  if (!request.keep.empty() && !is_table(options.format)) {
+    throw InputError("--keep: only delimited text and Parquet have columns to keep");
+  }
+  if (options.transform == Transform::kBucket && !is_table(options.format)) {
+    throw InputError("data.transform: \"bucket\" is for the columns of delimited text and Parquet");
   }
   const bool text = options.format == DataFormat::kText;
   if (request.schema != nullptr && request.schema->is_text() != text) {
@@ -107,9 +112,6 @@ void check_request(const CacheRequest& request) {
   }
   if (!(request.valid_fraction >= 0 && request.valid_fraction < 1)) {
     throw InputError("data.valid_fraction: it must be at least 0 and below 1");
-  }
-  if (request.valid_fraction > 0 && !text) {
-    throw InputError("data.valid_fraction: only the text format can be cut; use data.valid");
   }
   if (request.held_out && request.valid_fraction == 0) {
     throw InputError("data.valid_fraction: it is 0, so nothing is held out");
@@ -119,7 +121,7 @@ void check_request(const CacheRequest& request) {
   }
 }
 
-// The warning of the cache at `path`, which may be empty; or nothing if it cannot be used.
+// The warnings of the cache at `path`, which may be none; or nothing if it cannot be used.
 std::optional<std::string> reuse(const Path& path, const std::function<void(double)>& progress) {
   std::optional<CacheFile> cache;
   try {
@@ -139,36 +141,131 @@ std::string check_positive(const CacheRequest& request, const LabelNotes& labels
       "data.positive: no label in {}{} is listed there; the first one is {}", files[0].string(),
       files.size() > 1 ? " or the files after it" : "", quote(labels.other));
   if (request.schema == nullptr) throw InputError("{}", message);
-  return message;
+  return message + "\n";
 }
 
-// Returns the cache's warning.
+// Counts the rows that were skipped, in the order of the files.
+void add_bad_rows(BadRows& bad, const BadRows& more, uint64_t most) {
+  bad.add(more);
+  if (bad.count <= most) return;
+  throw InputError("data.max_bad_rows: more than {} rows are bad; the first is {}", most,
+                   bad.causes[0]);
+}
+
+std::string report_bad_rows(const BadRows& bad) {
+  if (bad.count == 0) return "";
+  std::string lines = fmt::format("skipped {} bad row{}, as data.max_bad_rows allows\n", bad.count,
+                                  bad.count == 1 ? "" : "s");
+  for (const std::string& cause : bad.causes) lines += fmt::format("skipped {}\n", cause);
+  return lines;
+}
+
+// One cache, and for training files what is fitted on its rows.
+class Builder {
+ public:
+  Builder(const CacheRequest& request, const Path& path, Schema& schema)
+      : request_(request),
+        schema_(schema),
+        writer_(path),
+        fit_(request.options.transform, schema, request.inherited) {}
+
+  void add(const RecordBlock& block) {
+    writer_.add(block);
+    labels.add(block.labels);
+    if (request_.schema == nullptr) fit_.add(block);
+  }
+
+  // Completes the schema.
+  void fit() {
+    if (request_.schema != nullptr) return;
+    fit_.finish();
+    const DataOptions& options = request_.options;
+    if (schema_.next_token || options.label_kind != LabelKind::kClass) return;
+    // Today's files may lack a class that the earlier model knows.
+    const size_t known = request_.inherited != nullptr ? request_.inherited->classes : 0;
+    schema_.classes = options.classes > 0
+                          ? options.classes
+                          : std::max(known, static_cast<size_t>(labels.largest) + 1);
+  }
+
+  // Returns the cache's warnings.
+  std::string commit(const BadRows& bad) {
+    // The training side reports the skipped rows of both.
+    std::string warnings = request_.held_out ? "" : report_bad_rows(bad);
+    warnings += check_positive(request_, labels);
+    writer_.commit(schema_, warnings);
+    return warnings;
+  }
+
+  LabelNotes labels;
+
+ private:
+  const CacheRequest& request_;
+  Schema& schema_;
+  CacheWriter writer_;
+  TransformFit fit_;
+};
+
+using Advance = std::function<void(uint64_t)>;
+
+// Passes on the request's side of the cut.
+void add_side(const CacheRequest& request, Spool& spool, const Advance& advance, Builder& builder) {
+  const uint64_t cut = held_out_start(request.valid_fraction, spool.rows());
+  if (cut == 0 || cut == spool.rows()) {
+    throw InputError("data.valid_fraction: {} of {} rows leaves no row to {} on",
+                     request.valid_fraction, spool.rows(), cut == 0 ? "train" : "validate");
+  }
+  const bool held = request.held_out;
+  spool.replay(held ? cut : 0, held ? spool.rows() : cut, [&](const RecordBlock& block) {
+    builder.add(block);
+    advance(0);
+  });
+}
+
+// While the parsed rows are at hand, builds the cache that the caller will ask for next.
+void build_held_out(CacheRequest request, Schema& schema, Spool& spool, const Advance& advance,
+                    const LabelNotes& all) {
+  request.schema = &schema;
+  request.held_out = true;
+  Builder builder(request, CacheKey(request).path_in(request.folder), schema);
+  builder.labels.other = all.other;
+  add_side(request, spool, advance, builder);
+  if (schema.classes > 0 && builder.labels.largest >= static_cast<float>(schema.classes)) {
+    throw InputError(
+        "data.valid_fraction: the held-out rows have the class {}, and the others only 0 to {}; "
+        "shuffle the rows, or set model.classes",
+        builder.labels.largest, schema.classes - 1);
+  }
+  builder.commit({});
+}
+
+// Returns the cache's warnings.
 std::string build(const CacheRequest& request, const Path& path, ThreadPool& pool,
-                  const std::function<void(uint64_t)>& advance) {
+                  const Advance& advance) {
   const FlushSubnormals flush;  // As on the pool, so no value depends on its thread.
   const DataOptions& options = request.options;
-  const bool training = request.schema == nullptr;
-  const bool fitting = training && (options.transform == Transform::kStandardize ||
-                                    options.transform == Transform::kRange);
-  Schema schema = training ? Schema() : *request.schema;
-  CacheWriter writer(path);
-  TransformFit fit;
-  LabelNotes labels;
-  const auto add = [&](const RecordBlock& block) {
-    writer.add(block);
-    labels.add(block.labels);
-    if (fitting) fit.add(block);
-  };
-  const RecordSink sink{add, advance};
-  read_records(request, schema, sink, pool);
-
-  if (fitting) fit.finish(options.transform, schema);
-  if (training && !schema.next_token && options.label_kind == LabelKind::kClass) {
-    schema.classes = std::max(options.classes, static_cast<size_t>(labels.largest) + 1);
+  Schema schema = request.schema == nullptr ? Schema() : *request.schema;
+  Builder builder(request, path, schema);
+  // Text is cut by its reader, because its ids depend on where.
+  std::optional<Spool> spool;
+  if (request.valid_fraction > 0 && options.format != DataFormat::kText) {
+    spool.emplace(request.folder);
   }
-  std::string warning = check_positive(request, labels);
-  writer.commit(schema, warning);
-  return warning;
+  BadRows bad;
+  LabelNotes all;
+  const auto add = [&](const RecordBlock& block) {
+    add_bad_rows(bad, block.bad, options.max_bad_rows);
+    all.add(block.labels);
+    spool ? spool->add(block) : builder.add(block);
+  };
+  // A prediction for each row is told from the others only by its place.
+  const bool skips = request.labels && options.max_bad_rows > 0;
+  read_records(request, schema, {add, advance, skips}, pool);
+  builder.labels.other = all.other;
+  if (spool) add_side(request, *spool, advance, builder);
+  builder.fit();
+  if (spool && request.schema == nullptr) build_held_out(request, schema, *spool, advance, all);
+  return builder.commit(bad);
 }
 
 }  // namespace
@@ -185,7 +282,7 @@ void read_records(const CacheRequest& request, Schema& schema, const RecordSink&
 Path build_cache(const CacheRequest& request, ThreadPool& pool) {
   check_request(request);
   const CacheKey key(request);
-  Path path = request.folder / (key.hex() + ".cache");
+  Path path = key.path_in(request.folder);
   const uint64_t total = key.input_bytes();
   const auto report = [&](uint64_t done) {
     if (request.progress) request.progress(std::min(done, total), total);
@@ -203,8 +300,11 @@ Path build_cache(const CacheRequest& request, ThreadPool& pool) {
     }
     uint64_t done = 0;
     warning = build(request, path, pool, [&](uint64_t bytes) { report(done += bytes); });
+  } else if (request.reused) {
+    request.reused();
   }
-  if (!warning->empty() && request.warn) request.warn(*warning);
+  std::istringstream lines(*warning);
+  for (std::string line; request.warn && std::getline(lines, line);) request.warn(line);
   return path;
 }
 

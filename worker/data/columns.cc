@@ -221,11 +221,9 @@ class ColumnFinder {
     if (columns_.label) schema_.label_name = names[*columns_.label];
     if (columns_.weight) schema_.weight_name = names[*columns_.weight];
     schema_.sample_weights = columns_.weight.has_value();
-    // The schema is part of an export, which a spreadsheet's padding must not change.
-    const std::vector<size_t> used = columns_.used();
-    const size_t last = *std::max_element(used.begin(), used.end());
-    while (names.size() > last + 1 && is_unnamed(names.size() - 1)) names.pop_back();
-    schema_.column_names = std::move(names);
+    // The schema is part of an export, which a header's order and unused names must not change.
+    for (const size_t column : columns_.used()) schema_.column_names.push_back(names[column]);
+    if (!options_.header) schema_.column_names = std::move(names);
   }
 
   std::vector<ColumnSection> find_sections() {
@@ -342,13 +340,14 @@ std::string FileColumns::describe(size_t column) const {
 }
 
 std::vector<size_t> FileColumns::used() const {
-  std::vector<size_t> all = dense;
+  std::vector<size_t> all;
+  if (label) all.push_back(*label);
+  if (weight) all.push_back(*weight);
+  all.insert(all.end(), dense.begin(), dense.end());
   all.insert(all.end(), sparse.begin(), sparse.end());
   for (const std::optional<size_t>& column : id_weights) {
     if (column && std::count(all.begin(), all.end(), *column) == 0) all.push_back(*column);
   }
-  if (label) all.push_back(*label);
-  if (weight) all.push_back(*weight);
   return all;
 }
 

@@ -135,14 +135,17 @@ TableHead read_head(TextFile& file, const DataOptions& options,
 
   const size_t first = options.header ? find_header(sample, names) : 0;
   const Line& row = sample.rows[first];
-  if (row.bad) {
+  const bool regular =
+      2 * sample.agreeing >= sample.rows.size() && sample.width <= limits::kColumns;
+  // Where the others show the width, a bad first row is like any other.
+  if (row.bad && (options.header || !regular || options.max_bad_rows == 0)) {
     throw InputError("{}:{}: column {}: {}", file.name(), row.line, row.bad->column, row.bad->what);
   }
   TableHead head{.delimiter = sample.delimiter, .width = row.fields.size(), .line = row.line};
   if (options.header) {
     head.header = row.fields;
     file.skip(row.end);
-  } else if (2 * sample.agreeing >= sample.rows.size() && sample.width <= limits::kColumns) {
+  } else if (regular) {
     head.width = sample.width;  // So that an odd first row is the one that is blamed.
   }
   size_t wider = 0;
@@ -161,6 +164,16 @@ std::string fold_case(std::string_view name) {
     if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
   }
   return folded;
+}
+
+size_t find_name(std::span<const std::string> names, std::string_view name) {
+  auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    const std::string folded = fold_case(name);
+    found = std::find_if(names.begin(), names.end(),
+                         [&](const std::string& other) { return fold_case(other) == folded; });
+  }
+  return found == names.end() ? SIZE_MAX : found - names.begin();
 }
 
 std::string delimiter_name(char delimiter) {

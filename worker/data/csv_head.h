@@ -34,6 +34,9 @@ TableHead read_head(TextFile& file, const DataOptions& options, std::span<const 
 // `name` as columns are compared: in ASCII lower case.
 std::string fold_case(std::string_view name);
 
+// Where `names` has `name`, or else has it in another letter case. SIZE_MAX if nowhere.
+size_t find_name(std::span<const std::string> names, std::string_view name);
+
 // For messages: "commas", "tabs".
 std::string delimiter_name(char delimiter);
 

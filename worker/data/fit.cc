@@ -5,8 +5,16 @@
 
 #include "common/core/error.h"
 #include "common/core/text.h"
+#include "worker/data/csv_head.h"
 
 namespace oarlock {
+namespace {
+
+bool is_fitted(Transform transform) {
+  return transform == Transform::kStandardize || transform == Transform::kRange;
+}
+
+}  // namespace
 
 inline void TransformFit::Column::add(double value) {
   if (std::isnan(value)) return;
@@ -17,41 +25,99 @@ inline void TransformFit::Column::add(double value) {
   most = std::max(most, value);
 }
 
+Transform TransformFit::transform_of(size_t dense) const {
+  return schema_.transforms.empty() ? usual_ : schema_.transforms[dense];
+}
+
 void TransformFit::add(const RecordBlock& block) {
-  columns_.resize(block.layout.dense);
-  const bool bytes = block.layout.dense_bytes == 1;
-  const std::array<float, 256> table = byte_values(block.layout);
+  const RecordLayout& layout = block.layout;
+  for (size_t i = 0; columns_.empty() && i < layout.dense; ++i) {
+    if (is_fitted(transform_of(i))) columns_.resize(layout.dense);
+  }
+  bucketed_.resize(layout.bucketed);
+  if (columns_.empty() && bucketed_.empty()) return;
+  const bool bytes = layout.dense_bytes == 1;
+  const std::array<float, 256> table = byte_values(layout);
   size_t start = 0;
   for (const size_t end : block.ends) {
     const char* at = &block.bytes[start + sizeof(float)];
     for (Column& column : columns_) {
       column.add(bytes ? table[load<uint8_t>(at)] : load<float>(at));
-      at += block.layout.dense_bytes;
+      at += layout.dense_bytes;
+    }
+    at = block.bytes.data() + start + layout.bucketed_offset();
+    for (Quantiles& column : bucketed_) {
+      if (const auto value = load<float>(at); !std::isnan(value)) column.add(value);
+      at += sizeof(float);
     }
     start = end;
   }
 }
 
-void TransformFit::finish(Transform transform, Schema& schema) const {
-  for (const Column& column : columns_) {
-    // Or x - shift could overflow when a row is read.
-    if (column.most - column.least > std::numeric_limits<float>::max()) {
-      const size_t i = schema.shift.size();
-      throw InputError(
-          "data.transform: column {} runs from {:g} to {:g}, which is too far for float32; set "
-          "data.scale below 1",
-          schema.dense_names.empty() ? std::to_string(i) : quote(schema.dense_names[i]),
-          column.least, column.most);
-    }
-    const auto count = static_cast<double>(std::max<uint64_t>(column.count, 1));
-    const double offset = column.sum / count;
-    const double spread = transform == Transform::kRange
-                              ? column.most - column.least
-                              : std::sqrt(std::max(0.0, column.squares / count - offset * offset));
-    const bool varies = spread >= std::numeric_limits<float>::min();
-    schema.shift.push_back(static_cast<float>(column.first + offset));
-    schema.factor.push_back(varies ? static_cast<float>(1 / spread) : 0);
+void TransformFit::finish() {
+  if (!columns_.empty()) {
+    // A later run must know what it would inherit.
+    schema_.transforms.resize(columns_.size(), usual_);
+    schema_.shift.assign(columns_.size(), 0);
+    schema_.factor.assign(columns_.size(), 1);
   }
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (is_fitted(transform_of(i)) && !inherit_dense(i)) fit_dense(i);
+  }
+  auto quantiles = bucketed_.begin();
+  for (size_t i = 0; i < schema_.id_sources.size(); ++i) {
+    IdSource& source = schema_.id_sources[i];
+    if (source.buckets > 0 && !inherit_buckets(i)) {
+      source.boundaries = quantiles->boundaries(source.buckets);
+    }
+    quantiles += source.bucketed;
+  }
+}
+
+void TransformFit::fit_dense(size_t index) {
+  const Column& column = columns_[index];
+  // Or x - shift could overflow when a row is read.
+  if (column.most - column.least > std::numeric_limits<float>::max()) {
+    throw InputError(
+        "data.transform: column {} runs from {:g} to {:g}, which is too far for float32; set "
+        "data.scale below 1",
+        schema_.dense_names.empty() ? std::to_string(index) : quote(schema_.dense_names[index]),
+        column.least, column.most);
+  }
+  const auto count = static_cast<double>(std::max<uint64_t>(column.count, 1));
+  const double offset = column.sum / count;
+  const double spread = transform_of(index) == Transform::kRange
+                            ? column.most - column.least
+                            : std::sqrt(std::max(0.0, column.squares / count - offset * offset));
+  const bool varies = spread >= std::numeric_limits<float>::min();
+  schema_.shift[index] = static_cast<float>(column.first + offset);
+  schema_.factor[index] = varies ? static_cast<float>(1 / spread) : 0;
+}
+
+bool TransformFit::inherit_dense(size_t index) {
+  if (inherited_ == nullptr) return false;
+  // IDX's values have no names.
+  size_t from = inherited_->dense_width == schema_.dense_width ? index : SIZE_MAX;
+  if (!schema_.dense_names.empty()) {
+    from = find_name(inherited_->dense_names, schema_.dense_names[index]);
+  }
+  if (from >= inherited_->shift.size()) return false;
+  // A schema that does not say which transform it fitted is taken to have ours.
+  if (!inherited_->transforms.empty() && inherited_->transforms[from] != transform_of(index)) {
+    return false;
+  }
+  schema_.shift[index] = inherited_->shift[from];
+  schema_.factor[index] = inherited_->factor[from];
+  return true;
+}
+
+bool TransformFit::inherit_buckets(size_t index) {
+  if (inherited_ == nullptr) return false;
+  const size_t from = find_name(inherited_->sparse_names, schema_.sparse_names[index]);
+  if (from >= inherited_->sparse_names.size() || !inherited_->id_source(from).bucketed)
+    return false;
+  schema_.id_sources[index].boundaries = inherited_->id_source(from).boundaries;
+  return true;
 }
 
 }  // namespace oarlock

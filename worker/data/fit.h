@@ -5,18 +5,23 @@
 #include <vector>
 
 #include "worker/data/options.h"
+#include "worker/data/quantiles.h"
 #include "worker/data/record.h"
 #include "worker/data/schema.h"
 
 namespace oarlock {
 
-// Fits `standardize` or `range`. It adds row by row, so its bits do not depend on how the rows
-// are cut into blocks or files.
+// Fits `standardize`, `range` and buckets. It adds row by row, so its bits do not depend on how the
+// rows are cut into blocks or files.
 class TransformFit {
  public:
+  // `schema` has its columns by the time of the first block. `inherited` may be null.
+  TransformFit(Transform usual, Schema& schema, const Schema* inherited)
+      : usual_(usual), schema_(schema), inherited_(inherited) {}
+
   void add(const RecordBlock& block);
-  // Sets the schema's shift and factor.
-  void finish(Transform transform, Schema& schema) const;
+  // Sets the schema's shift, factor and boundaries.
+  void finish();
 
  private:
   // Sums are of the distance from the first value, so a large mean does not drown the variance.
@@ -31,7 +36,17 @@ class TransformFit {
     double most = -std::numeric_limits<double>::infinity();
   };
 
-  std::vector<Column> columns_;
+  Transform transform_of(size_t dense) const;
+  void fit_dense(size_t index);
+  // Both say whether the earlier model had the column.
+  bool inherit_dense(size_t index);
+  bool inherit_buckets(size_t index);
+
+  Transform usual_;
+  Schema& schema_;
+  const Schema* inherited_;
+  std::vector<Column> columns_;  // Empty if no dense column is fitted.
+  std::vector<Quantiles> bucketed_;
 };
 
 }  // namespace oarlock

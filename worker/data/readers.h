@@ -32,8 +32,6 @@ struct RecordSink {
 void read_records(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                   ThreadPool& pool);
 
-void read_csv(const CacheRequest& request, const Path& path, Schema& schema, const RecordSink& sink,
-              ThreadPool& pool);
 void read_tables(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                  ThreadPool& pool);
 void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& sink,
@@ -41,6 +39,10 @@ void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& 
 void read_text(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                ThreadPool& pool);
 void read_idx(const CacheRequest& request, Schema& schema, const RecordSink& sink);
+
+// One of `read_tables`' files.
+void read_csv(const CacheRequest& request, const Path& path, Schema& schema, const RecordSink& sink,
+              ThreadPool& pool);
 
 // What RowReader shares with the readers. Both append to the current record, and the first throws
 // BadField with the position of the word, counted from `first`.

@@ -233,7 +233,8 @@ void RowReader::read(std::span<const Row> rows, size_t first, Samples& out) cons
   reader_->read(rows, first, out);
 }
 
-std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count) {
+std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count,
+                            bool labelled) {
   struct Enough : std::exception {};
   const CacheRequest whole{request.options, request.files, {}, &schema, request.labels};
   std::vector<Row> rows;
@@ -250,6 +251,10 @@ std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, s
     read_records(whole, copy, {add, advance, true, count}, pool);
   } catch (const Enough&) {
     rows.resize(count);
+  }
+  for (size_t i = 0; !labelled && i < rows.size(); ++i) {
+    rows[i].erase(schema.label_name);
+    rows[i].erase(schema.weight_name);
   }
   return rows;
 }

@@ -33,8 +33,9 @@ class RowReader {
 };
 
 // Up to `count` of the first sound rows of `request`'s files, with the columns that a RowReader
-// needs. It builds no cache, and `request.folder` is not used.
-std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count);
+// needs, and if `labelled` also a table's label and weight. It builds no cache.
+std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count,
+                            bool labelled = false);
 
 // A JSON list of objects, as users would write the rows. Weighted ids are [id, weight] pairs, and
 // text that is not UTF-8 is {"bytes": [...]}. Reading throws InputError.

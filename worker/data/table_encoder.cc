@@ -153,8 +153,9 @@ void TableEncoder::gather_list(std::span<const Cell> cells, size_t index, Scratc
   const IdSource& source = schema_.id_source(index);
   const size_t column = columns_.sparse[index];
   const Cell& cell = cells[column];
-  if (is_absent(cell)) return;
-  const std::span<const Cell> items = items_of(cell, source.split, scratch.items);
+  if (is_absent(cell) && !sparse_[index].list) return;
+  const std::span<const Cell> items =
+      is_absent(cell) ? std::span<const Cell>() : items_of(cell, source.split, scratch.items);
   if (items.size() > 1 && !sparse_[index].list) refuse_list(column);
   if (cell.weights != nullptr && !sparse_[index].weighted) {
     throw BadField{column, "it has weights, but the model was trained without them here"};
@@ -268,6 +269,8 @@ Row TableEncoder::to_row(std::span<const Cell> cells) const {
     const std::optional<size_t> weights = columns_.id_weights[i];
     if (weights) add(schema_.id_source(i).weights_name, cells[*weights]);
   }
+  if (columns_.label) add(schema_.label_name, cells[*columns_.label]);
+  if (columns_.weight) add(schema_.weight_name, cells[*columns_.weight]);
   return row;
 }
 

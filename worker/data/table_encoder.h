@@ -52,7 +52,7 @@ class TableEncoder {
   const RecordLayout& layout() const { return layout_; }
   // `cells` has one for each column of the file. Throws BadField.
   void add(std::span<const Cell> cells, uint64_t line, Scratch& scratch, RecordBlock& block) const;
-  // The cells that a RowReader needs.
+  // The cells that are read, by name.
   Row to_row(std::span<const Cell> cells) const;
 
  private:

@@ -36,6 +36,12 @@ TextFile::TextFile(const Path& path) : file_(path) {
   pending_.resize(kOpeningBytes);
   pending_.resize(file_.read(pending_.data(), kOpeningBytes));
   const std::string_view text = view(pending_);
+  if (text.starts_with("PAR1\x15")) {
+    throw InputError(
+        "{} looks like Parquet, not text; that takes data.format = \"parquet\" and a whole file "
+        "that is not gzipped",
+        name());
+  }
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
       text.substr(0, 256).find('\0') != text.npos) {
     throw InputError("{}:1: this is UTF-16 or binary data; save it as UTF-8 text, plain or gzip",

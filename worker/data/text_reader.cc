@@ -12,6 +12,7 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "worker/data/held_out.h"
 #include "worker/data/readers.h"
 #include "worker/data/text_file.h"
 #include "worker/data/tokens.h"
@@ -34,11 +35,8 @@ struct Part {
 // each file, and a row takes `least` items of one file.
 Part choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends, uint64_t least,
                  std::string_view items) {
-  // 0.29 of 100 is 29, though the product of the doubles is just below.
-  constexpr double kRounding = 1 + 2 * std::numeric_limits<double>::epsilon();
   const uint64_t total = ends.back();
-  const double share = request.valid_fraction * static_cast<double>(total) * kRounding;
-  const uint64_t cut = total - std::min(total, static_cast<uint64_t>(share));
+  const uint64_t cut = held_out_start(request.valid_fraction, total);
   const auto require_rows = [&](Part part, std::string_view purpose) {
     uint64_t start = 0;
     for (const uint64_t end : ends) {

@@ -1,0 +1,276 @@
+// `oarlock check`: what a job would read, and what its model would take.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "common/core/text.h"
+#include "launch/cluster/supervisor.h"
+#include "launch/commands/commands.h"
+#include "launch/commands/output.h"
+#include "launch/job/job_file.h"
+#include "worker/binding.h"
+#include "worker/data/distinct_ids.h"
+#include "worker/data/rows.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kShownRows = 3;
+constexpr size_t kShownItems = 8;  // Of a list. JSON has them all.
+constexpr size_t kScannedRows = 1024;
+
+struct TableMemory {
+  uint64_t rows;
+  uint64_t bytes;
+};
+
+// What the servers together hold of a table that is sent this many different ids.
+TableMemory table_memory(const Job& job, const ParameterSpecs& specs, size_t table, uint64_t ids) {
+  constexpr size_t kIndexBytes = 24;
+  const size_t floats = specs.tables[table].dim * plane_count(job.optimizers.table);
+  return {ids, ids * (sizeof(float) * floats + kIndexBytes)};
+}
+
+// For each of the program's tables, about how many different ids an epoch looks up in it.
+std::vector<uint64_t> count_ids(const Program& program, const Dataset& data,
+                                const std::function<void(uint64_t rows)>& progress) {
+  const Binding binding(program, data.schema());
+  std::vector<DistinctIds> inputs(program.inputs().size());
+  std::vector<DistinctIds> tables(program.specs().tables.size());
+  std::vector<uint64_t> rows;
+  BoundSamples bound;
+  Feed feed;
+  for (uint64_t first = 0; !tables.empty() && first < data.rows(); first += rows.size()) {
+    rows.resize(std::min<uint64_t>(kScannedRows, data.rows() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    data.read(rows, bound.samples);
+    binding.bind(bound, feed);
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].add(feed.inputs[i].ids);
+    progress(first);
+  }
+  const std::vector<Node>& nodes = program.nodes();
+  for (const Node& node : nodes) {
+    // An operator takes a table just after the ids that look into it.
+    for (size_t i = 1; i < node.inputs.size(); ++i) {
+      const Node& ids = nodes[node.inputs[i - 1]];
+      const Node& table = nodes[node.inputs[i]];
+      if (table.kind == Node::Kind::kTable && ids.kind == Node::Kind::kInput) {
+        tables[table.index].add(inputs[ids.index]);
+      }
+    }
+  }
+  std::vector<uint64_t> counts(tables.size());
+  for (size_t i = 0; i < tables.size(); ++i) counts[i] = tables[i].estimate();
+  return counts;
+}
+
+// The double that prints as `value` does.
+double shortest(float value) { return std::strtod(fmt::to_string(value).c_str(), nullptr); }
+
+Json numbers(std::span<const float> values) {
+  Json list = Json::array();
+  for (const float value : values) list.push_back(shortest(value));
+  return list;
+}
+
+Json describe_columns(const DataOptions& options, const Schema& schema) {
+  Json columns = Json::array();
+  const auto add = [&](const std::string& name, const char* kind) -> Json& {
+    return columns.emplace_back(Json{{"name", name}, {"kind", kind}});
+  };
+  const auto transform = [&](size_t i) {
+    const Transform own = schema.transforms.empty() ? options.transform : schema.transforms[i];
+    return kTransformNames[static_cast<size_t>(own)];
+  };
+  if (!schema.next_token) add(schema.label_name.empty() ? "label" : schema.label_name, "label");
+  if (schema.sample_weights) add(schema.weight_name, "weight");
+  if (options.format == DataFormat::kIdx) add("dense", "dense")["transform"] = transform(0);
+  for (size_t i = 0; i < schema.dense_names.size(); ++i) {
+    add(schema.dense_names[i], "dense")["transform"] = transform(i);
+  }
+  for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
+    const SparseColumn ids = schema.sparse_column(i);
+    const IdSource& source = schema.id_source(i);
+    Json& column = add(schema.sparse_names[i], source.bucketed ? "bucket"
+                                               : ids.list      ? "list"
+                                                               : "id");
+    column["table"] = ids.table;
+    if (ids.list && !schema.is_text()) column["pool"] = kPoolerNames[static_cast<size_t>(ids.pool)];
+    if (ids.weighted) column["weighted"] = true;
+    if (source.bucketed) column["boundaries"] = numbers(source.boundaries);
+  }
+  return columns;
+}
+
+// One entry for each of `describe_columns`. `raw` has the file's fields by name.
+Json describe_row(const DataOptions& options, const Dataset& data, uint64_t row, const Json& raw) {
+  const Schema& schema = data.schema();
+  Samples sample;
+  data.read({&row, 1}, sample);
+  Json fields = Json::array();
+  const auto add = [&](const std::string& name) -> Json& {
+    Json& field = fields.emplace_back(Json{{"column", name}});
+    if (raw.contains(name)) field["raw"] = raw[name];
+    return field;
+  };
+  if (!schema.next_token) {
+    add(schema.label_name.empty() ? "label" : schema.label_name)["value"] =
+        shortest(sample.labels[0]);
+  }
+  if (schema.sample_weights) add(schema.weight_name)["value"] = shortest(sample.weights[0]);
+  if (options.format == DataFormat::kIdx) add("dense")["value"] = numbers(sample.dense);
+  for (size_t i = 0; i < schema.dense_names.size(); ++i) {
+    add(schema.dense_names[i])["value"] = shortest(sample.dense[i]);
+  }
+  for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
+    const IdLists& lists = sample.sparse[i];
+    Json& field = add(schema.sparse_names[i]);
+    field["ids"] = std::vector(lists.ids.begin(), lists.ids.end());
+    if (schema.sparse_column(i).weighted) field["weights"] = numbers(lists.weights);
+  }
+  return fields;
+}
+
+void describe_model(const Job& job, const ParameterSpecs& specs, std::span<const uint64_t> ids,
+                    size_t servers, Json& report) {
+  uint64_t dense = 0;
+  for (const DenseSpec& spec : specs.dense) dense += element_count(spec.shape);
+  Json tables = Json::array();
+  uint64_t parameters = dense;
+  uint64_t table_bytes = 0;
+  for (size_t i = 0; i < specs.tables.size(); ++i) {
+    const TableSpec& spec = specs.tables[i];
+    const auto [rows, bytes] = table_memory(job, specs, i, ids[i]);
+    tables.push_back({{"name", spec.name},
+                      {"dim", spec.dim},
+                      {"ids", ids[i]},
+                      {"rows", rows},
+                      {"bytes", bytes}});
+    parameters += rows * spec.dim;
+    table_bytes += bytes;
+  }
+  const uint64_t dense_bytes = dense * sizeof(float) * plane_count(job.optimizers.dense);
+  report["model"] = {{"parameters", parameters}, {"dense_parameters", dense}, {"tables", tables}};
+  report["memory"] = {{"dense_bytes", dense_bytes},
+                      {"table_bytes", table_bytes},
+                      {"total_bytes", dense_bytes + table_bytes},
+                      {"servers", servers},
+                      {"server_bytes", divide_up(dense_bytes + table_bytes, servers)}};
+}
+
+std::string in_units(const Json& bytes) {
+  auto size = bytes.get<double>();
+  if (size < 1024) return fmt::format("{} B", size);
+  const char* unit = "KMGTPE";
+  for (size /= 1024; size >= 1024; size /= 1024) ++unit;
+  return fmt::format("{:.1f} {}iB", size, *unit);
+}
+
+// Hashes are in hex, as the manual has them.
+std::string show(const Json& value, bool ids = false) {
+  if (value.is_string()) return quote(value.get<std::string>());
+  if (ids && value.is_number() && value > UINT32_MAX) {
+    return fmt::format("{:#018x}", value.get<Id>());
+  }
+  if (!value.is_array()) return value.dump();
+  std::vector<std::string> items;
+  for (size_t i = 0; i < std::min(value.size(), kShownItems); ++i)
+    items.push_back(show(value[i], ids));
+  if (value.size() > kShownItems) items.push_back(fmt::format("... {} in all", value.size()));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
+
+std::string columns_as_text(const Json& columns) {
+  std::string text = "\ncolumns\n";
+  for (const Json& column : columns) {
+    text += fmt::format("  {:<22} {}", show(column["name"]), column["kind"].get<std::string>());
+    if (column.contains("weighted")) text += ", weighted";
+    for (const char* key : {"transform", "pool", "table", "boundaries"}) {
+      if (column.contains(key) && column[key] != column["name"]) {
+        text += fmt::format(", {} {}", key, show(column[key]));
+      }
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+std::string as_text(const Json& report) {
+  std::string text = counted(report["rows"], "row") + " to train on";
+  if (report.contains("valid_rows"))
+    text += fmt::format(", {} to validate on", show(report["valid_rows"]));
+  text += "\n" + columns_as_text(report["columns"]);
+  for (size_t i = 0; i < report["first_rows"].size(); ++i) {
+    text += fmt::format("\nrow {}\n", i);
+    for (const Json& field : report["first_rows"][i]) {
+      text += fmt::format(
+          "  {:<22} {:<24} -> {}{}\n", show(field["column"]),
+          field.contains("raw") ? show(field["raw"]) : "",
+          field.contains("ids") ? "ids " + show(field["ids"], true) : show(field["value"]),
+          field.contains("weights") ? ", weights " + show(field["weights"]) : "");
+    }
+  }
+  const Json& model = report["model"];
+  text += fmt::format("\nmodel: {} parameters, of which {} are dense\n", show(model["parameters"]),
+                      show(model["dense_parameters"]));
+  for (const Json& table : model["tables"]) {
+    text += fmt::format("  table {:<28} about {} rows of {}: {}\n", show(table["name"]),
+                        show(table["rows"]), show(table["dim"]), in_units(table["bytes"]));
+  }
+  const Json& memory = report["memory"];
+  text += fmt::format("\nmemory with optimizer state: {} dense + {} in tables = {}",
+                      in_units(memory["dense_bytes"]), in_units(memory["table_bytes"]),
+                      in_units(memory["total_bytes"]));
+  if (memory["servers"] > 1) {
+    text += fmt::format(", or {} on each of {} servers", in_units(memory["server_bytes"]),
+                        show(memory["servers"]));
+  }
+  return text + "\n";
+}
+
+}  // namespace
+
+void check_command(const TrainArguments& arguments, Log& log) {
+  const Job job = parse_job(read_job_file(arguments.job, arguments.overrides));
+  for (const std::string& warning : job.warnings) log.warning(warning);
+  Supervisor signals;
+  const auto poll = [&] { signals.poll(); };
+  ThreadPool pool(arguments.threads > 0 ? arguments.threads : available_cores());
+  std::optional<ScratchFolder> scratch;
+  CacheRequest request{job.data, job.train_files,
+                       job.cache ? *job.cache : scratch.emplace().path()};
+  request.valid_fraction = job.valid_fraction;
+  const Dataset data(build_cache_aloud(request, pool, log, poll));
+  const Schema& schema = data.schema();
+  const Program program = job.model.type == ModelType::kProgram
+                              ? read_program(job.program)
+                              : build_model(job.model, schema, job.seed);
+
+  Json report = {{"rows", data.rows()}, {"columns", describe_columns(job.data, schema)}};
+  const size_t shown = std::min<uint64_t>(kShownRows, data.rows());
+  const Json raw = Json::parse(rows_to_json(first_rows(request, schema, shown, true)));
+  for (size_t i = 0; i < raw.size(); ++i) {
+    report["first_rows"].push_back(describe_row(job.data, data, i, raw[i]));
+  }
+  request.held_out = job.valid_fraction > 0;
+  if (request.held_out || !job.valid_files.files.empty()) {
+    if (!request.held_out) request.files = job.valid_files;
+    request.schema = &schema;
+    report["valid_rows"] = Dataset(build_cache_aloud(request, pool, log, poll)).rows();
+  }
+  scratch.reset();  // The cache stays mapped.
+
+  const std::vector<uint64_t> ids = count_ids(program, data, [&](uint64_t done) {
+    poll();
+    log.progress(fmt::format("counting ids: {}%", 100 * done / data.rows()));
+  });
+  log.clear_progress();
+  describe_model(job, program.specs(), ids, std::max<size_t>(1, arguments.servers), report);
+  print(arguments.json ? report.dump() + "\n" : as_text(report));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,146 @@
+"""Trains a job file's model from Python, on files, pandas frames or Arrow tables."""
+
+import hashlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from oarlock.errors import Error, InputError
+
+_COMMAND = Path(__file__).parent / "bin" / "oarlock"
+_BAD_INPUT = 2
+
+_Path = str | os.PathLike[str]
+
+
+def train(
+    job: _Path,
+    out: _Path,
+    *,
+    train: object = None,
+    valid: object = None,
+    workers: int | None = None,
+    servers: int | None = None,
+    resume: bool = False,
+    init_from: _Path | None = None,
+    set: Mapping[str, object] | None = None,
+) -> dict[str, Any]:
+    """Runs `oarlock train`, and returns what it prints with `--json`. Its log goes to stderr.
+
+    `train` and `valid` replace the job's files. Each is a path, a list of paths, a pandas frame,
+    or anything else that `pyarrow.table` takes. `set` overrides keys: `{"optimizer.lr": 0.1}`.
+    A KeyboardInterrupt is raised again once the job has checkpointed.
+    """
+    settings = dict(set or {})
+    for name, rows in (("train", train), ("valid", valid)):
+        if _names_files(rows):
+            settings[f"data.{name}"] = rows
+        elif rows is not None:
+            folder = _cache_folder(Path(job), Path(out), settings) / "frames"
+            settings[f"data.{name}"] = _store(rows, name, folder)
+            if name == "train":
+                settings["data.format"] = "parquet"
+    if valid is not None:
+        settings.setdefault("data.valid_fraction", 0)
+
+    options = {"out": out, "workers": workers, "servers": servers, "init-from": init_from}
+    arguments = ["train", os.path.abspath(job), "--json", *(["--resume"] if resume else [])]
+    for option, value in options.items():
+        if value is not None:
+            arguments += [f"--{option}", str(value)]
+    for key, setting in settings.items():
+        # JSON's values are also TOML's.
+        arguments += ["--set", f"{key}={json.dumps(setting, ensure_ascii=False, default=_plain)}"]
+    result: dict[str, Any] = json.loads(_run(arguments))
+    return result
+
+
+def _plain(value: Any) -> object:
+    """For paths, and NumPy's numbers and arrays."""
+    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+
+def _names_files(rows: object) -> bool:
+    items = rows if isinstance(rows, list | tuple) else [rows]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def _cache_folder(job: Path, out: Path, settings: Mapping[str, Any]) -> Path:
+    """Frames lie with the caches, so that jobs which share those also find the same files."""
+    if "data.cache" in settings:
+        return Path(settings["data.cache"])
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        data = tomllib.loads(job.read_text(encoding="utf-8-sig")).get("data")
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the job file {job}: {error}") from None
+    cache = data.get("cache") if isinstance(data, dict) else None
+    return job.parent / cache if isinstance(cache, str) else out / "cache"
+
+
+def _store(rows: Any, name: str, folder: Path) -> Path:
+    """Writes Parquet that is named by its content. A file that is there keeps its time."""
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError as error:
+        raise Error("frames and tables need pyarrow: pip install 'oarlock[parquet]'") from error
+    try:
+        if hasattr(rows, "iloc"):
+            named = any(level is not None for level in rows.index.names)
+            rows = pa.Table.from_pandas(rows, preserve_index=named)
+        table = pa.table(rows).replace_schema_metadata().combine_chunks()
+    except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"{name} is neither paths nor a table that Arrow takes: {error}") from None
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        written = Path(scratch) / "rows"
+        digest = hashlib.sha256()
+        with written.open("w+b") as file:
+            pq.write_table(table, file, row_group_size=1 << 16)
+            file.seek(0)
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+        path = folder / f"{digest.hexdigest()[:32]}.parquet"
+        if not path.exists():
+            written.replace(path)
+    return path.absolute()
+
+
+def _run(arguments: list[str]) -> str:
+    """The command's output. Its log is copied to sys.stderr, where a notebook can show it."""
+    with subprocess.Popen(
+        [_COMMAND, *arguments],
+        env={"OARLOCK_PYTHON": sys.executable, **os.environ},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        encoding="utf-8",
+        errors="replace",
+    ) as process:
+        assert process.stdout and process.stderr
+        message = ""
+        try:
+            for line in process.stderr:
+                if line.startswith("error: "):
+                    message = line.removeprefix("error: ").rstrip()
+                else:
+                    sys.stderr.write(line)
+        except BaseException:
+            process.send_signal(signal.SIGINT)
+            sys.stderr.write(process.communicate()[1])
+            raise
+        output: str = process.stdout.read()
+    if process.returncode != 0:
+        kind = InputError if process.returncode == _BAD_INPUT else Error
+        raise kind(message or f"oarlock train ended with status {process.returncode}")
+    return output

@@ -1,0 +1,182 @@
+"""Streams Parquet files to parquet_reader.cc, which has this script built in.
+
+Both sides send frames on descriptor 3: a uint64 size and that many bytes. Each of our messages
+starts with a frame that is empty, or else holds an error and ends the talk.
+
+    we say     a message, once pyarrow is loaded
+    it says    a file's path
+    we say     a message: the file's rows; a byte for each column, 1 for lists; each column's name
+    it says    the positions of the columns that it wants, as uint64
+    we say     a message for each batch: its rows, then each column; and last a batch of 0 rows
+
+A column is int64 list lengths (no bytes unless it holds lists), a letter for the values' type, a
+byte for each value that is 1 if it is null, int64 offsets (no bytes unless it is text), and the
+values. docs/data.md says what each Arrow type becomes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+BATCH_BYTES = 4 << 20
+BATCH_ROWS = 1 << 15
+VALUE_BYTES = 32  # What a value may take once it is unpacked, however small it is in the file.
+
+try:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    ABSENT = "" if int(pa.__version__.split(".")[0]) >= 14 else f"it has only {pa.__version__}"
+except ImportError as error:
+    ABSENT = str(error)
+
+
+class Channel:
+    def __init__(self) -> None:
+        # 3 itself stays open to the last, so our exit status is there when it closes.
+        self._file = socket.socket(fileno=os.dup(3)).makefile("rwb")
+
+    def receive(self) -> bytes:
+        size = self._file.read(8)
+        if len(size) < 8:
+            raise ConnectionResetError
+        return self._file.read(struct.unpack("Q", size)[0])
+
+    def send(self, *frames: bytes | memoryview, error: str = "") -> None:
+        for frame in (" ".join(error.split()).encode(errors="replace"), *frames):
+            self._file.write(struct.pack("Q", len(frame)))
+            self._file.write(frame)
+        self._file.flush()
+
+
+def storage(kind: Any) -> Any:
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def is_list(kind: Any) -> bool:
+    kind = storage(kind)
+    return bool(pa.types.is_nested(kind) and kind.num_fields == 1 and hasattr(kind, "value_type"))
+
+
+def raw(array: Any, width: int, extra: int = 0) -> memoryview:
+    """The first buffer after the nulls', for just this array's part of it."""
+    start = array.offset * width
+    return memoryview(array.buffers()[1] or b"")[start : start + (len(array) + extra) * width]
+
+
+def as_text(array: Any) -> Any:
+    kind = array.type
+    if pa.types.is_timestamp(kind):
+        array = array.cast(pa.timestamp(kind.unit))  # In UTC, without the zone.
+    if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        # The unit or the scale that a file happens to have must not change an id.
+        array = array.cast(pa.string())
+        array = pc.replace_substring_regex(array, r"(\.\d*[1-9])0+$|\.0+$|^(0)E-\d+$", r"\1\2")
+    return array.cast(pa.large_binary())
+
+
+def value_frames(array: Any) -> list[bytes | memoryview]:
+    if isinstance(array.type, pa.BaseExtensionType):
+        array = array.storage
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    kind = array.type
+    if len(array) == 0:
+        return [b"i", b"", b"", b""]
+    nulls = raw(array.is_null().cast(pa.uint8()), 1)
+    if kind == pa.uint64():
+        return [b"u", nulls, b"", raw(array, 8)]
+    if kind == pa.float64():
+        return [b"d", nulls, b"", raw(array, 8)]
+    if pa.types.is_floating(kind):
+        return [b"f", nulls, b"", raw(array.cast(pa.float32()), 4)]
+    if pa.types.is_integer(kind) or pa.types.is_duration(kind) or kind in (pa.bool_(), pa.null()):
+        return [b"i", nulls, b"", raw(array.cast(pa.int64()), 8)]
+    text = as_text(array)
+    offsets = raw(text, 8, extra=1)
+    (end,) = struct.unpack("q", offsets[-8:])
+    return [b"s", nulls, offsets, memoryview(text.buffers()[2] or b"")[:end]]
+
+
+def column_frames(array: Any) -> list[bytes | memoryview]:
+    if not is_list(array.type):
+        return [b"", *value_frames(array)]
+    if isinstance(array.type, pa.BaseExtensionType):
+        array = array.storage
+    # Given a plain 0, pyarrow would load pandas only to ask whether it is one of its objects.
+    zeros = pa.Array.from_buffers(
+        pa.int64(), len(array), [None, pa.py_buffer(bytes(8 * len(array)))]
+    )
+    lengths = pc.coalesce(pc.list_value_length(array).cast(pa.int64()), zeros)
+    return [raw(lengths, 8), *value_frames(array.flatten())]
+
+
+def check_type(field: Any) -> None:
+    kind = storage(field.type)
+    if pa.types.is_nested(storage(kind.value_type) if is_list(kind) else kind):
+        raise ValueError(
+            f'the column "{field.name}" has the type {kind}, but must hold plain values or lists '
+            "of them; flatten it, or leave it out of data.dense and data.sparse"
+        )
+
+
+def batches(file: Any, names: list[str]) -> Iterator[Any]:
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        chunks = [group.column(i) for i in range(group.num_columns)]
+        size = sum(max(c.total_uncompressed_size, c.num_values * VALUE_BYTES) for c in chunks)
+        rows = min(BATCH_ROWS, 1 + BATCH_BYTES * group.num_rows // max(size, 1))
+        yield from file.iter_batches(rows, [index], names, use_threads=False)
+
+
+def stream(source: Any, channel: Channel) -> None:
+    file = pq.ParquetFile(
+        source, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+    )
+    # pandas stores an index without a name as one more column.
+    fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
+    channel.send(
+        struct.pack("Q", file.metadata.num_rows),
+        bytes(is_list(field.type) for field in fields),
+        *(field.name.encode() for field in fields),
+    )
+    wanted = [fields[position] for (position,) in struct.iter_unpack("Q", channel.receive())]
+    for field in wanted:
+        check_type(field)
+    for batch in batches(file, [field.name for field in wanted]):
+        if batch.num_rows > 0:
+            frames = [frame for field in wanted for frame in column_frames(batch[field.name])]
+            channel.send(struct.pack("Q", batch.num_rows), *frames)
+    channel.send(struct.pack("Q", 0))
+
+
+def serve(channel: Channel) -> None:
+    if ABSENT:
+        channel.send(
+            error=f"reading Parquet needs pyarrow 14 or later in {sys.executable} ({ABSENT}); run "
+            f"`{sys.executable} -m pip install pyarrow`, or name another Python in OARLOCK_PYTHON"
+        )
+        return
+    channel.send()
+    while True:
+        path = channel.receive()
+        try:
+            # Given a name, pyarrow might take it for an address.
+            with pa.OSFile(path) as source:
+                stream(source, channel)
+        except (pa.ArrowException, OSError, ValueError, KeyError) as error:
+            channel.send(error=str(error) or type(error).__name__)
+            return
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(ConnectionError):
+        serve(Channel())
+    os._exit(0)  # What could not be sent must not be tried again, aloud, on the way out.

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
+namespace oarlock {
+
+// A script in a Python of its own, which talks to us on its descriptor 3. The interpreter is
+// $OARLOCK_PYTHON, or venv/bin/python beside this program's folder, or python3.
+class PythonProcess {
+ public:
+  // `waiting` is called while the script is silent, and may throw to cancel. `purpose` is for
+  // messages: "reading Parquet".
+  PythonProcess(const char* script, std::string purpose, std::function<void()> waiting);
+  ~PythonProcess();
+  PythonProcess(const PythonProcess&) = delete;
+  PythonProcess& operator=(const PythonProcess&) = delete;
+
+  // Both throw Error if the script has ended.
+  void send(std::string_view bytes);
+  void receive(void* out, size_t size);
+
+ private:
+  [[noreturn]] void report_end();
+  int stop();
+
+  std::string interpreter_;
+  std::string purpose_;
+  std::function<void()> waiting_;
+  pid_t pid_ = 0;
+  int socket_ = -1;
+};
+
+}  // namespace oarlock
