@@ -69,8 +69,7 @@ struct Mean {
 // Compares predicted probabilities with labels, in all and within equal bins of the prediction.
 class Calibration {
  public:
-  void add(double logit, double label, double weight) {
-    const double p = 1 / (1 + std::exp(-logit));
+  void add(double p, double label, double weight) {
     const size_t bin = p < 1 ? static_cast<size_t>(p * kBins) : kBins - 1;
     excess_[bin] += weight * (p - label);
     predicted_ += weight * p;
@@ -169,6 +168,8 @@ Metrics evaluate(const ScoringJob& job) {
   Auc auc;
   Calibration calibration;
   UnseenIds unseen(job.program);
+  CpuKernels kernels(job.pool);
+  Buffer<float> probabilities;
   for_each_batch(job, fetch, [&](const ScoringBatch& batch, uint64_t /*first*/) {
     whole.add(batch.feed, batch.executor.value(loss_node));
     own.add(batch.feed, batch.executor.value(function_node));
@@ -176,12 +177,17 @@ Metrics evaluate(const ScoringJob& job) {
     if (!logistic && !softmax) return;
     const Operand& scores = batch.executor.value(loss.inputs[0]);
     const Operand& labels = batch.executor.value(loss.inputs[1]);
+    if (logistic) {
+      // As `predict` rounds them, so that its output has the same ties and the same AUC.
+      probabilities.resize(scores.size());
+      kernels.activate(Activation::kSigmoid, scores.values, probabilities.data(), scores.size());
+    }
     for_each_weighted(batch.feed, loss.type, [&](size_t i, double weight) {
       if (logistic) {
         const bool positive = labels.values[i] > 0.5F;
         correct.add((scores.values[i] > 0) == positive ? 1 : 0, weight);
-        auc.add(scores.values[i], positive, weight);
-        calibration.add(scores.values[i], labels.values[i], weight);
+        auc.add(probabilities[i], positive, weight);
+        calibration.add(probabilities[i], labels.values[i], weight);
       } else {
         const float* row = scores.values + i * scores.width;
         const float* best = std::max_element(row, row + scores.width);
