@@ -1,8 +1,15 @@
+#include <algorithm>
+
 #include "common/core/limits.h"
 #include "launch/job/sections.h"
 
 namespace oarlock {
 namespace {
+
+// The first is the default.
+std::string_view one_of(Settings& s, const std::string& key, Names names) {
+  return names.begin()[s.choice(key, 0, names)];
+}
 
 std::vector<size_t> layer_widths(Settings& s, const std::string& key, std::vector<Scalar> usual) {
   std::vector<size_t> widths = s.wholes(key, std::move(usual), 1, limits::kLayerWidth);
@@ -19,14 +26,7 @@ void parse_hidden_layers(Settings& s, ModelOptions& model) {
   model.hidden = layer_widths(s, "model.hidden", usual);
   if (gru && model.hidden.empty()) throw s.error("model.hidden", "needs at least one layer");
   if (model.type == ModelType::kDlrm) model.bottom = layer_widths(s, "model.bottom", {int64_t{64}});
-  const auto name = [&](const std::string& key, Names names) {
-    return names.begin()[s.choice(key, 0, names)];
-  };
-  if (gru) {
-    model.reset = name("model.reset", {"before", "after", "none"});
-  } else {
-    model.activation = name("model.activation", {"relu", "sigmoid", "tanh"});
-  }
+  if (!gru) model.activation = one_of(s, "model.activation", {"relu", "sigmoid", "tanh"});
   model.input_dropout = s.number("model.input_dropout", 0, kShare);
   model.dropout = s.numbers("model.dropout", kShare);
   if (model.dropout.size() == 1) model.dropout.resize(model.hidden.size(), model.dropout[0]);
@@ -67,6 +67,10 @@ void parse_model(Settings& s, Job& job) {
   } else if (model.type != ModelType::kLinear) {
     model.dim = s.whole("model.dim", 16, 1, limits::kTableDim);
     if (model.type != ModelType::kFm) parse_hidden_layers(s, model);
+    const auto has_gru = [](const ColumnOptions& column) { return column.pool == Pooler::kGru; };
+    if (model.type == ModelType::kGru || std::ranges::any_of(data.columns, has_gru)) {
+      model.reset = one_of(s, "model.reset", {"before", "after", "none"});
+    }
   }
   if (model.loss == Loss::kLogistic) {
     data.label_kind = LabelKind::kBinary;
