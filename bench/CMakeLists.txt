@@ -1,2 +1,5 @@
 add_executable(products products.cc)
 target_link_libraries(products PRIVATE deps::dnnl fmt::fmt OpenMP::OpenMP_CXX)
+
+add_executable(bench_serving serving.cc)
+target_link_libraries(bench_serving PRIVATE oarlock::oarlock)

@@ -20,7 +20,7 @@ Row: TypeAlias = dict[str, Field]
 
 # A multiple of the native batch, so that scores have the bits of the command's.
 _CHUNK_ROWS = 4096
-_PLAIN = (str, bytes, int, float, type(None))
+_PLAIN = frozenset((str, bytes, int, float, type(None)))
 _LISTS = (list, tuple, np.ndarray)
 _EXPECTED = "rows must be a list of dicts, a dict of columns, a pandas frame or an Arrow table"
 
@@ -104,6 +104,8 @@ class RowConverter:
     def _row(self, number: int, given: object) -> Row:
         if not isinstance(given, Mapping):
             raise InputError(f"{_EXPECTED}, but row {number} is a {type(given).__name__}")
+        if _PLAIN.issuperset(map(type, given.values())):
+            return dict(zip(map(str, given), given.values(), strict=True))
         row: Row = {}
         for key, value in given.items():
             name = str(key)
