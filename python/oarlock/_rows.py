@@ -4,6 +4,7 @@ import itertools
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from datetime import date, time
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -135,8 +136,8 @@ class RowConverter:
             return text_of(value) if hashed else float(str(value))
         if isinstance(value, str | bytes):
             return value
-        if isinstance(value, Decimal):
-            return str(value)
+        if isinstance(value, Decimal | date | time):
+            return text_of(value)
         raise InputError(f"it must be text, a number or a list, not {type(value).__name__}")
 
     def _list(self, entries: Iterable[Any]) -> Field:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from datetime import date, datetime, time, timezone
+from decimal import Decimal
 from typing import overload
 
 import numpy as np
@@ -17,6 +19,12 @@ def text_of(value: object) -> str | bytes:
         return value
     if isinstance(value, int | np.integer | np.bool_):
         return str(int(value))
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        value = value.astimezone(timezone.utc).replace(tzinfo=None)
+    if isinstance(value, Decimal | date | time):
+        # As from Parquet, where the scale or the unit must not change an id.
+        text = format(value, "f") if isinstance(value, Decimal) else str(value)
+        return text.rstrip("0").rstrip(".") if "." in text else text
     if not isinstance(value, float | np.floating) or math.isnan(value):
         raise InputError(f"an id must be text, bytes or a number, not {value!r}")
     if abs(float(value)) >= 2 ** (np.finfo(type(value)).nmant + 1):

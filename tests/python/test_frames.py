@@ -1,5 +1,7 @@
 """`oarlock.train` on frames, tables and files."""
 
+from decimal import Decimal
+
 import numpy as np
 import oarlock as ol
 import pandas as pd
@@ -43,6 +45,29 @@ def test_a_frame_and_a_table_give_the_model_of_their_file(job, tmp_path, exporte
     table = pa.Table.from_pandas(frame)
     ol.train(job, tmp_path / "table", train=table, workers=2, servers=1, set=settings)
     assert exported("file") == exported("frame") == exported("table")
+
+
+def test_a_frame_scores_as_it_was_trained_on(job, tmp_path, run, command):
+    frame = clicks()
+    hours = pd.to_datetime(frame["y"] * 1500, unit="ms", utc=True).dt.tz_convert("+02:00")
+    frame = frame.assign(
+        hour=hours,
+        day=pd.to_datetime(frame["y"], unit="D").dt.date,
+        price=[Decimal("4.20") if y else Decimal("40.00") for y in frame["y"]],
+        seen=[[40 + i] * i for i in np.arange(len(frame)) % 3],
+    )
+    settings = {
+        "data.sparse": ["item", "hour", "day", "price", "seen"],
+        "data.columns.seen.table": "item",
+        "data.columns.seen.pool": "gru",
+        "data.columns.x.buckets": 4,
+    }
+    ol.train(job, tmp_path / "run", train=frame, set=settings)
+    run(command, "export", "run", "--format", "bundle", "--out", "bundle")
+    (stored,) = tmp_path.glob("cache/frames/*.parquet")
+    expected = np.float32(run(command, "predict", "bundle", "--data", stored).stdout.split())
+    for rows in (frame, pa.Table.from_pandas(frame)):
+        np.testing.assert_array_equal(ol.load(tmp_path / "bundle").predict(rows), expected)
 
 
 def test_only_a_changed_frame_is_parsed_again(job, tmp_path, capsys):
