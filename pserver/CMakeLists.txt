@@ -1,5 +1,7 @@
 add_library(oarlock_pserver STATIC
+  admission.cc
   async_shard.cc
+  evictor.cc
   optimizer.cc
   optimizer_kernels.cc
   pieces.cc

@@ -39,6 +39,7 @@ bool AsyncShard::apply_once(Push push) {
   push.run = {0, 1};
   sum_.add(std::move(push));
   const bool finite = sum_.finish(false).finite;
+  fills_memory();  // The coordinator then stops the job.
   if (finite && totals.count > 0) store_.apply(sum_.gradient(), when, clip / totals.count);
   sum_.clear();
   if (!finite) return false;

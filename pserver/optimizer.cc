@@ -64,6 +64,10 @@ size_t plane_count(const OptimizerOptions& options) {
   return options.type == OptimizerType::kAdagrad ? 2 : 3;
 }
 
+bool same_state(const OptimizerOptions& a, const OptimizerOptions& b) {
+  return a.type == b.type && a.rowwise == b.rowwise && plane_count(a) == plane_count(b);
+}
+
 Update dense_update(const OptimizerOptions& options, const StepCount& count, double scale) {
   return make_update(options, count, scale, true);
 }

@@ -26,12 +26,16 @@ struct OptimizerOptions {
   Schedule schedule = Schedule::kConstant;
   uint64_t decay_steps = 1;  // The schedule's length or period, after the warm-up.
   double decay_rate = 0.1;
+  bool rowwise = false;  // Adagrad on tables: one sum for each row, of its mean squares.
 };
 
 double learning_rate(const OptimizerOptions& options, uint64_t step);
 
 // The arrays kept for each parameter: its weights, then the optimizer's state, which starts at 0.
 size_t plane_count(const OptimizerOptions& options);
+
+// Whether state that one has kept means the same to the other.
+bool same_state(const OptimizerOptions& a, const OptimizerOptions& b);
 
 // The two differ in asynchronous mode, where each slice is an update.
 struct StepCount {
@@ -53,5 +57,8 @@ void update_dense(const Update& update, const float* gradient, float* weights, f
 // `gradient` is [rows, dim], and each row is [planes, dim].
 void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
                  size_t dim);
+// Row-wise Adagrad. Each row is [dim] and then its sum.
+void update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
+                         size_t dim);
 
 }  // namespace oarlock

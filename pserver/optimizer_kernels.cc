@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "pserver/optimizer.h"
 
 // clang-format off
@@ -138,6 +140,25 @@ void update_rows(const Update u, const float* gradient, float* const* rows, size
   });
 }
 
+void update_rows_rowwise(const Update u, const float* gradient, float* const* rows, size_t count,
+                         size_t dim) {
+  constexpr size_t kAhead = 8;
+  for (size_t r = 0; r < count; ++r, gradient += dim) {
+    if (r + kAhead < count) prefetch_floats(rows[r + kAhead], dim + 1);
+    float* row = rows[r];
+    const auto mean = [&](auto d, size_t i) HWY_ATTR {
+      return decayed(d, u, hn::LoadU(d, row + i),
+                     hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, u.scale)));
+    };
+    const auto square = [&](auto d, size_t i) HWY_ATTR { return hn::Mul(mean(d, i), mean(d, i)); };
+    row[dim] += sum_vectors(dim, square) / static_cast<float>(dim);
+    const float rate = u.rate / (std::sqrt(row[dim]) + u.epsilon);
+    for_each_vector(dim, [&](auto d, size_t i) HWY_ATTR {
+      hn::StoreU(hn::NegMulAdd(hn::Set(d, rate), mean(d, i), hn::LoadU(d, row + i)), d, row + i);
+    });
+  }
+}
+
 }  // namespace oarlock::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -146,6 +167,7 @@ namespace oarlock {
 
 HWY_EXPORT(update_dense);
 HWY_EXPORT(update_rows);
+HWY_EXPORT(update_rows_rowwise);
 
 void update_dense(const Update& update, const float* gradient, float* weights, float* state,
                   size_t plane_stride, size_t count) {
@@ -155,6 +177,11 @@ void update_dense(const Update& update, const float* gradient, float* weights, f
 void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
                  size_t dim) {
   HWY_DYNAMIC_DISPATCH(update_rows)(update, gradient, rows.data(), rows.size(), dim);
+}
+
+void update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
+                         size_t dim) {
+  HWY_DYNAMIC_DISPATCH(update_rows_rowwise)(update, gradient, rows.data(), rows.size(), dim);
 }
 
 }  // namespace oarlock

@@ -14,6 +14,7 @@ namespace oarlock {
 class RowIndex {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
+  static constexpr size_t kMostBytesPerId = 24;
 
   size_t size() const { return size_; }
   size_t slots() const { return slots_.size(); }
@@ -42,8 +43,23 @@ class RowIndex {
     return slot.row;
   }
 
+  // The id must be there. Later ones move back into the gap, so no marks are left to slow probes.
+  void erase(Id id, uint64_t key) {
+    const auto distance = [&](size_t from, size_t to) {
+      return to >= from ? to - from : to + slots_.size() - from;
+    };
+    size_t gap = position(id, key);
+    for (size_t i = after(gap); slots_[i].row != kAbsent; i = after(i)) {
+      if (distance(home(key_of(slots_[i].id)), i) < distance(gap, i)) continue;
+      slots_[gap] = slots_[i];
+      gap = i;
+    }
+    slots_[gap].row = kAbsent;
+    --size_;
+  }
+
   // Calls visit(id, row) for each id in slots [first, end), in no useful order. An id keeps its
-  // slot until `slots()` changes.
+  // slot until `slots()` changes or one is erased.
   template <typename Visit>
   void for_each(size_t first, size_t end, const Visit& visit) const {
     for (const Slot& slot : std::span(slots_.data() + first, end - first)) {
@@ -60,9 +76,11 @@ class RowIndex {
   // From the key's low bits. Ids arrive sorted by its high bits, and would pile up under those.
   size_t home(uint64_t key) const { return ((key & UINT32_MAX) * slots_.size()) >> 32; }
 
+  size_t after(size_t i) const { return i + 1 == slots_.size() ? 0 : i + 1; }
+
   size_t position(Id id, uint64_t key) const {
     size_t i = home(key);
-    while (slots_[i].row != kAbsent && slots_[i].id != id) i = i + 1 == slots_.size() ? 0 : i + 1;
+    while (slots_[i].row != kAbsent && slots_[i].id != id) i = after(i);
     return i;
   }
 

@@ -196,7 +196,7 @@ void Shard::complete_if_able(Outbox& outbox) {
   Ready ready = sum_.finish(options_.clip_norm > 0);
   ready.step = step_;
   if (options_.replicated) ready.digest = store_.digest(sum_.gradient(), step_);
-  ready.stop = step_ + 1 >= options_.steps || plan_.stop;
+  ready.stop = fills_memory() || step_ + 1 >= options_.steps || plan_.stop;
   const auto due = [&](uint64_t period) { return (step_ + 1) % period == 0; };
   ready.save = ready.stop || (plan_.save_after && last_save_ <= *plan_.save_after) ||
                std::any_of(options_.save_periods.begin(), options_.save_periods.end(), due);

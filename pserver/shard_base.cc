@@ -31,12 +31,14 @@ bool ShardBase::fits_model(const Pull& pull) const {
 bool ShardBase::fits_model(const Push& push) const {
   if (!(std::isfinite(push.totals.count) && push.totals.count >= 0) ||
       push.dense.size() > store_.exchanged_floats() ||
-      push.tables.size() != store_.tables().size()) {
+      push.tables.size() != store_.tables().size() ||
+      (!push.used.empty() && push.used.size() != store_.options().specs.dense.size())) {
     return false;
   }
   for (size_t t = 0; t < push.tables.size(); ++t) {
     const auto& [ids, values, counts] = push.tables[t];
-    if (values.size() != ids.size() * store_.tables()[t].spec().dim || !fits_model(ids))
+    if (values.size() != ids.size() * store_.tables()[t].spec().dim ||
+        counts.size() != (store_.counts_ids(t) ? ids.size() : 0) || !fits_model(ids))
       return false;
   }
   return true;
@@ -52,14 +54,21 @@ Params ShardBase::read(const Pull& pull) {
 void ShardBase::count(const Totals& applied) {
   constexpr double kKept = 0.98;
   samples_ += applied.samples;
+  options_.trained += applied;
   recent_ = {recent_.loss * kKept + applied.loss, recent_.count * kKept + applied.count};
+}
+
+bool ShardBase::fills_memory() {
+  return full_ |= store_.bytes() + 2 * store_.growth(sum_.gradient()) > options_.memory_limit;
 }
 
 Progress ShardBase::progress() const {
   Progress progress{.step = step_,
                     .samples = samples_,
                     .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
-                    .dropped_messages = dropped_};
+                    .dropped_messages = dropped_,
+                    .bytes = store_.bytes(),
+                    .full = full_};
   for (const Table& table : store_.tables()) progress.rows += table.rows();
   return progress;
 }

@@ -17,7 +17,9 @@ struct ShardOptions {
   // If not 0, this many workers run a script in lockstep. Their pushes give each step's slices.
   size_t lockstep_workers = 0;
   bool replicated = false;
-  Verdict previous;  // Of first_step - 1.
+  Verdict previous;                // Of first_step - 1.
+  Totals trained;                  // In the steps before first_step.
+  size_t memory_limit = SIZE_MAX;  // Of Store::bytes.
 };
 
 // A server's side of the protocol, in either mode. It owns no socket, clock, thread or file:
@@ -31,6 +33,7 @@ class ShardBase {
 
   uint64_t step() const { return step_; }
   virtual Progress progress() const;  // Its step is the model's.
+  const Totals& trained() const { return options_.trained; }
 
  protected:
   // `store` and `pool` must outlive the shard.
@@ -40,6 +43,8 @@ class ShardBase {
   bool fits_model(const Push& push) const;
   Params read(const Pull& pull);
   void count(const Totals& applied);
+  // Whether the memory limit leaves no room for a step after the one in `sum_`. It stays so.
+  bool fills_memory();
 
   ShardOptions options_;
   Store& store_;
@@ -51,6 +56,7 @@ class ShardBase {
  private:
   bool fits_model(std::span<const Id> ids) const;
 
+  bool full_ = false;
   Totals recent_;  // Decaying sums, for the progress line.
 };
 

@@ -11,9 +11,9 @@ Snapshot::Snapshot(const Store& store) : store_(store) {
     dense_.emplace_back(nullptr, std::span(store.dense_plane(plane), store.ranges().floats.size()));
   }
   size_t bytes = 0;
-  for (const Table& table : store.tables()) bytes += table.bytes();
+  for (const Table& table : store.all_tables()) bytes += table.bytes();
   budget_ = std::make_shared<CopyBudget>(bytes);
-  for (const Table& table : store.tables()) {
+  for (const Table& table : store.all_tables()) {
     tables_.push_back(std::make_shared<TableSnapshot>(table, budget_));
   }
 }
@@ -29,6 +29,7 @@ std::unique_ptr<Snapshot> Store::snapshot() {
   if (std::any_of(tables_.begin(), tables_.end(), std::mem_fn(&Table::has_snapshot))) {
     throw Error("[store] an earlier snapshot is still in use");
   }
+  for (Table& table : tables_) table.drop_released_snapshot();
   auto snapshot = std::make_unique<Snapshot>(*this);
   snapshot->dense_[0] = Array<float>(weights_);
   for (size_t plane = 1; plane < dense_planes(); ++plane) {

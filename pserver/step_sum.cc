@@ -7,11 +7,14 @@
 #include <numeric>
 #include <utility>
 
+#include "common/core/id_counts.h"
+
 namespace oarlock {
 
 StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
     : store_(store), slices_(slices), pool_(pool), tables_(store.tables().size()) {
   gradient_.tables.resize(tables_.size());
+  gradient_.counts.resize(tables_.size());
 }
 
 void StepSum::add(Push push) {
@@ -74,6 +77,25 @@ SparseView StepSum::sum_table(size_t table) {
   return scratch.operands[0];
 }
 
+void StepSum::count_ids(size_t table) {
+  const std::span<const Id> ids = gradient_.tables[table].ids;
+  Buffer<uint32_t>& counts = tables_[table].counts;
+  counts.assign(ids.size(), 0);
+  for (const Push& push : pushes_) {
+    add_counts(push.tables[table].ids, push.tables[table].counts.data(), ids, counts.data());
+  }
+  gradient_.counts[table] = counts.data();
+}
+
+void StepSum::join_used() {
+  const bool all = std::ranges::any_of(pushes_, [](const Push& push) { return push.used.empty(); });
+  used_.assign(all ? 0 : pushes_[0].used.size(), 0);
+  for (const Push& push : pushes_) {
+    for (size_t p = 0; p < used_.size(); ++p) used_[p] |= push.used[p];
+  }
+  gradient_.used = used_;
+}
+
 void StepSum::measure_table(size_t table) {
   const auto& [ids, values] = gradient_.tables[table];
   const size_t dim = store_.tables()[table].spec().dim;
@@ -102,6 +124,7 @@ Ready StepSum::finish(bool with_norms) {
     dense_by_depth_[depth].resize(store_.exchanged_floats());
   }
   totals_ = totals[0];
+  join_used();
   gradient_.dense = adds_.empty() ? pushes_[0].dense.data() : dense_by_depth_[0].data();
 
   // Each sum is checked and measured while it is still in the cache.
@@ -115,11 +138,13 @@ Ready StepSum::finish(bool with_norms) {
     if (task < tables_.size()) {
       const SparseView& rows = gradient_.tables[task] = sum_table(task);
       sum = {rows.values, rows.ids.size() * store_.tables()[task].spec().dim};
+      if (store_.counts_ids(task)) count_ids(task);
       if (with_norms) measure_table(task);
     } else {
       const size_t b = task - tables_.size();
       sum = {sum_block(blocks[b]), blocks[b].size};
-      if (with_norms) ready.block_norms[b] = sum_of_squares(sum);
+      if (with_norms && !store_.options().specs.dense[blocks[b].parameter].assigned)
+        ready.block_norms[b] = sum_of_squares(sum);
     }
     if (!all_finite(sum)) finite = false;
   });

@@ -45,11 +45,14 @@ class StepSum {
     std::vector<SparseBuffer> by_depth;
     SparseBuffer spare;
     std::vector<double> norms;  // For each partition.
+    Buffer<uint32_t> counts;
   };
 
   const float* sum_block(const Block& block);
   SparseView sum_table(size_t table);
+  void count_ids(size_t table);
   void measure_table(size_t table);
+  void join_used();
 
   const Store& store_;
   size_t slices_;
@@ -58,6 +61,7 @@ class StepSum {
   std::vector<TreeAdd> adds_;
   std::vector<Buffer<float>> dense_by_depth_;
   std::vector<TableScratch> tables_;
+  std::vector<uint8_t> used_;
   GradientView gradient_;
   Totals totals_;
 };

@@ -1,9 +1,12 @@
 #include "pserver/store.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <utility>
 
 #include "common/core/error.h"
+#include "common/formats/checkpoint.h"
 
 namespace oarlock {
 namespace {
@@ -12,14 +15,17 @@ constexpr size_t kPieceRows = 2048;
 
 }  // namespace
 
+RowShape row_shape(const OptimizerOptions& optimizer, const TableBounds& bounds) {
+  return {optimizer.rowwise ? 1 : plane_count(optimizer), optimizer.rowwise, bounds.evicts()};
+}
+
 Store::Store(StoreOptions options, ThreadPool& pool)
     : options_(std::move(options)),
       pool_(&pool),
       layout_(options_.specs.dense),
       ranges_(layout_.shard(options_.shard, options_.shards)),
       weights_(std::make_shared<Buffer<float>>()),
-      last_reads_(options_.specs.tables.size()),
-      found_rows_(options_.specs.tables.size()) {
+      states_(options_.specs.tables.size()) {
   const ParameterSpecs& specs = options_.specs;
   weights_->assign(ranges_.floats.size(), 0);
   state_.assign((dense_planes() - 1) * ranges_.floats.size(), 0);
@@ -29,10 +35,38 @@ Store::Store(StoreOptions options, ThreadPool& pool)
     InitialValues(specs.seed, spec.name, spec.initializer)
         .dense(block.element, {weights_->data() + offset_of(block), block.size});
   });
-  for (const TableSpec& spec : specs.tables) {
-    tables_.emplace_back(spec, specs.seed, plane_count(options_.table_optimizer),
-                         ranges_.partitions);
+  std::vector<TableBounds>& bounds = options_.bounds;
+  bounds.resize(states_.size());
+  for (size_t t = 0; t < states_.size(); ++t) {
+    tables_.emplace_back(specs.tables[t], specs.seed,
+                         row_shape(options_.table_optimizer, bounds[t]), ranges_.partitions);
+    evictors_.emplace_back(bounds[t].evict_after_steps, bounds[t].max_rows);
   }
+  for (size_t t = 0; t < states_.size(); ++t) {
+    if (bounds[t].admits_all()) continue;
+    states_[t].admission.emplace(bounds[t].min_count);
+    states_[t].counts = tables_.size();
+    tables_.emplace_back(counts_of(specs.tables[t]), 0, kCountShape, ranges_.partitions);
+    evictors_.emplace_back(bounds[t].evict_after_steps,
+                           bounds[t].max_rows * TableBounds::kWaitingPerRow);
+  }
+  if (std::ranges::none_of(bounds, &TableBounds::evicts)) evictors_.clear();
+  for (Table& table : tables_) table.set_today(options_.prior_steps);
+}
+
+size_t Store::bytes() const {
+  size_t bytes = dense_planes() * ranges_.floats.size() * sizeof(float);
+  for (const Table& table : tables_) bytes += table.bytes();
+  return bytes;
+}
+
+size_t Store::growth(const GradientView& gradient) const {
+  size_t bytes = 0;
+  for (size_t t = 0; t < states_.size(); ++t) {
+    const size_t row = tables_[t].shape().bytes(tables_[t].spec().dim);
+    bytes += gradient.tables[t].ids.size() * (row + (counts_ids(t) ? kCountShape.bytes(1) : 0));
+  }
+  return bytes;
 }
 
 const float* Store::dense_plane(size_t plane) const {
@@ -76,7 +110,7 @@ float* Store::own_plane(size_t plane) {
 template <typename CountIds>
 void Store::cut_pieces(const CountIds& count_ids) {
   pieces_.clear();
-  for (size_t t = 0; t < tables_.size(); ++t) {
+  for (size_t t = 0; t < states_.size(); ++t) {
     const size_t count = count_ids(t);
     for (size_t first = 0; first < count; first += kPieceRows) {
       pieces_.push_back({t, {first, std::min(count, first + kPieceRows)}});
@@ -95,63 +129,87 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   if (wants_dense(purpose) && resident_ == nullptr) params.dense = Array<float>(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
-  for (size_t t = 0; t < tables_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
+  for (size_t t = 0; t < states_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
   const std::shared_ptr<Buffer<float>> reply = replies_.take();
   reply->clear();
   reply->resize(floats);
-
-  params.rows.reserve(tables_.size());
-  for (size_t t = 0, offset = 0; t < tables_.size(); ++t) {
-    params.rows.push_back(Array<float>(reply).slice(offset, floats_of(t)));
+  params.rows.resize(states_.size());
+  for (size_t t = 0, offset = 0; t < states_.size(); ++t) {
+    if (ids[t].empty()) continue;  // A script reads one table at a time.
+    params.rows[t] = Array<float>(reply).slice(offset, floats_of(t));
     offset += round_up(floats_of(t), kAlignedFloats);
-    last_reads_[t].ids = purpose == Purpose::kTraining ? ids[t] : Array<Id>();
-    last_reads_[t].weights = params.rows[t];
-    last_reads_[t].numbers.resize(ids[t].size());
+    LastRead& last = states_[t].last_read;
+    last.ids = is_scoring(purpose) || counts_ids(t) ? Array<Id>() : ids[t];
+    last.weights = params.rows[t];
+    last.numbers.resize(ids[t].size());
   }
   cut_pieces([&](size_t t) { return ids[t].size(); });
   pool_->run(pieces_.size(), [&](size_t p) {
     const auto& [t, rows] = pieces_[p];
+    const TableSpec& spec = tables_[t].spec();
     tables_[t].read({ids[t].data() + rows.first, rows.size()},
-                    const_cast<float*>(params.rows[t].data()) + rows.first * tables_[t].spec().dim,
-                    &last_reads_[t].numbers[rows.first],
-                    purpose == Purpose::kScoring && tables_[t].spec().rows == 0);
+                    const_cast<float*>(params.rows[t].data()) + rows.first * spec.dim,
+                    &states_[t].last_read.numbers[rows.first],
+                    (is_scoring(purpose) && spec.rows == 0) || counts_ids(t));
   });
   return params;
 }
 
+void Store::find_rows(size_t table, const GradientView& gradient) {
+  TableState& state = states_[table];
+  state.gradient = gradient.tables[table];
+  if (state.admission) {
+    state.gradient = state.admission->admit(state.gradient, gradient.counts[table], tables_[table],
+                                            tables_[state.counts]);
+  }
+  const std::span<const Id> ids = state.gradient.ids;
+  LastRead& last = state.last_read;
+  const Array<Id> read = std::exchange(last.ids, {});
+  const bool same = std::equal(ids.begin(), ids.end(), read.begin(), read.end());
+  tables_[table].find_or_create(ids, state.rows, same ? last.numbers.data() : nullptr,
+                                last.weights.data());
+  last.weights = {};
+}
+
 void Store::apply(const GradientView& gradient, const StepCount& count, double scale) {
   if (copy_budget_) copy_budget_->wait_to_start_step();
-  const Update for_dense = dense_update(options_.dense_optimizer, count, scale);
-  const Update for_tables = table_update(options_.table_optimizer, count, scale);
+  const StepCount aged(count.step, options_.prior_steps + count.updates);
+  const Update for_dense = dense_update(options_.dense_optimizer, aged, scale);
+  const Update for_tables = table_update(options_.table_optimizer, aged, scale);
   if (resident_ != nullptr) {
     resident_->apply(for_dense);
     newer_ = Newer::kDevice;
   }
-  pool_->run(tables_.size(), [&](size_t t) {
-    const std::span<const Id> ids = gradient.tables[t].ids;
-    const Array<Id> read = std::exchange(last_reads_[t].ids, {});
-    const bool same = std::equal(ids.begin(), ids.end(), read.begin(), read.end());
-    tables_[t].find_or_create(ids, found_rows_[t], same ? last_reads_[t].numbers.data() : nullptr,
-                              last_reads_[t].weights.data());
-    last_reads_[t].weights = {};
-  });
-  cut_pieces([&](size_t t) { return found_rows_[t].size(); });
-
+  // Asynchronous steps come out of order, and dates must not fall.
+  for (Table& table : tables_)
+    table.set_today(std::max(table.today(), options_.prior_steps + count.step));
+  pool_->run(states_.size(), [&](size_t t) { find_rows(t, gradient); });
+  cut_pieces([&](size_t t) { return states_[t].rows.size(); });
   float* weights = own_plane(0);
   pool_->run(pieces_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
     if (task < pieces_.size()) {
-      const auto& [t, rows] = pieces_[task];
-      const size_t dim = tables_[t].spec().dim;
-      update_rows(for_tables, gradient.tables[t].values + rows.first * dim,
-                  {found_rows_[t].data() + rows.first, rows.size()}, dim);
+      const auto& [t, part] = pieces_[task];
+      const Table& table = tables_[t];
+      const size_t dim = table.spec().dim;
+      const std::span<float* const> rows(states_[t].rows.data() + part.first, part.size());
+      (table.shape().squares ? update_rows_rowwise : update_rows)(
+          for_tables, states_[t].gradient.values + part.first * dim, rows, dim);
+      if (!table.shape().dated) return;
+      for (float* row : rows) table.set_date(row, table.today());
+      return;
+    }
+    const Block& block = blocks()[task - pieces_.size()];
+    const size_t offset = offset_of(block);
+    if (!gradient.used.empty() && gradient.used[block.parameter] == 0) return;
+    if (options_.specs.dense[block.parameter].assigned) {
+      std::copy_n(gradient.dense + offset, block.size, weights + offset);
     } else {
-      const Block& block = blocks()[task - pieces_.size()];
-      const size_t offset = offset_of(block);
       update_dense(for_dense, gradient.dense + offset, weights + offset,
                    state_.empty() ? nullptr : state_.data() + offset, ranges_.floats.size(),
                    block.size);
     }
   });
+  pool_->run(evictors_.size(), [&](size_t t) { evictors_[t].evict(tables_[t]); });
 }
 
 uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {
@@ -166,8 +224,8 @@ uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {
     for (size_t p = 0; p < dense_planes(); ++p) add(dense_plane(p) + offset_of(block), block.size);
   }
   std::vector<float> weights;
-  for (size_t t = 0; t < tables_.size(); ++t) {
-    hash += tables_[t].rows();
+  for (const Table& table : tables_) hash += table.rows();
+  for (size_t t = 0; t < states_.size(); ++t) {
     const auto& [ids, values] = gradient.tables[t];
     const size_t dim = tables_[t].spec().dim;
     const size_t count = std::min(kRows, ids.size());
@@ -191,18 +249,27 @@ void Store::assign(const std::string& name, std::span<const float> values) {
     require(element_count(spec.shape));
     std::copy_n(&values[block.element], block.size, writable_dense_plane(0) + offset_of(block));
   }
-  for (Table& table : tables_) {
+  for (Table& table : tables()) {
     const TableSpec& spec = table.spec();
     if (spec.name != name) continue;
     require(spec.rows * spec.dim);
-    Buffer<Id> ids;
-    for (Id id = 0; id < spec.rows; ++id) {
-      if (ranges_.partitions.contains(partition_of(id))) ids.push_back(id);
-    }
-    Buffer<float*> rows;
-    table.find_or_create(ids, rows);
-    for (size_t i = 0; i < ids.size(); ++i)
-      std::copy_n(&values[ids[i] * spec.dim], spec.dim, rows[i]);
+    Buffer<Id> ids(spec.rows);
+    std::iota(ids.begin(), ids.end(), 0);
+    assign_rows(table, ids, values.data());
+  }
+}
+
+void Store::assign_rows(Table& table, std::span<const Id> ids, const float* values) {
+  const size_t dim = table.spec().dim;
+  const auto is_ours = [&](Id id) { return ranges_.partitions.contains(partition_of(id)); };
+  Buffer<Id> ours;
+  for (const Id id : ids) {
+    if (is_ours(id)) ours.push_back(id);
+  }
+  Buffer<float*> rows;
+  table.find_or_create(ours, rows);
+  for (size_t i = 0, next = 0; i < ids.size(); ++i) {
+    if (is_ours(ids[i])) std::copy_n(values + i * dim, dim, rows[next++]);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -9,9 +10,12 @@
 #include "common/core/thread_pool.h"
 #include "common/core/vector_math.h"
 #include "common/protocol/messages.h"
+#include "pserver/admission.h"
 #include "pserver/copy_budget.h"
+#include "pserver/evictor.h"
 #include "pserver/optimizer.h"
 #include "pserver/table.h"
+#include "pserver/table_bounds.h"
 
 namespace oarlock {
 
@@ -23,12 +27,20 @@ struct StoreOptions {
   OptimizerOptions table_optimizer;
   size_t shard = 0;
   size_t shards = 1;
+  std::vector<TableBounds> bounds;  // One for each table, or none.
+  uint64_t prior_steps = 0;         // As Manifest::prior_steps.
 };
+
+// The rows of a table, and those of its waiting ids' counts.
+RowShape row_shape(const OptimizerOptions& optimizer, const TableBounds& bounds);
+inline constexpr RowShape kCountShape{.dated = true};
 
 // A step's summed gradient, as far as it falls on one shard. It borrows its values.
 struct GradientView {
   const float* dense = nullptr;  // Laid out like the shard's weights.
   std::vector<SparseView> tables;
+  std::vector<const uint32_t*> counts;  // For the tables with a min_count, as SparseRows::counts.
+  std::span<const uint8_t> used;        // As Push::used.
 };
 
 // One shard's parameters and their optimizer state. It knows nothing of messages' order or files.
@@ -46,7 +58,8 @@ class Store {
   // Changes nothing, and what it returns never changes. `ids` has an array for each table.
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
-  // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names.
+  // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names,
+  // and evicts.
   void apply(const GradientView& gradient, const StepCount& count, double scale);
 
   // A hash of a sample of the state and of `gradient`, which moves on with `step`. Equal stores
@@ -55,6 +68,13 @@ class Store {
 
   // Sets the weights of a dense parameter or a bounded table, given whole. Keeps optimizer state.
   void assign(const std::string& name, std::span<const float> values);
+  // Likewise for some rows of any table. It takes those that are its own.
+  void assign_rows(Table& table, std::span<const Id> ids, const float* values);
+
+  // Of the parameters and all that is kept with them.
+  size_t bytes() const;
+  // The most that applying `gradient` can add to that.
+  size_t growth(const GradientView& gradient) const;
 
   // The state now, for another thread to save while this one goes on; see snapshot.h. One at a
   // time. Rows are copied as they change. When the copies near a fifth of the tables, `apply` and
@@ -79,8 +99,12 @@ class Store {
   size_t dense_planes() const { return plane_count(options_.dense_optimizer); }
   const float* dense_plane(size_t plane) const;
   float* writable_dense_plane(size_t plane);
-  std::span<const Table> tables() const { return tables_; }
-  std::span<Table> tables() { return tables_; }
+  std::span<const Table> tables() const { return all_tables().first(states_.size()); }
+  std::span<Table> tables() { return all_tables().first(states_.size()); }
+  // The model's tables, then the counts of each that has a min_count.
+  std::span<const Table> all_tables() const { return tables_; }
+  std::span<Table> all_tables() { return tables_; }
+  bool counts_ids(size_t table) const { return states_[table].admission.has_value(); }
 
  private:
   struct Rows {
@@ -95,6 +119,16 @@ class Store {
     Buffer<uint32_t> numbers;
   };
 
+  struct TableState {
+    LastRead last_read;
+    std::optional<Admission> admission;
+    size_t counts = 0;  // With that, the place of its counts among all tables.
+    // Of the step that is being applied.
+    SparseView gradient;
+    Buffer<float*> rows;
+  };
+
+  void find_rows(size_t table, const GradientView& gradient);
   // Cuts the tables' ids into pieces for the pool.
   template <typename CountIds>
   void cut_pieces(const CountIds& count_ids);
@@ -113,8 +147,8 @@ class Store {
   std::shared_ptr<CopyBudget> copy_budget_;  // The latest snapshot's.
 
   Recycler<Buffer<float>> replies_;
-  std::vector<LastRead> last_reads_;
-  std::vector<Buffer<float*>> found_rows_;
+  std::vector<TableState> states_;
+  std::vector<Evictor> evictors_;  // One for each of all tables, unless none evicts.
   std::vector<Rows> pieces_;
 };
 

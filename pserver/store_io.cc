@@ -34,23 +34,50 @@ void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const flo
   writer.append(tensor, values);
 }
 
-// Into tensors `tensor` (ids), `tensor + 1` (rows) and `tensor + 2` (starts).
-void save_table(TableSnapshot& table, const std::string& name, SafetensorsWriter& writer,
-                size_t tensor, const Poll& poll) {
+// In the order that `save_table` fills them.
+void describe_table(const Table& table, size_t rows, std::vector<TensorInfo>& tensors) {
+  const std::string& name = table.spec().name;
+  tensors.push_back({table_starts_name(name), DType::kU64, {table.partitions().size() + 1}});
+  tensors.push_back({table_ids_name(name), DType::kU64, {rows}});
+  tensors.push_back({table_rows_name(name), DType::kF32, {rows, table.planes(), table.spec().dim}});
+  if (table.shape().squares) tensors.push_back({table_squares_name(name), DType::kF32, {rows}});
+  if (table.shape().dated) tensors.push_back({table_dates_name(name), DType::kU64, {rows}});
+}
+
+// `table` gives only the shape of the rows.
+void save_table(TableSnapshot& snapshot, const Table& table, SafetensorsWriter& writer,
+                size_t first_tensor, const Poll& poll) {
+  const std::string& name = table.spec().name;
+  const size_t floats = table.planes() * table.spec().dim;
+  Buffer<float> planes;
+  Buffer<float> squares;
+  Buffer<uint64_t> dates;
   const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
     poll();
-    writer.append(tensor, ids);
-    append_finite(writer, tensor + 1, rows, name);
+    size_t tensor = first_tensor + 1;
+    writer.append(tensor++, ids);
+    if (floats == table.width()) return append_finite(writer, tensor, rows, name);
+    planes.clear();
+    squares.clear();
+    dates.clear();
+    for (const float* row = rows.data(); row != rows.data() + rows.size(); row += table.width()) {
+      planes.append({row, floats});
+      if (table.shape().squares) squares.push_back(row[floats]);
+      if (table.shape().dated) dates.push_back(table.date(row));
+    }
+    append_finite(writer, tensor++, planes, name);
+    if (table.shape().squares) append_finite(writer, tensor++, squares, name);
+    if (table.shape().dated) writer.append(tensor, dates);
   };
-  writer.append(tensor + 2, table.read(emit, poll));
+  writer.append(first_tensor, snapshot.read(emit, poll));
 }
 
 // Wide rows cost the most to keep, and the least time for each byte to write, so they go first.
-std::vector<size_t> widest_first(const std::vector<TableSpec>& tables) {
+std::vector<size_t> widest_first(std::span<const Table> tables) {
   std::vector<size_t> order(tables.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(),
-                   [&](size_t a, size_t b) { return tables[a].dim > tables[b].dim; });
+                   [&](size_t a, size_t b) { return tables[a].width() > tables[b].width(); });
   return order;
 }
 
@@ -65,15 +92,11 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
                        DType::kF32,
                        {store.dense_planes(), piece.size}});
   }
-  for (size_t t = 0; t < store.tables().size(); ++t) {
-    const Table& table = store.tables()[t];
-    const size_t rows = snapshot.table(t).rows();
-    const auto& name = table.spec().name;
-    tensors.push_back({table_ids_name(name), DType::kU64, {rows}});
-    tensors.push_back(
-        {table_rows_name(name), DType::kF32, {rows, table.planes(), table.spec().dim}});
-    tensors.push_back(
-        {table_starts_name(name), DType::kU64, {store.ranges().partitions.size() + 1}});
+  const std::span<const Table> tables = store.all_tables();
+  std::vector<size_t> first_tensors;
+  for (size_t t = 0; t < tables.size(); ++t) {
+    first_tensors.push_back(tensors.size());
+    describe_table(tables[t], snapshot.table(t).rows(), tensors);
   }
 
   SafetensorsWriter writer(file, tensors, {});
@@ -89,9 +112,8 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
     }
   }
   snapshot.release_dense();
-  const std::vector<TableSpec>& tables = store.options().specs.tables;
   for (const size_t t : widest_first(tables)) {
-    save_table(snapshot.table(t), tables[t].name, writer, pieces.size() + 3 * t, poll);
+    save_table(snapshot.table(t), tables[t], writer, first_tensors[t], poll);
   }
   snapshot.release();
   writer.commit();
@@ -107,7 +129,8 @@ struct Source {
   std::function<void()> piece_done;
 };
 
-void restore_table(Table& table, const Range& partitions, const Source& source, bool with_state) {
+void restore_table(Table& table, const Source& source, bool with_state, bool with_dates) {
+  const Range& partitions = table.partitions();
   const size_t dim = table.spec().dim;
   const size_t width = with_state ? table.planes() * dim : dim;
   const size_t piece_rows = divide_up(kPieceFloats, width);
@@ -116,7 +139,9 @@ void restore_table(Table& table, const Range& partitions, const Source& source, 
   for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
     const StoredRows stored = source.rows(table.spec(), partition);
     const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
-    if ((with_state && stored.planes != table.planes()) ||
+    if ((with_state &&
+         (stored.planes != table.planes() ||
+          (!stored.ids.empty() && (stored.squares != nullptr) != table.shape().squares))) ||
         std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
       throw InputError("{} does not hold table {} as this job's optimizer keeps it",
                        source.path.string(), quote(table.spec().name));
@@ -124,8 +149,12 @@ void restore_table(Table& table, const Range& partitions, const Source& source, 
     for (size_t first = 0; first < stored.ids.size(); first += piece_rows) {
       const size_t count = std::min(piece_rows, stored.ids.size() - first);
       table.find_or_create(stored.ids.subspan(first, count), rows);
-      for (size_t i = 0; i < count; ++i)
+      for (size_t i = 0; i < count; ++i) {
         std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows[i]);
+        if (with_state && table.shape().squares) rows[i][width] = stored.squares[first + i];
+        if (with_dates && table.shape().dated && stored.dates != nullptr)
+          table.set_date(rows[i], stored.dates[first + i]);
+      }
       resident_rows += count;
       if (resident_rows >= piece_rows) {
         source.piece_done();
@@ -136,9 +165,17 @@ void restore_table(Table& table, const Range& partitions, const Source& source, 
   source.piece_done();
 }
 
-void restore(Store& store, const Source& source, bool with_state) {
+Carried everything(const Store& store, bool with_state) {
+  Carried carried{{}, with_state, with_state, with_state};
+  for (const DenseSpec& spec : store.options().specs.dense) carried.names.insert(spec.name);
+  for (const TableSpec& spec : store.options().specs.tables) carried.names.insert(spec.name);
+  return carried;
+}
+
+void restore(Store& store, const Source& source, const Carried& carried) {
   for (const Block& piece : dense_pieces(store)) {
-    for (size_t plane = 0; plane < (with_state ? store.dense_planes() : 1); ++plane) {
+    if (!carried.names.contains(store.options().specs.dense[piece.parameter].name)) continue;
+    for (size_t plane = 0; plane < (carried.dense_state ? store.dense_planes() : 1); ++plane) {
       float* values = store.writable_dense_plane(plane) + store.offset_of(piece);
       for (size_t done = 0; done < piece.size; done += kPieceFloats) {
         source.read_dense(piece, plane, done,
@@ -147,8 +184,10 @@ void restore(Store& store, const Source& source, bool with_state) {
       }
     }
   }
-  for (Table& table : store.tables())
-    restore_table(table, store.ranges().partitions, source, with_state);
+  for (Table& table : store.all_tables()) {
+    if (carried.names.contains(table.spec().name))
+      restore_table(table, source, carried.table_state, carried.dates);
+  }
 }
 
 }  // namespace
@@ -175,6 +214,20 @@ FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll)
 }
 
 void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {
+  carry_over(store, checkpoint, everything(store, with_state), poll);
+}
+
+void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll) {
+  for (const Table& table : store.tables()) {
+    const TableSpec counts = counts_of(table.spec());
+    if (carried.names.contains(table.spec().name) && checkpoint.has_table(counts))
+      carried.names.insert(counts.name);
+  }
+  // Rows that have no date there count as just used.
+  for (Table& table : store.all_tables()) {
+    if (carried.dates)
+      table.set_today(checkpoint.manifest().prior_steps + checkpoint.manifest().step);
+  }
   const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
     checkpoint.read_dense(store.options().specs.dense[piece.parameter], plane,
                           piece.element + first, to, poll);
@@ -186,7 +239,7 @@ void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, 
     checkpoint.forget();
     if (poll) poll();
   };
-  restore(store, {checkpoint.folder(), read_dense, rows, piece_done}, with_state);
+  restore(store, {checkpoint.folder(), read_dense, rows, piece_done}, carried);
 }
 
 void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
@@ -208,7 +261,9 @@ void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll
     part.file().forget(0, part.file().bytes().size());
     if (poll) poll();
   };
-  restore(store, {file, read_dense, rows, piece_done}, true);
+  Carried all = everything(store, true);
+  for (const Table& table : store.all_tables()) all.names.insert(table.spec().name);
+  restore(store, {file, read_dense, rows, piece_done}, all);
 }
 
 }  // namespace oarlock

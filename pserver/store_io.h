@@ -2,6 +2,9 @@
 
 // A store's part of a checkpoint.
 
+#include <set>
+#include <string>
+
 #include "common/formats/checkpoint.h"
 #include "pserver/snapshot.h"
 #include "pserver/store.h"
@@ -20,6 +23,16 @@ FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll 
 // Without `with_state` it takes the weights alone, whichever optimizer trained them.
 void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state = true,
                    const Poll& poll = {});
+
+// What a new run takes from another's checkpoint.
+struct Carried {
+  std::set<std::string> names;  // Of dense parameters and tables.
+  bool dense_state = false;
+  bool table_state = false;
+  bool dates = false;
+};
+// Those parameters must have the same shapes there. Tables bring their counts, if both have them.
+void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll);
 
 // Fills a new store from the one file that a store of the same shard and shard count wrote. Throws
 // InputError, naming the file, if it does not match `sum` or does not fit the store.

@@ -21,20 +21,15 @@ int log2_ceiling(size_t value) { return std::countr_zero(std::bit_ceil(value)); 
 
 }  // namespace
 
-Table::Table(const TableSpec& spec, uint64_t seed, size_t planes, const Range& partitions)
+Table::Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions)
     : spec_(spec),
       initial_(seed, spec.name, spec.initializer),
-      planes_(planes),
-      width_(planes * spec.dim),
+      shape_(shape),
+      width_(shape.floats(spec.dim)),
       partitions_(partitions),
       stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
-      slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))) {}
-
-size_t Table::bytes() const {
-  size_t bytes = rows_ * width_ * sizeof(float);
-  for (const RowIndex& stripe : stripes_) bytes += stripe.bytes();
-  return bytes;
-}
+      slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))),
+      partition_rows_(partitions.size()) {}
 
 bool Table::has_snapshot() const { return snapshot_ && !snapshot_->released(); }
 
@@ -55,9 +50,7 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
       }
     }
     if (i >= kBatch && i - kBatch < ids.size()) {
-      const Id id = ids[i - kBatch];
-      const uint64_t key = key_of(id);
-      const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
+      const uint32_t number = number_of(ids[i - kBatch]);
       if (numbers != nullptr) numbers[i - kBatch] = number;
       found[i % kBatch] = number == RowIndex::kAbsent ? nullptr : row(number);
       // Never a null address: looking that up takes as long as a miss.
@@ -69,7 +62,8 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
 
 void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
                            const float* weights) {
-  if (rows_ + ids.size() > limits::kRowsPerShard) {
+  drop_released_snapshot();
+  if (places_ + ids.size() > limits::kRowsPerShard) {
     throw Error("table {} would pass the limit of {} rows on one server; use more servers",
                 quote(spec_.name), limits::kRowsPerShard);
   }
@@ -81,7 +75,6 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     unknown_[count] = i;
     count += numbers_[i] == RowIndex::kAbsent ? 1 : 0;
   }
-  if (snapshot_ && snapshot_->released()) snapshot_.reset();
   std::unique_lock<PriorityMutex> lock;
   if (snapshot_) lock = std::unique_lock(snapshot_->mutex());
   for (size_t k = 0; k < count + kBatch; ++k) {
@@ -89,8 +82,16 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     if (k < kBatch) continue;
     const uint32_t i = unknown_[k - kBatch];
     const uint64_t key = key_of(ids[i]);
-    numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, static_cast<uint32_t>(rows_));
-    if (numbers_[i] == rows_) add_row(ids[i], known != nullptr ? weights + i * spec_.dim : nullptr);
+    const uint32_t place = next_place();
+    numbers_[i] = stripes_[stripe_of_key(key)].insert(ids[i], key, place);
+    if (numbers_[i] == place) {
+      take_place();
+    } else if (is_dead(numbers_[i])) {
+      --dead_;  // The snapshot has what it needs of the row from when it was removed.
+    } else {
+      continue;
+    }
+    start_row(numbers_[i], ids[i], known != nullptr ? weights + i * spec_.dim : nullptr);
   }
   if (snapshot_) {
     snapshot_->keep(ids, numbers_, lock);
@@ -98,35 +99,96 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
   }
   // Only now, because the first slab moves as it grows.
   rows.resize(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) rows[i] = const_cast<float*>(row(numbers_[i]));
+  for (size_t i = 0; i < ids.size(); ++i) rows[i] = row(numbers_[i]);
 }
 
-void Table::add_row(Id id, const float* initial) {
+void Table::take_place() {
+  if (!free_.empty()) return free_.resize(free_.size() - 1);
   const size_t slab_rows = size_t{1} << slab_shift_;
   // The first slab starts small, so that a model can have many little tables.
-  if (rows_ % slab_rows == 0) slabs_.emplace_back(rows_ == 0 ? 0 : slab_rows * width_);
-  if (rows_ < slab_rows) {
-    slabs_[0].resize((rows_ < slab_rows / 32 ? std::bit_ceil(rows_ + 1) : slab_rows) * width_);
+  if (places_ % slab_rows == 0) slabs_.emplace_back(places_ == 0 ? 0 : slab_rows * width_);
+  if (places_ < slab_rows) {
+    slabs_[0].resize((places_ < slab_rows / 32 ? std::bit_ceil(places_ + 1) : slab_rows) * width_);
   }
-  auto* values = const_cast<float*>(row(rows_++));
+  ++places_;
+}
+
+void Table::start_row(uint32_t number, Id id, const float* initial) {
+  float* values = row(number);
   if (initial != nullptr) {
     copy_row(initial, spec_.dim, values);
   } else {
     initial_.row(id, {values, spec_.dim});
   }
   std::fill(values + spec_.dim, values + width_, 0.0F);
+  if (!shape_.dated) return;
+  set_date(values, today_);
+  ++partition_rows_[partition_of(id) - partitions_.first];
 }
 
-void Table::for_each_partition(const std::function<void(std::span<const Entry>)>& visit) const {
-  std::vector<std::vector<Entry>> partitions(partitions_.size());
-  for (const RowIndex& stripe : stripes_) {
-    stripe.for_each(0, stripe.slots(), [&](Id id, uint32_t number) {
-      partitions[partition_of(id) - partitions_.first].push_back({id, row(number)});
-    });
+const float* Table::find(Id id) const {
+  const uint32_t number = number_of(id);
+  return number == RowIndex::kAbsent ? nullptr : row(number);
+}
+
+void Table::find(std::span<const Id> ids, uint32_t* numbers) const {
+  for (size_t i = 0; i < ids.size() + kBatch; ++i) {
+    if (i < ids.size()) prefetch(ids[i]);
+    if (i >= kBatch) numbers[i - kBatch] = number_of(ids[i - kBatch]);
   }
-  for (std::vector<Entry>& entries : partitions) {
-    std::sort(entries.begin(), entries.end(), [](Entry a, Entry b) { return a.id < b.id; });
-    visit(entries);
+}
+
+void Table::erase(Id id) {
+  const uint64_t key = key_of(id);
+  RowIndex& index = stripes_[stripe_of_key(key)];
+  free_.push_back(index.find(id, key));
+  index.erase(id, key);
+}
+
+void Table::remove(std::span<const Id> ids) {
+  drop_released_snapshot();
+  for (const Id id : ids) --partition_rows_[partition_of(id) - partitions_.first];
+  if (!snapshot_) {
+    for (const Id id : ids) erase(id);
+    return;
+  }
+  numbers_.resize(ids.size());
+  find(ids, numbers_.data());
+  std::unique_lock lock(snapshot_->mutex());
+  snapshot_->keep(ids, numbers_, lock);
+  lock.unlock();
+  for (const uint32_t number : numbers_) row(number)[width_ - 2] = -1;
+  marked_.append(ids);
+  dead_ += ids.size();
+}
+
+void Table::drop_released_snapshot() {
+  if (!snapshot_ || !snapshot_->released()) return;
+  snapshot_.reset();
+  for (const Id id : marked_) {
+    const uint64_t key = key_of(id);
+    const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
+    if (number == RowIndex::kAbsent || !is_dead(number)) continue;
+    erase(id);
+    --dead_;
+  }
+  marked_ = {};
+}
+
+Range Table::neighbours(size_t partition) const {
+  const size_t first = partitions_.first + (stripe_of(partition) << stripe_shift_);
+  return {first, std::min(partitions_.end, first + (size_t{1} << stripe_shift_))};
+}
+
+void Table::for_each_row(const Range& neighbours, const std::function<void(Entry)>& visit) const {
+  const RowIndex& stripe = stripes_[stripe_of(neighbours.first)];
+  for (size_t first = 0; first < stripe.slots(); first += kBatch) {
+    const size_t end = std::min(stripe.slots(), first + kBatch);
+    stripe.for_each(end, std::min(stripe.slots(), end + kBatch),
+                    [&](Id, uint32_t number) { __builtin_prefetch(row(number) + width_ - 1); });
+    stripe.for_each(first, end, [&](Id id, uint32_t number) {
+      if (!is_dead(number)) visit({id, row(number)});
+    });
   }
 }
 

@@ -38,7 +38,7 @@ class TableSnapshot::Reader {
     const Range& all = table_.partitions_;
     std::vector<uint64_t> starts = {0};
     for (size_t first = all.first; first < all.end; first = partitions_.end) {
-      partitions_ = {first, std::min(all.end, first + (size_t{1} << table_.stripe_shift_))};
+      partitions_ = table_.neighbours(first);
       stripe_ = table_.stripe_of(first);
       list();
       for (size_t i = 0; i < partitions_.size(); ++i) {
@@ -89,7 +89,7 @@ class TableSnapshot::Reader {
       }
       const size_t end = std::min(slots, next + kSlotsPerHold);
       index.for_each(next, end, [&](Id id, uint32_t number) {
-        if (number < snapshot_.rows_) visit(id, number);
+        if (snapshot_.holds(number)) visit(id, number);
       });
       lock.unlock();
       worked((end - next) * sizeof(Entry));
@@ -201,8 +201,17 @@ TableSnapshot::TableSnapshot(const Table& table, std::shared_ptr<CopyBudget> bud
     : table_(table),
       budget_(std::move(budget)),
       rows_(table.rows()),
+      places_(table.places_),
       width_(table.width_),
-      chunk_shift_(chunk_shift_for(rows_ / Table::kStripes, width_)) {}
+      chunk_shift_(chunk_shift_for(rows_ / Table::kStripes, width_)) {
+  if (rows_ == places_) return;
+  vacant_.assign(divide_up(places_, 64), 0);
+  for (const uint32_t number : table.free_) vacant_[number / 64] |= bit_of(number);
+  for (const Id id : table.marked_) {
+    const uint32_t number = table.stripes_[table.stripe_of_key(key_of(id))].find(id, key_of(id));
+    if (table.is_dead(number)) vacant_[number / 64] |= bit_of(number);
+  }
+}
 
 std::vector<uint64_t> TableSnapshot::read(const Emit& emit, const std::function<void()>& poll) {
   std::vector<uint64_t> starts = Reader(*this, emit, poll).run();
@@ -225,6 +234,7 @@ void TableSnapshot::release() noexcept {
   for (size_t stripe = 0; stripe < copies_.size(); ++stripe) pass(stripe, kPartitions);
   const auto lock = mutex_.lock_in_background();
   settled_ = {};
+  vacant_ = {};
   released_ = true;
 }
 
@@ -232,15 +242,17 @@ void TableSnapshot::keep(std::span<const Id> ids, std::span<const uint32_t> numb
                          std::unique_lock<PriorityMutex>& lock) {
   constexpr size_t kBatch = 256;
   if (passed_ == kPartitions || rows_ == 0) return;
-  if (settled_.empty()) settled_.assign(divide_up(rows_, 64), 0);
-  const auto bit_of = [](uint32_t number) { return uint64_t{1} << (number % 64); };
+  if (settled_.empty()) {
+    settled_.assign(divide_up(places_, 64), 0);
+    std::copy(vacant_.begin(), vacant_.end(), settled_.begin());
+  }
 
   // Most rows are settled. Picking out the others first takes no branches, so its misses overlap.
   std::array<size_t, kBatch> picked;
   for (size_t first = 0; first < ids.size(); first += kBatch) {
     size_t count = 0;
     for (size_t i = first; i < std::min(ids.size(), first + kBatch); ++i) {
-      const bool old = numbers[i] < rows_;
+      const bool old = numbers[i] < places_;
       const uint32_t number = old ? numbers[i] : 0;
       picked[count] = i;
       count += static_cast<size_t>(old & ((settled_[number / 64] & bit_of(number)) == 0));

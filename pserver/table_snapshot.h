@@ -15,8 +15,9 @@ namespace oarlock {
 
 // A table's rows as they were at one moment, for one reader on another thread.
 //
-// Rows are numbered in order of creation, so those of that moment are the first `rows()`. Before
-// the table hands one out for writing it has it copied here, unless the reader is past it.
+// The rows of that moment are those in the places that were taken then, and the table frees no
+// place meanwhile. Before it writes to one of them it has it copied here, unless the reader is past
+// it.
 //
 // `mutex()` guards the table's index, the places of its slabs, and the copies. It need not cover
 // the optimizer: a row that is being updated is new, copied or passed, so the reader leaves it be.
@@ -59,12 +60,18 @@ class TableSnapshot {
     return copies.chunks[i >> chunk_shift_].data() +
            (i & ((size_t{1} << chunk_shift_) - 1)) * (kIdFloats + width_);
   }
+  static uint64_t bit_of(uint32_t number) { return uint64_t{1} << (number % 64); }
+  bool holds(uint32_t number) const {
+    return number < places_ && (vacant_.empty() || (vacant_[number / 64] & bit_of(number)) == 0);
+  }
   // Frees a stripe's copies; no more are taken of partitions before `end`.
   void pass(size_t stripe, size_t end);
 
   const Table& table_;
   std::shared_ptr<CopyBudget> budget_;
   size_t rows_;
+  size_t places_;
+  Buffer<uint64_t> vacant_;  // A bit for each place: it had no row. Empty if all had one.
   size_t width_;
   int chunk_shift_;
   std::atomic<bool> released_{false};

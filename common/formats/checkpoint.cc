@@ -37,6 +37,9 @@ std::string dense_tensor_name(const std::string& parameter) { return "dense/" + 
 std::string table_ids_name(const std::string& table) { return "table_ids/" + table; }
 std::string table_rows_name(const std::string& table) { return "table_rows/" + table; }
 std::string table_starts_name(const std::string& table) { return "table_starts/" + table; }
+std::string table_squares_name(const std::string& table) { return "table_squares/" + table; }
+std::string table_dates_name(const std::string& table) { return "table_dates/" + table; }
+TableSpec counts_of(const TableSpec& table) { return {"counts/" + table.name, 1}; }
 
 void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& poll) {
   if (sum_of(part.file(), poll) != sum) {
@@ -50,15 +53,21 @@ StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
   const std::span<const uint64_t> starts = part.ids(table_starts_name(table.name));
   const Shape& shape = part.shape(table_rows_name(table.name));
   const size_t i = partition - partitions.first;
-  if (shape.size() != 3 || shape[0] != ids.size() || shape[1] == 0 || shape[2] != table.dim ||
-      starts.size() != partitions.size() + 1 || starts[i] > starts[i + 1] ||
-      starts[i + 1] > ids.size()) {
+  const std::string squares = table_squares_name(table.name);
+  const std::string dates = table_dates_name(table.name);
+  const auto fits = [&](const std::string& name) {
+    return !part.contains(name) || part.shape(name) == Shape{ids.size()};
+  };
+  if (!fits(squares) || !fits(dates) || shape.size() != 3 || shape[0] != ids.size() ||
+      shape[1] == 0 || shape[2] != table.dim || starts.size() != partitions.size() + 1 ||
+      starts[i] > starts[i + 1] || starts[i + 1] > ids.size()) {
     throw InputError("{} does not hold table {} of width {}", part.path().string(),
                      quote(table.name), table.dim);
   }
   return {ids.subspan(starts[i], starts[i + 1] - starts[i]),
           part.floats(table_rows_name(table.name)).data() + starts[i] * shape[1] * shape[2],
-          shape[1]};
+          shape[1], part.contains(squares) ? part.floats(squares).data() + starts[i] : nullptr,
+          part.contains(dates) ? part.ids(dates).data() + starts[i] : nullptr};
 }
 
 Checkpoint::Checkpoint(Path folder)
@@ -122,6 +131,10 @@ StoredRows Checkpoint::rows(const TableSpec& table, size_t partition, const Poll
   const size_t part = part_of_partition_[partition];
   return rows_in_part(verified(part, poll), even_part(kPartitions, parts_.size(), part), table,
                       partition);
+}
+
+bool Checkpoint::has_table(const TableSpec& table) const {
+  return parts_[0]->reader.contains(table_ids_name(table.name));
 }
 
 uint64_t Checkpoint::row_count(const TableSpec& table) const {

@@ -20,12 +20,19 @@ std::string dense_tensor_name(const std::string& parameter);  // [planes, elemen
 std::string table_ids_name(const std::string& table);         // [rows]
 std::string table_rows_name(const std::string& table);        // [rows, planes, dim]
 std::string table_starts_name(const std::string& table);      // [partitions + 1]
+// Only for tables whose rows have them.
+std::string table_squares_name(const std::string& table);  // [rows]
+std::string table_dates_name(const std::string& table);    // [rows]
+// The table in which ids wait for a row of `table`.
+TableSpec counts_of(const TableSpec& table);
 
 // A table's rows in one partition, in ascending order of id.
 struct StoredRows {
   std::span<const Id> ids;
   const float* values = nullptr;  // [ids, planes, dim]
   size_t planes = 0;
+  const float* squares = nullptr;  // These two are null, or [ids].
+  const uint64_t* dates = nullptr;
 };
 
 // For one shard's file, which holds `partitions`. Both throw InputError naming it.
@@ -52,6 +59,7 @@ class Checkpoint {
 
   // Valid while the checkpoint lives.
   StoredRows rows(const TableSpec& table, size_t partition, const Poll& poll = {}) const;
+  bool has_table(const TableSpec& table) const;
   uint64_t row_count(const TableSpec& table) const;
 
   // Takes what has been read out of resident memory. It stays readable.

@@ -7,6 +7,7 @@
 
 #include "pserver/shard.h"
 #include "tests/pserver/reference.h"
+#include "tests/support/tables.h"
 #include "worker/client.h"
 #include "worker/cpu_backend.h"
 #include "worker/graph/layers.h"
@@ -231,10 +232,8 @@ class Cluster {
         result.dense.insert(result.dense.end(), values, values + block.size);
       }
       const Table& table = store.tables()[0];
-      table.for_each_partition([&](std::span<const Table::Entry> entries) {
-        for (const auto& [id, row] : entries)
-          result.rows[id].assign(row, row + table.planes() * kDim);
-      });
+      for (const auto& [place, row] : listed_rows(table))
+        result.rows[place.second].assign(row, row + table.width());
     }
     return result;
   }

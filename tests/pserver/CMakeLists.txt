@@ -1,5 +1,5 @@
 oarlock_test(pserver_test
-  SOURCES checkpoint_test.cc optimizer_test.cc snapshot_test.cc table_test.cc
+  SOURCES bounds_test.cc checkpoint_test.cc optimizer_test.cc snapshot_test.cc table_test.cc
   LIBRARIES oarlock_pserver deps::hwy)
 if(OARLOCK_SANITIZE)
   target_compile_definitions(pserver_test PRIVATE OARLOCK_SANITIZED)

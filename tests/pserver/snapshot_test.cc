@@ -9,6 +9,7 @@
 
 #include "pserver/store_io.h"
 #include "tests/support/helpers.h"
+#include "tests/support/tables.h"
 
 namespace oarlock {
 namespace {
@@ -88,14 +89,14 @@ TEST(Snapshot, ListsTheRowsThatTheTableDoes) {
     const SafetensorsReader reader(server.file);
     std::vector<Id> ids;
     std::vector<float> rows;
-    std::vector<uint64_t> starts = {0};
-    server.store.tables()[1].for_each_partition([&](std::span<const Table::Entry> entries) {
-      for (const auto& [id, row] : entries) {
-        ids.push_back(id);
-        rows.insert(rows.end(), row, row + 14);
-      }
-      starts.push_back(ids.size());
-    });
+    const Range& partitions = server.store.ranges().partitions;
+    std::vector<uint64_t> starts(partitions.size() + 1);
+    for (const auto& [place, row] : listed_rows(server.store.tables()[1])) {
+      ids.push_back(place.second);
+      rows.insert(rows.end(), row, row + 14);
+      ++starts[place.first - partitions.first + 1];
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
     EXPECT_TRUE(std::ranges::equal(reader.ids(table_ids_name("odd")), ids));
     EXPECT_TRUE(std::ranges::equal(reader.floats(table_rows_name("odd")), rows));
     EXPECT_TRUE(std::ranges::equal(reader.ids(table_starts_name("odd")), starts));

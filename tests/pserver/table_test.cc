@@ -9,6 +9,7 @@
 
 #include "pserver/store_io.h"
 #include "tests/support/helpers.h"
+#include "tests/support/tables.h"
 
 namespace oarlock {
 namespace {
@@ -18,7 +19,7 @@ TEST(Table, AgreesWithAMapThroughGrowth) {
   for (const size_t dim : {1, 15, 300}) {
     const TableSpec spec{"t", dim, {.spread = 1}};
     const Range partitions = dim == 1 ? Range{0, kPartitions} : Range{341, 683};
-    Table table(spec, 7, 2, partitions);
+    Table table(spec, 7, {.planes = 2}, partitions);
     std::map<Id, float> added;  // To each row's first weight and last state.
     std::mt19937_64 random(1);
     const auto some_ids = [&](size_t count) {
@@ -52,17 +53,8 @@ TEST(Table, AgreesWithAMapThroughGrowth) {
       ASSERT_EQ(table.rows(), added.size());
     }
 
-    size_t partition = partitions.first;
     std::map<Id, float> listed;
-    table.for_each_partition([&](std::span<const Table::Entry> entries) {
-      for (size_t i = 0; i < entries.size(); ++i) {
-        EXPECT_EQ(partition_of(entries[i].id), partition);
-        EXPECT_TRUE(i == 0 || entries[i - 1].id < entries[i].id);
-        listed[entries[i].id] = entries[i].row[0];
-      }
-      ++partition;
-    });
-    EXPECT_EQ(partition, partitions.end);
+    for (const auto& [place, row] : listed_rows(table)) listed[place.second] = row[0];
     EXPECT_TRUE(listed == added);
   }
 }

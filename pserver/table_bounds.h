@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+namespace oarlock {
+
+// What keeps one table from growing. docs/tables.md gives the rules.
+struct TableBounds {
+  // Counts are kept as floats, which are exact up to here.
+  static constexpr uint32_t kLargestCount = 1U << 24;
+  // With max_rows, this many times as many ids may be waiting for a row.
+  static constexpr uint64_t kWaitingPerRow = 4;
+
+  bool admits_all() const { return min_count <= 1; }
+  bool evicts() const { return evict_after_steps > 0 || max_rows > 0; }
+
+  uint32_t min_count = 1;
+  uint64_t evict_after_steps = 0;  // For these two, 0 means no bound.
+  uint64_t max_rows = 0;
+};
+
+}  // namespace oarlock
