@@ -8,6 +8,7 @@ add_library(oarlock_worker STATIC
   client.cc
   cpu_backend.cc
   feeds.cc
+  given_gradient.cc
   gpu/exchange.cc
   gpu/gpu_backend.cc
   gpu/lane.cc
@@ -35,5 +36,6 @@ add_library(oarlock_worker STATIC
   scorer.cc
   scoring_batch.cc
   stored_parameters.cc
-  trainer.cc)
+  trainer.cc
+  unique_ids.cc)
 target_link_libraries(oarlock_worker PUBLIC oarlock_data oarlock_formats oarlock_kernels)

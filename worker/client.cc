@@ -151,7 +151,13 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
 // No shard sees a whole gradient in asynchronous mode, so the worker does what a verdict would.
 void Client::judge(const Push& whole) {
   need_ = Need::kNothing;
-  Ready ready{.count = whole.totals.count, .block_norms = {sum_of_squares(whole.dense)}};
+  Ready ready{.count = whole.totals.count, .block_norms = {0}};
+  for (size_t p = 0; p < options_.specs.dense.size(); ++p) {
+    const DenseSpec& spec = options_.specs.dense[p];
+    const double squares =
+        sum_of_squares(whole.dense.slice(layout_.offset(p), element_count(spec.shape)));
+    if (!spec.assigned || !std::isfinite(squares)) ready.block_norms[0] += squares;
+  }
   for (const SparseRows& rows : whole.tables) ready.block_norms[0] += sum_of_squares(rows.values);
   if (!std::isfinite(ready.block_norms[0] + whole.totals.loss)) {
     fault_ = {Activity::kNotFinite, whole.run.first, step_};

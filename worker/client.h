@@ -40,9 +40,11 @@ class Client {
 
   // Answers kIds with those that slices() of step() look up, for each table.
   void give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose = Purpose::kTraining);
-  // Lets go of the parameters, and needs other ids for the same step. In lockstep only, where no
-  // shard can move on meanwhile.
+  // Lets go of the parameters, and needs other ids for the same step. Outside lockstep the shards
+  // may move on meanwhile, or a plan change; it then lets go of those ids too.
   void pull_again() { start(step_, previous_); }
+  bool has_ids() const { return ids_.has_value(); }
+  bool has_servers() const { return !peers_.empty() && !fault_; }
   // Of the step before step(), once it is known.
   const std::optional<Verdict>& previous() const { return previous_; }
 

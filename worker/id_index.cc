@@ -1,15 +1,14 @@
 #include "worker/id_index.h"
 
 #include <algorithm>
-#include <bit>
 #include <map>
 #include <numeric>
-
-#include "common/core/limits.h"
+#include <utility>
 
 namespace oarlock {
 
-IdIndex::IdIndex(const Program& program) : ids_(program.specs().tables.size()) {
+IdIndex::IdIndex(const Program& program)
+    : ids_(program.specs().tables.size()), table_inputs_(ids_.size()) {
   // Union-find over nodes. In every operator, a table follows the ids that look into it.
   const std::vector<Node>& nodes = program.nodes();
   std::vector<size_t> parent(nodes.size());
@@ -23,6 +22,7 @@ IdIndex::IdIndex(const Program& program) : ids_(program.specs().tables.size()) {
     for (size_t k = 1; k < node.inputs.size(); ++k) {
       if (nodes[node.inputs[k]].kind != Node::Kind::kTable) continue;
       looked_up[node.inputs[k - 1]] = looked_up[node.inputs[k]] = true;
+      table_inputs_[nodes[node.inputs[k]].index].insert(nodes[node.inputs[k - 1]].index);
       parent[root(node.inputs[k])] = root(node.inputs[k - 1]);
     }
   }
@@ -39,79 +39,36 @@ void IdIndex::build(std::span<Feed> feeds, ThreadPool& pool) {
   std::fill(ids_.begin(), ids_.end(), Array<Id>());
   pool.run(groups_.size(), [&](size_t g) {
     Group& group = groups_[g];
-    find_distinct(group, feeds);
-    const Array<Id> ids = sort_distinct(group);
+    group.lists.clear();
+    for (const Feed& feed : feeds) {
+      for (const size_t input : group.inputs) group.lists.push_back(feed.inputs[input].ids);
+    }
+    const Array<Id> ids = group.distinct.find(group.lists);
+    const uint32_t* slots = group.distinct.slots().data();
+    for (Feed& feed : feeds) {
+      for (const size_t input : group.inputs) {
+        feed.inputs[input].slots = std::exchange(slots, slots + feed.inputs[input].ids.size());
+      }
+    }
     for (const size_t table : group.tables) ids_[table] = ids;
   });
 }
 
-// Fills `seen`, and `slots` with positions in it.
-void IdIndex::find_distinct(Group& group, std::span<Feed> feeds) {
-  size_t total = 0;
+Array<uint32_t> IdIndex::count(size_t table, std::span<const Feed> feeds,
+                               std::span<const Id> some) {
+  const Array<Id>& all = ids_[table];
+  const std::shared_ptr<Buffer<uint32_t>> counts = counts_.take();
+  counts->assign(all.size(), 0);
   for (const Feed& feed : feeds) {
-    for (const size_t input : group.inputs) total += feed.inputs[input].ids.size();
-  }
-  if (total > limits::kIdsPerStep) {
-    throw InputError("a step looks up {} ids in one table, and the limit is {}; lower train.batch",
-                     total, limits::kIdsPerStep);
-  }
-  constexpr uint32_t kEmpty = UINT32_MAX;
-  const size_t mask = std::bit_ceil(2 * total + 1) - 1;
-  group.hashed.assign(mask + 1, kEmpty);
-  group.slots.resize(total);
-  group.seen.resize(total);
-
-  uint32_t* const hashed = group.hashed.data();
-  Id* const seen = group.seen.data();
-  uint32_t* slot = group.slots.data();
-  uint32_t count = 0;
-  for (Feed& feed : feeds) {
-    for (const size_t input : group.inputs) {
-      feed.inputs[input].slots = slot;
-      for (const Id id : feed.inputs[input].ids) {
-        size_t at = key_of(id) & mask;
-        while (hashed[at] != kEmpty && seen[hashed[at]] != id) at = (at + 1) & mask;
-        if (hashed[at] == kEmpty) {
-          seen[count] = id;
-          hashed[at] = count++;
-        }
-        *slot++ = hashed[at];
-      }
+    for (const size_t input : table_inputs_[table]) {
+      const InputData& data = feed.inputs[input];
+      for (size_t i = 0; i < data.ids.size(); ++i) ++(*counts)[data.slots[i]];
     }
   }
-  group.seen.resize(count);
-}
-
-// Returns `seen` sorted by key, and renumbers `slots` to match.
-Array<Id> IdIndex::sort_distinct(Group& group) {
-  // Keys are evenly spread, so counting by their top bits leaves an insertion sort little to do.
-  const size_t count = group.seen.size();
-  const int shift = 63 - std::bit_width(count);
-  Buffer<uint32_t>& next = group.hashed;
-  next.assign((size_t{1} << (64 - shift)) + 1, 0);
-  for (const Id id : group.seen) ++next[(key_of(id) >> shift) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  Buffer<Distinct>& sorted = group.sorted;
-  sorted.resize(count);
-  for (uint32_t i = 0; i < count; ++i) {
-    const uint64_t key = key_of(group.seen[i]);
-    sorted[next[key >> shift]++] = {key, i};
+  for (size_t i = 0, kept = 0; kept < some.size(); ++i) {
+    if (all[i] == some[kept]) (*counts)[kept++] = (*counts)[i];
   }
-  for (size_t i = 1; i < count; ++i) {
-    for (size_t j = i; j > 0 && sorted[j - 1].key > sorted[j].key; --j) {
-      std::swap(sorted[j - 1], sorted[j]);
-    }
-  }
-
-  const std::shared_ptr<Buffer<Id>> ids = group.results.take();
-  ids->resize(count);
-  Buffer<uint32_t>& rank = group.hashed;
-  for (uint32_t i = 0; i < count; ++i) {
-    (*ids)[i] = group.seen[sorted[i].arrival];
-    rank[sorted[i].arrival] = i;
-  }
-  for (uint32_t& slot : group.slots) slot = rank[slot];
-  return Array<Id>(ids);
+  return Array<uint32_t>(counts).slice(0, some.size());
 }
 
 }  // namespace oarlock

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "common/core/shared.h"
 #include "common/core/thread_pool.h"
 #include "worker/graph/program.h"
+#include "worker/unique_ids.h"
 
 namespace oarlock {
 
@@ -22,30 +24,23 @@ class IdIndex {
 
   // For each table, in ascending order of their keys.
   const std::vector<Array<Id>>& ids() const { return ids_; }
+  // How often `feeds`, which are among those indexed, look up each of `some`, which are among a
+  // table's ids and in their order.
+  Array<uint32_t> count(size_t table, std::span<const Feed> feeds, std::span<const Id> some);
 
  private:
-  struct Distinct {
-    uint64_t key;
-    uint32_t arrival;  // Its number in order of first sight.
-  };
-
   // Tables that share an input share their ids, which are then sorted out only once.
   struct Group {
     std::vector<size_t> inputs;
     std::vector<size_t> tables;
-    Recycler<Buffer<Id>> results;
-    Buffer<uint32_t> slots;
-    // Scratch.
-    Buffer<uint32_t> hashed;
-    Buffer<Id> seen;
-    Buffer<Distinct> sorted;
+    std::vector<std::span<const Id>> lists;
+    UniqueIds distinct;
   };
-
-  static void find_distinct(Group& group, std::span<Feed> feeds);
-  static Array<Id> sort_distinct(Group& group);
 
   std::vector<Group> groups_;
   std::vector<Array<Id>> ids_;
+  std::vector<std::set<size_t>> table_inputs_;
+  Recycler<Buffer<uint32_t>> counts_;
 };
 
 }  // namespace oarlock

@@ -20,7 +20,8 @@ void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>&
     client.give_ids(index_.ids(), outbox);
   } else if (client.need() == Client::Need::kGradient) {
     StepWork work{step, options_.slices, slices.first, feeds_};
-    work.meanwhile = [&] { load(step + 1, slices); };
+    // Counting needs this step's feeds afterwards.
+    if (options_.counted_tables.empty()) work.meanwhile = [&] { load(step + 1, slices); };
     if (deliver) {
       work.early = [&](const Piece& piece) {
         client.give_piece(piece, outbox);
@@ -28,7 +29,14 @@ void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>&
       };
     }
     backend_.load(client.parameters(), index_.ids());
-    client.give_gradient(backend_.gradient(work), outbox);
+    std::vector<Push> pushes = backend_.gradient(work);
+    for (Push& push : pushes) {
+      const auto feeds = work.feeds.subspan(push.run.first - slices.first, push.run.size());
+      for (const size_t t : options_.counted_tables) {
+        push.tables[t].counts = index_.count(t, feeds, push.tables[t].ids);
+      }
+    }
+    client.give_gradient(pushes, outbox);
   }
 }
 

@@ -16,7 +16,8 @@ struct TrainerOptions {
   size_t batch = 1;
   size_t slices = 1;
   size_t shuffle_buffer = 0;
-  uint64_t seed = 0;  // Of the sample order.
+  uint64_t seed = 0;                   // Of the sample order.
+  std::vector<size_t> counted_tables;  // Those whose pushes need SparseRows::counts.
 };
 
 // Supplies what a Client needs, from a data set and a program.

@@ -1,0 +1,75 @@
+#include "worker/unique_ids.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "common/core/error.h"
+#include "common/core/limits.h"
+
+namespace oarlock {
+
+Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
+  size_t total = 0;
+  for (const std::span<const Id> ids : lists) total += ids.size();
+  if (total > limits::kIdsPerStep) {
+    throw InputError("a step looks up {} ids in one table, and the limit is {}; lower train.batch",
+                     total, limits::kIdsPerStep);
+  }
+  constexpr uint32_t kEmpty = UINT32_MAX;
+  const size_t mask = std::bit_ceil(2 * total + 1) - 1;
+  hashed_.assign(mask + 1, kEmpty);
+  slots_.resize(total);
+  seen_.resize(total);
+
+  uint32_t* const hashed = hashed_.data();
+  Id* const seen = seen_.data();
+  uint32_t* slot = slots_.data();
+  uint32_t count = 0;
+  for (const std::span<const Id> ids : lists) {
+    for (const Id id : ids) {
+      size_t at = key_of(id) & mask;
+      while (hashed[at] != kEmpty && seen[hashed[at]] != id) at = (at + 1) & mask;
+      if (hashed[at] == kEmpty) {
+        seen[count] = id;
+        hashed[at] = count++;
+      }
+      *slot++ = hashed[at];
+    }
+  }
+  seen_.resize(count);
+  return sort_seen();
+}
+
+// Returns `seen_` sorted by key, and renumbers `slots_` to match.
+Array<Id> UniqueIds::sort_seen() {
+  // Keys are evenly spread, so counting by their top bits leaves an insertion sort little to do.
+  const size_t count = seen_.size();
+  const int shift = 63 - std::bit_width(count);
+  Buffer<uint32_t>& next = hashed_;
+  next.assign((size_t{1} << (64 - shift)) + 1, 0);
+  for (const Id id : seen_) ++next[(key_of(id) >> shift) + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  sorted_.resize(count);
+  for (uint32_t i = 0; i < count; ++i) {
+    const uint64_t key = key_of(seen_[i]);
+    sorted_[next[key >> shift]++] = {key, i};
+  }
+  for (size_t i = 1; i < count; ++i) {
+    for (size_t j = i; j > 0 && sorted_[j - 1].key > sorted_[j].key; --j) {
+      std::swap(sorted_[j - 1], sorted_[j]);
+    }
+  }
+
+  const std::shared_ptr<Buffer<Id>> ids = results_.take();
+  ids->resize(count);
+  Buffer<uint32_t>& rank = hashed_;
+  for (uint32_t i = 0; i < count; ++i) {
+    (*ids)[i] = seen_[sorted_[i].arrival];
+    rank[sorted_[i].arrival] = i;
+  }
+  for (uint32_t& slot : slots_) slot = rank[slot];
+  return Array<Id>(ids);
+}
+
+}  // namespace oarlock

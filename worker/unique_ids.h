@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "common/core/buffer.h"
+#include "common/core/ids.h"
+#include "common/core/shared.h"
+
+namespace oarlock {
+
+// Removes the repeats from lists of ids. It keeps its buffers from call to call.
+class UniqueIds {
+ public:
+  // In ascending order of their keys. Throws InputError past kIdsPerStep.
+  Array<Id> find(std::span<const std::span<const Id>> lists);
+  // For each id of those lists, end to end, its place in the result.
+  const Buffer<uint32_t>& slots() const { return slots_; }
+
+ private:
+  struct Distinct {
+    uint64_t key;
+    uint32_t arrival;  // Its number in order of first sight.
+  };
+
+  Array<Id> sort_seen();
+
+  Recycler<Buffer<Id>> results_;
+  Buffer<uint32_t> slots_;
+  // Scratch.
+  Buffer<uint32_t> hashed_;
+  Buffer<Id> seen_;
+  Buffer<Distinct> sorted_;
+};
+
+}  // namespace oarlock
