@@ -15,6 +15,7 @@ add_library(oarlock_launch STATIC
   cluster/links.cc
   cluster/local_cluster.cc
   cluster/mailbox.cc
+  cluster/memory_limit.cc
   cluster/nodes.cc
   cluster/process_cluster.cc
   cluster/run_disk.cc
@@ -25,15 +26,21 @@ add_library(oarlock_launch STATIC
   job/model_section.cc
   job/optimizers.cc
   job/settings.cc
+  job/tables.cc
   log.cc
   run/checkpoint_folder.cc
   run/generations.cc
+  run/history.cc
   run/prepare.cc
   run/resize.cc
   run/run_lock.cc
   run/saved_model.cc
   run/setup.cc
   run/status.cc
+  script/cluster_link.cc
+  script/local_link.cc
+  script/script_job.cc
+  script/stored_weights.cc
   serving/model.cc
   serving/open_model.cc
   serving/row_scorer.cc
@@ -41,7 +48,12 @@ add_library(oarlock_launch STATIC
   session/cluster_service.cc
   session/local_service.cc
   session/save_folder.cc
-  session/session.cc)
+  session/session.cc
+  training/evaluator.cc
+  training/origin.cc
+  training/preparation.cc
+  training/reading.cc
+  training/supervised_run.cc)
 target_link_libraries(oarlock_launch
   PUBLIC oarlock_control oarlock_net
   PRIVATE Boost::headers deps::toml spdlog::spdlog)
@@ -54,7 +66,6 @@ add_library(oarlock_commands STATIC
   commands/output.cc
   commands/scale.cc
   commands/score.cc
-  commands/supervised_run.cc
   commands/train.cc)
 target_link_libraries(oarlock_commands PUBLIC oarlock_launch PRIVATE CLI11::CLI11)
 
@@ -62,6 +73,7 @@ target_link_libraries(oarlock_commands PUBLIC oarlock_launch PRIVATE CLI11::CLI1
 foreach(target oarlock_launch oarlock_commands)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
 endforeach()
+set_source_files_properties(script/script_job.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(commands/command_line.cc PROPERTIES
   COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
 

@@ -10,6 +10,10 @@
 
 namespace oarlock {
 
+std::string counted(size_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 Log::Log()
     : logger_(std::make_shared<spdlog::logger>(
           "oarlock", std::make_shared<spdlog::sinks::stderr_color_sink_st>())),

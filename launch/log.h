@@ -11,6 +11,8 @@ class logger;
 
 namespace oarlock {
 
+std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
+
 // Standard error: messages, and a progress line. For one thread at a time.
 class Log {
  public:

@@ -24,13 +24,14 @@ constexpr Millis kIdleWait{200};
 using Watch = std::function<void()>;
 
 // Both return the plan that tells them to exit.
-Plan serve(const Setup& setup, const Identity& self, Network& network, Mailbox& mailbox,
+Plan serve(const Setup& first, const Identity& self, Network& network, Mailbox& mailbox,
            const Watch& watch) {
   // The coordinator's deadlines bound this wait.
-  while (!setup.command.empty() && !is_there(script_program_path(setup.run))) {
+  while (first.lockstep() && !is_there(script_program_path(first.run))) {
     if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
     std::this_thread::sleep_for(Millis(10));
   }
+  const Setup setup = first.lockstep() ? read_setup(first.run) : first;  // It may be declared now.
   ThreadPool pool(setup.server_threads);
   ServerNode node(setup, self, pool, mailbox);
   Socket socket = Socket::listen(network);
@@ -124,6 +125,11 @@ std::optional<ChildOptions> launched_as() {
                       coordinator,
                       std::stoi(launcher),
                       std::stoull(incarnation)};
+}
+
+bool claim_rank(const ChildOptions& self) {
+  return std::filesystem::create_directory(script_folder(self.run) /
+                                           fmt::format("process-{}", self.incarnation));
 }
 
 int run_child(const ChildOptions& options) {

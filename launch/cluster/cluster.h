@@ -16,8 +16,9 @@ class Cluster {
   struct Exit {
     Identity process;
     std::string how;
-    // For a user's script that is not to blame: 0 for its exit status, or SIGTERM.
-    std::optional<int> script_ended;
+    // For a user's script, the one or the other.
+    std::optional<int> status;
+    int signal = 0;
   };
 
   virtual ~Cluster() = default;
@@ -63,6 +64,8 @@ int run_child(const ChildOptions& options);
 
 // Those options, in such a command.
 std::optional<ChildOptions> launched_as();
+// True once for each such command, even among the processes that it starts, which inherit its rank.
+bool claim_rank(const ChildOptions& self);
 
 struct Farewell {
   bool admitted;

@@ -29,7 +29,7 @@ void HeartbeatThread::run() {
   while (!stopping_) {
     if (mailbox_.take_news() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
-      beat.signal = pending_stop_signal();
+      if (beat.signal == 0) beat.signal = pending_stop_signal();
       socket_.send({{}, beat});
       if (steady_now() >= due) ++unanswered_beats_;
       due = steady_now() + kBeat;
@@ -40,7 +40,6 @@ void HeartbeatThread::run() {
       unanswered_beats_ = 0;
       if (plan->refusal.empty()) admitted_ = true;
       mailbox_.post_plan(*plan);
-      if (plan->exit) return;
     }
     Socket::wait(std::array{&socket_}, mailbox_.news_descriptor(),
                  std::max(due - steady_now(), Millis(0)));

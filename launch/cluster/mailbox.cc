@@ -51,6 +51,12 @@ void Mailbox::set_failure(const Failure& failure) {
   news_->raise();
 }
 
+void Mailbox::set_signal(int signal) {
+  const std::lock_guard lock(mutex_);
+  heartbeat_.signal = signal;
+  news_->raise();
+}
+
 std::optional<Plan> Mailbox::take_plan() {
   const std::lock_guard lock(mutex_);
   if (std::exchange(woken_, false)) wake_.clear();

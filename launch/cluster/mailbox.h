@@ -44,6 +44,7 @@ class Mailbox {
 
   // For any thread.
   void wake();
+  void set_signal(int signal);                       // As Heartbeat::signal.
   std::atomic<uint64_t>& pulse() { return pulse_; }  // As Heartbeat::work.
 
   // For the talking thread.

@@ -1,12 +1,13 @@
 #include "launch/cluster/nodes.h"
 
+#include "launch/cluster/memory_limit.h"
 #include "pserver/store_io.h"
 
 namespace oarlock {
 namespace {
 
 Program program_of(const Setup& setup) {
-  if (!setup.command.empty()) return load_program(script_program_path(setup.run));
+  if (setup.lockstep()) return load_program(script_program_path(setup.run));
   return program_from_json(setup.program, setup_path(setup.run).string());
 }
 
@@ -19,18 +20,29 @@ OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
 
 ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident) {
   const Program program = program_of(setup);
-  const bool scripts = !setup.command.empty();
+  const bool scripts = setup.lockstep();
   const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
   return {.self = self,
           .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
-                    spanning_run(optimizers.table, setup.steps)},
+                    spanning_run(optimizers.table, setup.steps), 0, 1,
+                    bounds_for(setup.job.tables, program.specs()), setup.prior_steps},
           .shard = {.slices = setup.job.trainer.slices,
                     .clip_norm = optimizers.clip_norm,
                     .steps = scripts ? UINT64_MAX : setup.steps,
                     .save_periods = save_periods(setup),
                     .lockstep_workers = scripts ? setup.workers : 0},
           .async = setup.job.async,
-          .resident = resident};
+          .resident = resident,
+          .has_start = setup.has_start,
+          .memory_limit = [given = setup.job.server_memory](size_t servers) {
+            return given > 0 ? given : default_memory_limit(servers);
+          }};
+}
+
+TrainerOptions trainer_options(const Job& job, const ParameterSpecs& specs) {
+  TrainerOptions options = job.trainer;
+  options.counted_tables = counted_tables(job.tables, specs);
+  return options;
 }
 
 }  // namespace
@@ -95,7 +107,7 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
       resident_(local && !setup.job.async
                     ? backend_->keep_dense(plane_count(setup.job.optimizers.dense))
                     : nullptr),
-      trainer_(setup.job.trainer, program_, data_, *backend_, pool),
+      trainer_(trainer_options(setup.job, program_.specs()), program_, data_, *backend_, pool),
       worker_({.specs = program_.specs(),
                .clip_norm = setup.job.optimizers.clip_norm,
                .dense_resident = resident_ != nullptr,

@@ -103,9 +103,10 @@ class ProcessCluster final : public Cluster {
       if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
       Exit& exit = exits.emplace_back(Exit{child.second, describe_exit(child.first, status)});
       if (scripts_ && child.second.node.role == Role::kWorker) {
-        if (status == 0) exit.script_ended = 0;
-        // A scheduler signals every process of a job.
-        if (WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM) exit.script_ended = SIGTERM;
+        if (WIFEXITED(status)) exit.status = WEXITSTATUS(status);
+        if (WIFSIGNALED(status)) exit.signal = WTERMSIG(status);
+        // What a killed script had started must not pile up while it is started again.
+        if (exit.signal != 0) kill(-child.first, SIGKILL);
       }
       return true;
     });

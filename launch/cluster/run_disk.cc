@@ -45,8 +45,11 @@ void RunDisk::remove(const PartName& name) {
   std::filesystem::remove(folder_.part(name), ignored);
 }
 
-void RunDisk::load_checkpoint(Store& store, uint64_t step) {
-  restore_store(store, Checkpoint(folder_.finished(step)), true, [this] { ++mailbox_.pulse(); });
+Totals RunDisk::load_checkpoint(Store& store, uint64_t step) {
+  const Checkpoint checkpoint(folder_.finished(step));
+  restore_store(store, checkpoint, true, [this] { ++mailbox_.pulse(); });
+  const Manifest& manifest = checkpoint.manifest();
+  return {manifest.loss_sum, manifest.loss_count, manifest.samples};
 }
 
 void RunDisk::load_part(Store& store, const PartName& name, const FileSum& sum) {

@@ -19,7 +19,7 @@ class RunDisk final : public Disk {
   std::optional<Saved> take_saved() override;
   void cancel_save() override;
   void remove(const PartName& name) override;
-  void load_checkpoint(Store& store, uint64_t step) override;
+  Totals load_checkpoint(Store& store, uint64_t step) override;
   void load_part(Store& store, const PartName& name, const FileSum& sum) override;
 
  private:

@@ -44,6 +44,14 @@ class Watch {
   std::shared_ptr<bool> armed_ = std::make_shared<bool>(false);  // A handler may outlive us.
 };
 
+void tell_of(const Cluster::Exit& exit, Coordinator& coordinator) {
+  if (exit.status == 0) return coordinator.on_script_end(exit.process.node);
+  if (exit.status) return coordinator.on_script_failure(exit.process, exit.how);
+  // A scheduler signals every process of a job.
+  if (exit.signal == SIGTERM) return coordinator.on_script_stop(exit.process, SIGTERM, exit.how);
+  coordinator.on_exit(exit.process, exit.how);
+}
+
 }  // namespace
 
 struct Supervisor::State {
@@ -66,8 +74,9 @@ struct Supervisor::State {
   bool insisted = false;
 };
 
-Supervisor::Supervisor() : state_(std::make_unique<State>()) {
-  for (const int number : stop_signal_numbers()) state_->signals.add(number);
+Supervisor::Supervisor(bool catch_signals) : state_(std::make_unique<State>()) {
+  for (const int number : catch_signals ? stop_signal_numbers() : std::vector<int>())
+    state_->signals.add(number);
   state_->await_signal();
 }
 
@@ -95,7 +104,7 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
   bool chore_done = false;
   std::future<std::function<void()>> chore;  // Last, so that leaving waits for it first.
   Millis next_tick{0};
-  while (true) {
+  const auto turn = [&] {
     if (state_->insisted) {
       if (chore.valid() || cluster.in_process()) hooks.quit(state_->signal);
       throw Interrupted{state_->signal};
@@ -105,10 +114,8 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     const std::vector<Envelope> envelopes = cluster.receive();
     for (const Envelope& envelope : envelopes) coordinator.handle(envelope, outbox);
     const bool on_tick = steady_now() >= next_tick;
-    for (const auto& [process, how, ended] :
-         on_tick ? cluster.reap() : std::vector<Cluster::Exit>()) {
-      if (ended.value_or(0) != 0) coordinator.request_stop(*ended);
-      ended ? coordinator.on_script_end(process.node) : coordinator.on_exit(process, how);
+    for (const Cluster::Exit& exit : on_tick ? cluster.reap() : std::vector<Cluster::Exit>()) {
+      tell_of(exit, coordinator);
     }
     if (std::exchange(chore_done, false)) chore.get()();
     coordinator.tick(steady_now(), outbox);
@@ -124,17 +131,22 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
         return then;
       });
     }
-    if (coordinator.over()) break;
+  };
+  const auto wait = [&] {
     watch.arm();
     cluster.has_more() ? io.poll()
                        : io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
-  }
+  };
+  for (turn(); !coordinator.over(); turn()) wait();
   if (chore.valid() || (coordinator.stalled() && cluster.in_process())) hooks.quit(0);
   hooks.report();
   coordinator.dismiss(outbox);
   deliver();
-  // After a failure the children are killed; guests get this one message.
-  cluster.await_exit(coordinator.failure() ? Millis(20) : Millis(2000));
+  for (; coordinator.awaits_scripts(); turn()) wait();
+  // After a failure the children are killed, and guests get this one message. A script may first
+  // have a traceback to print.
+  const bool brief = coordinator.failure() && !coordinator.declared();
+  cluster.await_exit(brief ? Millis(20) : Millis(coordinator.declared() ? 5000 : 2000));
 }
 
 }  // namespace oarlock

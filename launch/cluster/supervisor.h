@@ -26,7 +26,8 @@ class Supervisor {
     std::function<void(int)> quit;
   };
 
-  Supervisor();
+  // Inside a user's program, the signals are that program's.
+  explicit Supervisor(bool catch_signals = true);
   ~Supervisor();
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;

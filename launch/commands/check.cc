@@ -12,6 +12,9 @@
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
+#include "launch/run/prepare.h"
+#include "launch/training/reading.h"
+#include "pserver/store.h"
 #include "worker/binding.h"
 #include "worker/data/distinct_ids.h"
 #include "worker/data/rows.h"
@@ -30,9 +33,14 @@ struct TableMemory {
 
 // What the servers together hold of a table that is sent this many different ids.
 TableMemory table_memory(const Job& job, const ParameterSpecs& specs, size_t table, uint64_t ids) {
-  constexpr size_t kIndexBytes = 24;
-  const size_t floats = specs.tables[table].dim * plane_count(job.optimizers.table);
-  return {ids, ids * (sizeof(float) * floats + kIndexBytes)};
+  // An upper bound: which ids min_count and evict_after_steps keep out is not known.
+  const TableBounds bounds = bounds_for(job.tables, specs)[table];
+  const uint64_t most = bounds.max_rows > 0 ? bounds.max_rows : ids;
+  const uint64_t rows = std::min(ids, most);
+  const uint64_t waiting =
+      bounds.admits_all() ? 0 : std::min(ids, TableBounds::kWaitingPerRow * most);
+  return {rows, rows * row_shape(job.optimizers.table, bounds).bytes(specs.tables[table].dim) +
+                    waiting * kCountShape.bytes(1)};
 }
 
 // For each of the program's tables, about how many different ids an epoch looks up in it.
@@ -237,30 +245,24 @@ std::string as_text(const Json& report) {
 void check_command(const TrainArguments& arguments, Log& log) {
   const Job job = parse_job(read_job_file(arguments.job, arguments.overrides));
   for (const std::string& warning : job.warnings) log.warning(warning);
+  require_own_model(job);
   Supervisor signals;
   const auto poll = [&] { signals.poll(); };
   ThreadPool pool(arguments.threads > 0 ? arguments.threads : available_cores());
   std::optional<ScratchFolder> scratch;
-  CacheRequest request{job.data, job.train_files,
-                       job.cache ? *job.cache : scratch.emplace().path()};
-  request.valid_fraction = job.valid_fraction;
+  const Path folder = job.cache ? Path() : scratch.emplace().path();
+  const CacheRequest request = training_request(job, folder);
   const Dataset data(build_cache_aloud(request, pool, log, poll));
   const Schema& schema = data.schema();
-  const Program program = job.model.type == ModelType::kProgram
-                              ? read_program(job.program)
-                              : build_model(job.model, schema, job.seed);
-
+  const Program program = program_for(job, schema);
   Json report = {{"rows", data.rows()}, {"columns", describe_columns(job.data, schema)}};
   const size_t shown = std::min<uint64_t>(kShownRows, data.rows());
   const Json raw = Json::parse(rows_to_json(first_rows(request, schema, shown, true)));
   for (size_t i = 0; i < raw.size(); ++i) {
     report["first_rows"].push_back(describe_row(job.data, data, i, raw[i]));
   }
-  request.held_out = job.valid_fraction > 0;
-  if (request.held_out || !job.valid_files.files.empty()) {
-    if (!request.held_out) request.files = job.valid_files;
-    request.schema = &schema;
-    report["valid_rows"] = Dataset(build_cache_aloud(request, pool, log, poll)).rows();
+  if (const auto valid = validation_request(job, folder, schema)) {
+    report["valid_rows"] = Dataset(build_cache_aloud(*valid, pool, log, poll)).rows();
   }
   scratch.reset();  // The cache stays mapped.
 

@@ -56,16 +56,20 @@ class CommandLine {
   }
 
   // An unset shell variable gives an empty path.
+  static std::string not_empty(const std::string& text) {
+    return text.empty() ? "the path is empty" : "";
+  }
+
   static CLI::Option* add_out(CLI::App* command, Path& path, const char* help) {
-    return command->add_option("--out", path, help)->check([](const std::string& text) {
-      return std::string(text.empty() ? "the path is empty" : "");
-    });
+    return command->add_option("--out", path, help)->check(not_empty);
   }
 
   static void add_run_options(CLI::App* command, RunArguments& arguments) {
     add_out(command, arguments.run, "The run folder")->required();
     add_count(command, "--workers", arguments.workers, limits::kWorkers, "Worker processes");
     add_count(command, "--servers", arguments.servers, limits::kServers, "Server processes");
+    add_count(command, "--replicas", arguments.replicas, limits::kReplicas,
+              "Copies of each server");
     add_count(command, "--threads", arguments.threads, limits::kThreads,
               "Threads of each process; by default they share out the cores");
     add_overrides(command, arguments);
@@ -75,6 +79,18 @@ class CommandLine {
     command->add_option("--set", arguments.overrides, "Set a key of the job file")
         ->option_text("table.key=VALUE")
         ->allow_extra_args(false);
+    command->add_flag("--resume", arguments.resume,
+                      "Continue the run, or start it if there is none");
+    command
+        ->add_option("--init-from", arguments.init_from,
+                     "Start from a run, a checkpoint or a bundle")
+        ->option_text("MODEL")
+        ->check(not_empty);
+    command
+        ->add_option("--init-skip", arguments.init_skip,
+                     "Leave out this parameter; * matches any text")
+        ->option_text("NAME")
+        ->allow_extra_args(false);
   }
 
   void add_train() {
@@ -82,8 +98,6 @@ class CommandLine {
     train->footer("Without --workers and --servers, it all runs in one process.");
     train->add_option("job", train_.job, "The job file, in TOML")->required();
     add_run_options(train, train_);
-    add_count(train, "--replicas", train_.replicas, limits::kReplicas, "Copies of each server");
-    train->add_flag("--resume", train_.resume, "Continue the run, or start it if there is none");
     train->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
         ->option_text("DEVICE");
     train->add_flag("--json", train_.json, "Print the result as JSON");

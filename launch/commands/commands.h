@@ -18,15 +18,20 @@ struct RunArguments {
   Path run;
   size_t workers = 0;  // Both 0: local mode.
   size_t servers = 0;
+  size_t replicas = 1;
   size_t threads = 0;  // Of each node. 0: share out the cores.
   std::vector<std::string> overrides;
+  bool resume = false;
+  Path init_from;
+  std::vector<std::string> init_skip;
 };
+
+// With those for --init-from and --init-skip added.
+std::vector<std::string> all_overrides(const RunArguments& arguments);
 
 struct TrainArguments : RunArguments {
   Path job;
-  size_t replicas = 1;
   std::string device = "cpu";
-  bool resume = false;
   bool json = false;
 };
 

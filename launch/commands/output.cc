@@ -18,10 +18,6 @@ void print(std::string_view text) {
   }
 }
 
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 void print_outcome(const Outcome& outcome, bool json) {
   Json object = {{"step", outcome.step},
                  {"samples", outcome.samples},
@@ -39,25 +35,6 @@ void print_outcome(const Outcome& outcome, bool json) {
     }
   }
   print((json ? object.dump() : text) + "\n");
-}
-
-Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
-                       const std::function<void()>& poll) {
-  const std::vector<Path>& files = request.files.files;
-  const std::string what =
-      files.size() == 1 ? files[0].filename().string() : fmt::format("{} files", files.size());
-  request.warn = [&](const std::string& text) { log.warning(text); };
-  // The held-out rows were parsed along with the others.
-  if (!request.held_out) {
-    request.reused = [&] { log.info(fmt::format("{}: unchanged, so not parsed again", what)); };
-  }
-  request.progress = [&](uint64_t done, uint64_t total) {
-    poll();
-    log.progress(fmt::format("reading {}: {}%", what, 100 * done / std::max<uint64_t>(total, 1)));
-  };
-  Path cache = build_cache(request, pool);
-  log.clear_progress();
-  return cache;
 }
 
 void refuse_to_replace_model(const Path& model, const Path& out) {

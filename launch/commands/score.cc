@@ -9,21 +9,12 @@
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
 #include "launch/serving/open_model.h"
+#include "launch/training/reading.h"
 
 namespace oarlock {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::vector<Path> expand(const std::vector<std::string>& patterns) {
-  std::vector<Path> files;
-  for (const std::string& pattern : patterns) {
-    const std::vector<Path> found = expand_pattern("", pattern);
-    if (found.empty()) throw InputError("there is no file {}", pattern);
-    files.insert(files.end(), found.begin(), found.end());
-  }
-  return files;
-}
 
 // The label files that the job itself pairs with these images, or that are named like MNIST's.
 std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenModel& model) {
@@ -70,9 +61,10 @@ class Scoring {
   // The cache stays mapped after its folder is gone, so even a kill leaves nothing from then on.
   Dataset read(const ScoreArguments& arguments, bool labels, Log& log) {
     const ScratchFolder scratch;
-    CacheRequest request{options_,       {expand(arguments.data), expand(arguments.labels)},
-                         scratch.path(), &schema_,
-                         labels,         {arguments.keep.begin(), arguments.keep.end()}};
+    CacheRequest request{
+        options_,       {expand_patterns(arguments.data), expand_patterns(arguments.labels)},
+        scratch.path(), &schema_,
+        labels,         {arguments.keep.begin(), arguments.keep.end()}};
     DataFiles& files = request.files;
     if (options_.format != DataFormat::kIdx && !files.label_files.empty()) {
       throw InputError("--labels is for IDX files; this model reads its labels from --data");
@@ -119,7 +111,7 @@ void eval_command(const ScoreArguments& arguments, Log& log) {
 void predict_command(const ScoreArguments& arguments, Log& log) {
   std::optional<FileWriter> file;
   if (!arguments.out.empty() && arguments.out != "-" && arguments.out != "/dev/stdout") {
-    for (const Path& input : expand(arguments.data)) {
+    for (const Path& input : expand_patterns(arguments.data)) {
       std::error_code absent;
       if (fs::equivalent(input, arguments.out, absent)) {
         throw InputError("--out {} would replace the input", arguments.out.string());

@@ -1,8 +1,12 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
-#include "launch/commands/supervised_run.h"
+#include "launch/commands/commands.h"
+#include "launch/commands/output.h"
 #include "launch/job/job_file.h"
 #include "launch/run/prepare.h"
+#include "launch/training/preparation.h"
+#include "launch/training/supervised_run.h"
 
 namespace oarlock {
 namespace {
@@ -12,28 +16,28 @@ class Training {
   Training(const TrainArguments& arguments, Log& log)
       : arguments_(arguments),
         log_(log),
-        job_(parse_job(read_job_file(arguments.job, arguments.overrides))),
+        job_(parse_job(read_job_file(arguments.job, all_overrides(arguments)))),
         claim_(arguments.run, arguments.resume) {}
 
   void run() {
-    prepare();
-    SupervisedRun run(
-        arguments_, setup_, [&] { return manifest_; }, log_);
+    begin();
+    SupervisedRun run(arguments_.run, setup_, manifest_, threads(1), log_);
     int signal = 0;
-    if (setup_.first_step < setup_.steps) {
+    if (run.has_work()) {
       announce();
-      signal = run.run(supervisor_, local());
+      signal = run.run(supervisor_, [&] {
+        return local() ? start_local_cluster(setup_) : start_process_cluster(setup_);
+      });
     } else {
-      log_.info(fmt::format("{} is finished; raise train.steps or train.epochs to extend it",
-                            arguments_.run.string()));
+      log_.info(fmt::format("{} is finished; raise {} to extend it", arguments_.run.string(),
+                            setup_.first_step < setup_.steps ? "train.early_stopping"
+                                                             : "train.steps or train.epochs"));
     }
-    Outcome outcome = run.outcome();
-    const bool finished = outcome.step >= setup_.steps;
-    run.end(finished ? "finished" : "stopped");
-    if (!finished)
+    const Outcome outcome = run.conclude(signal, poll_);
+    if (!run.finished()) {
       log_.info(
           fmt::format("saved step {}; continue with the same command and --resume", outcome.step));
-    if (signal == 0 && valid_cache_) outcome.valid = validate();
+    }
     log_.clear_progress();
     print_outcome(outcome, arguments_.json);
     if (signal != 0) throw Interrupted{signal};
@@ -43,45 +47,21 @@ class Training {
   bool local() const {
     return arguments_.workers == 0 && arguments_.servers == 0 && arguments_.replicas == 1;
   }
-  size_t threads(size_t sharers) const { return threads_for(arguments_, sharers); }
+  size_t threads(size_t sharers) const { return threads_for(arguments_.threads, sharers); }
 
   size_t busy_workers() const {
     return job_.async ? setup_.workers : std::min(setup_.workers, job_.trainer.slices);
   }
 
   // Finds every fault of the input that it can before anything in the run changes.
-  void prepare() {
-    for (const std::string& warning : job_.warnings) log_.warning(warning);
+  void begin() {
+    require_own_model(job_);
     check_layout(arguments_.servers, arguments_.replicas);
-    if (job_.async && arguments_.replicas > 1) {
-      throw InputError(
-          "--replicas needs train.mode sync: in async each copy would apply the slices in an order "
-          "of its own");
-    }
+    require_replicas_fit(job_, arguments_.replicas);
     gpus_ = check_device(DeviceChoice::parse(arguments_.device), job_.precision);
-    const std::unique_ptr<SavedModel> from = find_resume_point(
-        arguments_.run, job_, [&](const std::string& text) { log_.warning(text); },
-        [&] { supervisor_.poll(); });
-
-    ThreadPool pool(threads(1));
-    const auto poll = [&] { supervisor_.poll(); };
-    CacheRequest request{job_.data, job_.train_files,
-                         job_.cache.value_or(arguments_.run / "cache")};
-    request.valid_fraction = job_.valid_fraction;
-    const Path cache = build_cache_aloud(request, pool, log_, poll);
-    const Dataset data(cache);
-    setup_ = make_setup(arguments_.run, job_, data, cache, from.get(), log_);
-    request.held_out = job_.valid_fraction > 0;
-    if (request.held_out || !job_.valid_files.files.empty()) {
-      if (!request.held_out) request.files = job_.valid_files;
-      request.schema = &data.schema();
-      valid_cache_ = build_cache_aloud(request, pool, log_, poll);
-    }
-    manifest_ = {.data_fingerprint = data.fingerprint(),
-                 .job = settings_to_json(job_.resolved),
-                 .program = setup_.program,
-                 .schema = schema_to_text(data.schema())};
-
+    const Prepared prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);
+    setup_ = prepared.setup;
+    manifest_ = prepared.manifest;
     setup_.workers = std::max<size_t>(1, arguments_.workers);
     setup_.servers = std::max<size_t>(1, arguments_.servers);
     // Workers and servers take turns within a step, so each side may have all the cores.
@@ -90,9 +70,8 @@ class Training {
     setup_.replicas = arguments_.replicas;
     setup_.device = arguments_.device;
     compare_with_last_start();
-    rows_ = data.rows();
     supervisor_.poll();
-    begin_run(setup_);
+    begin_run(setup_, prepared.write_start);
     claim_.keep();
   }
 
@@ -100,7 +79,7 @@ class Training {
     try {
       const Setup last = read_setup(arguments_.run);
       if (setup_.first_step == 0) {
-        log_.info("the run has no checkpoint, so it starts again");
+        if (!setup_.has_start) log_.info("the run has no checkpoint, so it starts again");
       } else if (DeviceChoice::parse(last.device).cuda != (gpus_ > 0)) {
         log_.warning(fmt::format("the run was on {} and continues on {}, which gives other bits",
                                  last.device, setup_.device));
@@ -117,11 +96,7 @@ class Training {
     }
     const std::string copies =
         setup_.replicas > 1 ? fmt::format(" in {} copies", setup_.replicas) : "";
-    log_.info(fmt::format("{} {} on {}, {}",
-                          setup_.first_step == 0
-                              ? "training"
-                              : fmt::format("resuming from step {} of", setup_.first_step),
-                          counted(setup_.steps, "step"), counted(rows_, "row"),
+    log_.info(fmt::format("{}, {}", describe_start(setup_),
                           local() ? "in one process"
                                   : "with " + counted(setup_.workers, "worker") + " and " +
                                         counted(setup_.servers, "server") + copies));
@@ -133,26 +108,32 @@ class Training {
     }
   }
 
-  Metrics validate() {
-    const SavedModel model(setup_.run);
-    ThreadPool pool(threads(1));
-    return evaluate({model.program, StoredParameters(model.checkpoint, model.program.specs()),
-                     Dataset(*valid_cache_), pool, [&] { supervisor_.poll(); }});
-  }
-
   const TrainArguments& arguments_;
   Log& log_;
   Supervisor supervisor_;
+  Poll poll_ = [this] { supervisor_.poll(); };
   Job job_;
   RunClaim claim_;
   Setup setup_;
   Manifest manifest_;  // What all of this generation's checkpoints have in common.
-  std::optional<Path> valid_cache_;
-  uint64_t rows_ = 0;
   size_t gpus_ = 0;
 };
 
 }  // namespace
+
+std::vector<std::string> all_overrides(const RunArguments& arguments) {
+  // A JSON string or list is TOML too.
+  std::vector<std::string> overrides = arguments.overrides;
+  if (!arguments.init_from.empty()) {
+    const std::string path = std::filesystem::absolute(arguments.init_from);
+    require_utf8(path, "--init-from");
+    overrides.push_back("train.init_from=" + Json(path).dump());
+  }
+  for (const std::string& name : arguments.init_skip) require_utf8(name, "--init-skip");
+  if (!arguments.init_skip.empty())
+    overrides.push_back("train.init_skip=" + Json(arguments.init_skip).dump());
+  return overrides;
+}
 
 void train_command(const TrainArguments& arguments, Log& log) { Training(arguments, log).run(); }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/core/limits.h"
+#include "launch/control/memory.h"
 
 namespace oarlock {
 namespace {
@@ -39,6 +40,10 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
                                 wanted_shards_ == 1 ? "shard" : "shards"));
   }
   chore_taken_ = needs_generation_ = false;
+  if (leave_at_ && step < *leave_at_) {
+    fail(
+        {fmt::format("a server was lost after a script had left its loop at step {}", *leave_at_)});
+  }
   plan_ = {.version = plan_.version,
            .generation = generation,
            .first_step = step,
@@ -86,8 +91,9 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message);
   if (heartbeat == nullptr) return;
   if (roster_.find(sender) == nullptr) {
-    const std::optional<std::string> refusal =
-        options_.scripts ? "a job of scripts takes no new nodes" : roster_.admit(sender, clock_);
+    const std::optional<std::string> refusal = options_.scripts || options_.declared
+                                                   ? "a job of scripts takes no new nodes"
+                                                   : roster_.admit(sender, clock_);
     if (refusal) {
       return outbox.push_back(
           {.to = sender.node,
@@ -115,7 +121,10 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
                              plan_.servers[node.rank].state == Copy::State::kFull;
   outbox.push_back(plan_for(node));
 
-  if (heartbeat->failure && !heartbeat->failure->of_copy) {
+  if (heartbeat->failure && now.activity == Activity::kLeft) {
+    // The servers are sound, so they checkpoint first.
+    if (!parting_) parting_ = {to_string(node) + ": " + heartbeat->failure->message};
+  } else if (heartbeat->failure && !heartbeat->failure->of_copy) {
     on_failure(node, *heartbeat->failure);
   } else if (heartbeat->signal != 0 && member.guest()) {
     let_go(node);
@@ -135,9 +144,10 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
       if (options_.scripts) watch_scripts();
       check_deadlines();
     }
+    if (plan_.exit && awaits_scripts()) check_deadlines();
     if (!over()) check_stall();
   }
-  if (finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
+  if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
   review(outbox);
 }
 
@@ -153,8 +163,10 @@ void Coordinator::review(Outbox& outbox) {
     start_if_all_came();
   }
   std::vector<NodeId> redealt;
-  if (running() && plan_.started) {
-    ask_for_checkpoints();
+  if (running() && options_.declared) watch_leavers();
+  if (running() && plan_.started && !(leave_at_ && options_.async)) {
+    if (!leave_at_) ask_for_checkpoints();
+    plan_.hold = !plan_.stop && (held_ || (options_.eval_period > 0 && complete_.size() > 1));
     if (options_.async) steer_async();
     if (!options_.scripts) redealt = dealer_->deal(roster_, plan_.generation, clock_);
     if (options_.async) steer_async();
@@ -201,6 +213,10 @@ void Coordinator::read_reports() {
       on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
       continue;
     }
+    if (report->progress.full && !parting_) {
+      parting_ = {fmt::format("pserver {}: {}", rank, describe_full(report->progress.bytes))};
+      plan_.stop = true;
+    }
     for (const SavedPart& part : report->saved) {
       if (part.error.empty() || part.step <= plan_.acknowledged) continue;
       fail({fmt::format("pserver {}: cannot save step {}: {}", rank, part.model_step, part.error)});
@@ -238,12 +254,17 @@ void Coordinator::gather_checkpoints() {
     const std::vector<SavedPart>& parts = gathered->parts;
     const SavedPart& first = parts[0];
     if (gathered->diverged) return diverged(*gathered->diverged, first.step);
+    // One that is to be evaluated has gone with the only copy that had written it.
+    const uint64_t period = options_.eval_period;
+    if (period > 0 && (first.step - 1) / period > plan_.acknowledged / period) return roll_back();
     // If commits fall behind, those that would be pruned at once are passed over.
-    if (complete_.size() >= options_.keep) complete_.pop_front();
+    if (complete_.size() >= options_.keep && !is_evaluated(complete_[0][0].step))
+      complete_.pop_front();
     complete_.push_back(parts);
     plan_.acknowledged = first.step;
     plan_.save_after.reset();
     last_advance_ = last_save_ = clock_;
+    if (leave_at_) continue;
     if (first.step != final_step_ && std::ranges::none_of(parts, &SavedPart::last)) continue;
 
     read_reports();
@@ -283,7 +304,8 @@ void Coordinator::steer_async() {
   plan_.save_at = step;
   const std::vector<const Heartbeat*> reports = copies_->full_reports();
   const auto has_snapshot = [&](const Heartbeat* r) { return r->progress.snapshot == *step; };
-  if (!final_step_ && std::all_of(reports.begin(), reports.end(), has_snapshot)) dealer_->resume();
+  if (!final_step_ && !plan_.hold && std::all_of(reports.begin(), reports.end(), has_snapshot))
+    dealer_->resume();
 }
 
 void Coordinator::request_stop(int signal) {
@@ -291,6 +313,11 @@ void Coordinator::request_stop(int signal) {
   stop_signal_ = signal;
   plan_.stop = true;
   if (options_.scripts) finish_within(kTimeToStep);
+}
+
+void Coordinator::abandon() {
+  ended_ = true;
+  complete_.clear();
 }
 
 void Coordinator::resize(size_t workers, size_t shards) {
@@ -304,7 +331,8 @@ void Coordinator::fail(Failure failure) {
 }
 
 std::vector<ProcessOrder> Coordinator::take_orders() {
-  return ended_ || failure_ ? std::vector<ProcessOrder>() : roster_.take_orders(clock_);
+  return (ended_ && !awaits_scripts()) || failure_ ? std::vector<ProcessOrder>()
+                                                   : roster_.take_orders(clock_);
 }
 
 std::optional<Coordinator::Chore> Coordinator::take_chore() {
@@ -357,6 +385,8 @@ bool Coordinator::settled() const {
 
 void Coordinator::dismiss(Outbox& outbox) {
   plan_.exit = true;
+  // So that scripts know whether to go on to what follows their loop.
+  if (options_.declared) plan_.finish = !failure_ && stop_signal_ == 0;
   announce(outbox);
 }
 

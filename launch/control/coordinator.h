@@ -36,8 +36,18 @@ class Coordinator {
   void handle(const Envelope& envelope, Outbox& outbox);
   // `how` completes "worker 1 ...": "was killed by signal 9".
   void on_exit(const Identity& process, const std::string& how);
-  // With status 0, or by the signal that stops the job.
+  // With status 0.
   void on_script_end(const NodeId& node);
+  // With another. Starting it again would only repeat its mistake.
+  void on_script_failure(const Identity& process, const std::string& how);
+  // By a signal that stops the job.
+  void on_script_stop(const Identity& process, int signal, const std::string& how);
+  // Scripts that have not begun to train have declared a job. It takes the place of the options.
+  void declare(CoordinatorOptions options);
+  // While true, no shard completes a step.
+  void hold(bool held) { held_ = held; }
+  // Ends the job without another checkpoint.
+  void abandon();
   // Checkpoints soon, and stops.
   void request_stop(int signal);
   // 0 leaves a count as it is. Not for scripts.
@@ -56,8 +66,11 @@ class Coordinator {
   bool over() const;
   // Tells the nodes to exit.
   void dismiss(Outbox& outbox);
+  // After that: whether a declared job has gone well, and has scripts that are still running.
+  bool awaits_scripts() const;
 
   const std::optional<Failure>& failure() const { return failure_; }
+  bool declared() const { return options_.declared; }
   bool stalled() const { return stalled_; }
   int stop_signal() const { return stop_signal_; }
   bool started() const { return started_at_.has_value(); }  // In any generation.
@@ -91,6 +104,9 @@ class Coordinator {
   void gather_checkpoints();
   void ask_for_checkpoints();
   void steer_async();
+  bool is_evaluated(uint64_t step) const {
+    return options_.eval_period > 0 && step % options_.eval_period == 0;
+  }
   bool all_stopped() const;
   bool running() const { return !ended_ && !needs_generation_ && !failure_; }
 
@@ -114,6 +130,8 @@ class Coordinator {
   bool scripts_are_busy() const;
   void blame_script(std::string message);
   void finish_within(Millis delay);
+  void watch_leavers();
+  void lose_after_end(const NodeId& node, const std::string& how);
 
   CoordinatorOptions options_;
   Roster roster_;
@@ -138,6 +156,8 @@ class Coordinator {
   bool stalled_ = false;
   bool salvaging_ = false;  // A script failed, but the servers are sound and are to checkpoint.
   std::optional<Millis> finish_at_;
+  std::optional<uint64_t> leave_at_;  // Where a declared job ends, once a script has left its loop.
+  bool held_ = false;
   int stop_signal_ = 0;
 
   // Runs only while we do: a pause of this process is not the nodes' silence.

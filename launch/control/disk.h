@@ -36,8 +36,8 @@ class Disk {
   virtual void cancel_save() = 0;
   virtual void remove(const PartName& name) = 0;
 
-  // Both fill a new store, or throw.
-  virtual void load_checkpoint(Store& store, uint64_t step) = 0;
+  // Both fill a new store, or throw. The first returns the checkpoint's SavedPart::trained.
+  virtual Totals load_checkpoint(Store& store, uint64_t step) = 0;
   virtual void load_part(Store& store, const PartName& name, const FileSum& sum) = 0;
 };
 

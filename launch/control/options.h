@@ -30,6 +30,7 @@ struct CoordinatorOptions {
   uint64_t steps = UINT64_MAX;
 
   std::vector<uint64_t> save_periods;  // As ShardOptions'.
+  uint64_t eval_period = 0;            // One of those, whose checkpoints must all be made.
   Millis save_every{0};                // 0: never by the clock.
   size_t keep = 1;
 
@@ -38,9 +39,12 @@ struct CoordinatorOptions {
 
   bool async = false;
   std::optional<uint64_t> staleness;
-  // Workers are users' scripts. They join when they like, and the job ends when they all have. No
-  // node is started again, because a script cannot be taken back to a checkpoint.
+  // Workers are users' scripts, in lockstep. They join when they like, and the job ends when they
+  // all have. No node is started again, because a script cannot be taken back to a checkpoint.
   bool scripts = false;
+  // Workers are users' scripts that have declared a job. They follow plans like any worker, but
+  // join when they like, may leave their loop, and go on running once it is over.
+  bool declared = false;
   bool in_process = false;  // Then no node can be started again either.
 
   // Says which rows of the data some slices of a step hold.

@@ -25,8 +25,9 @@ std::string first_few(std::vector<std::string> items, const char* separator) {
 }  // namespace
 
 void Coordinator::on_exit(const Identity& process, const std::string& how) {
-  if (roster_.find(process) == nullptr || ended_) return;
+  if (roster_.find(process) == nullptr) return;
   const NodeId& node = process.node;
+  if (ended_) return lose_after_end(node, how);
   if (options_.scripts && node.role == Role::kWorker) {
     roster_.at(node).ended = clock_;
     return blame_script(fmt::format("{} {} at step {}", to_string(node), how, progress_.step));
@@ -115,7 +116,8 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
     if (!parting_) parting_ = {message};
     plan_.stop = true;
     roster_.restart(node, Millis::max() / 2, message);
-  } else if (options_.scripts || node.role == Role::kServer || roster_.count(Role::kWorker) == 1) {
+  } else if (options_.scripts || options_.declared || node.role == Role::kServer ||
+             roster_.count(Role::kWorker) == 1) {
     fail({message});
   } else {
     news_.push_back(message + "; going on without it");
@@ -126,6 +128,7 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
 
 void Coordinator::lose(const NodeId& node, const std::string& how) {
   if (failure_ && !salvaging_) return;
+  if (ended_) return lose_after_end(node, how);
   last_advance_ = clock_;  // It may have been what held the job up.
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
@@ -160,7 +163,7 @@ void Coordinator::check_node(const NodeId& node) {
   const Deadlines& deadlines = options_.deadlines;
   // Before the job is given up as stalled, any node that may be the cause gets a new process.
   const bool stuck =
-      !options_.scripts && !options_.in_process &&
+      !options_.scripts && !options_.in_process && !ended_ &&
       late(member.worked, deadlines.stall / (late(last_advance_, deadlines.stall) ? 2 : 1));
   if (!member.heard) {
     if (member.incarnation == 0 || !late(member.start, deadlines.start)) return;
@@ -194,8 +197,8 @@ void Coordinator::check_deadlines() {
   for (const auto& [node, member] : roster_.members()) {
     // A script starts when it likes. Its heartbeats end with its executor, which matters only if
     // another waits for it.
-    const bool script = options_.scripts && node.role == Role::kWorker;
-    if (script && (member.ended || idle || !member.heard)) continue;
+    const bool script = (options_.scripts || options_.declared) && node.role == Role::kWorker;
+    if (script ? member.ended || idle || !member.heard : ended_) continue;
     watched.push_back(node);
     if (!started() && !member.heard && late(member.start, options_.deadlines.start)) {
       absent.push_back(to_string(node));

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/core/error.h"
+#include "launch/control/memory.h"
 #include "pserver/async_shard.h"
 
 namespace oarlock {
@@ -69,10 +70,8 @@ void Server::follow_refills() {
   const bool wanted = copy != plan_.servers.end() && own_.state == State::kFull;
   if (feeder_ && !(wanted && feeder_->since() == copy->since)) end_feed();
   if (!wanted || feeder_ || !store_) return;
-  size_t bytes = store_->dense_planes() * store_->ranges().floats.size() * sizeof(float);
-  for (const Table& table : store_->tables()) bytes += table.bytes();
   feeder_.emplace(NodeId{Role::kServer, static_cast<uint32_t>(copy - plan_.servers.begin())},
-                  copy->since, std::max(options_.refill_bytes, bytes / 4));
+                  copy->since, std::max(options_.refill_bytes, store_->bytes() / 4));
 }
 
 bool Server::must_load() const {
@@ -87,7 +86,12 @@ void Server::load() {
   options.replicated = plan_.replicas > 1;
   options.first_step = seed_ ? seed_->part.step : plan_.first_step;
   options.first_samples = seed_ ? seed_->part.samples : plan_.first_samples;
-  if (seed_) options.previous = seed_->previous;
+  if (seed_) {
+    options.previous = seed_->previous;
+    options.trained = seed_->part.trained;
+  }
+  options.memory_limit =
+      options_.memory_limit ? options_.memory_limit(plan_.servers.size()) : SIZE_MAX;
 
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
@@ -97,8 +101,11 @@ void Server::load() {
       const SavedPart& part = seed_->part;
       disk_.load_part(*store, {plan_.generation, part.step, part.writer, own_.since},
                       {part.bytes, part.checksum});
-    } else if (plan_.first_step > 0) {
-      disk_.load_checkpoint(*store, plan_.first_step);
+    } else if (plan_.first_step > 0 || options_.has_start) {
+      options.trained = disk_.load_checkpoint(*store, plan_.first_step);
+    }
+    if (!seed_ && store->bytes() > options.memory_limit) {
+      throw Error("{}", describe_full(store->bytes()));
     }
   } catch (const Error& error) {
     // The file may have gone only because this plan is out of date; the coordinator knows.
@@ -186,7 +193,8 @@ void Server::start_save(uint64_t refill) {
                .samples = progress.samples,
                .model_step = progress.step,
                .writer = options_.self.incarnation,
-               .last = sync_ != nullptr && sync_->previous().stop}};
+               .last = sync_ != nullptr && sync_->previous().stop,
+               .trained = shard_->trained()}};
   disk_.start_save(store_->snapshot(), writing_->name);
 }
 
@@ -214,7 +222,7 @@ void Server::tick(Millis now, Outbox& outbox) {
   collect_save(outbox);
   if (shard_) start_due_save(outbox);
   catch_up(now, outbox);
-  if (sync_ != nullptr) sync_->hold(feeder_ && feeder_->full(), outbox);
+  if (sync_ != nullptr) sync_->hold(plan_.hold || (feeder_ && feeder_->full()), outbox);
   if (shard_) start_due_save(outbox);
   if (feeder_) feeder_->answer(outbox);
   stamp(outbox, first);

@@ -20,6 +20,8 @@ struct ServerOptions {
   Millis retry{1000};
   // Of steps kept for a replica that is catching up, or a quarter of the shard if that is more.
   size_t refill_bytes = size_t{1} << 28;
+  bool has_start = false;  // Step 0 is a checkpoint too, and not the initial values.
+  std::function<size_t(size_t servers)> memory_limit;  // If set, for each of so many.
 };
 
 // A server process from start to end: it holds whichever copy of a shard the plans give it, loads

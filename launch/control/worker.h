@@ -17,6 +17,7 @@ class Worker {
   void handle(Envelope envelope, Outbox& outbox);
   void tick(Millis now, Outbox& outbox);
 
+  const Plan& plan() const { return plan_; }
   // From the first plan on.
   Client& client() { return *client_; }
   // If it has a need. After meeting that, call `served` with the time that it took.

@@ -1,6 +1,10 @@
 #include "launch/job/job.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <utility>
 
@@ -18,6 +22,68 @@ Millis seconds(Settings& s, const std::string& key, double fallback) {
   return Millis(static_cast<int64_t>(std::ceil(1000 * s.number(key, fallback, kSeconds))));
 }
 
+// "512MB", "1.5 GiB", or a number.
+size_t bytes(Settings& s, const std::string& key) {
+  const std::string text = fmt::format("{}", fmt::join(s.texts(key, {int64_t{0}}), ", "));
+  double number = -1;
+  std::string_view unit(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
+  if (unit.starts_with(' ')) unit.remove_prefix(1);
+  constexpr std::array<std::pair<std::string_view, double>, 9> kUnits = {{{"", 1},
+                                                                          {"KB", 1e3},
+                                                                          {"MB", 1e6},
+                                                                          {"GB", 1e9},
+                                                                          {"TB", 1e12},
+                                                                          {"KiB", 0x1p10},
+                                                                          {"MiB", 0x1p20},
+                                                                          {"GiB", 0x1p30},
+                                                                          {"TiB", 0x1p40}}};
+  for (const auto& [name, size] : kUnits) {
+    if (unit == name && number >= 0 && number * size < 0x1p63)
+      return static_cast<size_t>(number * size);
+  }
+  throw s.error(key, "takes bytes, or a size such as \"512MB\" or \"8GiB\", not " + quote(text));
+}
+
+// A script may bring its own data, and has its own loss, which then says only how to read labels.
+void parse_for_script(Settings& s, Job& job) {
+  job.script = true;
+  job.script_threads = s.whole("train.threads", 1, 1, limits::kThreads);
+  if (!s.has("data.train")) {
+    job.trainer.shuffle_buffer =
+        s.whole("data.shuffle_buffer", kDefaultShuffleBuffer, 0, limits::kShuffleBuffer);
+    return;
+  }
+  parse_data(s, job);
+  const DataOptions& data = job.data;
+  Loss usual = s.has("data.positive") || data.format == DataFormat::kLibsvm ? Loss::kLogistic
+                                                                            : Loss::kSquared;
+  if (data.format == DataFormat::kIdx || (data.format == DataFormat::kText && !data.label))
+    usual = Loss::kSoftmax;
+  job.model.loss = s.pick<Loss>("model.loss", usual, {"squared", "logistic", "softmax"});
+  parse_labels(s, job);
+}
+
+void parse_evaluation(Settings& s, Job& job) {
+  EvaluationOptions& options = job.evaluation;
+  options.patience = s.whole("train.early_stopping", 0, 0, limits::kSteps);
+  options.every_steps = s.whole("train.eval_every_steps", 0, 0, limits::kSteps);
+  const bool implied = options.patience > 0 && options.every_steps == 0;
+  options.every_epochs =
+      s.whole("train.eval_every_epochs", implied ? 1 : 0, implied ? 1 : 0, limits::kSteps);
+  if (options.every_steps > 0 && options.every_epochs > 0) {
+    throw s.error("train.eval_every_steps", "and train.eval_every_epochs are both set; keep one");
+  }
+  if (options.patience == 0) return;
+  if (job.valid_files.files.empty() && job.valid_fraction == 0) {
+    throw s.error("train.early_stopping", "needs data.valid or data.valid_fraction");
+  }
+  std::vector<std::string_view> metrics = {"loss",
+                                           job.model.loss == Loss::kSquared ? "rmse" : "accuracy"};
+  if (job.model.loss == Loss::kLogistic) metrics.emplace_back("auc");
+  options.metric = metrics[s.choice("train.early_stopping_metric", 0, metrics)];
+  options.min_delta = s.number("train.early_stopping_delta", 0, kNotNegative);
+}
+
 void parse_train(Settings& s, Job& job) {
   if (s.has("train.steps") && s.has("train.epochs")) {
     throw s.error("train.steps", "and train.epochs are both set; keep one");
@@ -33,6 +99,11 @@ void parse_train(Settings& s, Job& job) {
   if (job.async && s.has("train.staleness"))
     job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
   job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
+  if (s.has("train.init_from")) {
+    job.init_from = s.text("train.init_from", {});
+    job.init_skip = s.texts("train.init_skip", {});
+  }
+  if (!job.script) parse_evaluation(s, job);
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
 
@@ -49,15 +120,17 @@ void parse_supervision(Settings& s, Job& job) {
       seconds(s, "cluster.heartbeat_seconds", 15), seconds(s, "cluster.stall_seconds", 600),
       seconds(s, "cluster.nccl_seconds", 60)};
   job.max_restarts = s.whole("cluster.max_restarts", 10, 0, limits::kSteps);
+  job.server_memory = bytes(s, "cluster.server_memory");
   job.resolved = s.resolved();
   job.warnings = s.unused();
 }
 
 // The data and a program are compared by their content, so their files may move.
 bool may_change_on_resume(const std::string& key) {
-  const Names prefixes = {"train.steps", "train.epochs",     "train.staleness", "checkpoint.",
-                          "cluster.",    "data.train",       "data.valid",      "data.cache",
-                          "model.path",  "data.max_bad_rows"};
+  const Names prefixes = {"train.steps", "train.epochs",         "train.staleness", "train.init_",
+                          "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
+                          "cluster.",    "data.train",           "data.valid",      "data.cache",
+                          "model.path", "data.max_bad_rows"};
   return key != "data.valid_fraction" &&
          std::any_of(prefixes.begin(), prefixes.end(),
                      [&](std::string_view prefix) { return key.starts_with(prefix); });
@@ -74,10 +147,13 @@ std::span<const std::string> job_keys() {
     add("data", data_keys());
     add("model", model_keys());
     for (const std::string& key : optimizer_keys()) all.push_back(key);
-    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision"});
+    for (const std::string& key : table_keys()) all.push_back(key);
+    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision",
+                       "threads", "init_from", "init_skip", "eval_every_steps", "eval_every_epochs",
+                       "early_stopping", "early_stopping_metric", "early_stopping_delta"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
-                         "stall_seconds", "nccl_seconds"});
+                         "stall_seconds", "nccl_seconds", "server_memory"});
     return all;
   }();
   return keys;
@@ -88,8 +164,13 @@ Job parse_job(SettingMap settings) {
   s.allow_only(job_keys());
   Job job;
   job.seed = job.trainer.seed = s.whole("seed", 0, 0, INT64_MAX);
-  parse_data(s, job);
-  parse_model(s, job);
+  if (s.has("model.type") && s.text("model.type", {}) == "script") {
+    parse_for_script(s, job);
+  } else {
+    parse_data(s, job);
+    parse_model(s, job);
+  }
+  job.tables = parse_tables(s);
   job.optimizers = parse_optimizers(s);
   parse_train(s, job);
   parse_supervision(s, job);

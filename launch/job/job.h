@@ -8,6 +8,7 @@
 
 #include "launch/control/options.h"
 #include "launch/job/optimizers.h"
+#include "launch/job/tables.h"
 #include "worker/data/dataset.h"
 #include "worker/models/models.h"
 #include "worker/trainer.h"
@@ -21,6 +22,15 @@ struct CheckpointOptions {
   size_t keep = 3;
 };
 
+struct EvaluationOptions {
+  uint64_t every_steps = 0;  // At most one of these two is set.
+  uint64_t every_epochs = 0;
+  // For early stopping: how many evaluations in a row may fail to improve. 0: it is off.
+  uint64_t patience = 0;
+  std::string metric = "loss";
+  double min_delta = 0;
+};
+
 // A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
 struct Job {
   uint64_t seed = 0;
@@ -31,6 +41,10 @@ struct Job {
   std::optional<Path> cache;
   ModelOptions model;
   Path program;  // For ModelType::kProgram.
+  // The model is a script's. The data may be too: `train_files` is then empty.
+  bool script = false;
+  size_t script_threads = 1;
+  TableRules tables;
   Optimizers optimizers;
   TrainerOptions trainer;
   Precision precision = Precision::kF32;
@@ -38,9 +52,13 @@ struct Job {
   std::optional<uint64_t> staleness;
   uint64_t epochs = 0;  // One of these two is 0.
   uint64_t steps = 0;
+  Path init_from;
+  std::vector<std::string> init_skip;
+  EvaluationOptions evaluation;
   CheckpointOptions checkpoint;
   Deadlines deadlines;
   size_t max_restarts = 0;
+  size_t server_memory = 0;  // In bytes. 0: as the host allows.
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
   std::vector<std::string> warnings;
@@ -49,7 +67,7 @@ struct Job {
 // Touches no file. Throws InputError naming the key.
 Job parse_job(SettingMap settings);
 
-// For `oarlock launch`, where the script decides all but [checkpoint] and [cluster].
+// For `oarlock launch`, where a script in lockstep decides all but [checkpoint] and [cluster].
 Job parse_script_job(SettingMap settings);
 
 std::span<const std::string> job_keys();

@@ -71,7 +71,7 @@ void resolve_paths(const Path& folder, SettingMap& settings) {
   for (auto& [key, setting] : settings) {
     const bool files = key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
                        key == "data.valid_labels";
-    if (!files && key != "data.cache" && key != "model.path") continue;
+    if (!files && key != "data.cache" && key != "train.init_from" && key != "model.path") continue;
     const Path base = setting.origin == "--set" ? fs::current_path() : folder;
     std::vector<Scalar> paths;
     for (const Scalar& item : setting.items) {
@@ -151,6 +151,16 @@ std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
   globfree(&found);
   std::sort(paths.begin(), paths.end());
   return paths;
+}
+
+std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
+  std::vector<Path> files;
+  for (const std::string& pattern : patterns) {
+    const std::vector<Path> found = expand_pattern("", pattern);
+    if (found.empty()) throw InputError("there is no file {}", pattern);
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
 }
 
 SettingMap read_job_file(const Path& path, std::span<const std::string> overrides) {

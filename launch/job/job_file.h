@@ -23,5 +23,7 @@ Program read_program(const Path& path);
 
 // The files that a path or a glob names, sorted. Empty if there are none.
 std::vector<Path> expand_pattern(const Path& base, const std::string& pattern);
+// From the current folder. Throws InputError for one that names none.
+std::vector<Path> expand_patterns(const std::vector<std::string>& patterns);
 
 }  // namespace oarlock

@@ -72,6 +72,13 @@ void parse_model(Settings& s, Job& job) {
       model.reset = one_of(s, "model.reset", {"before", "after", "none"});
     }
   }
+  parse_labels(s, job);
+}
+
+void parse_labels(Settings& s, Job& job) {
+  const ModelOptions& model = job.model;
+  DataOptions& data = job.data;
+  const bool next_token = data.format == DataFormat::kText && !data.label;
   if (model.loss == Loss::kLogistic) {
     data.label_kind = LabelKind::kBinary;
     data.positive = s.texts("data.positive", {});

@@ -29,8 +29,11 @@ void parse_schedule(Settings& s, const std::string& table, OptimizerOptions& o) 
 
 OptimizerOptions parse_optimizer(Settings& s, const std::string& table) {
   OptimizerOptions o;
-  o.type = s.pick<OptimizerType>(table + "type", OptimizerType::kAdam,
-                                 {"sgd", "adagrad", "adam", "ftrl"});
+  constexpr size_t kRowwise = 4;
+  const size_t type = s.choice(table + "type", static_cast<size_t>(OptimizerType::kAdam),
+                               Names{"sgd", "adagrad", "adam", "ftrl", "rowwise_adagrad"});
+  o.type = type == kRowwise ? OptimizerType::kAdagrad : static_cast<OptimizerType>(type);
+  o.rowwise = type == kRowwise && table == "optimizer.sparse.";
   constexpr std::array kUsualRates = {0.01, 0.05, 0.001, 0.1};
   // Anything smaller would be flushed to zero, and then divide zero by zero.
   constexpr Bounds kEpsilon{1e-30, kLargest};

@@ -12,6 +12,7 @@ std::vector<std::string> data_keys();
 void parse_data(Settings& s, Job& job);
 
 std::vector<std::string> model_keys();
-void parse_model(Settings& s, Job& job);  // After the data.
+void parse_model(Settings& s, Job& job);   // After the data.
+void parse_labels(Settings& s, Job& job);  // The part of that which follows from the loss.
 
 }  // namespace oarlock

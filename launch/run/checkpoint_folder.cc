@@ -70,17 +70,30 @@ std::vector<uint64_t> CheckpointFolder::list(std::string_view suffix) const {
 
 std::vector<uint64_t> CheckpointFolder::steps() const { return list(""); }
 
-void CheckpointFolder::commit(uint64_t number, const Manifest& manifest, size_t keep) const {
+void CheckpointFolder::commit(uint64_t number, const Manifest& manifest, size_t keep,
+                              const std::set<uint64_t>& spared) const {
   const std::vector<uint64_t> earlier = steps();
   write_manifest(pending(number), manifest);
   fs::rename(pending(number),
              finished(std::max(manifest.step, earlier.empty() ? 0 : earlier[0] + 1)));
   sync_folder(path_);
-  // Old ones go by way of another name, so that a kill never leaves half of a finished one.
-  for (size_t i = keep - 1; i < earlier.size(); ++i) {
-    fs::rename(finished(earlier[i]), path_ / name_of(earlier[i], kOld));
-  }
+  prune(keep, spared);
   remove_pending(number);
+}
+
+void CheckpointFolder::prune(size_t keep, const std::set<uint64_t>& spared) const {
+  const std::vector<uint64_t> all = steps();
+  for (size_t i = keep; i < all.size(); ++i) {
+    if (!spared.contains(all[i])) remove(all[i]);
+  }
+}
+
+// By way of another name, so that a kill never leaves half of a finished one.
+void CheckpointFolder::remove(uint64_t step) const {
+  const Path old = path_ / name_of(step, kOld);
+  fs::remove_all(old);
+  fs::rename(finished(step), old);
+  fs::remove_all(old);
 }
 
 void CheckpointFolder::set_aside(uint64_t step) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "launch/control/disk.h"
@@ -25,10 +26,14 @@ class CheckpointFolder {
   // become a checkpoint.
   void collect(uint64_t generation, std::span<const SavedPart> parts) const;
 
-  // Finishes the checkpoint that is pending as `number`. Only then removes all but the newest
-  // `keep`. It is named by its step, unless a script went back to an earlier model: then by the
+  // Finishes the checkpoint that is pending as `number`. Only then does it prune.
+  // It is named by its step, unless a script went back to an earlier model: then by the
   // next number.
-  void commit(uint64_t number, const Manifest& manifest, size_t keep) const;
+  void commit(uint64_t number, const Manifest& manifest, size_t keep,
+              const std::set<uint64_t>& spared = {}) const;
+  // Removes all but the newest `keep` and those that are `spared`.
+  void prune(size_t keep, const std::set<uint64_t>& spared) const;
+  void remove(uint64_t step) const;
 
   // Renames a damaged checkpoint, so that its step can be written again.
   void set_aside(uint64_t step) const;

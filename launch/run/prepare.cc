@@ -8,6 +8,7 @@
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/generations.h"
+#include "launch/run/history.h"
 #include "launch/run/resize.h"
 
 namespace oarlock {
@@ -22,7 +23,7 @@ bool holds_run(const Path& run) {
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   require_utf8(fs::absolute(run).string(), "the path of --out");
   for (const Path& path : {status_path(run), script_folder(run), generations_path(run),
-                           resize_path(run), CheckpointFolder(run).path()}) {
+                           resize_path(run), history_path(run), CheckpointFolder(run).path()}) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
@@ -40,14 +41,13 @@ uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
 
 }  // namespace
 
-RunClaim::RunClaim(const Path& run, std::optional<bool> resume)
+RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
     : run_(run),
       made_folder_(!is_there(run)),
       was_ours_(is_there(RunLock::path(run)) || holds_run(run)),
       lock_(refuse_strangers_files(run, was_ours_)) {
-  if (holds_run(run) && !resume.value_or(false)) {
-    throw InputError("{} already holds a run; {}choose another --out", run.string(),
-                     resume ? "add --resume to continue it, or " : "");
+  if (holds_run(run) && !resume) {
+    throw InputError("{} already holds a run; {}", run.string(), how_to_resume);
   }
   if (!is_there(status_path(run))) return;
   // With our lock held, a killed job's last report would pass for ours.
@@ -77,6 +77,16 @@ RunClaim::~RunClaim() {
   fs::remove(run_, ignored);
 }
 
+Job job_of(const Manifest& manifest) {
+  if (manifest.job == "null")
+    throw InputError("an Executor trained that run, so it has no job to continue");
+  return parse_job(settings_from_json(manifest.job));
+}
+
+Optimizers optimizers_of(const Manifest& manifest, const Program& program) {
+  return manifest.job != "null" ? job_of(manifest).optimizers : optimizers_of(program.optimizer());
+}
+
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll) {
@@ -97,7 +107,8 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
     }
   }
   if (!model) return nullptr;
-  const std::vector<std::string> changes = changes_to_training(model->job(), job);
+  const std::vector<std::string> changes =
+      changes_to_training(job_of(model->checkpoint.manifest()), job);
   if (!changes.empty()) {
     throw InputError("cannot resume {} with a different job: {}", run.string(), changes[0]);
   }
@@ -114,32 +125,44 @@ Setup new_setup(const Path& run, const Job& job) {
           .program = "null"};
 }
 
-Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
-                 const SavedModel* from, Log& log) {
-  Setup setup = new_setup(run, job);
-  setup.data = fs::absolute(cache);
-  setup.steps_per_epoch = divide_up(data.rows(), job.trainer.batch);
-  setup.steps = steps_of(job, setup.steps_per_epoch);
+void require_own_model(const Job& job) {
+  if (job.script)
+    throw InputError("model.type: a script has to run this job; see `oarlock launch`");
+}
+
+Program program_for(const Job& job, const Schema& schema) {
   const bool stored = job.model.type == ModelType::kProgram;
-  const Program program =
-      stored ? read_program(job.program) : build_model(job.model, data.schema(), job.seed);
-  const Binding fits_the_data(program, data.schema());
+  Program program = stored ? read_program(job.program) : build_model(job.model, schema, job.seed);
+  const Binding fits_the_data(program, schema);
+  return program;
+}
+
+Setup make_setup(const Path& run, const Job& job, const Program& program, uint64_t rows,
+                 const std::string& fingerprint, const SavedModel* from, Log& log) {
+  Setup setup = new_setup(run, job);
+  setup.rows = rows;
+  setup.steps_per_epoch = divide_up(rows, job.trainer.batch);
+  setup.steps = steps_of(job, setup.steps_per_epoch);
   setup.program = program_to_json(program);
   if (from == nullptr) return setup;
-  if (stored && setup.program != program_to_json(from->program)) {
-    throw InputError("cannot resume {}: the program in model.path has changed", run.string());
-  }
 
+  if ((job.script || job.model.type == ModelType::kProgram) &&
+      setup.program != program_to_json(from->program)) {
+    throw InputError("cannot resume {}: {} changed", run.string(),
+                     job.script ? "the script's parameters have" : "the program in model.path has");
+  }
   const Manifest& manifest = from->checkpoint.manifest();
-  if (manifest.data_fingerprint != data.fingerprint()) {
-    throw InputError("cannot resume {}: the rows of data.train are not those it was trained on",
-                     run.string());
+  if (manifest.data_fingerprint != fingerprint) {
+    throw InputError("cannot resume {}: the rows of {} are not those it was trained on",
+                     run.string(), job.train_files.files.empty() ? "the script" : "data.train");
   }
   setup.program = manifest.program;
   setup.first_step = manifest.step;
   setup.first_samples = manifest.samples;
+  setup.has_start = manifest.step == 0 || !job.init_from.empty() || job.script;
+  setup.prior_steps = manifest.prior_steps;
   // A `--set` that was given at the start is easily forgotten here.
-  const uint64_t planned = steps_of(from->job(), setup.steps_per_epoch);
+  const uint64_t planned = steps_of(job_of(manifest), setup.steps_per_epoch);
   if (setup.steps < manifest.step && manifest.step < planned) {
     throw InputError(
         "{} is at step {} of {}, but the job now ends at step {}; set train.steps or train.epochs "
@@ -170,8 +193,10 @@ void begin_generation(const Path& run, uint64_t generation, uint64_t step) {
   fs::create_directory(folder.path());
 }
 
-void begin_run(const Setup& setup) {
-  begin_generation(setup.run, setup.generation, setup.first_step);
+void begin_run(const Setup& setup, const std::function<void()>& write_start) {
+  // Which checkpoint scripts start from is not known until they have declared their job.
+  begin_generation(setup.run, setup.generation, setup.lockstep() ? UINT64_MAX : setup.first_step);
+  if (write_start) write_start();
   fs::remove(resize_path(setup.run));
   write_setup(setup);
 }

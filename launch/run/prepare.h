@@ -18,8 +18,9 @@ namespace oarlock {
 class RunClaim {
  public:
   // Throws InputError rather than overwrite anything.
-  // `resume` is unset for a command that cannot resume.
-  RunClaim(const Path& run, std::optional<bool> resume);
+  // `how_to_resume` is for the message.
+  RunClaim(const Path& run, bool resume,
+           const char* how_to_resume = "add --resume to continue it, or choose another --out");
   ~RunClaim();
   RunClaim(const RunClaim&) = delete;
   RunClaim& operator=(const RunClaim&) = delete;
@@ -35,6 +36,10 @@ class RunClaim {
   std::optional<Status> earlier_status_;
 };
 
+// What trained a checkpoint. An Executor's has no job, and the first then throws InputError.
+Job job_of(const Manifest& manifest);
+Optimizers optimizers_of(const Manifest& manifest, const Program& program);
+
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
 // `warn`. Throws InputError if all are damaged, or if `job` would not continue the same training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
@@ -44,14 +49,20 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);
 
-// Fills in all but the layout. Throws InputError if `data` is not what `from` was trained on.
-Setup make_setup(const Path& run, const Job& job, const Dataset& data, const Path& cache,
-                 const SavedModel* from, Log& log);
+// Throws InputError if the model is a script's.
+void require_own_model(const Job& job);
+// The job's model, which is not a script's. Throws InputError if the data cannot feed it.
+Program program_for(const Job& job, const Schema& schema);
+
+// Fills in all but the layout and the caches. Throws InputError if the program or the rows are not
+// what `from` was trained on.
+Setup make_setup(const Path& run, const Job& job, const Program& program, uint64_t rows,
+                 const std::string& fingerprint, const SavedModel* from, Log& log);
 
 // Claims a generation that starts at `step`, and clears away what earlier ones have left.
 void begin_generation(const Path& run, uint64_t generation, uint64_t step);
 
-// The same for the setup's, which it writes.
-void begin_run(const Setup& setup);
+// The same for the setup's, which it writes last. `write_start` is as Prepared's.
+void begin_run(const Setup& setup, const std::function<void()>& write_start = {});
 
 }  // namespace oarlock

@@ -29,6 +29,12 @@ void for_each_number(auto& setup, const auto& visit) {
 
 uint64_t own_build() { return sum_of(MappedFile("/proc/self/exe")).checksum; }
 
+uint64_t eval_period(const Setup& setup) {
+  const EvaluationOptions& options = setup.job.evaluation;
+  if (options.every_epochs > limits::kSteps / setup.steps_per_epoch) return 0;
+  return options.every_steps + options.every_epochs * setup.steps_per_epoch;
+}
+
 std::vector<uint64_t> save_periods(const Setup& setup) {
   std::vector<uint64_t> periods;
   const CheckpointOptions& checkpoint = setup.job.checkpoint;
@@ -37,6 +43,7 @@ std::vector<uint64_t> save_periods(const Setup& setup) {
       checkpoint.every_epochs <= setup.steps / setup.steps_per_epoch) {
     periods.push_back(checkpoint.every_epochs * setup.steps_per_epoch);
   }
+  if (eval_period(setup) > 0) periods.push_back(eval_period(setup));
   return periods;
 }
 
@@ -44,6 +51,14 @@ void check_layout(size_t shards, size_t replicas) {
   if (shards > limits::kServers / replicas) {
     throw InputError("--servers {} with --replicas {} passes the limit of {} server processes",
                      shards, replicas, limits::kServers);
+  }
+}
+
+void require_replicas_fit(const Job& job, size_t replicas) {
+  if (job.async && replicas > 1) {
+    throw InputError(
+        "--replicas needs train.mode sync: in async each copy would apply the slices in an order "
+        "of its own");
   }
 }
 
@@ -55,33 +70,45 @@ BackendOptions backend_options(const Setup& setup, size_t rank) {
 Path setup_path(const Path& run) { return run / "run.json"; }
 Path script_folder(const Path& run) { return run / "launch-files"; }
 Path script_program_path(const Path& run) { return script_folder(run) / "program.json"; }
+Path declaration_path(const Path& run) { return script_folder(run) / "job.json"; }
 
-void write_setup(const Setup& setup) {
+void write_setup(const Setup& setup, const Path& file) {
   Json json = {{"format", "oarlock-run"},
                {"version", kVersion},
                {"job", Json::parse(settings_to_json(setup.job.resolved))},
                {"program", Json::parse(setup.program)},
                {"data", setup.data.string()},
                {"command", setup.command},
+               {"overrides", setup.overrides},
+               {"valid_data", setup.valid_data.string()},
+               {"rows", setup.rows},
+               {"has_start", setup.has_start},
+               {"prior_steps", setup.prior_steps},
                {"build", setup.build},
                {"device", setup.device},
                {"replicas", setup.replicas}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
-  write_file(setup_path(setup.run), json.dump() + "\n", Durability::kSurvivesPowerLoss);
+  write_file(file.empty() ? setup_path(setup.run) : file, json.dump() + "\n",
+             Durability::kSurvivesPowerLoss);
 }
 
-Setup read_setup(const Path& run) {
-  const Path path = setup_path(run);
+Setup read_setup(const Path& run, const Path& file) {
+  const Path path = file.empty() ? setup_path(run) : file;
   try {
     const Json json = parse_json(read_file(path, limits::kHeaderBytes));
     require_version(path.string(), json.at("version"), kVersion);
-    const auto parse = json.at("command").empty() ? parse_job : parse_script_job;
+    const auto parse = json.at("job").contains("model.type") ? parse_job : parse_script_job;
     Setup setup{.run = run,
                 .build = json.value("build", uint64_t{0}),
                 .job = parse(settings_from_json(json.at("job").dump())),
                 .program = json.at("program").dump(),
                 .data = json.at("data").get<std::string>(),
                 .command = json.at("command"),
+                .overrides = json.value("overrides", std::vector<std::string>()),
+                .valid_data = json.value("valid_data", ""),
+                .rows = json.value("rows", uint64_t{0}),
+                .has_start = json.value("has_start", false),
+                .prior_steps = json.value("prior_steps", uint64_t{0}),
                 .replicas = json.value("replicas", size_t{1}),
                 .device = json.value("device", "cpu")};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });

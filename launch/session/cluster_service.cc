@@ -8,6 +8,7 @@
 #include "common/core/limits.h"
 #include "launch/cluster/links.h"
 #include "launch/control/worker.h"
+#include "launch/run/checkpoint_folder.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "launch/session/session.h"
@@ -37,6 +38,11 @@ class ClusterService final : public ParameterService {
         done_(setup.servers),
         heartbeats_(network_, self.coordinator, mailbox_) {
     const Path path = script_program_path(self.run);
+    if (setup.replicas > 1 || !CheckpointFolder(self.run).steps().empty()) {
+      throw InputError(
+          "--resume and --replicas are for scripts that use connect; an Executor can load the run, "
+          "and be launched into a new folder");
+    }
     if (first()) save_program(program, path);
     pump_until([&] { return worker_.needy() != nullptr; });
     if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {

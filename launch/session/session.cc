@@ -12,7 +12,7 @@
 #include "common/core/text.h"
 #include "common/core/vector_math.h"
 #include "launch/cluster/mailbox.h"
-#include "launch/run/saved_model.h"
+#include "launch/run/prepare.h"
 #include "launch/session/service.h"
 #include "worker/feeds.h"
 #include "worker/graph/executor.h"
@@ -41,12 +41,6 @@ BackendOptions backend_options_of(const SessionOptions& options,
   }
   result.precision = static_cast<Precision>(name - kPrecisionNames.begin());
   return result;
-}
-
-// True once for each worker, even among the processes that it starts, which inherit its rank.
-bool claim_rank(const ChildOptions& self) {
-  return std::filesystem::create_directory(script_folder(self.run) /
-                                           fmt::format("worker-{}", self.node.rank));
 }
 
 // Other labels would give a loss without a floor, and nothing would say so.
@@ -97,15 +91,6 @@ void require_all(const std::vector<Spec>& wanted, const std::vector<Spec>& saved
     throw InputError("parameter {} is {} in {}, and {} in this program", quote(spec.name),
                      to_string(shape_of(saved[i])), path.string(), to_string(shape_of(spec)));
   }
-}
-
-bool same_state(const OptimizerOptions& a, const OptimizerOptions& b) {
-  return a.type == b.type && plane_count(a) == plane_count(b);
-}
-
-Optimizers optimizers_of(const SavedModel& model) {
-  if (model.checkpoint.manifest().job != "null") return model.job().optimizers;
-  return optimizers_of(model.program.optimizer());
 }
 
 }  // namespace
@@ -369,7 +354,7 @@ void Session::load(const std::filesystem::path& path, bool with_state) {
   });
   with_state &= !impl().program.optimizer().empty();
   if (with_state) {
-    const Optimizers theirs = optimizers_of(model);
+    const Optimizers theirs = optimizers_of(model.checkpoint.manifest(), model.program);
     const Optimizers mine = optimizers_of(impl().program.optimizer());
     if ((!ours.dense.empty() && !same_state(theirs.dense, mine.dense)) ||
         (!ours.tables.empty() && !same_state(theirs.table, mine.table))) {

@@ -298,6 +298,10 @@ void Job::do_chore(const Coordinator::Chore& chore) {
   if (whole != expected_.at(first.step) || first.samples != first.step * model_.slices) {
     throw Error("the checkpoint of step {} differs from the serial run", first.step);
   }
+  const uint64_t before = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
+  if (eval_period > 0 && (first.step - 1) / eval_period > before / eval_period) {
+    throw Error("a checkpoint to be evaluated is missing between steps {} and {}", before, first.step);
+  }
   note(fmt::format("committed step {}", first.step));
   ++tally_["checkpoints"];
   world_.checkpoints[first.step] = {std::move(whole)};

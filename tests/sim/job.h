@@ -63,6 +63,7 @@ class Job {
 
   Conditions conditions;
   std::vector<uint64_t> save_periods;
+  uint64_t eval_period = 0;
 
  private:
   Process& start(const NodeId& node, uint64_t incarnation);

@@ -23,25 +23,29 @@ struct Sum {
     totals += right.totals;
     for (size_t i = 0; i < kFloats; ++i) dense[i] += right.dense[i];
     for (const auto& [id, values] : right.rows) {
+      counts[id] += right.counts.at(id);
       const auto [place, fresh] = rows.try_emplace(id, values);
       for (size_t k = 0; k < kDim && !fresh; ++k) place->second[k] += values[k];
     }
   }
 
-  Push to_push(uint64_t step) const {
+  Push to_push(uint64_t step, bool counted) const {
+    std::vector<uint32_t> occurrences;
     std::vector<Id> ids;
     std::vector<float> values;
     for (const auto& [id, row] : rows) {
       ids.push_back(id);
+      if (counted) occurrences.push_back(counts.at(id));
       values.insert(values.end(), row.begin(), row.end());
     }
-    return {step, run, totals, Array(dense), {{Array(std::move(ids)), Array(std::move(values))}}};
+    return {step, run, totals, Array(dense), {{Array(std::move(ids)), Array(std::move(values)), Array(std::move(occurrences))}}};
   }
 
   Range run;
   Totals totals;
   std::vector<float> dense = std::vector<float>(kFloats);
   Rows rows;
+  std::map<Id, uint32_t> counts;
 };
 
 void append_bits(std::vector<uint32_t>& bits, std::span<const float> values) {
@@ -79,6 +83,7 @@ Sum slice_sum(const Model& model, uint64_t step, size_t slice, const Array<Id>& 
     }
     std::fill(sum.dense.begin(), sum.dense.end(), -1);
     sum.rows[own_ids(model, step, slice)[0]] = {-1, -1};
+    sum.counts[own_ids(model, step, slice)[0]] = 1;
     return sum;
   }
   // Everything that was read goes into every value.
@@ -87,7 +92,10 @@ Sum slice_sum(const Model& model, uint64_t step, size_t slice, const Array<Id>& 
   for (const Id id : own_ids(model, step, slice)) mix += row(id)[0] - 2 * row(id)[1];
   const auto next = [&] { return mix = std::fmod(mix * 7.3F + 1, 4.0F) - 2; };
   for (float& value : sum.dense) value = next();
-  for (const Id id : own_ids(model, step, slice)) sum.rows[id] = {next(), next()};
+  for (const Id id : own_ids(model, step, slice)) {
+ sum.rows[id] = {next(), next()};
+ ++sum.counts[id];
+}
   sum.totals.loss = next();
   if (step == model.nan_step && slice == model.seed % model.slices) {
     sum.dense[model.seed % kFloats] = NAN;
@@ -106,12 +114,14 @@ State State::of(Snapshot& snapshot) {
                   snapshot.dense_plane(plane).subspan(store.offset_of(block), block.size));
     }
   }
-  const size_t width = store.tables()[0].planes() * kDim;
-  const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
-    for (size_t i = 0; i < ids.size(); ++i)
-      append_bits(state.rows[ids[i]], rows.subspan(i * width, width));
-  };
-  snapshot.table(0).read(emit, [] {});
+  for (size_t table = 0; table < store.all_tables().size(); ++table) {
+    const size_t width = store.all_tables()[table].width();
+    const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
+      for (size_t i = 0; i < ids.size(); ++i)
+        append_bits(state.rows[ids[i] + table], rows.subspan(i * width, width));
+    };
+    snapshot.table(table).read(emit, [] {});
+  }
   return state;
 }
 
@@ -123,9 +133,11 @@ void State::put_into(Store& store) const {
     }
   }
   Buffer<float*> found;
-  for (const auto& [id, bits] : rows) {
+  for (const auto& [place, bits] : rows) {
+    const size_t table = store.all_tables().size() > 1 ? place % 2 : 0;
+    const Id id = place - table;
     if (!store.ranges().partitions.contains(partition_of(id))) continue;
-    store.tables()[0].find_or_create({&id, 1}, found);
+    store.all_tables()[table].find_or_create({&id, 1}, found);
     std::memcpy(found[0], bits.data(), bits.size() * sizeof(float));
   }
 }
@@ -157,7 +169,7 @@ ParameterSpecs Model::specs() const {
 StoreOptions Model::store() const {
   OptimizerOptions optimizer{.lr = 1};
   if (!async) optimizer = {.type = OptimizerType::kAdam, .lr = 0.1, .warmup_steps = 5};
-  return {specs(), optimizer, optimizer};
+  return {specs(), optimizer, optimizer, 0, 1, {bounds}};
 }
 
 Array<Id> Model::ids(uint64_t step, const Range& range) const {
@@ -181,7 +193,7 @@ std::vector<Push> Model::gradient(uint64_t step, const Range& range, const Array
   }
   std::vector<Push> pushes;
   pushes.reserve(open.size());
-  for (const Sum& sum : open) pushes.push_back(sum.to_push(step));
+  for (const Sum& sum : open) pushes.push_back(sum.to_push(step, !bounds.admits_all()));
   return pushes;
 }
 

@@ -20,7 +20,7 @@ struct State {
   uint64_t checksum() const;
   bool operator==(const State&) const = default;
 
-  // The values' bits, by dense parameter and by id.
+  // The values' bits, by dense parameter and by id. A waiting id's count is under the id plus 1.
   std::map<size_t, std::vector<uint32_t>> dense;
   std::map<Id, std::vector<uint32_t>> rows;
 };
@@ -44,6 +44,7 @@ struct Model {
   uint64_t steps = 1;
   double clip_norm = 0;
   bool async = false;
+  TableBounds bounds;
   std::optional<uint64_t> staleness;
   std::optional<uint64_t> nan_step;  // One value of one slice is NaN there.
 };

@@ -62,6 +62,9 @@ class Schedule {
     model.async = kind_ == Kind::kAsync;
     if (model.async && world_.chance(70)) model.staleness = world_.between(0, 3);
     if (!model.async && world_.chance(60)) model.clip_norm = 3;
+    if (!model.async && world_.chance(40)) {
+      model.bounds = {static_cast<uint32_t>(world_.between(1, 3)), world_.between(0, 6), world_.between(0, 2) * 600};
+    }
     if (kind_ == Kind::kNan) model.nan_step = world_.between(0, model.steps - 1);
     return model;
   }
@@ -88,6 +91,10 @@ class Schedule {
                 .max_restarts = 100,
                 .async = model_.async,
                 .staleness = model_.staleness};
+    // Making up for a lost evaluation is a rollback.
+    if (!job_.save_periods.empty() && kind_ != Kind::kReplicasFail && world_.chance(50)) {
+      job_.eval_period = options_.eval_period = job_.save_periods[0];
+    }
   }
 
   void resume() {
@@ -209,6 +216,10 @@ class Schedule {
     } else if (Process* process = any(); draw < 26 && process != nullptr) {
       happens("signals", process);
       process->heartbeat.signal = 15;
+    } else if (draw == 29) {
+      happens("slow evaluations");
+      job_.coordinator().hold(true);
+      world_.after(world_.time_between(0, 3000), [this] { job_.coordinator().hold(false); });
     } else if (draw < 27) {
       world_.disk_full = true;
       world_.after(world_.time_between(0, 300), [this] { world_.disk_full = false; });

@@ -18,11 +18,12 @@ std::optional<Disk::Saved> SimDisk::take_saved() {
   return Saved{{1, (world_.parts[name_] = State::of(*snapshot)).checksum()}};
 }
 
-void SimDisk::load_checkpoint(Store& store, uint64_t step) {
+Totals SimDisk::load_checkpoint(Store& store, uint64_t step) {
   const auto found = world_.checkpoints.find(step);
   if (found == world_.checkpoints.end())
     throw InputError("there is no checkpoint of step {}", step);
   found->second.state.put_into(store);
+  return {};
 }
 
 void SimDisk::load_part(Store& store, const PartName& name, const FileSum& sum) {

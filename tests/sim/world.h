@@ -69,7 +69,7 @@ class SimDisk final : public Disk {
   std::optional<Saved> take_saved() override;
   void cancel_save() override { snapshot_.reset(); }
   void remove(const PartName& name) override { world_.parts.erase(name); }
-  void load_checkpoint(Store& store, uint64_t step) override;
+  Totals load_checkpoint(Store& store, uint64_t step) override;
   void load_part(Store& store, const PartName& name, const FileSum& sum) override;
 
  private:

@@ -5,45 +5,56 @@
 
 #include "common/formats/manifest.h"
 #include "launch/cluster/supervisor.h"
-#include "launch/commands/commands.h"
-#include "launch/commands/output.h"
+#include "launch/log.h"
 #include "launch/run/status.h"
+#include "launch/training/evaluator.h"
+#include "launch/training/outcome.h"
 
 namespace oarlock {
 
-// Each node's threads, when `sharers` of them compute at once.
-size_t threads_for(const RunArguments& arguments, size_t sharers);
+// Each node's threads, when `sharers` of them compute at once. `asked` may be 0.
+size_t threads_for(size_t asked, size_t sharers);
 
+// "training 18 steps on 203 rows"
+std::string describe_start(const Setup& setup);
 std::string standby_warning(size_t slices, size_t workers);
 
 // Runs a job's nodes to their end, and keeps the run folder and the log up to date.
 class SupervisedRun {
  public:
-  // `manifest` gives all that its checkpoints have in common, on any thread.
-  SupervisedRun(const RunArguments& arguments, const Setup& setup,
-                std::function<Manifest()> manifest, Log& log);
+  // `run` is the folder as the user named it. `manifest` has what its checkpoints have in common;
+  // scripts bring their own. `threads` is for evaluations.
+  SupervisedRun(Path run, Setup setup, Manifest manifest, size_t threads, Log& log);
 
+  // False if the run has its steps already, or has stopped early.
+  bool has_work() const;
   // Returns the signal that stopped it, or 0. Throws if the job fails.
-  int run(Supervisor& supervisor, bool local);
+  int run(Supervisor& supervisor, const std::function<std::shared_ptr<Cluster>()>& start);
+  // Unless that has thrown: finishes the evaluations, if no signal came, and the status.
+  Outcome conclude(int signal, const Poll& poll);
 
-  Outcome outcome() const { return {status_.step, status_.samples, rate_}; }
+  const Setup& setup() const { return setup_; }
   bool started() const { return !status_.nodes.empty(); }
-  void end(const std::string& state);
+  bool finished() const { return status_.state == "finished"; }
 
  private:
   CoordinatorOptions coordinator_options(bool local) const;
   std::string name_rows(uint64_t step, const Range& slices) const;
-  std::function<void()> commit(Coordinator& coordinator, const Coordinator::Chore& chore) const;
+  std::function<void()> commit(Coordinator& coordinator, const Coordinator::Chore& chore);
   std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
   void take_requests(Coordinator& coordinator);
+  void take_declaration(Coordinator& coordinator);
+  void follow_evaluations(Coordinator& coordinator);
   void observe(const Coordinator& coordinator, const Cluster& cluster);
   void report(Coordinator& coordinator, const Cluster& cluster);
+  void end(const std::string& state);
   [[noreturn]] void give_up(const Failure& failure);
 
-  const RunArguments& arguments_;
-  const Setup& setup_;
-  std::function<Manifest()> manifest_;
+  Path run_;
+  Setup setup_;
+  Manifest manifest_;
   Log& log_;
+  std::optional<Evaluator> evaluator_;  // Not in lockstep.
   Status status_;
   double rate_ = 0;
   std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.

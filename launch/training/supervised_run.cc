@@ -1,4 +1,4 @@
-#include "launch/commands/supervised_run.h"
+#include "launch/training/supervised_run.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -16,9 +16,16 @@
 
 namespace oarlock {
 
-size_t threads_for(const RunArguments& arguments, size_t sharers) {
-  return arguments.threads > 0 ? arguments.threads
-                               : std::max<size_t>(1, available_cores() / sharers);
+size_t threads_for(size_t asked, size_t sharers) {
+  return asked > 0 ? asked : std::max<size_t>(1, available_cores() / sharers);
+}
+
+std::string describe_start(const Setup& setup) {
+  return fmt::format("{} {} on {}",
+                     setup.first_step == 0
+                         ? "training"
+                         : fmt::format("resuming from step {} of", setup.first_step),
+                     counted(setup.steps, "step"), counted(setup.rows, "row"));
 }
 
 std::string standby_warning(size_t slices, size_t workers) {
@@ -27,18 +34,23 @@ std::string standby_warning(size_t slices, size_t workers) {
       workers - slices, workers);
 }
 
-SupervisedRun::SupervisedRun(const RunArguments& arguments, const Setup& setup,
-                             std::function<Manifest()> manifest, Log& log)
-    : arguments_(arguments),
-      setup_(setup),
+SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t threads, Log& log)
+    : run_(std::move(run)),
+      setup_(std::move(setup)),
       manifest_(std::move(manifest)),
       log_(log),
-      status_{.step = setup.first_step, .steps = setup.steps, .samples = setup.first_samples},
-      generation_(setup.generation) {}
+      status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
+      generation_(setup_.generation) {
+  if (!setup_.lockstep()) evaluator_.emplace(setup_, threads);
+}
+
+bool SupervisedRun::has_work() const {
+  return setup_.first_step < setup_.steps && !evaluator_->standing().out_of_patience;
+}
 
 CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
   const Job& job = setup_.job;
-  const bool scripts = !setup_.command.empty();
+  const bool scripts = setup_.lockstep();
   return {
       .workers = setup_.workers,
       .shards = setup_.servers,
@@ -49,13 +61,17 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .first_samples = setup_.first_samples,
       .steps = scripts ? UINT64_MAX : setup_.steps,
       .save_periods = save_periods(setup_),
+      .eval_period = eval_period(setup_),
       .save_every = job.checkpoint.every,
       .keep = job.checkpoint.keep,
-      .deadlines = local ? Deadlines{.stall = job.deadlines.stall} : job.deadlines,
+      // A script in one process may well wait in a debugger.
+      .deadlines =
+          local ? Deadlines{.stall = job.script ? Millis(0) : job.deadlines.stall} : job.deadlines,
       .max_restarts = job.max_restarts,
       .async = job.async,
       .staleness = job.staleness,
       .scripts = scripts,
+      .declared = job.script,
       .in_process = local,
       .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
 }
@@ -63,8 +79,7 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
 std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
   constexpr size_t kMostNamed = 20;
   const TrainerOptions& options = setup_.job.trainer;
-  const SampleOrder order(Dataset(setup_.data).rows(), options.batch, options.seed,
-                          options.shuffle_buffer);
+  const SampleOrder order(setup_.rows, options.batch, options.seed, options.shuffle_buffer);
   const size_t batch = order.batch_rows(step);
   const size_t first = even_part(batch, options.slices, slices.first).first;
   std::vector<uint64_t> rows(even_part(batch, options.slices, slices.end - 1).end - first);
@@ -74,15 +89,17 @@ std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
   std::string text = fmt::format(
       "rows {}", fmt::join(std::span(rows).first(std::min(rows.size(), kMostNamed)), ", "));
   if (rows.size() > kMostNamed) {
-    const Path path = arguments_.run / "fatal-rows.txt";
+    const Path path = run_ / "fatal-rows.txt";
     write_file(path, fmt::format("{}\n", fmt::join(rows, "\n")), Durability::kVisible);
     text += fmt::format(" and {} more (all are in {})", rows.size() - kMostNamed, path.string());
   }
   return text + " of the training data, counting from 1";
 }
 
-int SupervisedRun::run(Supervisor& supervisor, bool local) {
-  Coordinator coordinator(coordinator_options(local));
+int SupervisedRun::run(Supervisor& supervisor,
+                       const std::function<std::shared_ptr<Cluster>()>& start) {
+  std::shared_ptr<Cluster> cluster = start();
+  Coordinator coordinator(coordinator_options(cluster->in_process()));
   const auto chore = [&](const Coordinator::Chore& next) -> std::function<void()> {
     try {
       return next.parts.empty() ? restart(coordinator, next.generation + 1)
@@ -105,7 +122,6 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
     std::_Exit(signal == 0 ? 1 : 128 + signal);
   };
   try {
-    const auto cluster = local ? start_local_cluster(setup_) : start_process_cluster(setup_);
     supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, quit});
   } catch (const Interrupted&) {
     end("killed");
@@ -114,9 +130,11 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
     if (superseded_) throw;
     coordinator.fail(current_failure());
   }
+  cluster.reset();
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
   CheckpointFolder(setup_.run).remove_parts();
-  if (setup_.command.empty()) log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
+  if (setup_.command.empty() && !setup_.job.script)
+    log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
   uint64_t dropped = 0;
   for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
   if (dropped > 0) log_.warning("dropped " + counted(dropped, "malformed or stray message"));
@@ -124,16 +142,22 @@ int SupervisedRun::run(Supervisor& supervisor, bool local) {
 }
 
 std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
-                                            const Coordinator::Chore& chore) const {
+                                            const Coordinator::Chore& chore) {
   if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
   const std::vector<SavedPart>& parts = chore.parts;
-  Manifest manifest = manifest_();
+  Manifest manifest = manifest_;
+  if (setup_.lockstep())
+    manifest.program = read_file(script_program_path(setup_.run), limits::kHeaderBytes);
+  manifest.loss_sum = parts[0].trained.loss;
+  manifest.loss_count = parts[0].trained.count;
   manifest.step = parts[0].model_step;
   manifest.samples = parts[0].samples;
   for (const SavedPart& part : parts) manifest.parts.push_back({part.bytes, part.checksum});
   const CheckpointFolder folder(setup_.run);
   folder.collect(chore.generation, parts);
-  folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep);
+  folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep,
+                evaluator_ ? evaluator_->needed() : std::set<uint64_t>());
+  if (evaluator_) evaluator_->saved(manifest.step);
   return [&] { coordinator.committed(); };
 }
 
@@ -172,6 +196,33 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
   }
 }
 
+// Worker 0 has prepared the job, and the run has a checkpoint to start from.
+void SupervisedRun::take_declaration(Coordinator& coordinator) {
+  if (!setup_.lockstep() || !is_there(declaration_path(setup_.run)) || coordinator.failure())
+    return;
+  setup_ = read_setup(setup_.run, declaration_path(setup_.run));
+  generation_ = setup_.generation;
+  begin_run(setup_);
+  manifest_ = read_manifest(CheckpointFolder(setup_.run).finished(setup_.first_step));
+  manifest_.parts.clear();
+  manifest_.job = settings_to_json(setup_.job.resolved);
+  status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
+  evaluator_.emplace(setup_, 1);
+  coordinator.declare(coordinator_options(false));
+  const size_t slices = setup_.job.trainer.slices;
+  if (setup_.workers > slices && !setup_.job.async)
+    log_.warning(standby_warning(slices, setup_.workers));
+  // The other nodes wait for this file.
+  write_file(script_program_path(setup_.run), setup_.program, Durability::kVisible);
+}
+
+void SupervisedRun::follow_evaluations(Coordinator& coordinator) {
+  for (const std::string& news : evaluator_->take_news()) log_.info(news);
+  if (evaluator_->take_progress()) coordinator.chore_advanced();
+  coordinator.hold(evaluator_->is_behind());
+  if (evaluator_->standing().out_of_patience) coordinator.abandon();
+}
+
 void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& cluster) {
   if (!coordinator.started()) return;
   const Progress& progress = coordinator.progress();
@@ -192,7 +243,7 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
     if (!member.heard) continue;
     NodeStatus& shown = status_.nodes.emplace_back(node_status(node, member.heartbeat));
     if (const std::optional<Millis> silence = coordinator.silence(member);
-        silence && setup_.command.empty()) {
+        silence && !setup_.lockstep()) {
       shown.activity =
           fmt::format("silent for {} s; last {}", silence->count() / 1000, shown.activity);
     }
@@ -210,9 +261,11 @@ void SupervisedRun::report(Coordinator& coordinator, const Cluster& cluster) {
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
     superseded_ = true;
-    throw Error("another coordinator has taken over {}", arguments_.run.string());
+    throw Error("another coordinator has taken over {}", run_.string());
   }
   if (!cluster.in_process() && setup_.command.empty()) take_requests(coordinator);
+  take_declaration(coordinator);
+  if (evaluator_) follow_evaluations(coordinator);
   if (chore_advanced_.exchange(false)) coordinator.chore_advanced();
   observe(coordinator, cluster);
   try {
@@ -222,11 +275,46 @@ void SupervisedRun::report(Coordinator& coordinator, const Cluster& cluster) {
     if (!std::exchange(status_failed_, true)) log_.warning(error.what());
   }
   // Scripts have the terminal for their own output.
-  if (status_.step == setup_.first_step || !setup_.command.empty()) return;
+  if (status_.step == setup_.first_step || !setup_.command.empty() || setup_.job.script) return;
   const auto per_epoch = static_cast<double>(setup_.steps_per_epoch);
   log_.progress(fmt::format("step {}/{}  epoch {:.1f}  loss {:.5g}  {:.0f} samples/s", status_.step,
                             setup_.steps, static_cast<double>(status_.step) / per_epoch,
                             status_.loss, rate_));
+}
+
+Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
+  Outcome outcome{status_.step, status_.samples, rate_};
+  if (!evaluator_) {
+    end(signal == 0 ? "finished" : "stopped");
+    return outcome;
+  }
+  bool early = false;
+  if (signal == 0) {
+    try {
+      evaluator_->catch_up(poll);
+      for (const std::string& news : evaluator_->take_news()) log_.info(news);
+      outcome.valid = evaluator_->conclude(poll);
+    } catch (const Interrupted&) {
+      end("stopped");
+      throw;
+    } catch (const std::exception&) {
+      give_up(current_failure());
+    }
+    const CheckpointFolder folder(setup_.run);
+    const Manifest newest = read_manifest(folder.finished(folder.steps().at(0)));
+    status_.step = outcome.step = newest.step;
+    status_.samples = outcome.samples = newest.samples;
+    const auto [best, value, out_of_patience] = evaluator_->standing();
+    early = out_of_patience;
+    if (best) {
+      log_.info(fmt::format(
+          "{}the best {} is {:.5g}, {} {}", early ? "stopped early: " : "",
+          setup_.job.evaluation.metric, value, early ? "so the model is that of" : "in",
+          early ? fmt::format("step {}", *best) : CheckpointFolder(run_).finished(*best).string()));
+    }
+  }
+  end(early || outcome.step >= setup_.steps ? "finished" : "stopped");
+  return outcome;
 }
 
 void SupervisedRun::end(const std::string& state) {
@@ -236,7 +324,7 @@ void SupervisedRun::end(const std::string& state) {
 }
 
 void SupervisedRun::give_up(const Failure& failure) {
-  const CheckpointFolder folder(arguments_.run);
+  const CheckpointFolder folder(run_);
   const std::vector<uint64_t> steps = folder.steps();
   status_.message = failure.message;
   if (!steps.empty() && !restart_failed_) {

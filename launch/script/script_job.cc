@@ -1,0 +1,249 @@
+#include "launch/script/script_job.h"
+
+#include "launch/job/job_file.h"
+#include "launch/session/session.h"
+#include "pserver/table.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kPollEvery{100};
+
+Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+  std::vector<std::string> overrides = options.overrides;
+  if (launched) {
+    for (std::string& text : read_setup(launched->run).overrides)
+      overrides.push_back(std::move(text));
+  }
+  SettingMap settings = read_job_file(options.job_file, overrides);
+  // The file may serve `oarlock train` as well.
+  std::erase_if(settings, [](const auto& entry) {
+    return entry.first.starts_with("model.") && entry.first != "model.loss" &&
+           entry.first != "model.classes";
+  });
+  settings["model.type"] = {{std::string("script")}};
+  return parse_job(std::move(settings));
+}
+
+Program program_of(const ScriptOptions& options, uint64_t seed) {
+  Program program(seed);
+  for (const DenseSpec& spec : options.dense)
+    program.parameter(spec.name, spec.shape, {}, spec.assigned);
+  for (const TableSpec& spec : options.tables) program.table(spec);
+  if (program.nodes().empty()) throw InputError("the model has no parameters and no tables");
+  return program;
+}
+
+}  // namespace
+
+ScriptJob::ScriptJob(ScriptOptions options)
+    : options_(std::move(options)),
+      launched_(launched_as()),
+      job_(read_job(options_, launched_)),
+      model_{program_of(options_, job_.seed)},
+      gradient_(specs(), counted_tables(job_.tables, specs())),
+      worker_({.specs = specs(),
+               .clip_norm = job_.optimizers.clip_norm,
+               .slices = job_.trainer.slices,
+               .async = job_.async,
+               .rank = launched_ ? launched_->node.rank : 0}) {
+  dense_.assign(Layout(specs().dense).floats(), 0);
+  if (!launched_) {
+    claim_.emplace(options_.run, options_.resume,
+                   "pass resume=True to continue it, or another out");
+    return;
+  }
+  options_.run = launched_->run;
+  if (!claim_rank(*launched_))
+    throw InputError("a worker of `oarlock launch` can train only one job");
+}
+
+void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional<uint64_t> rows) {
+  if (!rows && job_.train_files.files.empty()) {
+    throw InputError("{} has no data.train; add it, or give your own data as slices(count, fetch)",
+                     options_.job_file.string());
+  }
+  model_.values = std::move(initial);
+  model_.rows = rows;
+  link_ = launched_ ? link_to_launcher(*launched_, job_, model_, options_.poll)
+                    : link_in_process(options_.run, job_, model_, options_.poll);
+  if (claim_) claim_->keep();
+  model_.values.clear();
+  const TrainerOptions& trainer = job_.trainer;
+  order_.emplace(setup().rows, trainer.batch, trainer.seed, trainer.shuffle_buffer);
+}
+
+Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool labels) const {
+  if (setup().data.empty())
+    throw InputError("the job trains on the script's own data, so it cannot read files");
+  if (patterns.empty()) {
+    if (setup().valid_data.empty())
+      throw InputError("the job has no data.valid; name the files to read");
+    return Dataset(setup().valid_data);
+  }
+  const Schema schema = training_data().schema();
+  const ScratchFolder scratch;  // The cache stays mapped after it has gone.
+  ThreadPool pool(job_.script_threads);
+  CacheRequest request{job_.data, {expand_patterns(patterns)}, scratch.path(), &schema, labels};
+  request.progress = [&](uint64_t, uint64_t) { options_.poll(); };
+  return Dataset(build_cache(request, pool));
+}
+
+ScriptJob::Work ScriptJob::present_work() {
+  const Plan& plan = worker_.plan();
+  return {plan.generation, worker_.client().step(), plan.task, worker_.client().slices()};
+}
+
+std::optional<ScriptJob::Slice> ScriptJob::next() {
+  if (std::exchange(in_slice_, false)) gradient_.end_slice(totals_);
+  bool new_parameters = false;
+  while (pump_until([] { return true; })) {
+    if (!is_current()) {
+      new_parameters |= begin_work();
+      continue;
+    }
+    if (next_slice_ == work_->slices.end) {
+      push_work();
+      continue;
+    }
+    const uint64_t step = work_->step;
+    const size_t index = next_slice_++;
+    const Range part = even_part(order_->batch_rows(step), job_.trainer.slices, index);
+    gradient_.begin_slice(index);
+    totals_ = {.samples = part.size()};
+    if (part.size() == 0) {
+      gradient_.end_slice(totals_);
+      continue;
+    }
+    rows_.resize(part.size());
+    order_->rows_of(step, part.first, part.size(), rows_.data());
+    in_slice_ = true;
+    const auto words = RandomStream(job_.seed, "script").draw(step, index);
+    return Slice{step, index, uint64_t{words[0] >> 1} << 32 | words[1], new_parameters, rows_};
+  }
+  return std::nullopt;
+}
+
+// Gets a step closer to having slices and their parameters. Returns whether it has them.
+bool ScriptJob::begin_work() {
+  work_.reset();
+  if (!pump_until([&] { return worker_.needy() != nullptr; })) return false;
+  Client& client = worker_.client();
+  if (client.need() == Client::Need::kIds) {
+    last_pull_ = Purpose::kTraining;
+    client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
+    return false;
+  }
+  if (last_pull_ != Purpose::kTraining) {
+    client.pull_again();
+    return false;
+  }
+  std::copy_n(client.parameters().dense, dense_.size(), dense_.data());
+  work_ = present_work();
+  work_began_ = std::chrono::steady_clock::now();
+  next_slice_ = work_->slices.first;
+  gradient_.begin_step(work_->step, job_.trainer.slices);
+  return true;
+}
+
+void ScriptJob::push_work() {
+  // After a change of plan, a server may not yet know that this step has begun.
+  if (worker_.client().need() != Client::Need::kGradient) {
+    pull(std::vector<Array<Id>>(specs().tables.size()), Purpose::kTrainingRows);
+    return;
+  }
+  const std::chrono::duration<double, std::milli> time =
+      std::chrono::steady_clock::now() - work_began_;
+  worker_.served(Client::Need::kGradient, time.count());
+  worker_.client().give_gradient(gradient_.take_pushes(), outbox_);
+  work_.reset();
+}
+
+// At whichever step the servers are.
+bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
+  const auto answered = [&] { return worker_.client().need() == Client::Need::kGradient; };
+  last_pull_ = purpose;
+  while (!over_) {
+    if (!worker_.client().has_servers()) {
+      pump_until([&] { return worker_.client().has_servers(); });
+      continue;
+    }
+    worker_.client().pull_again();
+    worker_.client().give_ids(ids, outbox_, purpose);
+    if (pump_until([&] { return answered() || !worker_.client().has_ids(); }) && answered())
+      return true;
+  }
+  return false;
+}
+
+bool ScriptJob::read(size_t table, std::span<const Id> ids, bool training, float* rows) {
+  if (over_) return false;
+  if (!in_slice_) throw Error("a table was read between two slices");
+  std::vector<Array<Id>> wanted(specs().tables.size());
+  wanted[table] = distinct_.find(std::array{ids});
+  ++link_->mailbox().pulse();
+  if (!pull(wanted, training ? Purpose::kTrainingRows : Purpose::kScoringRows)) return false;
+  const size_t dim = specs().tables[table].dim;
+  const float* found = worker_.client().parameters().tables[table];
+  for (size_t i = 0; i < ids.size(); ++i)
+    copy_row(found + distinct_.slots()[i] * dim, dim, rows + i * dim);
+  return true;
+}
+
+void ScriptJob::set_loss(double loss, double count) {
+  totals_.loss = loss;
+  totals_.count = count;
+}
+
+bool ScriptJob::pump_until(const std::function<bool()>& done) {
+  for (Millis next_poll = steady_now() + kPollEvery; !over_;) {
+    if (const std::optional<Plan> last = link_->exchange(worker_, outbox_)) {
+      end(*last);
+      break;
+    }
+    const Millis now = steady_now();
+    worker_.tick(now, outbox_);
+    report();
+    if (!outbox_.empty()) continue;
+    if (done()) return true;
+    if (now >= next_poll) {
+      options_.poll();
+      next_poll = now + kPollEvery;
+    }
+    link_->wait(kPollEvery);
+  }
+  return false;
+}
+
+void ScriptJob::report() {
+  Progress progress = worker_.progress();
+  if (left_) {
+    progress.activity = Activity::kLeft;
+    progress.step = is_current() ? work_->step : 0;
+  } else if (progress.activity == Activity::kComputing && is_scoring(last_pull_)) {
+    // A script that evaluates within its loop is not lagging. It keeps its slices, and so its step.
+    progress.activity = Activity::kAwaitingParams;
+  }
+  link_->mailbox().report({.progress = progress, .failure = failure_});
+}
+
+void ScriptJob::end(const Plan& last) {
+  over_ = true;
+  link_->close();
+  if (!last.finish)
+    throw JobStopped("the job has been stopped, or has failed; the launcher says why");
+}
+
+void ScriptJob::leave() {
+  left_ = true;
+  if (link_ && !over_) report();
+}
+
+void ScriptJob::finish(const std::optional<std::string>& failure) {
+  if (failure) failure_ = {*failure};
+  leave();
+  // The pull that follows a push is what commits its step.
+  while (link_ && pump_until([&] { return !work_ && worker_.needy() != nullptr; })) begin_work();
+}
+
+}  // namespace oarlock

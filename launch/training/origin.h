@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "common/formats/bundle.h"
+#include "launch/log.h"
+#include "launch/run/saved_model.h"
+#include "pserver/store_io.h"
+
+namespace oarlock {
+
+// The model that train.init_from names: a run, a checkpoint, a bundle or a plain export.
+class Origin {
+ public:
+  Origin(const Path& path, const Poll& poll);
+
+  // Null for a model whose script had its own data.
+  const Schema* schema() const { return schema_ ? &*schema_ : nullptr; }
+
+  // Decides what a model of `specs` takes from this one. Throws InputError, naming each parameter
+  // that is not alike in both and that the job does not skip.
+  void match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log);
+  // These need that.
+  uint64_t prior_steps() const;
+  size_t most_bytes(const Store& store) const;  // That it adds to such a store, over all shards.
+  void fill(Store& store, const Poll& poll) const;
+
+ private:
+  void choose_state(const Job& job, Log& log);
+
+  Path path_;
+  std::unique_ptr<SavedModel> saved_;  // The one or the other.
+  std::unique_ptr<Bundle> bundle_;
+  Program program_;
+  std::optional<Schema> schema_;
+  Carried carried_;
+};
+
+}  // namespace oarlock

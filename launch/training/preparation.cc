@@ -1,0 +1,124 @@
+#include "launch/training/preparation.h"
+
+#include <algorithm>
+
+#include "common/core/limits.h"
+#include "common/core/text.h"
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/prepare.h"
+#include "launch/training/origin.h"
+#include "launch/training/reading.h"
+#include "worker/data/rows.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kExampleRows = 8;
+
+// A run keeps the origin that it began with, whether or not the command names one again.
+void keep_origin(const Manifest& manifest, Job& job) {
+  const Job before = job_of(manifest);
+  job.init_from = before.init_from;
+  for (const char* key : {"train.init_from", "train.init_skip"}) {
+    job.resolved.erase(key);
+    if (before.resolved.contains(key)) job.resolved[key] = before.resolved.at(key);
+  }
+}
+
+void check_bounds(const Job& job, const ParameterSpecs& specs, Log& log) {
+  constexpr size_t kFewRows = 16 * kPartitions;
+  const std::vector<TableBounds> bounds = bounds_for(job.tables, specs);
+  for (size_t t = 0; t < bounds.size(); ++t) {
+    if (bounds[t].max_rows == 0 || bounds[t].max_rows >= kFewRows) continue;
+    return log.warning(
+        fmt::format("max_rows is shared out over {} partitions, so at {} table {} will evict rows "
+                    "well before it is full",
+                    kPartitions, bounds[t].max_rows, quote(specs.tables[t].name)));
+  }
+}
+
+// A shard at a time, and as many as it takes to keep each small.
+void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+                 const Origin* origin, const ScriptModel* script, const Poll& poll) {
+  constexpr size_t kShardBytes = size_t{1} << 29;
+  const Job& job = setup.job;
+  ThreadPool pool(1);
+  StoreOptions options{specs,
+                       job.optimizers.dense,
+                       job.optimizers.table,
+                       0,
+                       limits::kServers,
+                       bounds_for(job.tables, specs),
+                       setup.prior_steps};
+  const size_t bytes = origin != nullptr ? origin->most_bytes(Store(options, pool)) : 0;
+  options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
+  const CheckpointFolder folder(setup.run);
+  std::filesystem::create_directories(folder.pending(0));
+  for (; options.shard < options.shards; ++options.shard) {
+    Store store(options, pool);
+    for (size_t p = 0; script != nullptr && p < specs.dense.size(); ++p) {
+      store.assign(specs.dense[p].name, script->values[p]);
+    }
+    if (origin != nullptr) origin->fill(store, poll);
+    manifest.parts.push_back(save_store(store, folder.pending(0), poll));
+  }
+  folder.commit(0, manifest, 1);
+}
+
+}  // namespace
+
+Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
+                 const Poll& poll) {
+  for (const std::string& warning : job.warnings) log.warning(warning);
+  const std::unique_ptr<SavedModel> from = find_resume_point(
+      run, job, [&](const std::string& text) { log.warning(text); }, poll);
+  if (from) keep_origin(from->checkpoint.manifest(), job);
+  std::shared_ptr<Origin> origin;
+  if (!from && !job.init_from.empty()) origin = std::make_shared<Origin>(job.init_from, poll);
+
+  Prepared prepared;
+  Setup& setup = prepared.setup;
+  Manifest& manifest = prepared.manifest;
+  std::optional<Schema> schema;
+  Program program = script != nullptr ? script->program : Program();
+  if (script != nullptr && script->rows) {
+    manifest.data_fingerprint = fmt::format("{} rows", *script->rows);
+    setup =
+        make_setup(run, job, program, *script->rows, manifest.data_fingerprint, from.get(), log);
+  } else {
+    ThreadPool pool(threads);
+    CacheRequest request = training_request(job, run / "cache");
+    if (from && !job.init_from.empty()) request.inherited = &schema.emplace(from->schema());
+    if (origin) request.inherited = origin->schema();
+    const Path cache = build_cache_aloud(request, pool, log, poll);
+    request.inherited = nullptr;
+    const Dataset data(cache);
+    schema = data.schema();
+    if (script == nullptr) program = program_for(job, *schema);
+    manifest.data_fingerprint = data.fingerprint();
+    manifest.schema = schema_to_text(*schema);
+    manifest.examples = rows_to_json(first_rows(request, *schema, kExampleRows));
+    setup = make_setup(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
+    setup.data = std::filesystem::absolute(cache);
+    if (const auto valid = validation_request(job, run / "cache", *schema)) {
+      setup.valid_data = std::filesystem::absolute(build_cache_aloud(*valid, pool, log, poll));
+    }
+  }
+  check_bounds(job, program.specs(), log);
+  if (origin) {
+    origin->match(job, program.specs(), schema ? &*schema : nullptr, log);
+    setup.prior_steps = origin->prior_steps();
+  }
+  manifest.job = settings_to_json(job.resolved);
+  manifest.program = setup.program;
+  manifest.prior_steps = setup.prior_steps;
+  if (!from && (origin || script != nullptr)) {
+    setup.has_start = true;
+    prepared.write_start = [=, &poll, specs = program.specs()] {
+      write_start(setup, manifest, specs, origin.get(), script, poll);
+    };
+  }
+  return prepared;
+}
+
+}  // namespace oarlock
