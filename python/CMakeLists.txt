@@ -9,6 +9,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/module.cc
   bindings/program.cc
+  bindings/script.cc
   bindings/serving.cc
   bindings/session.cc)
 target_link_libraries(_core PRIVATE oarlock_launch)

@@ -17,6 +17,7 @@ std::span<const T> span_of(const Borrowed<T>& array) {
 }
 
 void bind_program(nanobind::module_& module);
+void bind_script(nanobind::module_& module);
 void bind_serving(nanobind::module_& module);
 void bind_session(nanobind::module_& module);
 

@@ -40,6 +40,7 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
   nb::register_exception_translator(translate);
   module.attr("version") = OARLOCK_VERSION;
   oarlock::bind_program(module);
+  oarlock::bind_script(module);
   oarlock::bind_serving(module);
   oarlock::bind_session(module);
 }

@@ -1,6 +1,8 @@
 """Oarlock: build a Program from inputs and layers, and run it with an Executor."""
 
 from oarlock import _core, datasets
+from oarlock.batches import Lists
+from oarlock.client import Client, Table, connect
 from oarlock.errors import Error, InputError, NotFiniteError
 from oarlock.executor import Executor, rank, workers
 from oarlock.feeding import Feeder, Packed
@@ -60,11 +62,13 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "Client",
     "Error",
     "Executor",
     "Feeder",
     "InputError",
     "InputType",
+    "Lists",
     "Model",
     "Normal",
     "NotFiniteError",
@@ -73,10 +77,12 @@ __all__ = [
     "Param",
     "Parameters",
     "Program",
+    "Table",
     "Uniform",
     "Value",
     "batch",
     "concat",
+    "connect",
     "datasets",
     "dense_vector",
     "dense_vector_sequence",

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oarlock._settings import overrides
 from oarlock.errors import Error, InputError
 
 _COMMAND = Path(__file__).parent / "bin" / "oarlock"
@@ -54,16 +55,10 @@ def train(
     for option, value in options.items():
         if value is not None:
             arguments += [f"--{option}", str(value)]
-    for key, setting in settings.items():
-        # JSON's values are also TOML's.
-        arguments += ["--set", f"{key}={json.dumps(setting, ensure_ascii=False, default=_plain)}"]
+    for text in overrides(settings):
+        arguments += ["--set", text]
     result: dict[str, Any] = json.loads(_run(arguments))
     return result
-
-
-def _plain(value: Any) -> object:
-    """For paths, and NumPy's numbers and arrays."""
-    return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
 
 def _names_files(rows: object) -> bool:

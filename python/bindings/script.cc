@@ -1,0 +1,187 @@
+// A script's job, its stored weights and its data. The Python half checks the arrays' sizes, and
+// holds a lock round each call of a job.
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "launch/script/script_job.h"
+#include "launch/script/stored_weights.h"
+#include "python/bindings/arrays.h"
+#include "python/bindings/bindings.h"
+
+namespace oarlock {
+namespace {
+
+namespace nb = nanobind;
+using Released = nb::call_guard<nb::gil_scoped_release>;
+using Output = nb::ndarray<float, nb::c_contig, nb::device::cpu>;
+using Dense = std::vector<std::tuple<std::string, Shape, bool>>;
+using Tables = std::vector<std::tuple<std::string, size_t, std::tuple<float, float, bool>>>;
+
+ParameterSpecs specs_of(const Dense& dense, const Tables& tables) {
+  ParameterSpecs specs;
+  for (const auto& [name, shape, assigned] : dense)
+    specs.dense.push_back({name, shape, {}, assigned});
+  for (const auto& [name, dim, initial] : tables) {
+    const auto [center, spread, normal] = initial;
+    specs.tables.push_back({name, dim, {center, spread, normal}});
+  }
+  return specs;
+}
+
+// Python has ids as int64, with the same bits.
+std::span<const Id> ids_of(const Borrowed<int64_t>& ids) {
+  return {reinterpret_cast<const Id*>(ids.data()), ids.size()};
+}
+
+// A new NumPy array of type T.
+template <typename T, typename Values>
+nb::object copy_of(const Values& values) {
+  auto* copy = new Buffer<T>(std::max<size_t>(1, values.size()));
+  const nb::capsule owner(copy, [](void* p) noexcept { delete static_cast<Buffer<T>*>(p); });
+  std::transform(values.begin(), values.end(), copy->begin(),
+                 [](auto value) { return static_cast<T>(value); });
+  return nb::cast(nb::ndarray<nb::numpy, T>(copy->data(), {values.size()}, owner));
+}
+
+// Each parameter's part of a flat array, which `owner` keeps alive.
+nb::list views_of(std::span<const float> flat, const ParameterSpecs& specs, nb::handle owner) {
+  const Layout layout(specs.dense);
+  nb::list views;
+  for (size_t p = 0; p < specs.dense.size(); ++p) {
+    const Shape& shape = specs.dense[p].shape;
+    views.append(nb::ndarray<nb::numpy, float>(const_cast<float*>(&flat[layout.offset(p)]),
+                                               shape.size(), shape.data(), owner));
+  }
+  return views;
+}
+
+// The columns of single ids are joined as [columns, rows], with 0 for a missing one.
+nb::tuple read_batch(const Dataset& data, const Borrowed<int64_t>& rows) {
+  const Schema& schema = data.schema();
+  Samples samples;
+  without_gil([&] { data.read(ids_of(rows), samples); });
+  Buffer<Id> singles;
+  nb::list lists;
+  for (size_t column = 0; column < samples.sparse.size(); ++column) {
+    const auto& [starts, ids, weights] = samples.sparse[column];
+    const SparseColumn kind = schema.sparse_column(column);
+    if (kind.list || kind.weighted) {
+      lists.append(nb::make_tuple(copy_of<int64_t>(ids),
+                                  copy_of<int64_t>(std::span(starts).first(samples.rows)),
+                                  kind.weighted ? copy_of<float>(weights) : nb::none()));
+      continue;
+    }
+    for (size_t r = 0; r < samples.rows; ++r)
+      singles.push_back(starts[r] < starts[r + 1] ? ids[starts[r]] : 0);
+  }
+  const nb::object labels = schema.next_token
+                                ? copy_of<int64_t>(samples.targets)
+                                : (schema.classes > 0 ? copy_of<int64_t>(samples.labels)
+                                                      : copy_of<float>(samples.labels));
+  return nb::make_tuple(labels, copy_of<float>(samples.dense), copy_of<int64_t>(singles), lists,
+                        schema.sample_weights ? copy_of<float>(samples.weights) : nb::none());
+}
+
+void bind_data(nb::module_& module) {
+  nb::class_<Dataset>(module, "Dataset")
+      .def("rows", &Dataset::rows)
+      .def("read", read_batch)
+      .def("columns", [](const Dataset& data) {
+        const Schema& schema = data.schema();
+        std::vector<std::string> singles;
+        std::vector<std::string> lists;
+        for (size_t column = 0; column < schema.sparse_names.size(); ++column) {
+          const SparseColumn kind = schema.sparse_column(column);
+          (kind.list || kind.weighted ? lists : singles).push_back(schema.sparse_names[column]);
+        }
+        return std::tuple(schema.dense_names, singles, lists);
+      });
+}
+
+void bind_stored(nb::module_& module) {
+  nb::class_<StoredWeights>(module, "StoredWeights")
+      .def("__init__",
+           [](StoredWeights* self, const Path& path, uint64_t seed, const Dense& dense,
+              const Tables& tables) {
+             ParameterSpecs specs = specs_of(dense, tables);
+             specs.seed = seed;
+             without_gil([&] { new (self) StoredWeights(path, specs); });
+           })
+      .def("step", &StoredWeights::step)
+      .def("dense",
+           [](const StoredWeights& w) { return views_of(w.dense(), w.specs(), nb::find(w)); })
+      .def("read",
+           [](const StoredWeights& w, size_t table, const Borrowed<int64_t>& ids, bool training,
+              const Output& rows) {
+             without_gil([&] { w.read(table, ids_of(ids), training, rows.data()); });
+           })
+      .def("ids", [](const StoredWeights& w, size_t table) {
+        Buffer<Id> ids;
+        for (const StoredRows& piece : w.pieces(table)) ids.append(piece.ids);
+        return copy_of<int64_t>(ids);
+      });
+}
+
+void bind_job(nb::module_& module) {
+  nb::class_<ScriptJob>(module, "ScriptJob")
+      .def("__init__",
+           [](ScriptJob* self, const Path& file, const std::vector<std::string>& overrides,
+              const Path& run, bool resume, const Dense& dense, const Tables& tables) {
+             const ParameterSpecs specs = specs_of(dense, tables);
+             new (self) ScriptJob(
+                 {file, overrides, run, resume, specs.dense, specs.tables, check_signals});
+           })
+      .def("run", &ScriptJob::run)
+      .def("seed", [](const ScriptJob& j) { return j.job().seed; })
+      .def("threads", [](const ScriptJob& j) { return j.job().script_threads; })
+      .def("start",
+           [](ScriptJob& j, const std::vector<Borrowed<float>>& arrays, uint64_t rows) {
+             std::vector<std::span<const float>> initial(arrays.size());
+             std::transform(arrays.begin(), arrays.end(), initial.begin(), span_of<float>);
+             without_gil([&] { j.start(initial, rows > 0 ? std::optional(rows) : std::nullopt); });
+             return std::pair(j.setup().steps, j.setup().steps_per_epoch);
+           })
+      .def("training_data", &ScriptJob::training_data)
+      .def("other_data", &ScriptJob::other_data, Released())
+      .def("dense", [](const ScriptJob& j) { return views_of(j.dense(), j.specs(), nb::find(j)); })
+      .def("next",
+           [](ScriptJob& j) -> nb::object {
+             const std::optional<ScriptJob::Slice> s = without_gil([&] { return j.next(); });
+             if (!s) return nb::none();
+             return nb::make_tuple(s->step, s->index, s->seed, s->new_parameters,
+                                   copy_of<int64_t>(s->rows));
+           })
+      .def("read",
+           [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids, bool training,
+              const Output& rows) {
+             return without_gil([&] { return j.read(table, ids_of(ids), training, rows.data()); });
+           })
+      .def("add_dense",
+           [](ScriptJob& j, size_t parameter, const Borrowed<float>& values, float scale) {
+             j.gradient().add_dense(parameter, span_of(values), scale);
+           })
+      .def("add_rows",
+           [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids,
+              const Borrowed<float>& values,
+              float scale) { j.gradient().add_rows(table, ids_of(ids), values.data(), scale); })
+      .def("set_loss", &ScriptJob::set_loss)
+      .def("leave", &ScriptJob::leave)
+      .def("finish", &ScriptJob::finish, nb::arg().none(), Released())
+      .def("request_stop", &ScriptJob::request_stop)
+      .def("release", &ScriptJob::release);
+}
+
+}  // namespace
+
+void bind_script(nb::module_& module) {
+  bind_data(module);
+  bind_stored(module);
+  bind_job(module);
+}
+
+}  // namespace oarlock

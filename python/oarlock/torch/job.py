@@ -1,0 +1,217 @@
+"""The training loop of a PyTorch model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from oarlock import client
+from oarlock.client import AnyPath, Fetch, Floats, Ids
+from oarlock.errors import InputError
+from oarlock.torch.embeddings import Served, _InMemory
+from oarlock.torch.state import State
+
+
+class Slice:
+    """One slice of one step's batch: its `batch`, its `rows`, its `step` and its `index` there."""
+
+    def __init__(self, part: client.Slice) -> None:
+        self.step = part.step
+        self.index = part.index
+        self.rows = part.rows
+        self.batch: Any = None
+        self._part = part
+        self._loss: float | None = None
+        self._lookups: list[tuple[int, int | None, Ids, Tensor]] = []
+
+    def backward(self, loss: Tensor, count: float | Tensor | None = None) -> None:
+        """Takes the slice's mean loss. Several add up.
+
+        `count` is what that mean was divided by, if not the number of rows: a sum of weights, or of
+        tokens. Slices are then weighed by it.
+        """
+        if not isinstance(loss, Tensor) or loss.numel() != 1:
+            found = tuple(loss.shape) if isinstance(loss, Tensor) else type(loss).__name__
+            raise InputError(f"backward takes the mean loss, as a tensor of one value, not {found}")
+        total = (self._loss or 0.0) + loss.item()
+        self._part.report(total, None if count is None else float(count))
+        torch.autograd.backward(loss)
+        self._loss = total
+
+    def skip(self) -> None:
+        """Leaves the slice out of its step."""
+        self._part.report(0.0, 0)
+        self._loss = 0.0
+
+
+class Job:
+    """A model's place in a job. `connect` makes one."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        job: AnyPath,
+        out: AnyPath | None,
+        resume: bool,
+        settings: Mapping[str, object],
+    ) -> None:
+        state = self._state = State(model)
+        for module in state.modules:
+            if isinstance(module._link.source, _InMemory) and len(module.rows()[0]) > 0:
+                raise InputError(
+                    f"table {module.name!r} has rows from a state_dict, which training would not "
+                    "use; start from a run with train.init_from"
+                )
+        assigned = {kept.name for kept in state.kept}
+        self._client = client.Client(
+            job, state.read(), state.tables, assigned, out, resume, settings
+        )
+        self._dense = [torch.from_numpy(values) for values in self._client._dense]
+        self._slice: Slice | None = None
+        self._outside: tuple[int, Tensor] | None = None  # The loop's threads and random state.
+        self._has_final_values = False
+        state.link(self)
+
+    @property
+    def run(self) -> Path:
+        """The run folder."""
+        return self._client.run
+
+    @property
+    def steps(self) -> int:
+        """The run's length, once the loop has begun."""
+        return self._client.steps
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._client.steps_per_epoch
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._leave()
+        self._client.__exit__(kind, error, trace)
+        if kind is None:
+            self._take_final_values()
+
+    def close(self) -> None:
+        """Ends the job, with a checkpoint, if the loop has not. The model can still be used."""
+        self.__exit__(None, None, None)
+
+    def slices(self, count: int | None = None, fetch: Fetch | None = None) -> Iterator[Slice]:
+        """This worker's slices, for the whole run. For each, the model has the step's parameters
+        and buffers and no gradients, and PyTorch is seeded.
+
+        The data is the job file's, unless `count` gives the number of your own rows. `fetch` then
+        turns a NumPy array of row numbers into `batch`.
+        """
+        if not self._client._begun:
+            self._client._initial = [np.asarray(v, order="C") for v in self._state.read().values()]
+        steps = self._client._steps(count, fetch)
+        return self._loop(steps, self._client._reader(count, fetch, torch.from_numpy))
+
+    def batches(
+        self, size: int = 1024, files: AnyPath | Sequence[AnyPath] = (), *, labels: bool = True
+    ) -> Iterator[dict[str, Any]]:
+        """The job's validation rows in order, or those of `files`. The loop must have begun."""
+        return self._client._other_batches(size, files, labels, torch.from_numpy)
+
+    def _loop(self, steps: Iterator[tuple[client.Slice, bool]], read: Fetch) -> Iterator[Slice]:
+        self._outside = torch.get_num_threads(), torch.get_rng_state()
+        torch.set_num_threads(self._client._native.threads())
+        try:
+            for part, changed in steps:
+                if changed:
+                    self._state.write_parameters(self._dense)
+                self._reset()
+                # torch.manual_seed takes a thousand times as long, for devices that are not in use.
+                torch.default_generator.manual_seed(part.seed)
+                if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+                    torch.cuda.manual_seed_all(part.seed)
+                self._slice = Slice(part)
+                self._slice.batch = read(part.rows)
+                yield self._slice
+                self._push()
+        finally:
+            self._leave()
+        self._take_final_values()
+
+    def _reset(self) -> None:
+        self._state.write_kept(self._dense)
+        for parameter in self._state.parameters.values():
+            parameter.grad = None
+
+    def _push(self) -> None:
+        done, self._slice = self._slice, None
+        if done is None:  # The job was closed within the loop.
+            return
+        if done._loss is None:
+            raise InputError(f"slice {done.index} of step {done.step} had no backward() or skip()")
+        part, state = done._part, self._state
+        for place, parameter in enumerate(state.parameters.values()):
+            if parameter.grad is not None and parameter.requires_grad:
+                part._push_dense(place, _values(parameter.grad))
+        for place, kept in enumerate(state.kept if done.index == 0 else (), len(state.parameters)):
+            part._push_dense(place, kept.read())
+        for table, padding, ids, rows in done._lookups:
+            if rows.grad is not None:
+                real = ... if padding is None else ids != padding
+                part._push_rows(table, ids[real], _values(rows.grad)[real])
+
+    def _leave(self) -> None:
+        if self._slice is not None:
+            self._slice = None
+            self._reset()  # The step under way is dropped.
+        if self._outside is not None:
+            (threads, random), self._outside = self._outside, None
+            torch.set_num_threads(threads)
+            torch.set_rng_state(random)
+        self._client._leave()
+
+    def _take_final_values(self) -> None:
+        if self._client._begun and not self._has_final_values:
+            self._reset()
+            self._state.write(self._client._weights().dense())
+            self._has_final_values = True
+
+    def _look_up(self, module: Served, ids: Tensor) -> Tensor:
+        learns = module.training and not module.freeze
+        table = self._client._specs.table_place(module.name)
+        wanted = np.array(ids.numpy(), order="C")  # A copy, as the script may reuse its tensor.
+        rows = torch.empty((*ids.shape, module.embedding_dim), dtype=torch.float32, device="cpu")
+        self._client._read(table, wanted, learns, rows.numpy())
+        if learns and self._slice is not None and torch.is_grad_enabled():
+            self._slice._lookups.append((table, module.padding_idx, wanted, rows.requires_grad_()))
+        return rows
+
+    def _whole_table(self, name: str) -> tuple[Tensor, Tensor]:
+        ids, rows = self._client.table(name)
+        return torch.from_numpy(ids), torch.from_numpy(rows)
+
+
+def _values(gradient: Tensor) -> Floats:
+    return gradient.detach().to_dense().cpu().contiguous().numpy()
+
+
+def connect(
+    model: nn.Module,
+    job: AnyPath,
+    *,
+    out: AnyPath | None = None,
+    resume: bool = False,
+    set: Mapping[str, object] | None = None,
+) -> Job:
+    """Joins the job of `oarlock launch`, or else runs one in this process.
+
+    Training starts from worker 0's dense parameters. `out` is the run folder, by default runs/JOB,
+    and `resume` continues it; under `launch` its own options decide both. `set` overrides keys of
+    the job file: `{"optimizer.lr": 0.1}`.
+    """
+    return Job(model, job, out, resume, set or {})

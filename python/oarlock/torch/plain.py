@@ -1,0 +1,78 @@
+"""A trained model as plain PyTorch, with its tables in memory."""
+
+import copy
+from typing import TypeVar
+
+from torch import Tensor, nn
+
+from oarlock.torch.embeddings import EmbeddingBag, Served
+from oarlock.torch.lookups import find_rows, pool
+
+_Module = TypeVar("_Module", bound=nn.Module)
+
+
+class PlainEmbedding(nn.Module):
+    """Row i of `weight` is that of `ids[i]`, which ascend. Any other id reads as zeros."""
+
+    ids: Tensor
+
+    def __init__(self, ids: Tensor, weight: nn.Parameter, padding_idx: int | None = None) -> None:
+        super().__init__()
+        self.register_buffer("ids", ids)
+        self.weight = weight
+        self.padding_idx = padding_idx
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = find_rows(self.ids, self.weight, input.long())
+        padding = self.padding_idx
+        return rows if padding is None else rows.masked_fill((input == padding).unsqueeze(-1), 0)
+
+
+class PlainEmbeddingBag(nn.Module):
+    """Likewise, for bags."""
+
+    ids: Tensor
+
+    def __init__(
+        self,
+        ids: Tensor,
+        weight: nn.Parameter,
+        mode: str,
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("ids", ids)
+        self.weight = weight
+        self.mode = mode
+        self.padding_idx = padding_idx
+        self.include_last_offset = include_last_offset
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        weights, last = per_sample_weights, self.include_last_offset
+        if isinstance(input, tuple):  # A batch's Lists.
+            (input, offsets, weights), last = input, False
+        rows = find_rows(self.ids, self.weight, input.long())
+        return pool(rows, input, offsets, weights, self.mode, self.padding_idx, last)
+
+
+def to_torch(model: _Module) -> _Module:
+    """A copy of `model` in which each table is a plain module. The two have equal `state_dict`s."""
+    tables: dict[str, tuple[Tensor, nn.Parameter]] = {}
+    replacements: dict[int, nn.Module] = {}
+    for module in model.modules():
+        if not isinstance(module, Served):
+            continue
+        if module.name not in tables:
+            ids, rows = module.rows()
+            tables[module.name] = ids, nn.Parameter(rows, requires_grad=not module.freeze)
+        ids, weight = tables[module.name]
+        plain: nn.Module = PlainEmbedding(ids, weight, module.padding_idx)
+        if isinstance(module, EmbeddingBag):
+            last = module.include_last_offset
+            plain = PlainEmbeddingBag(ids, weight, module.mode, module.padding_idx, last)
+        replacements[id(module)] = plain.train(module.training)
+    # deepcopy takes these for copies that it has already made.
+    return copy.deepcopy(model, replacements)
