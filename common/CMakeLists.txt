@@ -29,11 +29,14 @@ file(MAKE_DIRECTORY ${CAPNPC_OUTPUT_DIR})
 capnp_generate_cpp(wire_sources wire_headers ${PROJECT_SOURCE_DIR}/proto/wire.capnp)
 
 add_library(oarlock_net STATIC
+  net/address.cc
   net/codec.cc
+  net/gate.cc
+  net/key.cc
   net/payload.cc
   net/socket.cc
   ${wire_sources})
 target_include_directories(oarlock_net SYSTEM PRIVATE ${CAPNPC_OUTPUT_DIR})
 target_link_libraries(oarlock_net
   PUBLIC oarlock_core
-  PRIVATE CapnProto::capnp deps::cppzmq deps::zmq)
+  PRIVATE CapnProto::capnp deps::cppzmq deps::sodium deps::zmq)

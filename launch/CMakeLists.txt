@@ -3,6 +3,7 @@ add_library(oarlock_control STATIC
   control/copies.cc
   control/dealer.cc
   control/feeder.cc
+  control/placement.cc
   control/recovery.cc
   control/roster.cc
   control/scripts.cc
@@ -11,10 +12,15 @@ add_library(oarlock_control STATIC
 target_link_libraries(oarlock_control PUBLIC oarlock_pserver oarlock_worker)
 
 add_library(oarlock_launch STATIC
+  cluster/agent.cc
+  cluster/agent_cluster.cc
   cluster/child.cc
+  cluster/children.cc
+  cluster/environment.cc
   cluster/links.cc
   cluster/local_cluster.cc
   cluster/mailbox.cc
+  cluster/meeting.cc
   cluster/memory_limit.cc
   cluster/nodes.cc
   cluster/process_cluster.cc
@@ -29,6 +35,7 @@ add_library(oarlock_launch STATIC
   job/tables.cc
   log.cc
   run/checkpoint_folder.cc
+  run/contact.cc
   run/generations.cc
   run/history.cc
   run/prepare.cc
@@ -61,8 +68,10 @@ target_link_libraries(oarlock_launch
 add_library(oarlock_commands STATIC
   commands/check.cc
   commands/command_line.cc
+  commands/hosts.cc
   commands/inspect.cc
   commands/launch.cc
+  commands/node.cc
   commands/output.cc
   commands/scale.cc
   commands/score.cc

@@ -161,6 +161,16 @@ struct Heartbeat {
   turns @24 :UInt64;
   bytes @25 :UInt64;
   full @26 :Bool;
+  plan @27 :UInt64;
+  usage @28 :Usage;
+}
+
+struct Usage {
+  seconds @0 :List(Float64);
+  samples @1 :UInt64;
+  residentBytes @2 :UInt64;
+  sentBytes @3 :UInt64;
+  receivedBytes @4 :UInt64;
 }
 
 struct Copy {
@@ -193,6 +203,40 @@ struct Plan {
   hold @18 :Bool;
 }
 
+struct Ending {
+  role @0 :UInt8;
+  rank @1 :UInt32;
+  incarnation @2 :UInt64;
+  how @3 :Text;
+  exited @4 :Bool;
+  status @5 :Int32;
+  signal @6 :Int32;
+}
+
+struct AgentReport {
+  host @0 :Text;
+  pid @1 :UInt32;
+  endings @2 :List(Ending);
+  signal @3 :UInt32;
+  leaving @4 :Bool;
+}
+
+struct Assignment {
+  role @0 :UInt8;
+  rank @1 :UInt32;
+  incarnation @2 :UInt64;
+  place @3 :UInt32;
+  sharers @4 :UInt32;
+}
+
+struct AgentOrders {
+  version @0 :UInt64;
+  processes @1 :List(Assignment);
+  exit @2 :Bool;
+  status @3 :Int32;
+  reason @4 :Text;
+}
+
 struct Header {
   protocol @0 :UInt32;
   job @1 :UInt64;
@@ -215,6 +259,8 @@ struct Header {
     seed @17 :Seed;
     replay @18 :Replay;
     probe @20 :Probe;
+    agentReport @21 :AgentReport;
+    agentOrders @22 :AgentOrders;
   }
   fence @19 :UInt64;
 }

@@ -4,8 +4,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(
   g++ ccache cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev
-  libdnnl-dev libfmt-dev libhwy-dev librandom123-dev libspdlog-dev libssl-dev libtomlplusplus-dev
-  libxxhash-dev libzmq3-dev nlohmann-json3-dev pkgconf zlib1g-dev
+  libdnnl-dev libfmt-dev libhwy-dev librandom123-dev libsodium-dev libspdlog-dev libssl-dev
+  libtomlplusplus-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev pkgconf zlib1g-dev
 )
 TEST_PACKAGES=(
   dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev

@@ -35,6 +35,15 @@ std::string quote(std::string_view text) {
                      text.size() > kLongestQuote ? "..." : "");
 }
 
+std::string first_few(std::vector<std::string> items, const char* separator) {
+  constexpr size_t kMostNamed = 8;
+  if (items.size() > kMostNamed) {
+    items[kMostNamed] = fmt::format("and {} more", items.size() - kMostNamed);
+    items.resize(kMostNamed + 1);
+  }
+  return fmt::format("{}", fmt::join(items, separator));
+}
+
 std::string suggestion(std::string_view word, std::span<const std::string> candidates) {
   word = word.substr(0, kLongestQuote);
   const std::string* nearest = nullptr;

@@ -94,6 +94,8 @@ class Encoder {
     out.setWork(beat.work);
     out.setTurns(beat.turns);
     out.setSignal(beat.signal);
+    out.setPlan(beat.plan);
+    put(out.initUsage(), beat.usage);
     if (beat.failure) {
       out.setFailure(beat.failure->message);
       out.setBadInput(beat.failure->bad_input);
@@ -167,6 +169,24 @@ class Encoder {
     put(out.initVerdict(), replay.verdict);
   }
 
+  void operator()(const AgentReport& report) {
+    auto out = header_.initAgentReport();
+    out.setHost(report.host);
+    out.setPid(report.pid);
+    put_all(out.initEndings(count_of(report.endings)), report.endings);
+    out.setSignal(report.signal);
+    out.setLeaving(report.leaving);
+  }
+
+  void operator()(const AgentOrders& orders) {
+    auto out = header_.initAgentOrders();
+    out.setVersion(orders.version);
+    put_all(out.initProcesses(count_of(orders.processes)), orders.processes);
+    out.setExit(orders.exit.has_value());
+    out.setStatus(orders.exit.value_or(0));
+    out.setReason(orders.reason);
+  }
+
   PayloadWriter& payload() { return payload_; }
 
  private:
@@ -204,6 +224,32 @@ class Encoder {
     out.setTrainedLoss(part.trained.loss);
     out.setTrainedCount(part.trained.count);
     out.setTrainedSamples(part.trained.samples);
+  }
+
+  static void put(wire::Usage::Builder out, const Usage& usage) {
+    out.setSeconds({usage.seconds.data(), usage.seconds.size()});
+    out.setSamples(usage.samples);
+    out.setResidentBytes(usage.resident_bytes);
+    out.setSentBytes(usage.sent_bytes);
+    out.setReceivedBytes(usage.received_bytes);
+  }
+
+  static void put(wire::Ending::Builder out, const Ending& ending) {
+    out.setRole(static_cast<uint8_t>(ending.node.role));
+    out.setRank(ending.node.rank);
+    out.setIncarnation(ending.incarnation);
+    out.setHow(ending.how);
+    out.setExited(ending.status.has_value());
+    out.setStatus(ending.status.value_or(0));
+    out.setSignal(ending.signal);
+  }
+
+  static void put(wire::Assignment::Builder out, const Assignment& assignment) {
+    out.setRole(static_cast<uint8_t>(assignment.node.role));
+    out.setRank(assignment.node.rank);
+    out.setIncarnation(assignment.incarnation);
+    out.setPlace(assignment.place);
+    out.setSharers(assignment.sharers);
   }
 
   static void put(wire::Copy::Builder out, const Copy& copy) {
@@ -270,6 +316,10 @@ class Decoder {
         return get(in.getPlan());
       case wire::Header::ORDER:
         return get(in.getOrder());
+      case wire::Header::AGENT_REPORT:
+        return get(in.getAgentReport());
+      case wire::Header::AGENT_ORDERS:
+        return get(in.getAgentOrders());
       case wire::Header::DONE:
         return Done{in.getDone().getNumber(), in.getDone().getBytes(), in.getDone().getChecksum()};
     }
@@ -361,10 +411,47 @@ class Decoder {
                    .signal = in.getSignal(),
                    .number = in.getNumber(),
                    .work = in.getWork(),
-                   .turns = in.getTurns()};
+                   .turns = in.getTurns(),
+                   .plan = in.getPlan(),
+                   .usage = get(in.getUsage())};
     for (const auto part : in.getSaved()) beat.saved.push_back(get(part));
     if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfCopy()};
     return beat;
+  }
+
+  static Usage get(wire::Usage::Reader in) {
+    Usage usage{
+        {}, in.getSamples(), in.getResidentBytes(), in.getSentBytes(), in.getReceivedBytes()};
+    const auto seconds = in.getSeconds();
+    if (seconds.size() != usage.seconds.size()) throw Error("other phases");
+    for (unsigned i = 0; i < seconds.size(); ++i) usage.seconds[i] = seconds[i];
+    return usage;
+  }
+
+  static NodeId node_of(const auto& in) {
+    return {up_to(Role::kWorker, in.getRole()), in.getRank()};
+  }
+
+  static AgentReport get(wire::AgentReport::Reader in) {
+    AgentReport report{in.getHost(), in.getPid(), {}, in.getSignal(), in.getLeaving()};
+    for (const auto each : in.getEndings()) {
+      report.endings.push_back({node_of(each), each.getIncarnation(), each.getHow(),
+                                each.getExited() ? std::optional(each.getStatus()) : std::nullopt,
+                                each.getSignal()});
+    }
+    return report;
+  }
+
+  static AgentOrders get(wire::AgentOrders::Reader in) {
+    AgentOrders orders{in.getVersion(),
+                       {},
+                       in.getExit() ? std::optional(in.getStatus()) : std::nullopt,
+                       in.getReason()};
+    for (const auto each : in.getProcesses()) {
+      orders.processes.push_back(
+          {node_of(each), each.getIncarnation(), each.getPlace(), each.getSharers()});
+    }
+    return orders;
   }
 
   static SavedPart get(wire::SavedPart::Reader in) {

@@ -1,5 +1,7 @@
 #include "common/net/socket.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <map>
@@ -9,6 +11,7 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/net/gate.h"
 
 namespace oarlock {
 namespace {
@@ -22,6 +25,10 @@ constexpr int kQueuedAtReceiver = 4;
 
 // ZeroMQ allocates whatever a frame declares, so it must refuse the absurd ones itself.
 constexpr int64_t kLargestFrameRead = 4 * limits::kFrameBytes;
+
+// TCP would back off for minutes from a host that does not answer.
+constexpr int kConnectMillis = 3000;
+constexpr int kProbeLingerMillis = 200;
 
 // A signal makes any call throw, having done nothing.
 auto uninterrupted(const auto& call) {
@@ -51,32 +58,79 @@ std::vector<zmq::message_t> read_parts(zmq::socket_t& socket) {
   return parts;
 }
 
+struct Event {
+  uint16_t number;
+  int32_t descriptor;
+};
+
+std::optional<Event> read_event(zmq::socket_t& monitor) {
+  const std::vector<zmq::message_t> parts = read_parts(monitor);
+  if (parts.empty()) return std::nullopt;
+  Event event{};
+  std::memcpy(&event.number, parts[0].data(), sizeof(event.number));
+  std::memcpy(&event.descriptor, parts[0].data<char>() + sizeof(event.number),
+              sizeof(event.descriptor));
+  return event;
+}
+
 }  // namespace
 
 struct Network::State {
+  State(const Identity& self, const Key& key, bool encrypt)
+      : self(self), gate(context, key, self.job, encrypt) {}
+
   Identity self;
   zmq::context_t context{1, 2 * limits::kServers};
+  Gate gate;
+  std::atomic<uint64_t> monitors{0};
+  std::atomic<uint64_t> sent_bytes{0};
+  std::atomic<uint64_t> received_bytes{0};
 };
 
-Network::Network(const Identity& self) : state_(new State{self}) {}
+Network::Network(const Identity& self, const Key& key, bool encrypt)
+    : state_(std::make_unique<State>(self, key, encrypt)) {}
 Network::~Network() = default;
+uint64_t Network::sent_bytes() const { return state_->sent_bytes; }
+uint64_t Network::received_bytes() const { return state_->received_bytes; }
 
 struct Socket::State {
   State(Network& network, zmq::socket_type type)
-      : self(network.state_->self), socket(network.state_->context, type) {
+      : network(*network.state_),
+        listening(type == zmq::socket_type::router),
+        socket(network.state_->context, type) {
     socket.set(zmq::sockopt::linger, 0);  // The default would hang the exit on a dead peer.
     socket.set(zmq::sockopt::sndhwm, kQueuedAtSender);
     socket.set(zmq::sockopt::rcvhwm, kQueuedAtReceiver);
     socket.set(zmq::sockopt::maxmsgsize, kLargestFrameRead);
+    socket.set(zmq::sockopt::backlog, static_cast<int>(limits::kWorkers));
+    socket.set(zmq::sockopt::connect_timeout, kConnectMillis);
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
   ~State() {
     // An event for a monitor that is gone would block ZeroMQ's own thread.
-    if (listening()) zmq_socket_monitor(socket.handle(), nullptr, 0);
+    if (monitor.handle() != nullptr) zmq_socket_monitor(socket.handle(), nullptr, 0);
   }
 
-  bool listening() const { return monitor.handle() != nullptr; }
+  void watch(int events) {
+    const std::string name = fmt::format("inproc://events-{}", ++network.monitors);
+    if (zmq_socket_monitor(socket.handle(), name.c_str(), events) != 0) throw zmq::error_t();
+    monitor = zmq::socket_t(network.context, zmq::socket_type::pair);
+    monitor.set(zmq::sockopt::rcvhwm, 0);  // A full queue would block ZeroMQ's own thread.
+    monitor.connect(name);
+  }
+
+  void connect(const std::string& endpoint) {
+    // ZeroMQ would look a name up in one family only.
+    Address address = Address::parse(endpoint);
+    const std::vector<std::string> hosts = resolve(address.host);
+    const auto routed = std::ranges::find_if(
+        hosts, [](const auto& host) { return host_towards(host).has_value(); });
+    if (routed != hosts.end()) address.host = *routed;
+    socket.set(zmq::sockopt::ipv6, address.host.find(':') != std::string::npos);
+    network.gate.identify(socket, address.port);
+    socket.connect(address.endpoint());
+  }
 
   bool send_part(zmq::message_t part, bool more) {
     const auto flags =
@@ -84,9 +138,11 @@ struct Socket::State {
     return uninterrupted([&] { return socket.send(part, flags); }).has_value();
   }
 
-  Identity self;
+  Network::State& network;
+  bool listening;
   zmq::socket_t socket;
-  zmq::socket_t monitor;                   // Tells a listening socket of cut connections.
+  zmq::socket_t monitor;  // Tells of cut connections, and a probe of handshakes.
+  Handshake handshake = Handshake::kNone;
   std::map<NodeId, uint64_t> latest;       // The incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
@@ -99,31 +155,52 @@ Socket::Socket(Socket&&) noexcept = default;
 Socket& Socket::operator=(Socket&&) noexcept = default;
 Socket::~Socket() = default;
 
-Socket Socket::listen(Network& network) {
+Socket Socket::listen(Network& network, const Address& address) {
   auto state = std::make_unique<State>(network, zmq::socket_type::router);
-  const std::string events = fmt::format("inproc://events-{}", state->socket.handle());
   try {
-    if (zmq_socket_monitor(state->socket.handle(), events.c_str(), ZMQ_EVENT_DISCONNECTED) != 0) {
-      throw zmq::error_t();
-    }
-    state->monitor = zmq::socket_t(network.state_->context, zmq::socket_type::pair);
-    state->monitor.set(zmq::sockopt::rcvhwm, 0);  // A full queue would block ZeroMQ's own thread.
-    state->monitor.connect(events);
-    state->socket.bind("tcp://127.0.0.1:*");
+    state->watch(ZMQ_EVENT_DISCONNECTED);
+    state->socket.set(zmq::sockopt::ipv6,
+                      address.host == kAnyHost || address.host.find(':') != std::string::npos);
+    network.state_->gate.guard(state->socket);
+    state->socket.bind(address.endpoint());
   } catch (const zmq::error_t& error) {
-    throw Error("cannot listen on 127.0.0.1: {}", error.what());
+    throw InputError("cannot listen on {}: {}", address.text(), error.what());
   }
-  return Socket(std::move(state));
+  Socket socket(std::move(state));
+  network.state_->gate.open(Address::parse(socket.endpoint()).port);
+  return socket;
 }
 
 Socket Socket::connect(Network& network, const std::string& endpoint) {
   try {
     auto state = std::make_unique<State>(network, zmq::socket_type::dealer);
-    state->socket.connect(endpoint);
+    state->connect(endpoint);
     return Socket(std::move(state));
   } catch (const zmq::error_t& error) {
     throw Error("cannot connect to {}: {}", endpoint, error.what());
   }
+}
+
+Socket Socket::probe(Network& network, const std::string& endpoint) {
+  auto state = std::make_unique<State>(network, zmq::socket_type::dealer);
+  state->watch(ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED);
+  // A listener takes a peer that leaves without a word for a stranger.
+  state->socket.set(zmq::sockopt::linger, kProbeLingerMillis);
+  state->connect(endpoint);
+  Socket socket(std::move(state));
+  socket.send({{}, Probe()});
+  return socket;
+}
+
+Socket::Handshake Socket::handshake() {
+  has_more();  // A socket takes in its thread's news only when it is used.
+  while (const std::optional<Event> event = read_event(state_->monitor)) {
+    const bool was_accepted = state_->handshake == Handshake::kAccepted;
+    state_->handshake = event->number == ZMQ_EVENT_HANDSHAKE_SUCCEEDED
+                            ? Handshake::kAccepted
+                            : (was_accepted ? Handshake::kNone : Handshake::kRefused);
+  }
+  return state_->handshake;
 }
 
 std::string Socket::endpoint() const { return state_->socket.get(zmq::sockopt::last_endpoint); }
@@ -135,8 +212,8 @@ bool Socket::has_more() const {
 uint64_t Socket::dropped() const { return state_->dropped; }
 
 void Socket::send(const Outgoing& outgoing) {
-  const std::vector<Frame> frames = encode(state_->self, outgoing.stamp, outgoing.message);
-  if (state_->listening()) {
+  const std::vector<Frame> frames = encode(state_->network.self, outgoing.stamp, outgoing.message);
+  if (state_->listening) {
     const auto route = state_->routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
                                                                      : state_->latest[outgoing.to]);
     if (route == state_->routes.end()) return;
@@ -146,6 +223,7 @@ void Socket::send(const Outgoing& outgoing) {
     // A refused first frame sends nothing. After a later one ZeroMQ swallows frames up to the next
     // last frame, which must then be ours.
     if (!state_->send_part(share(frames[i]), i + 1 < frames.size()) && i == 0) return;
+    state_->network.sent_bytes += frames[i].size();
   }
 }
 
@@ -155,12 +233,13 @@ std::optional<Envelope> Socket::receive() {
     std::vector<zmq::message_t> parts = read_parts(state.socket);
     if (parts.empty()) break;
     std::vector<std::span<const std::byte>> frames;
-    for (size_t i = state.listening() ? 1 : 0; i < parts.size(); ++i) {
+    for (size_t i = state.listening ? 1 : 0; i < parts.size(); ++i) {
       frames.emplace_back(parts[i].data<std::byte>(), parts[i].size());
+      state.network.received_bytes += parts[i].size();
     }
     std::optional<Envelope> envelope = decode(frames, state.buffers);
-    if (envelope && envelope->sender.job == state.self.job) {
-      if (state.listening()) {
+    if (envelope && envelope->sender.job == state.network.self.job) {
+      if (state.listening) {
         state.latest[envelope->sender.node] = envelope->sender.incarnation;
         state.routes[envelope->sender.incarnation] = parts[0].to_string();
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
@@ -169,12 +248,9 @@ std::optional<Envelope> Socket::receive() {
     }
     ++state.dropped;
   }
-  while (state.listening()) {
-    const std::vector<zmq::message_t> event = read_parts(state.monitor);
-    if (event.empty()) break;
-    int32_t descriptor = 0;  // It follows the event's 16-bit number.
-    std::memcpy(&descriptor, event[0].data<char>() + sizeof(uint16_t), sizeof(descriptor));
-    if (state.friends.erase(descriptor) == 0) ++state.dropped;
+  while (const std::optional<Event> cut =
+             state.listening ? read_event(state.monitor) : std::nullopt) {
+    if (state.friends.erase(cut->descriptor) == 0) ++state.dropped;
   }
   return std::nullopt;
 }

@@ -6,17 +6,24 @@
 #include <span>
 #include <string>
 
+#include "common/net/address.h"
 #include "common/net/codec.h"
+#include "common/net/key.h"
 
 namespace oarlock {
 
 // A node's ZeroMQ context. It must outlive its sockets. Thread-safe.
 class Network {
  public:
-  explicit Network(const Identity& self);
+  // Its sockets talk only to peers with the same key, job and choice of encryption.
+  Network(const Identity& self, const Key& key, bool encrypt);
   ~Network();
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
+
+  // Of all its sockets' messages so far.
+  uint64_t sent_bytes() const;
+  uint64_t received_bytes() const;
 
  private:
   friend class Socket;
@@ -28,15 +35,22 @@ class Network {
 // absent or overfull peer is discarded, and senders repeat on a timer. For one thread at a time.
 class Socket {
  public:
-  // On a free loopback port.
-  static Socket listen(Network& network);
+  enum class Handshake { kNone, kRefused, kAccepted };
+
+  // Its host is kAnyHost or an address. Throws InputError, naming it, if it cannot be had.
+  static Socket listen(Network& network, const Address& address = {});
+  // Its host may be a name.
   static Socket connect(Network& network, const std::string& endpoint);
+  // The same, for finding out who is there.
+  static Socket probe(Network& network, const std::string& endpoint);
 
   Socket(Socket&&) noexcept;
   Socket& operator=(Socket&&) noexcept;
   ~Socket();
 
   std::string endpoint() const;
+  // For a probe: how the latest attempt to show the key has ended.
+  Handshake handshake();
 
   // A listening socket can reach the nodes that it has heard from. A connected one has one peer.
   void send(const Outgoing& outgoing);
@@ -44,8 +58,8 @@ class Socket {
   // The next waiting message from this job. Anything else is dropped and counted.
   std::optional<Envelope> receive();
 
-  // Counts a stranger's cut connection as one: that is how ZeroMQ drops bytes that are not its
-  // protocol and frames far past the limit.
+  // Counts a stranger's cut connection as one: that is how ZeroMQ drops a peer without the key,
+  // bytes that are not its protocol, and frames far past the limit.
   uint64_t dropped() const;
 
   // Signals an event loop on edges only: call `receive` until it is empty, and after a send ask

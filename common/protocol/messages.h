@@ -3,6 +3,7 @@
 // What nodes say to each other, as plain structs. docs/architecture.md explains the exchange.
 // Steps count from 0; "at step s" means that s steps have been applied.
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -297,6 +298,18 @@ struct Failure {
   bool operator==(const Failure&) const = default;
 };
 
+// What a process has used since it began.
+struct Usage {
+  enum Phase : uint8_t { kData, kCompute, kPull, kPush, kWaiting, kPhases };
+
+  std::array<double, kPhases> seconds{};  // Of its working thread.
+  uint64_t samples = 0;                   // Computed or applied, repeats included.
+  uint64_t resident_bytes = 0;            // Now.
+  uint64_t sent_bytes = 0;
+  uint64_t received_bytes = 0;
+  bool operator==(const Usage&) const = default;
+};
+
 // A node's whole state, so a lost heartbeat costs nothing.
 struct Heartbeat {
   std::string host;
@@ -309,6 +322,8 @@ struct Heartbeat {
   uint64_t number = 0;  // Rises, so that one that was overtaken is known.
   uint64_t work = 0;    // Rises while a long step, save or restore gets further.
   uint64_t turns = 0;   // Of the working thread's loop, which turns even when it is idle.
+  uint64_t plan = 0;    // The version of the latest that it has.
+  Usage usage;
 
   bool operator==(const Heartbeat&) const = default;
 };
@@ -368,8 +383,49 @@ struct Plan {
 // The step of a Plan::task.
 constexpr uint64_t step_of_task(uint64_t task, size_t slices) { return (task - 1) / slices; }
 
+// ---- Between the coordinator and the agents, which start and end nodes on other hosts. ----
+
+// How one of a job's processes has ended.
+struct Ending {
+  NodeId node;
+  uint64_t incarnation = 0;
+  std::string how;  // "was killed by signal 9"
+  // For a user's script, the one or the other.
+  std::optional<int> status;
+  int signal = 0;
+  bool operator==(const Ending&) const = default;
+};
+
+// An agent's whole state. It speaks as the node that it was started for.
+struct AgentReport {
+  std::string host;
+  uint32_t pid = 0;
+  std::vector<Ending> endings;  // Of the processes that its orders still name.
+  uint32_t signal = 0;          // As a heartbeat's.
+  bool leaving = false;         // It has obeyed an order to exit.
+  bool operator==(const AgentReport&) const = default;
+};
+
+struct Assignment {
+  NodeId node;
+  uint64_t incarnation = 0;
+  // It is number `place` of the `sharers` nodes of its role on its host.
+  uint32_t place = 0;
+  uint32_t sharers = 1;
+  bool operator==(const Assignment&) const = default;
+};
+
+// All the processes that an agent is to have. Valid until one with a higher version replaces it.
+struct AgentOrders {
+  uint64_t version = 0;
+  std::vector<Assignment> processes;
+  std::optional<int> exit;  // With this status,
+  std::string reason;       // and this message, if there is one.
+  bool operator==(const AgentOrders&) const = default;
+};
+
 using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece,
-                             Follow, Seed, Replay, Probe>;
+                             Follow, Seed, Replay, Probe, AgentReport, AgentOrders>;
 
 struct Envelope {
   Identity sender;

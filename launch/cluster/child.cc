@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <sstream>
 #include <thread>
 
 #include "launch/cluster/cluster.h"
@@ -24,19 +25,20 @@ constexpr Millis kIdleWait{200};
 using Watch = std::function<void()>;
 
 // Both return the plan that tells them to exit.
-Plan serve(const Setup& first, const Identity& self, Network& network, Mailbox& mailbox,
-           const Watch& watch) {
+Plan serve(const Setup& first, const ChildOptions& options, const Identity& self, Network& network,
+           Mailbox& mailbox, const Watch& watch) {
   // The coordinator's deadlines bound this wait.
   while (first.lockstep() && !is_there(script_program_path(first.run))) {
     if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
     std::this_thread::sleep_for(Millis(10));
   }
-  const Setup setup = first.lockstep() ? read_setup(first.run) : first;  // It may be declared now.
+  const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
   ThreadPool pool(setup.server_threads);
   ServerNode node(setup, self, pool, mailbox);
-  Socket socket = Socket::listen(network);
-  ServerLinks source(network);
-  mailbox.set_endpoint(socket.endpoint());
+  Socket socket = Socket::listen(network, options.listening.address);
+  ServerLinks source(network, options.coordinator);
+  mailbox.set_endpoint(
+      Address{options.listening.advertised, Address::parse(socket.endpoint()).port}.endpoint());
   Outbox outbox;
   const auto deliver = [&] {
     for (const Outgoing& out : outbox) {
@@ -61,12 +63,12 @@ Plan serve(const Setup& first, const Identity& self, Network& network, Mailbox& 
   }
 }
 
-Plan work(const Setup& setup, const Identity& self, Network& network, Mailbox& mailbox,
-          const Watch& watch) {
+Plan work(const Setup& setup, const ChildOptions& options, const Identity& self, Network& network,
+          Mailbox& mailbox, const Watch& watch) {
   ThreadPool pool(setup.worker_threads);
   WorkerNode node(setup, self.node.rank, pool, mailbox, false);
   Worker& worker = node.worker();
-  ServerLinks servers(network);
+  ServerLinks servers(network, options.coordinator);
   Outbox outbox;
   const std::function<void()> deliver = [&] {
     worker.stamp(outbox);
@@ -96,6 +98,8 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   setenv("OARLOCK_COORDINATOR", options.coordinator.c_str(), 1);
   setenv("OARLOCK_INCARNATION", std::to_string(options.incarnation).c_str(), 1);
   setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
+  setenv("OARLOCK_SHARE",
+         fmt::format("{} {} {}", options.threads, options.place, options.sharers).c_str(), 1);
   // In a group of its own Ctrl-C does not reach it, so it can have the usual signals back. Such a
   // group cannot read the terminal.
   setpgid(0, 0);
@@ -111,6 +115,24 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
 
 }  // namespace
 
+Setup setup_for(const ChildOptions& options) {
+  Setup setup = read_setup(options.run);
+  setup.place = options.place;
+  setup.sharers = options.sharers;
+  size_t threads = options.threads;
+  if (threads == 0 && options.sharers > 0) {
+    // A launcher may have given it cores of its own already.
+    threads = std::clamp<size_t>(std::thread::hardware_concurrency() / options.sharers, 1,
+                                 available_cores());
+  }
+  if (threads > 0) setup.worker_threads = setup.server_threads = threads;
+  return setup;
+}
+
+std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self) {
+  return std::make_unique<Network>(self, Key::read(setup.key_file), setup.encrypt);
+}
+
 std::optional<ChildOptions> launched_as() {
   const char* run = std::getenv("OARLOCK_RUN");
   const char* rank = std::getenv("OARLOCK_RANK");
@@ -120,11 +142,14 @@ std::optional<ChildOptions> launched_as() {
   if (incarnation == nullptr || run == nullptr || rank == nullptr || coordinator == nullptr ||
       launcher == nullptr)
     return std::nullopt;
-  return ChildOptions{run,
-                      {Role::kWorker, static_cast<uint32_t>(std::stoul(rank))},
-                      coordinator,
-                      std::stoi(launcher),
-                      std::stoull(incarnation)};
+  ChildOptions options{run,
+                       {Role::kWorker, static_cast<uint32_t>(std::stoul(rank))},
+                       coordinator,
+                       std::stoi(launcher),
+                       std::stoull(incarnation)};
+  if (const char* share = std::getenv("OARLOCK_SHARE"))
+    std::istringstream(share) >> options.threads >> options.place >> options.sharers;
+  return options;
 }
 
 bool claim_rank(const ChildOptions& self) {
@@ -137,17 +162,18 @@ int run_child(const ChildOptions& options) {
   if (getppid() != options.parent) return 1;  // It died before that took hold.
   prctl(PR_SET_NAME, "oarlock");              // Not "exe", in process listings.
 
-  const Setup setup = read_setup(options.run);
+  const Setup setup = setup_for(options);
   std::optional<InputError> not_run;
   if (options.node.role == Role::kWorker && !setup.command.empty())
     not_run = become_script(setup, options);
   const Identity self{setup.job_id, options.incarnation, options.node};
-  Network network(self);
+  const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
-  const HeartbeatThread heartbeats(network, options.coordinator, mailbox);
+  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
   try {
     if (not_run) throw InputError(*not_run);
-    (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, [] {});
+    (self.node.role == Role::kServer ? serve : work)(setup, options, self, *network, mailbox,
+                                                     [] {});
     return 0;
   } catch (const std::exception&) {
     // The coordinator reports it, once, and then ends us.
@@ -158,12 +184,11 @@ int run_child(const ChildOptions& options) {
 }
 
 Farewell run_guest(const ChildOptions& options) {
-  Setup setup = read_setup(options.run);
-  if (options.threads > 0) setup.worker_threads = setup.server_threads = options.threads;
+  const Setup setup = setup_for(options);
   const Identity self{setup.job_id, options.incarnation, options.node};
-  Network network(self);
+  const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
-  const HeartbeatThread heartbeats(network, options.coordinator, mailbox);
+  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
   // No kernel ends a guest along with its coordinator.
   const Watch watch = [&] {
     const Millis silence = heartbeats.unanswered();
@@ -179,8 +204,8 @@ Farewell run_guest(const ChildOptions& options) {
     }
   };
   try {
-    const Plan last =
-        (self.node.role == Role::kServer ? serve : work)(setup, self, network, mailbox, watch);
+    const Plan last = (self.node.role == Role::kServer ? serve : work)(setup, options, self,
+                                                                       *network, mailbox, watch);
     return {heartbeats.admitted(), last.refusal};
   } catch (const std::exception&) {
     mailbox.set_failure(current_failure());

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/net/socket.h"
 #include "launch/control/roster.h"
 #include "launch/run/setup.h"
 
@@ -13,14 +14,6 @@ namespace oarlock {
 // A job's workers and servers, as the coordinator's thread sees them. Destroying it ends them all.
 class Cluster {
  public:
-  struct Exit {
-    Identity process;
-    std::string how;
-    // For a user's script, the one or the other.
-    std::optional<int> status;
-    int signal = 0;
-  };
-
   virtual ~Cluster() = default;
 
   virtual void carry_out(const ProcessOrder& order) = 0;
@@ -33,7 +26,10 @@ class Cluster {
   virtual void send(const Outgoing& outgoing) = 0;
 
   // The nodes that have ended since the last call.
-  virtual std::vector<Exit> reap() { return {}; }
+  virtual std::vector<Ending> reap() { return {}; }
+  // What users should be told of, and a signal that has come to another host.
+  virtual std::vector<std::string> take_news() { return {}; }
+  virtual int signal() { return 0; }
   // Gives nodes that were told to exit a moment to do so.
   virtual void await_exit(Millis /*most*/) {}
 
@@ -49,14 +45,28 @@ std::unique_ptr<Cluster> start_local_cluster(const Setup& setup);
 // Child processes on loopback. They die with the calling thread, even if it is killed.
 std::unique_ptr<Cluster> start_process_cluster(const Setup& setup);
 
+// Where a server listens, and the host that it tells others. As that, kAnyHost means whichever they
+// reach the coordinator by.
+struct Listening {
+  Address address;
+  std::string advertised = address.host;
+};
+
 struct ChildOptions {
   Path run;
   NodeId node;
   std::string coordinator;  // Its endpoint.
   int parent = 0;           // Its process id.
   uint64_t incarnation = 0;
-  size_t threads = 0;  // For a guest; 0 for as many as the job's own nodes have.
+  size_t threads = 0;  // 0: as the setup has it, or else its share of its host.
+  Listening listening;
+  size_t place = 0;  // As in an Assignment. Both 0 where the job is on one host.
+  size_t sharers = 0;
 };
+
+// The run's setup, with what is particular to that node.
+Setup setup_for(const ChildOptions& options);
+std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self);
 
 // The life of one such child. Returns its exit status. A worker of `oarlock launch` turns into the
 // user's command instead, with its options in the environment.

@@ -67,7 +67,9 @@ void ServerLinks::send(const Outgoing& request) {
   const uint32_t rank = request.to.rank;
   if (rank >= servers_.size() || servers_[rank].endpoint.empty()) return;
   if (!sockets_.contains(rank)) {
-    sockets_.emplace(rank, Socket::connect(network_, servers_[rank].endpoint));
+    Address address = Address::parse(servers_[rank].endpoint);
+    if (address.host == kAnyHost) address.host = coordinator_host_;
+    sockets_.emplace(rank, Socket::connect(network_, address.endpoint()));
   }
   sockets_.at(rank).send(request);
 }

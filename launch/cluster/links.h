@@ -41,7 +41,8 @@ class HeartbeatThread {
 // A socket to each server that has been sent to, for as long as the plan names that process.
 class ServerLinks {
  public:
-  explicit ServerLinks(Network& network) : network_(network) {}
+  ServerLinks(Network& network, const std::string& coordinator)
+      : network_(network), coordinator_host_(Address::parse(coordinator).host) {}
 
   void follow(const Plan& plan);
   std::optional<Envelope> receive();
@@ -52,6 +53,7 @@ class ServerLinks {
 
  private:
   Network& network_;
+  std::string coordinator_host_;
   std::vector<Copy> servers_;
   std::map<uint32_t, Socket> sockets_;
   uint32_t next_ = 0;  // `receive` goes on from this rank.

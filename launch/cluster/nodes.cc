@@ -22,21 +22,22 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
   const Program program = program_of(setup);
   const bool scripts = setup.lockstep();
   const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
-  return {.self = self,
-          .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
-                    spanning_run(optimizers.table, setup.steps), 0, 1,
-                    bounds_for(setup.job.tables, program.specs()), setup.prior_steps},
-          .shard = {.slices = setup.job.trainer.slices,
-                    .clip_norm = optimizers.clip_norm,
-                    .steps = scripts ? UINT64_MAX : setup.steps,
-                    .save_periods = save_periods(setup),
-                    .lockstep_workers = scripts ? setup.workers : 0},
-          .async = setup.job.async,
-          .resident = resident,
-          .has_start = setup.has_start,
-          .memory_limit = [given = setup.job.server_memory](size_t servers) {
-            return given > 0 ? given : default_memory_limit(servers);
-          }};
+  return {
+      .self = self,
+      .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
+                spanning_run(optimizers.table, setup.steps), 0, 1,
+                bounds_for(setup.job.tables, program.specs()), setup.prior_steps},
+      .shard = {.slices = setup.job.trainer.slices,
+                .clip_norm = optimizers.clip_norm,
+                .steps = scripts ? UINT64_MAX : setup.steps,
+                .save_periods = save_periods(setup),
+                .lockstep_workers = scripts ? setup.workers : 0},
+      .async = setup.job.async,
+      .resident = resident,
+      .has_start = setup.has_start,
+      .memory_limit = [given = setup.job.server_memory, sharers = setup.sharers](size_t servers) {
+        return given > 0 ? given : default_memory_limit(sharers > 0 ? sharers : servers);
+      }};
 }
 
 TrainerOptions trainer_options(const Job& job, const ParameterSpecs& specs) {

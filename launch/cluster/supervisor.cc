@@ -44,12 +44,13 @@ class Watch {
   std::shared_ptr<bool> armed_ = std::make_shared<bool>(false);  // A handler may outlive us.
 };
 
-void tell_of(const Cluster::Exit& exit, Coordinator& coordinator) {
-  if (exit.status == 0) return coordinator.on_script_end(exit.process.node);
-  if (exit.status) return coordinator.on_script_failure(exit.process, exit.how);
+void tell_of(const Ending& ending, Coordinator& coordinator) {
+  const Identity process{0, ending.incarnation, ending.node};
+  if (ending.status == 0) return coordinator.on_script_end(ending.node);
+  if (ending.status) return coordinator.on_script_failure(process, ending.how);
   // A scheduler signals every process of a job.
-  if (exit.signal == SIGTERM) return coordinator.on_script_stop(exit.process, SIGTERM, exit.how);
-  coordinator.on_exit(exit.process, exit.how);
+  if (ending.signal == SIGTERM) return coordinator.on_script_stop(process, SIGTERM, ending.how);
+  coordinator.on_exit(process, ending.how);
 }
 
 }  // namespace
@@ -114,9 +115,9 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     const std::vector<Envelope> envelopes = cluster.receive();
     for (const Envelope& envelope : envelopes) coordinator.handle(envelope, outbox);
     const bool on_tick = steady_now() >= next_tick;
-    for (const Cluster::Exit& exit : on_tick ? cluster.reap() : std::vector<Cluster::Exit>()) {
-      tell_of(exit, coordinator);
-    }
+    if (cluster.signal() != 0) coordinator.request_stop(cluster.signal());
+    for (const Ending& ending : on_tick ? cluster.reap() : std::vector<Ending>())
+      tell_of(ending, coordinator);
     if (std::exchange(chore_done, false)) chore.get()();
     coordinator.tick(steady_now(), outbox);
     deliver();

@@ -10,8 +10,6 @@
 namespace oarlock {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kBadInput = 2;
 constexpr const char* kModelHelp = "A run folder (its newest checkpoint), a checkpoint or a bundle";
 
 // Each command's options live here until its callback has run.
@@ -22,7 +20,8 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_train();
     add_check();
-    add_resizing();
+    add_node();
+    add_scale();
     add_scoring();
     add_looking();
     add_child();
@@ -32,7 +31,8 @@ class CommandLine {
     // A launched command is taken word for word; the parser would unpack one such as "[1,2]".
     const char* const* end = argv + argc;
     const char* const* dashes = std::find(argv, end, std::string_view("--"));
-    if (dashes != end && argv[1] == std::string_view("launch")) {
+    if (dashes != end &&
+        (argv[1] == std::string_view("launch") || argv[1] == std::string_view("node"))) {
       command_.assign(dashes + 1, end);
       argc = static_cast<int>(dashes - argv);
     }
@@ -79,6 +79,11 @@ class CommandLine {
     command->add_option("--set", arguments.overrides, "Set a key of the job file")
         ->option_text("table.key=VALUE")
         ->allow_extra_args(false);
+    command
+        ->add_option("--key-file", arguments.key_file,
+                     "The key that nodes must show; by default the run makes one")
+        ->option_text("FILE")
+        ->check(not_empty);
     command->add_flag("--resume", arguments.resume,
                       "Continue the run, or start it if there is none");
     command
@@ -93,14 +98,18 @@ class CommandLine {
         ->allow_extra_args(false);
   }
 
+  void add_train_options(CLI::App* command) {
+    command->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
+        ->option_text("DEVICE");
+    command->add_flag("--json", train_.json, "Print the result as JSON");
+  }
+
   void add_train() {
     CLI::App* train = app_.add_subcommand("train", "Train the model that a job file describes");
     train->footer("Without --workers and --servers, it all runs in one process.");
     train->add_option("job", train_.job, "The job file, in TOML")->required();
     add_run_options(train, train_);
-    train->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
-        ->option_text("DEVICE");
-    train->add_flag("--json", train_.json, "Print the result as JSON");
+    add_train_options(train);
     train->callback([this] { train_command(train_, log_); });
 
     CLI::App* launch = app_.add_subcommand("launch", "Run a script as each worker of a cluster");
@@ -121,31 +130,55 @@ class CommandLine {
     check->callback([this] { check_command(train_, log_); });
   }
 
-  void add_role(CLI::App* command) {
-    command->add_option("--role", role_, "worker or pserver")
-        ->required()
-        ->check(CLI::IsMember({"worker", "pserver"}));
+  CLI::Option* add_role(CLI::App* command) {
+    return command->add_option("--role", role_, "Without it, srun, mpirun or Kubernetes decides")
+        ->check(CLI::IsMember({"coordinator", "pserver", "worker"}));
   }
 
-  Role role() const { return role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker; }
+  Role role() const {
+    if (role_ == to_string(Role::kCoordinator)) return Role::kCoordinator;
+    return role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker;
+  }
 
-  void add_resizing() {
+  void add_node() {
+    CLI::App* node = app_.add_subcommand("node", "Be one node of a job on several hosts");
+    node->footer(
+        "srun -n 6 oarlock node JOB.toml --out RUN --servers 2\nA script comes last, after --. "
+        "With neither, it joins a running job.");
+    node->add_option("job", train_.job, "The job file, in TOML");
+    add_run_options(node, train_);
+    add_train_options(node);
+    add_role(node);
+    Whereabouts& where = node_.where;
+    node->add_option("--rank", node_.rank, "Among those of its role, from 0");
+    node->add_option("--coordinator", coordinator_,
+                     "Where that listens; by default the run folder says")
+        ->option_text("HOST:PORT")
+        ->check(not_empty);
+    node->add_option("--advertise", where.advertise,
+                     "The name or address by which others reach this host")
+        ->option_text("HOST")
+        ->check(not_empty);
+    node->add_option("--interface", where.interface, "The network interface to use")
+        ->option_text("NAME")
+        ->check(not_empty);
+    node->add_option("--port", where.port, "For a server to listen on; by default any that is free")
+        ->check(CLI::Range(1, 65535))
+        ->option_text("PORT");
+    node->callback([this] {
+      if (!role_.empty()) node_.role = role();
+      if (!coordinator_.empty()) node_.where.coordinator = Address::parse(coordinator_);
+      node_command(train_, node_, command_, log_);
+    });
+  }
+
+  void add_scale() {
     CLI::App* scale = app_.add_subcommand("scale", "Change a running job's workers and servers");
     scale->add_option("run", path_, "The run folder")->required();
     add_count(scale, "--workers", train_.workers, limits::kWorkers, "Worker processes");
     add_count(scale, "--servers", train_.servers, limits::kServers,
               "Servers, not counting replicas");
     scale->callback([this] { scale_command(path_, train_.workers, train_.servers, log_); });
-
-    CLI::App* node = app_.add_subcommand("node", "Join a running job as one more node");
-    add_out(node, node_.run, "The job's run folder")->required();
-    add_role(node);
-    node->add_option("--rank", node_.rank, "By default, the lowest that is free");
-    add_count(node, "--threads", node_.threads, limits::kThreads, "By default, as the other nodes");
-    node->callback([this] {
-      node_.role = role();
-      node_command(node_, log_);
-    });
   }
 
   void add_scoring() {
@@ -190,12 +223,18 @@ class CommandLine {
   // Only the launcher uses it, so it is hidden and may change.
   void add_child() {
     CLI::App* child = app_.add_subcommand("child")->group("");
-    add_role(child);
+    add_role(child)->required();
     child->add_option("--incarnation", child_.incarnation)->required();
     child->add_option("--rank", child_.node.rank)->required();
     child->add_option("--run", child_.run)->required();
     child->add_option("--coordinator", child_.coordinator)->required();
     child->add_option("--parent", child_.parent)->required();
+    child->add_option("--threads", child_.threads);
+    child->add_option("--listen", child_.listening.address.host);
+    child->add_option("--port", child_.listening.address.port);
+    child->add_option("--advertise", child_.listening.advertised);
+    child->add_option("--place", child_.place);
+    child->add_option("--sharers", child_.sharers);
     child->callback([this] {
       child_.node.role = role();
       status_ = run_child(child_);
@@ -210,6 +249,7 @@ class CommandLine {
   NodeArguments node_;
   ChildOptions child_;
   std::string role_;
+  std::string coordinator_;
   std::string format_;
   Path path_;
   Path out_;

@@ -9,9 +9,19 @@
 
 #include "common/core/file.h"
 #include "common/protocol/messages.h"
+#include "launch/cluster/meeting.h"
 #include "launch/log.h"
 
 namespace oarlock {
+
+inline constexpr int kFailed = 1;  // Exit statuses.
+inline constexpr int kBadInput = 2;
+
+// For a job whose processes agents start.
+struct Spread {
+  Whereabouts where;
+  std::optional<NodeId> home;  // If this process is an agent too.
+};
 
 // What `train` and `launch` have in common.
 struct RunArguments {
@@ -24,9 +34,11 @@ struct RunArguments {
   bool resume = false;
   Path init_from;
   std::vector<std::string> init_skip;
+  Path key_file;
+  std::optional<Spread> spread;
 };
 
-// With those for --init-from and --init-skip added.
+// With those for --init-from, --init-skip and --key-file added.
 std::vector<std::string> all_overrides(const RunArguments& arguments);
 
 struct TrainArguments : RunArguments {
@@ -36,7 +48,9 @@ struct TrainArguments : RunArguments {
 };
 
 void train_command(const TrainArguments& arguments, Log& log);
-void launch_command(const RunArguments& arguments, const std::vector<std::string>& command,
+// The job file is optional here, and gives only its [cluster] keys.
+Job launch_job(const TrainArguments& arguments);
+void launch_command(const TrainArguments& arguments, const std::vector<std::string>& command,
                     Log& log);
 
 // Of the arguments it takes job, overrides, servers, threads and json.
@@ -46,14 +60,15 @@ void check_command(const TrainArguments& arguments, Log& log);
 void scale_command(const Path& run, size_t workers, size_t servers, Log& log);
 
 struct NodeArguments {
-  Path run;
-  Role role = Role::kWorker;
+  std::optional<Role> role;
   std::optional<uint32_t> rank;
-  size_t threads = 0;
+  Whereabouts where;
 };
 
-// Joins a running job, and returns when that ends or lets the node go.
-void node_command(const NodeArguments& arguments, Log& log);
+// One node of a job, which has a job file or a command; or with neither, a guest of one that is
+// running. It returns when that ends or lets the node go.
+void node_command(TrainArguments arguments, const NodeArguments& node,
+                  const std::vector<std::string>& command, Log& log);
 
 struct ScoreArguments {
   Path model;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "launch/commands/commands.h"
+#include "launch/commands/hosts.h"
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
 #include "launch/run/prepare.h"
@@ -17,16 +17,22 @@ class Training {
       : arguments_(arguments),
         log_(log),
         job_(parse_job(read_job_file(arguments.job, all_overrides(arguments)))),
-        claim_(arguments.run, arguments.resume) {}
+        claim_(arguments.run, arguments.resume),
+        hosts_(arguments, job_, {}, supervisor_, log) {}
 
   void run() {
+    hosts_.see_through([this] { train(); });
+  }
+
+ private:
+  void train() {
     begin();
     SupervisedRun run(arguments_.run, setup_, manifest_, threads(1), log_);
     int signal = 0;
     if (run.has_work()) {
       announce();
       signal = run.run(supervisor_, [&] {
-        return local() ? start_local_cluster(setup_) : start_process_cluster(setup_);
+        return local() ? start_local_cluster(setup_) : hosts_.start(setup_);
       });
     } else {
       log_.info(fmt::format("{} is finished; raise {} to extend it", arguments_.run.string(),
@@ -43,7 +49,6 @@ class Training {
     if (signal != 0) throw Interrupted{signal};
   }
 
- private:
   bool local() const {
     return arguments_.workers == 0 && arguments_.servers == 0 && arguments_.replicas == 1;
   }
@@ -58,16 +63,16 @@ class Training {
     require_own_model(job_);
     check_layout(arguments_.servers, arguments_.replicas);
     require_replicas_fit(job_, arguments_.replicas);
-    gpus_ = check_device(DeviceChoice::parse(arguments_.device), job_.precision);
+    const DeviceChoice device = DeviceChoice::parse(arguments_.device);
+    // This host need not be a worker's.
+    if (!arguments_.spread || !device.cuda) gpus_ = check_device(device, job_.precision);
     const Prepared prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);
     setup_ = prepared.setup;
     manifest_ = prepared.manifest;
-    setup_.workers = std::max<size_t>(1, arguments_.workers);
-    setup_.servers = std::max<size_t>(1, arguments_.servers);
+    hosts_.fill(setup_);
     // Workers and servers take turns within a step, so each side may have all the cores.
     setup_.worker_threads = threads(busy_workers());
     setup_.server_threads = threads(setup_.servers * arguments_.replicas);
-    setup_.replicas = arguments_.replicas;
     setup_.device = arguments_.device;
     compare_with_last_start();
     supervisor_.poll();
@@ -80,7 +85,7 @@ class Training {
       const Setup last = read_setup(arguments_.run);
       if (setup_.first_step == 0) {
         if (!setup_.has_start) log_.info("the run has no checkpoint, so it starts again");
-      } else if (DeviceChoice::parse(last.device).cuda != (gpus_ > 0)) {
+      } else if (DeviceChoice::parse(last.device).cuda != DeviceChoice::parse(setup_.device).cuda) {
         log_.warning(fmt::format("the run was on {} and continues on {}, which gives other bits",
                                  last.device, setup_.device));
       }
@@ -111,9 +116,10 @@ class Training {
   const TrainArguments& arguments_;
   Log& log_;
   Supervisor supervisor_;
-  Poll poll_ = [this] { supervisor_.poll(); };
+  Poll poll_ = [this] { hosts_.poll(); };
   Job job_;
   RunClaim claim_;
+  Hosts hosts_;
   Setup setup_;
   Manifest manifest_;  // What all of this generation's checkpoints have in common.
   size_t gpus_ = 0;
@@ -124,10 +130,13 @@ class Training {
 std::vector<std::string> all_overrides(const RunArguments& arguments) {
   // A JSON string or list is TOML too.
   std::vector<std::string> overrides = arguments.overrides;
-  if (!arguments.init_from.empty()) {
-    const std::string path = std::filesystem::absolute(arguments.init_from);
-    require_utf8(path, "--init-from");
-    overrides.push_back("train.init_from=" + Json(path).dump());
+  for (const auto& [key, given] :
+       {std::pair(std::string("train.init_from"), arguments.init_from),
+        std::pair(std::string("cluster.key_file"), arguments.key_file)}) {
+    if (given.empty()) continue;
+    const std::string path = std::filesystem::absolute(given);
+    require_utf8(path, key);
+    overrides.push_back(fmt::format("{}={}", key, Json(path).dump()));
   }
   for (const std::string& name : arguments.init_skip) require_utf8(name, "--init-skip");
   if (!arguments.init_skip.empty())

@@ -10,7 +10,6 @@
 namespace oarlock {
 namespace {
 
-constexpr Millis kLongestTick{500};
 constexpr Millis kCheckEvery{100};
 // How long scripts get to make one more step, before the servers checkpoint without them.
 constexpr Millis kTimeToStep{2000};

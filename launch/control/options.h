@@ -9,6 +9,9 @@
 
 namespace oarlock {
 
+// Deadlines count at most this much between two ticks. More is the coordinator's own pause.
+inline constexpr Millis kLongestTick{500};
+
 // 0 means no deadline. docs/job-file.md explains each.
 struct Deadlines {
   Millis start{0};      // For a node's first heartbeat.

@@ -4,23 +4,15 @@
 
 #include <algorithm>
 
+#include "common/core/text.h"
 #include "launch/control/coordinator.h"
 
 namespace oarlock {
 namespace {
 
-constexpr size_t kMostNamed = 8;
 constexpr size_t kDeathsOnOneSlice = 3;
 
 double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
-
-std::string first_few(std::vector<std::string> items, const char* separator) {
-  if (items.size() > kMostNamed) {
-    items[kMostNamed] = fmt::format("and {} more", items.size() - kMostNamed);
-    items.resize(kMostNamed + 1);
-  }
-  return fmt::format("{}", fmt::join(items, separator));
-}
 
 }  // namespace
 

@@ -121,6 +121,8 @@ void parse_supervision(Settings& s, Job& job) {
       seconds(s, "cluster.nccl_seconds", 60)};
   job.max_restarts = s.whole("cluster.max_restarts", 10, 0, limits::kSteps);
   job.server_memory = bytes(s, "cluster.server_memory");
+  if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
+  job.encrypt = s.flag("cluster.encrypt", true);
   job.resolved = s.resolved();
   job.warnings = s.unused();
 }
@@ -130,10 +132,32 @@ bool may_change_on_resume(const std::string& key) {
   const Names prefixes = {"train.steps", "train.epochs",         "train.staleness", "train.init_",
                           "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
                           "cluster.",    "data.train",           "data.valid",      "data.cache",
-                          "model.path", "data.max_bad_rows"};
+                          "model.path",  "data.max_bad_rows"};
   return key != "data.valid_fraction" &&
          std::any_of(prefixes.begin(), prefixes.end(),
                      [&](std::string_view prefix) { return key.starts_with(prefix); });
+}
+
+std::vector<std::string> compare(const SettingMap& one, const SettingMap& other,
+                                 bool (*may_differ)(const std::string&), const char* first,
+                                 const char* second) {
+  std::vector<std::string> changes;
+  SettingMap both = one;
+  both.insert(other.begin(), other.end());
+  for (const auto& entry : both) {
+    const std::string& key = entry.first;
+    const auto items = [&](const SettingMap& map) {
+      return map.contains(key) ? map.at(key).items : std::vector<Scalar>();
+    };
+    const auto shown = [&](const SettingMap& map) {
+      return map.contains(key) ? to_string(map.at(key)) : "unset";
+    };
+    if (!may_differ(key) && items(one) != items(other)) {
+      changes.push_back(
+          fmt::format("{} {} {} {} {}", key, first, shown(one), second, shown(other)));
+    }
+  }
+  return changes;
 }
 
 }  // namespace
@@ -153,7 +177,7 @@ std::span<const std::string> job_keys() {
                        "early_stopping", "early_stopping_metric", "early_stopping_delta"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
-                         "stall_seconds", "nccl_seconds", "server_memory"});
+                         "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt"});
     return all;
   }();
   return keys;
@@ -186,22 +210,12 @@ Job parse_script_job(SettingMap settings) {
 }
 
 std::vector<std::string> changes_to_training(const Job& before, const Job& now) {
-  std::vector<std::string> changes;
-  SettingMap both = before.resolved;
-  both.insert(now.resolved.begin(), now.resolved.end());
-  for (const auto& entry : both) {
-    const std::string& key = entry.first;
-    const auto items = [&](const Job& job) {
-      return job.resolved.contains(key) ? job.resolved.at(key).items : std::vector<Scalar>();
-    };
-    const auto shown = [&](const Job& job) {
-      return job.resolved.contains(key) ? to_string(job.resolved.at(key)) : "unset";
-    };
-    if (!may_change_on_resume(key) && items(before) != items(now)) {
-      changes.push_back(fmt::format("{} was {} and is now {}", key, shown(before), shown(now)));
-    }
-  }
-  return changes;
+  return compare(before.resolved, now.resolved, may_change_on_resume, "was", "and is now");
+}
+
+std::vector<std::string> differences(const SettingMap& theirs, const SettingMap& ours) {
+  const auto is_ones_own = [](const std::string& key) { return key.starts_with("cluster."); };
+  return compare(theirs, ours, is_ones_own, "is", "there, and here");
 }
 
 }  // namespace oarlock

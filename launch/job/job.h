@@ -59,6 +59,8 @@ struct Job {
   Deadlines deadlines;
   size_t max_restarts = 0;
   size_t server_memory = 0;  // In bytes. 0: as the host allows.
+  Path key_file;             // Empty: the run makes a key.
+  bool encrypt = true;       // Between hosts.
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
   std::vector<std::string> warnings;
@@ -74,5 +76,7 @@ std::span<const std::string> job_keys();
 
 // How `now` differs from `before` in ways that change what a step computes; empty if it does not.
 std::vector<std::string> changes_to_training(const Job& before, const Job& now);
+// In any way that two nodes of one job should not.
+std::vector<std::string> differences(const SettingMap& theirs, const SettingMap& ours);
 
 }  // namespace oarlock

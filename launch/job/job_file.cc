@@ -71,7 +71,9 @@ void resolve_paths(const Path& folder, SettingMap& settings) {
   for (auto& [key, setting] : settings) {
     const bool files = key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
                        key == "data.valid_labels";
-    if (!files && key != "data.cache" && key != "train.init_from" && key != "model.path") continue;
+    if (!files && key != "data.cache" && key != "train.init_from" && key != "cluster.key_file" &&
+        key != "model.path")
+      continue;
     const Path base = setting.origin == "--set" ? fs::current_path() : folder;
     std::vector<Scalar> paths;
     for (const Scalar& item : setting.items) {
@@ -134,6 +136,7 @@ Program read_program(const Path& path) {
 SettingMap read_overrides(std::span<const std::string> overrides) {
   SettingMap settings;
   for (const std::string& text : overrides) apply_override(text, settings);
+  resolve_paths({}, settings);
   return settings;
 }
 

@@ -7,6 +7,7 @@
 #include "common/core/limits.h"
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
+#include "launch/run/contact.h"
 #include "launch/run/generations.h"
 #include "launch/run/history.h"
 #include "launch/run/resize.h"
@@ -22,8 +23,9 @@ bool holds_run(const Path& run) {
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   require_utf8(fs::absolute(run).string(), "the path of --out");
-  for (const Path& path : {status_path(run), script_folder(run), generations_path(run),
-                           resize_path(run), history_path(run), CheckpointFolder(run).path()}) {
+  for (const Path& path :
+       {status_path(run), script_folder(run), generations_path(run), resize_path(run),
+        history_path(run), contact_path(run), key_path(run), CheckpointFolder(run).path()}) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
@@ -71,7 +73,9 @@ RunClaim::~RunClaim() {
   }
   if (is_there(setup_path(run_)) || is_there(CheckpointFolder(run_).path())) return;
   std::error_code ignored;  // Folders go only if they are empty.
-  for (const Path& path : {status_path(run_), RunLock::path(run_)}) fs::remove(path, ignored);
+  for (const Path& path :
+       {status_path(run_), contact_path(run_), key_path(run_), RunLock::path(run_)})
+    fs::remove(path, ignored);
   if (!made_folder_) return;
   fs::remove(run_ / "cache", ignored);
   fs::remove(run_, ignored);
@@ -115,10 +119,14 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
   return model;
 }
 
-Setup new_setup(const Path& run, const Job& job) {
+uint64_t random_id() {
   std::random_device random;
+  return uint64_t{random()} << 32 | random();
+}
+
+Setup new_setup(const Path& run, const Job& job) {
   return {.run = fs::absolute(run),
-          .job_id = uint64_t{random()} << 32 | random(),
+          .job_id = random_id(),
           .generation = next_generation(run),
           .build = own_build(),
           .job = job,

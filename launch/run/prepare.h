@@ -46,6 +46,7 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll);
 
+uint64_t random_id();
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);
 

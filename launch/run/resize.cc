@@ -5,10 +5,27 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/formats/checked_json.h"
+#include "launch/run/setup.h"
 
 namespace oarlock {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resize, workers, servers)
+
+Status status_of_cluster(const Path& run) {
+  Status status = read_status(run);
+  if (status.state != "running") {
+    throw InputError("the job in {} is not running: its state is {}", run.string(), status.state);
+  }
+  if (!read_setup(run).command.empty()) {
+    throw InputError("the job in {} runs scripts, whose number is fixed", run.string());
+  }
+  if (status.nodes.at(0).endpoint.empty()) {
+    throw InputError(
+        "the job in {} runs in one process; stop it, and resume it with --workers and --servers",
+        run.string());
+  }
+  return status;
+}
 
 Path resize_path(const Path& run) { return run / "scale.json"; }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "common/core/file.h"
+#include "launch/run/status.h"
 
 namespace oarlock {
 
@@ -12,6 +13,9 @@ struct Resize {
   size_t workers = 0;  // 0: as it is.
   size_t servers = 0;
 };
+
+// Throws InputError unless the run is a running job that can change its size.
+Status status_of_cluster(const Path& run);
 
 Path resize_path(const Path& run);
 void write_resize(const Path& run, const Resize& resize);

@@ -63,8 +63,9 @@ void require_replicas_fit(const Job& job, size_t replicas) {
 }
 
 BackendOptions backend_options(const Setup& setup, size_t rank) {
-  return {DeviceChoice::parse(setup.device), setup.job.precision, rank, setup.workers,
-          setup.job.deadlines.nccl};
+  const bool spread = setup.sharers > 0;
+  return {DeviceChoice::parse(setup.device), setup.job.precision, spread ? setup.place : rank,
+          spread ? setup.sharers : setup.workers, setup.job.deadlines.nccl};
 }
 
 Path setup_path(const Path& run) { return run / "run.json"; }
@@ -86,6 +87,8 @@ void write_setup(const Setup& setup, const Path& file) {
                {"prior_steps", setup.prior_steps},
                {"build", setup.build},
                {"device", setup.device},
+               {"key_file", setup.key_file.string()},
+               {"encrypt", setup.encrypt},
                {"replicas", setup.replicas}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
   write_file(file.empty() ? setup_path(setup.run) : file, json.dump() + "\n",
@@ -110,7 +113,9 @@ Setup read_setup(const Path& run, const Path& file) {
                 .has_start = json.value("has_start", false),
                 .prior_steps = json.value("prior_steps", uint64_t{0}),
                 .replicas = json.value("replicas", size_t{1}),
-                .device = json.value("device", "cpu")};
+                .device = json.value("device", "cpu"),
+                .key_file = json.value("key_file", ""),
+                .encrypt = json.value("encrypt", false)};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {

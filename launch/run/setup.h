@@ -43,6 +43,12 @@ struct Setup {
   size_t worker_threads = 1;
   size_t server_threads = 1;
   std::string device = "cpu";  // As DeviceChoice::parse takes it.
+
+  Path key_file;
+  bool encrypt = false;
+  // Not stored: as in the Assignment of the node that reads it, if the job spans hosts.
+  size_t place = 0;
+  size_t sharers = 0;
 };
 
 // A hash of this program's file.

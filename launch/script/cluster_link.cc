@@ -14,9 +14,9 @@ class ClusterLink final : public ScriptLink {
   ClusterLink(const ChildOptions& self, const Job& job, const ScriptModel& model, const Poll& poll)
       : self_(self),
         setup_(read_setup(self.run)),
-        network_({setup_.job_id, self.incarnation, self.node}),
-        servers_(network_),
-        heartbeats_(network_, self.coordinator, mailbox_) {
+        network_(network_for(setup_, {setup_.job_id, self.incarnation, self.node})),
+        servers_(*network_, self.coordinator),
+        heartbeats_(*network_, self.coordinator, mailbox_) {
     if (self.node.rank == 0 && !is_there(declaration_path(self.run))) declare(job, model, poll);
     // The coordinator's deadlines bound this wait.
     while (!is_there(script_program_path(self.run))) {
@@ -72,6 +72,8 @@ class ClusterLink final : public ScriptLink {
     if (prepared.write_start) prepared.write_start();
     Setup& setup = prepared.setup;
     setup.job_id = setup_.job_id;
+    setup.key_file = setup_.key_file;
+    setup.encrypt = setup_.encrypt;
     setup.build = setup_.build;
     setup.command = setup_.command;
     setup.overrides = setup_.overrides;
@@ -86,7 +88,7 @@ class ClusterLink final : public ScriptLink {
 
   ChildOptions self_;
   Setup setup_;
-  Network network_;
+  std::unique_ptr<Network> network_;
   Mailbox mailbox_;
   ServerLinks servers_;
   HeartbeatThread heartbeats_;

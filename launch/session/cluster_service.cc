@@ -30,13 +30,13 @@ class ClusterService final : public ParameterService {
         workers_(setup.workers),
         tables_(program.specs().tables.size()),
         poll_(std::move(poll)),
-        network_({setup.job_id, self.incarnation, self.node}),
-        servers_(network_),
+        network_(network_for(setup, {setup.job_id, self.incarnation, self.node})),
+        servers_(*network_, self.coordinator),
         worker_({.specs = program.specs(),
                  .clip_norm = optimizers_of(program.optimizer()).clip_norm,
                  .lockstep = true}),
         done_(setup.servers),
-        heartbeats_(network_, self.coordinator, mailbox_) {
+        heartbeats_(*network_, self.coordinator, mailbox_) {
     const Path path = script_program_path(self.run);
     if (setup.replicas > 1 || !CheckpointFolder(self.run).steps().empty()) {
       throw InputError(
@@ -188,7 +188,7 @@ class ClusterService final : public ParameterService {
   size_t workers_;
   size_t tables_;
   std::function<void()> poll_;
-  Network network_;
+  std::unique_ptr<Network> network_;
   Mailbox mailbox_;
   ServerLinks servers_;
   Worker worker_;

@@ -101,7 +101,7 @@ class Session::Impl {
       : program(std::move(given)),
         options_(std::move(options)),
         launched_(launched_as()),
-        setup_(launched_ ? std::optional(read_setup(launched_->run)) : std::nullopt),
+        setup_(launched_ ? std::optional(setup_for(*launched_)) : std::nullopt),
         pool_(thread_count(options_, setup_)),
         backend_(make_backend(backend_options_of(options_, launched_, setup_), program, pool_)),
         index_(program) {

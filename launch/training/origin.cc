@@ -42,7 +42,6 @@ Origin::Origin(const Path& path, const Poll& poll) : path_(path) {
 }
 
 void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log) {
-  constexpr size_t kMostNamed = 8;
   std::map<std::string, std::pair<std::string, std::string>> forms;  // There, and here.
   for (const auto& [name, form] : forms_of(program_.specs())) forms[name] = {form, "absent"};
   for (const auto& [name, form] : forms_of(specs))
@@ -68,14 +67,10 @@ void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* sc
     throw InputError("--init-skip {} fits no parameter of either model{}", quote(pattern),
                      suggestion(pattern, names));
   }
-  if (mismatches.size() > kMostNamed) {
-    mismatches[kMostNamed] = fmt::format("and {} more", mismatches.size() - kMostNamed);
-    mismatches.resize(kMostNamed + 1);
-  }
   if (!mismatches.empty()) {
     throw InputError(
         "cannot start from {}: {}; leave a parameter out with --init-skip NAME, or train.init_skip",
-        path_.string(), fmt::join(mismatches, "; "));
+        path_.string(), first_few(mismatches, "; "));
   }
   if (schema != nullptr && schema_ && job.init_skip.empty() &&
       std::tie(schema->dense_names, schema->sparse_names, schema->shift, schema->factor) !=

@@ -255,8 +255,9 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
   status_.settled = coordinator.settled();
 }
 
-void SupervisedRun::report(Coordinator& coordinator, const Cluster& cluster) {
+void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   for (const std::string& news : coordinator.take_news()) log_.info(news);
+  for (const std::string& news : cluster.take_news()) log_.info(news);
   // Read twice, since a chore may claim the next one in between.
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {

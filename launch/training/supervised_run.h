@@ -46,7 +46,7 @@ class SupervisedRun {
   void take_declaration(Coordinator& coordinator);
   void follow_evaluations(Coordinator& coordinator);
   void observe(const Coordinator& coordinator, const Cluster& cluster);
-  void report(Coordinator& coordinator, const Cluster& cluster);
+  void report(Coordinator& coordinator, Cluster& cluster);
   void end(const std::string& state);
   [[noreturn]] void give_up(const Failure& failure);
 

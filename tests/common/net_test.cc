@@ -6,6 +6,7 @@
 #include <zmq.hpp>
 
 #include "common/core/limits.h"
+#include "common/net/gate.h"
 #include "common/net/socket.h"
 
 namespace oarlock {
@@ -62,6 +63,10 @@ std::vector<Message> messages(uint64_t seed) {
   const auto copy = [&] {
     return Copy{static_cast<Copy::State>(n() % 4), text(), n(), n(), word() % 2};
   };
+  const auto node = [&] { return NodeId{static_cast<Role>(n() % 3), word()}; };
+  const auto small = [&] { return static_cast<int>(n() % 200); };
+  const auto ending = [&] { return Ending{node(), n(), text(), maybe(small()), small()}; };
+  const auto assignment = [&] { return Assignment{node(), n(), word(), word()}; };
   const Progress progress{static_cast<Activity>(n() % 16),
                           n(),
                           n(),
@@ -82,8 +87,18 @@ std::vector<Message> messages(uint64_t seed) {
           push(),
           Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real(), n(), n()},
           Ahead{n(), verdict()},
-          Heartbeat{text(), word(), text(), progress, list(part), word(),
-                    maybe(Failure{text(), flag(), flag()}), n(), n(), n()},
+          Heartbeat{text(),
+                    word(),
+                    text(),
+                    progress,
+                    list(part),
+                    word(),
+                    maybe(Failure{text(), flag(), flag()}),
+                    n(),
+                    n(),
+                    n(),
+                    n(),
+                    {{real(), real(), real(), real(), real()}, n(), n(), n(), n()}},
           Plan{n(),
                n(),
                n(),
@@ -108,7 +123,9 @@ std::vector<Message> messages(uint64_t seed) {
           Follow{n(), maybe(n() % 3)},
           Seed{n(), part(), verdict()},
           Replay{n(), list(push), verdict()},
-          Probe{n(), n(), {n(), n()}, flag()}};
+          Probe{n(), n(), {n(), n()}, flag()},
+          AgentReport{text(), word(), list(ending), word(), flag()},
+          AgentOrders{n(), list(assignment), maybe(small()), text()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {
@@ -206,8 +223,9 @@ class Sockets : public testing::Test {
     EXPECT_TRUE(next(worker).value().message == reply);
   }
 
-  Network servers_{kServer};
-  Network workers_{kWorker};
+  Key key_ = Key::random();
+  Network servers_{kServer, key_, false};
+  Network workers_{kWorker, key_, false};
   Socket server_ = Socket::listen(servers_);
 };
 
@@ -215,6 +233,8 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
   zmq::context_t context;
   zmq::socket_t peer(context, zmq::socket_type::dealer);
   peer.set(zmq::sockopt::linger, 0);
+  Gate gate(context, key_, kServer.job, false);
+  gate.identify(peer, Address::parse(server_.endpoint()).port);
   peer.connect(server_.endpoint());
   const Bytes good = bytes_of(kWorker, Plan())[0];
   const std::vector<std::vector<Bytes>> bad = {

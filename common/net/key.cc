@@ -1,0 +1,57 @@
+#include "common/net/key.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sodium.h>
+#include <unistd.h>
+
+#include "common/core/error.h"
+
+namespace oarlock {
+
+Key Key::random() {
+  Secret bytes;
+  randombytes_buf(bytes.data(), bytes.size());
+  return Key(fmt::format("{:02x}", fmt::join(bytes, "")));
+}
+
+Key Key::read(const Path& path) {
+  namespace fs = std::filesystem;
+  constexpr size_t kLeast = 16;
+  constexpr size_t kMost = 4096;
+  std::string text = read_file(path, kMost);
+  if ((fs::status(path).permissions() & fs::perms::others_read) != fs::perms::none) {
+    throw InputError("anyone may read the key {}; run chmod o-r on it", path.string());
+  }
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  if (text.size() < kLeast) {
+    throw InputError("the key {} has fewer than {} bytes; make one with `openssl rand -hex 32`",
+                     path.string(), kLeast);
+  }
+  return Key(std::move(text));
+}
+
+void Key::create(const Path& path) {
+  const std::string text = random().text_ + "\n";
+  // It has its mode from the first moment, which mkstemp gives.
+  std::string temporary = path.string() + ".XXXXXX";
+  const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
+  const bool written = descriptor >= 0 && write(descriptor, text.data(), text.size()) ==
+                                              static_cast<ssize_t>(text.size());
+  if (descriptor >= 0 && close(descriptor) == 0 && written &&
+      rename(temporary.c_str(), path.c_str()) == 0)
+    return;
+  const std::string reason = system_reason();
+  unlink(temporary.c_str());
+  throw Error("cannot write {}: {}", path.string(), reason);
+}
+
+Key::Secret Key::derive(uint64_t job, std::string_view purpose) const {
+  const std::string text = fmt::format("oarlock/{}/{}/{}", job, purpose, text_);
+  Secret secret;
+  crypto_generichash(secret.data(), secret.size(), reinterpret_cast<const uint8_t*>(text.data()),
+                     text.size(), nullptr, 0);
+  return secret;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "common/core/file.h"
+
+namespace oarlock {
+
+// A run's secret. It is never used as it stands: each job and purpose derives one of its own.
+class Key {
+ public:
+  using Secret = std::array<uint8_t, 32>;
+
+  static Key random();
+  // Any file of 16 to 4,096 bytes, less white space at its end. Throws InputError if it is not, or
+  // if anyone on the host may read it.
+  static Key read(const Path& path);
+  // A new key, in a file that only its owner can read.
+  static void create(const Path& path);
+
+  Secret derive(uint64_t job, std::string_view purpose) const;
+
+ private:
+  explicit Key(std::string text) : text_(std::move(text)) {}
+
+  std::string text_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace oarlock {
+
+// This process's place among those that a cluster's launcher has started.
+struct Task {
+  std::string launcher;  // For messages.
+  size_t index = 0;
+  std::optional<size_t> count;
+};
+
+// From the environment. Throws InputError for a variable that is no number.
+std::optional<Task> own_task();
+// Whether Slurm has started this job before.
+bool is_requeued();
+
+}  // namespace oarlock

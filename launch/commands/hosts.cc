@@ -1,0 +1,114 @@
+#include "launch/commands/hosts.h"
+
+#include <algorithm>
+
+#include "launch/cluster/mailbox.h"
+#include "launch/cluster/posix.h"
+#include "launch/run/prepare.h"
+
+namespace oarlock {
+
+Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<std::string>& command,
+             Supervisor& supervisor, Log& log)
+    : arguments_(arguments),
+      supervisor_(supervisor),
+      log_(log),
+      contact_{.job_id = random_id(),
+               .build = own_build(),
+               .run = std::filesystem::absolute(arguments.run),
+               .key_file = job.key_file,
+               .job = job.resolved,
+               .command = command} {
+  if (!job.key_file.empty()) Key::read(job.key_file);
+  if (!arguments.spread) return;
+  const auto& [where, home] = *arguments.spread;
+  make_key();
+  const Address address = place_coordinator(where, home ? 0 : where.port, contact_);
+  contact_.encrypt = job.encrypt && !is_loopback(address.host);
+  contact_.workers = arguments.workers;
+  contact_.servers = arguments.servers * arguments.replicas;
+  agents_.emplace(contact_, address, job.deadlines);
+  contact_.port = Address::parse(agents_->endpoint()).port;
+  write_contact(contact_);
+  log.info(fmt::format("coordinating at {}, {}", agents_->endpoint(),
+                       contact_.encrypt ? "encrypted" : "not encrypted"));
+  if (!home) return;
+
+  // By the run folder, since the name that others use may not be known here yet.
+  Whereabouts own = where;
+  own.coordinator.reset();
+  const std::optional<Meeting> meeting = meet(
+      contact_.run, own, job.deadlines.start, [this] { poll(); }, log);
+  if (!meeting) throw Error("the coordinator cannot be reached from its own host");
+  const AgentOptions options{contact_.run, *home, arguments.threads, job.deadlines};
+  own_agent_ = std::async(std::launch::async, [options, meeting] {
+    const sigset_t held = stop_signals();
+    pthread_sigmask(SIG_BLOCK, &held, nullptr);
+    Log own_log;
+    run_agent(options, *meeting, own_log);
+  });
+}
+
+void Hosts::make_key() {
+  if (!contact_.key_file.empty()) return;
+  contact_.key_file = key_path(contact_.run);
+  Key::create(contact_.key_file);
+}
+
+void Hosts::poll() {
+  supervisor_.poll();
+  if (agents_ && agents_->signal() != 0) throw Interrupted{agents_->signal()};
+}
+
+void Hosts::fill(Setup& setup) {
+  make_key();
+  setup.job_id = contact_.job_id;
+  setup.key_file = contact_.key_file;
+  setup.encrypt = contact_.encrypt;
+  setup.workers = std::max<size_t>(1, arguments_.workers);
+  setup.servers = std::max<size_t>(1, arguments_.servers);
+  setup.replicas = arguments_.replicas;
+}
+
+std::shared_ptr<Cluster> Hosts::start(const Setup& setup) {
+  if (agents_) {
+    agents_->gather([this] { poll(); });
+    return std::shared_ptr<AgentCluster>(&*agents_, std::mem_fn(&AgentCluster::release));
+  }
+  std::shared_ptr<Cluster> cluster = start_process_cluster(setup);
+  const Address address = Address::parse(cluster->endpoint());
+  contact_.hosts = {address.host};
+  contact_.port = address.port;
+  write_contact(contact_);
+  return cluster;
+}
+
+void Hosts::dismiss(const JobEnd& end) {
+  if (!agents_) return;
+  contact_.end = end;
+  try {
+    // For agents that cannot be reached. The folder may be another coordinator's by now.
+    if (read_contact(contact_.run).value_or(Contact()).job_id == contact_.job_id)
+      write_contact(contact_);
+  } catch (const Error& error) {
+    log_.warning(error.what());
+  }
+  agents_->dismiss(end);
+  if (own_agent_.valid()) own_agent_.wait();
+}
+
+void Hosts::see_through(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Interrupted& interrupted) {
+    dismiss({128 + interrupted.signal});
+    throw;
+  } catch (const std::exception&) {
+    const Failure failure = current_failure();
+    dismiss({failure.bad_input ? kBadInput : kFailed, "the job has failed: " + failure.message});
+    throw;
+  }
+  dismiss({});
+}
+
+}  // namespace oarlock

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <future>
+
+#include "launch/cluster/agent.h"
+#include "launch/cluster/agent_cluster.h"
+#include "launch/cluster/supervisor.h"
+#include "launch/commands/commands.h"
+
+namespace oarlock {
+
+// Where the processes of a `train` or `launch` command run: here, or for `oarlock node` wherever
+// its agents are. The run folder must be held for as long as this lives.
+class Hosts {
+ public:
+  // With agents, it starts to answer them.
+  Hosts(const RunArguments& arguments, const Job& job, const std::vector<std::string>& command,
+        Supervisor& supervisor, Log& log);
+
+  // Throws Interrupted if a signal has come to any host.
+  void poll();
+  // Gives the setup its layout, its identity and its key.
+  void fill(Setup& setup);
+  std::shared_ptr<Cluster> start(const Setup& setup);
+  // Runs `work`, and tells the agents how it has ended.
+  void see_through(const std::function<void()>& work);
+
+ private:
+  void make_key();
+  void dismiss(const JobEnd& end);
+
+  const RunArguments& arguments_;
+  Supervisor& supervisor_;
+  Log& log_;
+  Contact contact_;
+  std::optional<AgentCluster> agents_;
+  std::future<void> own_agent_;
+};
+
+}  // namespace oarlock
