@@ -52,8 +52,7 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     on_push(sender, std::move(*push), outbox);
   } else if (Probe* probe = std::get_if<Probe>(&message)) {
     probe->held =
-        probe->step == step_ && awaiting_ready_.contains(sender) &&
-        sum_.first_missing_slice(probe->slices.first).value_or(SIZE_MAX) >= probe->slices.end;
+        probe->step == step_ && awaiting_ready_.contains(sender) && sum_.holds(probe->slices);
     outbox.push_back({sender, *probe});
   } else if (Piece* piece = std::get_if<Piece>(&message); piece != nullptr && fits(*piece)) {
     if (piece->step == step_ && !ready_) pieces_.add(sender, *piece);

@@ -19,25 +19,34 @@ StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
 
 void StepSum::add(Push push) {
   // Two runs are either nested or apart.
-  const auto inside = [](const Range& inner, const Range& outer) {
-    return outer.first <= inner.first && inner.end <= outer.end;
-  };
-  const auto holds_it = [&](const Push& held) { return inside(push.run, held.run); };
-  if (std::any_of(pushes_.begin(), pushes_.end(), holds_it)) return;
-  std::erase_if(pushes_, [&](const Push& held) { return inside(held.run, push.run); });
-  const auto later = [&](const Push& held) { return held.run.first > push.run.first; };
-  pushes_.insert(std::find_if(pushes_.begin(), pushes_.end(), later), std::move(push));
+  const Range run = push.run;
+  const auto later = held_.upper_bound(run.first);
+  if (later != held_.begin() && std::prev(later)->second.run.end >= run.end) return;
+  held_.erase(held_.lower_bound(run.first), held_.lower_bound(run.end));
+  held_.emplace(run.first, std::move(push));
+  first_missing_ = held_until({first_missing_, slices_});
 }
 
-std::optional<size_t> StepSum::first_missing_slice(size_t from) const {
-  size_t next = from;
-  for (const Push& push : pushes_) {
-    if (push.run.contains(next)) next = push.run.end;
+// Where the first gap in `slices` begins. If there is none, it is not before their end.
+size_t StepSum::held_until(const Range& slices) const {
+  size_t next = std::max(slices.first, first_missing_);
+  auto held = held_.upper_bound(next);
+  if (held != held_.begin()) --held;
+  for (; held != held_.end() && held->first <= next && next < slices.end; ++held) {
+    next = std::max(next, held->second.run.end);
   }
-  return next < slices_ ? std::optional(next) : std::nullopt;
+  return next;
 }
 
-void StepSum::clear() { pushes_.clear(); }
+std::optional<size_t> StepSum::first_missing_slice() const {
+  return first_missing_ < slices_ ? std::optional(first_missing_) : std::nullopt;
+}
+
+void StepSum::clear() {
+  held_.clear();
+  first_missing_ = 0;
+  pushes_.clear();
+}
 
 const float* StepSum::sum_block(const Block& block) {
   const size_t offset = store_.offset_of(block);
@@ -111,6 +120,7 @@ void StepSum::measure_table(size_t table) {
 }
 
 Ready StepSum::finish(bool with_norms) {
+  for (auto& [first, push] : std::exchange(held_, {})) pushes_.push_back(std::move(push));
   std::vector<Range> runs;
   std::vector<Totals> totals;
   for (const Push& push : pushes_) {

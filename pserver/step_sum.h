@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -23,13 +24,14 @@ class StepSum {
   // the store.
   void add(Push push);
 
-  std::optional<size_t> first_missing_slice(size_t from = 0) const;
-  const std::vector<Push>& pushes() const { return pushes_; }
+  std::optional<size_t> first_missing_slice() const;
+  bool holds(const Range& slices) const { return held_until(slices) >= slices.end; }
 
   // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.
   Ready finish(bool with_norms);
 
   // Valid from `finish` until `clear`.
+  const std::vector<Push>& pushes() const { return pushes_; }
   const GradientView& gradient() const { return gradient_; }
   const Totals& totals() const { return totals_; }
 
@@ -48,6 +50,7 @@ class StepSum {
     Buffer<uint32_t> counts;
   };
 
+  size_t held_until(const Range& slices) const;
   const float* sum_block(const Block& block);
   SparseView sum_table(size_t table);
   void count_ids(size_t table);
@@ -57,7 +60,9 @@ class StepSum {
   const Store& store_;
   size_t slices_;
   ThreadPool& pool_;
-  std::vector<Push> pushes_;  // Disjoint, in order.
+  std::map<size_t, Push> held_;  // Disjoint, by first slice.
+  size_t first_missing_ = 0;
+  std::vector<Push> pushes_;  // `finish` moves them here.
   std::vector<TreeAdd> adds_;
   std::vector<Buffer<float>> dense_by_depth_;
   std::vector<TableScratch> tables_;

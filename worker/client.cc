@@ -19,6 +19,16 @@ std::vector<Copy> serving(const Plan& plan) {
   return copies;
 }
 
+// Replies tend to come in the order of the requests, so the search begins after the latest. From
+// the front, each would pass all those before it.
+template <typename Peer, typename Reply>
+bool all_have(const std::vector<Peer>& peers, const Peer& latest,
+              std::optional<Reply> Peer::*reply) {
+  const auto has = [&](const Peer& peer) { return (peer.*reply).has_value(); };
+  const auto from = peers.begin() + (&latest - peers.data());
+  return std::all_of(from, peers.end(), has) && std::all_of(peers.begin(), from, has);
+}
+
 }  // namespace
 
 Client::Client(ClientOptions options)
@@ -186,7 +196,7 @@ void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
                                    : ready.step + 1 == step_;
   if (previous_ || !ours) return;
   peer.ready = std::move(ready);
-  if (std::any_of(peers_.begin(), peers_.end(), [](const Peer& p) { return !p.ready; })) return;
+  if (!all_have(peers_, peer, &Peer::ready)) return;
   if (options_.async) {
     finished_ = plan_.task;
     return learn({}, outbox);
@@ -227,7 +237,7 @@ void Client::on_params(Peer& peer, Params params) {
     if (params.rows[t].size() != peer.pull->ids[t].size() * options_.specs.tables[t].dim) return;
   }
   peer.params = std::move(params);
-  if (std::any_of(peers_.begin(), peers_.end(), [](const Peer& p) { return !p.params; })) return;
+  if (!all_have(peers_, peer, &Peer::params)) return;
   // Every shard has applied the last step, so none will need its verdict or its pushes from us.
   if (!previous_) previous_ = Verdict();
   for (Peer& each : peers_) each.pushes.clear();

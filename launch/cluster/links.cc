@@ -4,13 +4,9 @@
 #include <array>
 
 #include "launch/cluster/posix.h"
+#include "launch/control/receipt.h"
 
 namespace oarlock {
-namespace {
-
-constexpr Millis kBeat{50};
-
-}  // namespace
 
 HeartbeatThread::HeartbeatThread(Network& network, const std::string& coordinator, Mailbox& mailbox)
     : socket_(Socket::connect(network, coordinator)),
@@ -22,22 +18,27 @@ HeartbeatThread::~HeartbeatThread() {
   thread_.join();
 }
 
-Millis HeartbeatThread::unanswered() const { return unanswered_beats_.load() * kBeat; }
+Millis HeartbeatThread::unanswered() const { return Millis(unanswered_millis_.load()); }
 
 void HeartbeatThread::run() {
   Millis due{0};
+  Millis period = kShortestBeat;
+  uint64_t version = 0;
   while (!stopping_) {
     if (mailbox_.take_news() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
       if (beat.signal == 0) beat.signal = pending_stop_signal();
+      beat.plan = version;
       socket_.send({{}, beat});
-      if (steady_now() >= due) ++unanswered_beats_;
-      due = steady_now() + kBeat;
+      if (steady_now() >= due) unanswered_millis_ += period.count();
+      due = steady_now() + period;
     }
     while (const std::optional<Envelope> envelope = socket_.receive()) {
       const auto* plan = std::get_if<Plan>(&envelope->message);
       if (plan == nullptr) continue;
-      unanswered_beats_ = 0;
+      unanswered_millis_ = 0;
+      period = beat_of(*plan).value_or(period);
+      version = std::max(version, plan->version);
       if (plan->refusal.empty()) admitted_ = true;
       mailbox_.post_plan(*plan);
     }

@@ -34,7 +34,7 @@ class HeartbeatThread {
   Mailbox& mailbox_;
   std::atomic<bool> stopping_{false};
   std::atomic<bool> admitted_{false};
-  std::atomic<int64_t> unanswered_beats_{0};
+  std::atomic<int64_t> unanswered_millis_{0};
   std::thread thread_;
 };
 

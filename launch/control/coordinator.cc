@@ -6,6 +6,7 @@
 
 #include "common/core/limits.h"
 #include "launch/control/memory.h"
+#include "launch/control/receipt.h"
 
 namespace oarlock {
 namespace {
@@ -13,6 +14,12 @@ namespace {
 constexpr Millis kCheckEvery{100};
 // How long scripts get to make one more step, before the servers checkpoint without them.
 constexpr Millis kTimeToStep{2000};
+// A large job's nodes beat more slowly, so that together they send no more than this,
+constexpr size_t kBeatsPerMilli = 5;
+// unless a deadline would then pass after fewer than this many.
+constexpr int kBeatsPerDeadline = 8;
+// A review looks at every node. So many of them put a millisecond between two.
+constexpr size_t kNodesPerMilli = 64;
 
 Failure not_finite(uint64_t step, const std::string& where) {
   return {fmt::format(
@@ -39,6 +46,7 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
                                 wanted_shards_ == 1 ? "shard" : "shards"));
   }
   chore_taken_ = needs_generation_ = false;
+  next_review_ = {};
   if (leave_at_ && step < *leave_at_) {
     fail(
         {fmt::format("a server was lost after a script had left its loop at step {}", *leave_at_)});
@@ -77,12 +85,39 @@ Outgoing Coordinator::plan_for(const NodeId& node) const {
   return {.to = node, .message = std::move(plan), .incarnation = roster_.at(node).incarnation};
 }
 
+Millis Coordinator::beat() const {
+  Millis beat(roster_.members().size() / kBeatsPerMilli);
+  for (const Millis limit : {options_.deadlines.suspect, options_.deadlines.heartbeat}) {
+    if (limit.count() > 0) beat = std::min(beat, limit / kBeatsPerDeadline);
+  }
+  return beat;
+}
+
+void Coordinator::tell(const NodeId& node, Outbox& outbox) {
+  Member& member = roster_.at(node);
+  member.plan = announced_.version;
+  if (member.heard) outbox.push_back(plan_for(node));
+}
+
 void Coordinator::announce(Outbox& outbox) {
   ++plan_.version;
   announced_ = plan_;
-  for (const auto& [node, member] : roster_.members()) {
-    if (member.heard) outbox.push_back(plan_for(node));
+  for (const auto& [node, member] : roster_.members()) tell(node, outbox);
+}
+
+// Sends what has changed to the nodes that it concerns, which include those given.
+void Coordinator::publish(std::vector<NodeId> concerned, Outbox& outbox) {
+  // Until a generation starts, a server's entry matters to that server alone.
+  const bool gathering =
+      !plan_.started && !announced_.started && plan_.servers.size() == announced_.servers.size();
+  for (uint32_t rank = 0; gathering && rank < plan_.servers.size(); ++rank) {
+    if (announced_.servers[rank] == plan_.servers[rank]) continue;
+    announced_.servers[rank] = plan_.servers[rank];
+    concerned.push_back({Role::kServer, rank});
   }
+  if (plan_ != announced_) return announce(outbox);
+  if (!concerned.empty()) announced_.version = ++plan_.version;
+  for (const NodeId& node : concerned) tell(node, outbox);
 }
 
 void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
@@ -111,14 +146,18 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   if (changed) member.changed = clock_;
   if (changed || heartbeat->work != member.heartbeat.work) last_advance_ = member.worked = clock_;
   if (heartbeat->turns != member.heartbeat.turns) member.worked = clock_;
+  const NodeId& node = sender.node;
+  // Workers' news comes in floods, as when all take up a new plan, and is gathered for a moment.
+  if (node.role == Role::kServer && is_news(member.heartbeat, *heartbeat)) next_review_ = {};
   member.heartbeat = *heartbeat;
   member.heard = clock_;
-  const NodeId& node = sender.node;
   member.helped |= node.role == Role::kWorker
                        ? now.pace > 0
                        : now.step > plan_.first_step && node.rank < plan_.servers.size() &&
                              plan_.servers[node.rank].state == Copy::State::kFull;
-  outbox.push_back(plan_for(node));
+  const bool up_to_date = heartbeat->plan > 0 && heartbeat->plan >= member.plan;
+  outbox.push_back(up_to_date ? Outgoing{node, receipt(beat()), {}, sender.incarnation}
+                              : plan_for(node));
 
   if (heartbeat->failure && now.activity == Activity::kLeft) {
     // The servers are sound, so they checkpoint first.
@@ -147,6 +186,8 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
     if (!over()) check_stall();
   }
   if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
+  if (clock_ < next_review_ && running()) return;
+  next_review_ = clock_ + Millis(roster_.members().size() / kNodesPerMilli);
   review(outbox);
 }
 
@@ -170,11 +211,7 @@ void Coordinator::review(Outbox& outbox) {
     if (!options_.scripts) redealt = dealer_->deal(roster_, plan_.generation, clock_);
     if (options_.async) steer_async();
   }
-  if (plan_ != announced_) return announce(outbox);
-  if (!redealt.empty()) announced_.version = ++plan_.version;
-  for (const NodeId& worker : redealt) {
-    if (roster_.at(worker).heard) outbox.push_back(plan_for(worker));
-  }
+  publish(std::move(redealt), outbox);
 }
 
 void Coordinator::start_if_all_came() {

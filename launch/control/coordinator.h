@@ -96,7 +96,10 @@ class Coordinator {
 
   // coordinator.cc
   Outgoing plan_for(const NodeId& node) const;
+  Millis beat() const;
+  void tell(const NodeId& node, Outbox& outbox);
   void announce(Outbox& outbox);
+  void publish(std::vector<NodeId> concerned, Outbox& outbox);
   void review(Outbox& outbox);
   void start_if_all_came();
   void take_in_servers();
@@ -168,6 +171,7 @@ class Coordinator {
   std::optional<Millis> started_at_;
   Millis last_step_{0};
   Millis last_check_{0};
+  Millis next_review_{0};  // 0 after anything that must not wait.
 };
 
 }  // namespace oarlock

@@ -122,6 +122,7 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   if (failure_ && !salvaging_) return;
   if (ended_) return lose_after_end(node, how);
   last_advance_ = clock_;  // It may have been what held the job up.
+  next_review_ = {};
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;

@@ -45,6 +45,7 @@ std::optional<std::string> Roster::admit(const Identity& sender, Millis now) {
 }
 
 void Roster::resize(Role role, size_t wanted, Millis now) {
+  all_started_ = false;
   size_t have = count(role);
   for (uint32_t rank = 0; have < wanted; ++rank) {
     if (members_.try_emplace({role, rank}, Member{.start = now}).second) ++have;
@@ -90,12 +91,18 @@ void Roster::restart(const NodeId& node, Millis now, const std::string& reason) 
   dismiss(node, reason);
   Member& member = at(node);
   if (member.strikes > 1) now += kFirstDelay * (1 << std::min(member.strikes - 2, kMostDoublings));
+  all_started_ = false;
   member = {.start = now, .strikes = member.strikes, .struck_at = member.struck_at};
 }
 
 std::vector<ProcessOrder> Roster::take_orders(Millis now) {
+  if (std::exchange(all_started_, true)) return std::exchange(orders_, {});
   for (auto& [node, member] : members_) {
-    if (member.incarnation != 0 || now < member.start) continue;
+    if (member.incarnation != 0) continue;
+    if (now < member.start) {
+      all_started_ = false;
+      continue;
+    }
     member.incarnation = ++incarnations_;
     orders_.push_back({ProcessOrder::Kind::kStart, node, member.incarnation});
   }

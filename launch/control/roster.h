@@ -24,6 +24,7 @@ struct Member {
   Millis changed{0};            // When its step or activity last did.
   Millis worked{0};             // When its working thread last showed life.
   std::optional<Millis> ended;  // For a script.
+  uint64_t plan = 0;            // The latest version that changed anything for it.
 
   // Failures since the job last got further than ever with this node's help.
   size_t strikes = 0;
@@ -77,6 +78,7 @@ class Roster {
 
   Members members_;
   uint64_t incarnations_ = 0;
+  bool all_started_ = true;
   std::map<uint64_t, std::string> dismissed_;  // Guests, which nobody can kill.
   std::vector<ProcessOrder> orders_;
 };

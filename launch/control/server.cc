@@ -163,10 +163,9 @@ void Server::from_server(Envelope envelope, Outbox& outbox) {
 
 void Server::catch_up(Millis now, Outbox& outbox) {
   if (replay_ && !sync_->wants_save()) sync_->replay(*std::exchange(replay_, std::nullopt), outbox);
-  for (auto& [worker, messages] : early_) {
-    for (Message& message : std::exchange(messages, {})) {
+  for (auto& [worker, messages] : std::exchange(early_, {})) {
+    for (Message& message : messages)
       from_worker({{.node = worker}, {}, std::move(message)}, outbox);
-    }
   }
   if (!refilling() || must_load()) return;
   const Follow follow{own_.since, shard_ ? std::optional(shard_->step()) : std::nullopt};

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
+#include "launch/control/receipt.h"
+
 namespace oarlock {
 namespace {
 
@@ -26,6 +28,8 @@ class Coordinating : public testing::Test {
     Plan plan;
     bool silent = false;
     bool stuck = false;
+    size_t plans = 0;  // That it has been sent.
+    std::optional<Millis> beat;
   };
 
   void start() {
@@ -38,7 +42,14 @@ class Coordinating : public testing::Test {
       const auto found = nodes_.find(out.to);
       if (found == nodes_.end() || found->second.incarnation != out.incarnation) continue;
       Node& node = found->second;
-      node.plan = std::get<Plan>(out.message);
+      const Plan& plan = std::get<Plan>(out.message);
+      if (beat_of(plan)) {
+        node.beat = beat_of(plan);
+        continue;
+      }
+      ++node.plans;
+      node.plan = plan;
+      node.heartbeat.plan = plan.version;
       node.heartbeat.progress.stamp = node.plan.stamp();
       if (out.to.role == Role::kServer && out.to.rank < node.plan.servers.size()) {
         node.heartbeat.progress.since = node.plan.servers[out.to.rank].since;
@@ -111,6 +122,78 @@ TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
   EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
   EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
   EXPECT_EQ(failure(), "");
+}
+
+TEST_F(Coordinating, APlanIsRepeatedOnlyToANodeThatLacksIt) {
+  start();
+  const Node server = nodes_[kServer0];
+  const Node worker = nodes_[kWorker0];
+  nodes_[kWorker1].silent = true;
+  pass(seconds(3));
+  nodes_[kWorker1].silent = false;
+  pass(seconds(1));
+  EXPECT_EQ(nodes_[kServer0].plans, server.plans);
+  EXPECT_EQ(nodes_[kWorker0].plans, worker.plans + 2);  // Without the other, and with it again.
+
+  nodes_[kWorker0] = worker;  // As if both had been lost.
+  pass(seconds(1));
+  EXPECT_EQ(nodes_[kWorker0].plans, worker.plans + 1);
+  EXPECT_GT(plan(kWorker0).version, worker.plan.version);
+}
+
+TEST_F(Coordinating, AServerThatComesIsNoNewsToOthersUntilAllHave) {
+  options_.shards = 4;
+  start();
+  kill(kServer1);
+  ASSERT_TRUE(coordinator_->take_chore());
+  coordinator_->resize(0, 6);
+  never_starts_ = {Role::kServer, 4};
+  coordinator_->begin(1, 0, 0);
+  pass(seconds(1));
+  const size_t before = nodes_[kWorker0].plans;
+  kill(kServer1);
+  EXPECT_EQ(plan(kServer1).servers.at(1).incarnation, nodes_[kServer1].incarnation);
+  EXPECT_EQ(nodes_[kWorker0].plans, before);
+
+  nodes_[*never_starts_].silent = false;
+  pass(seconds(1));
+  EXPECT_EQ(nodes_[kWorker0].plans, before + 1);
+  EXPECT_TRUE(plan(kWorker0).started);
+  EXPECT_EQ(plan(kWorker0).servers, coordinator_->plan().servers);
+}
+
+TEST_F(Coordinating, NodesBeatMoreSlowlyInALargeJobButWellWithinItsDeadlines) {
+  start();
+  EXPECT_EQ(nodes_[kWorker0].beat, Millis(50));
+  coordinator_->resize(998, 0);
+  pass(Millis(300));
+  EXPECT_EQ(nodes_[kWorker0].beat, Millis(200));
+  coordinator_->resize(2000, 0);
+  pass(Millis(300));
+  EXPECT_EQ(nodes_[kWorker0].beat, options_.deadlines.suspect / 8);
+}
+
+TEST_F(Coordinating, ALargeJobGathersWorkersNewsButAnswersADeathAtOnce) {
+  options_.workers = options_.slices = 640;
+  start();
+  const auto tick = [&](Millis time) {
+    Outbox outbox;
+    coordinator_->tick(time, outbox);
+    deliver(outbox);
+  };
+  tick(now_);
+  coordinator_->on_exit({0, nodes_.at(kWorker0).incarnation, kWorker0}, "was killed");
+  tick(now_);
+  EXPECT_EQ(plan(kWorker1).slices, (Range{0, 2}));
+
+  Node& back = nodes_[kWorker0];
+  back.incarnation = coordinator_->take_orders().back().incarnation;
+  Outbox outbox;
+  coordinator_->handle({{0, back.incarnation, kWorker0}, {}, back.heartbeat}, outbox);
+  tick(now_ + Millis(1));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{0, 2}));
+  tick(now_ + Millis(10));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{1, 2}));
 }
 
 TEST_F(Coordinating, AGuestThatIsStuckNeitherDelaysNorEndsTheJob) {
