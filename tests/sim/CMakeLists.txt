@@ -1,4 +1,4 @@
-add_library(oarlock_sim STATIC job.cc model.cc simulation.cc world.cc)
+add_library(oarlock_sim STATIC job.cc large.cc model.cc simulation.cc world.cc)
 target_link_libraries(oarlock_sim PUBLIC oarlock_control)
 
 add_executable(simulate main.cc)

@@ -1,17 +1,18 @@
 #include "tests/sim/job.h"
 
 #include "common/core/error.h"
+#include "launch/control/receipt.h"
 
 namespace oarlock::sim {
 namespace {
 
 constexpr Millis kBeat{100};
-constexpr Millis kRetry{150};
+constexpr std::array kNames = {
+    "Pull", "Params", "Push",   "Ready", "Ahead",  "Heartbeat", "Plan",        "Order",
+    "Done", "Piece",  "Follow", "Seed",  "Replay", "Probe",     "AgentReport", "AgentOrders"};
+static_assert(kNames.size() == std::variant_size_v<Message>);
 
 std::string summary(const Message& message) {
-  constexpr std::array kNames = {"Pull",      "Params", "Push",   "Ready", "Ahead",
-                                 "Heartbeat", "Plan",   "Order",  "Done",  "Piece",
-                                 "Follow",    "Seed",   "Replay", "Probe"};
   const auto step = [](const auto& m) -> std::string {
     if constexpr (requires { m.step + 1; }) return fmt::format(" {}", m.step);
     return "";
@@ -80,13 +81,13 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
                                                    .steps = model_.steps,
                                                    .save_periods = save_periods},
                                          .async = model_.async,
-                                         .retry = kRetry,
+                                         .retry = conditions.retry,
                                          .refill_bytes = conditions.refill_bytes},
                            process.disk.emplace(world_, conditions.disk_time), pool_);
   } else {
     process.worker.emplace(ClientOptions{.specs = model_.specs(),
                                          .clip_norm = model_.clip_norm,
-                                         .retry = kRetry,
+                                         .retry = conditions.retry,
                                          .slices = model_.slices,
                                          .async = model_.async,
                                          .rank = node.rank});
@@ -108,6 +109,8 @@ void Job::cut(uint64_t one, uint64_t other, Millis time) {
 }
 
 void Job::send(const Identity& from, uint64_t to, Stamp stamp, Message message) {
+  const auto* plan = std::get_if<Plan>(&message);
+  ++(plan != nullptr && beat_of(*plan) ? receipts_ : sent_.at(message.index()));
   const auto cut = cut_until_.find({from.incarnation, to});
   if ((cut != cut_until_.end() && world_.now() < cut->second) || world_.chance(conditions.loss))
     return;
@@ -132,7 +135,9 @@ void Job::arrive(uint64_t to, Envelope envelope) {
   Process& process = *by_incarnation_.at(to);
   if (!process.alive) return;
   if (auto* plan = std::get_if<Plan>(&envelope.message)) {
-    if (plan->version <= (process.new_plan ? *process.new_plan : process.plan).version) return;
+    process.beat = beat_of(*plan).value_or(process.beat);
+    if (plan->version <= process.heartbeat.plan) return;
+    process.heartbeat.plan = plan->version;
     process.new_plan = std::move(*plan);
   } else {
     process.inbox.push_back(std::move(envelope));
@@ -161,7 +166,7 @@ void Job::beat(Process& process, bool again) {
   }
   if (!again) return;
   schedule_turn(process);
-  world_.after(kBeat, [this, &process] { beat(process, true); });
+  world_.after(std::max(kBeat, process.beat), [this, &process] { beat(process, true); });
 }
 
 void Job::report(Process& process, Heartbeat report) {
@@ -222,7 +227,7 @@ void Job::compute(Process& process, Outbox& outbox) {
   const std::vector<Push> pushes =
       model_.gradient(client.step(), client.slices(), process.ids, client.parameters());
   const Push& last = pushes.back();
-  for (size_t end = last.dense.size(); end > 1 && world_.chance(25);) {
+  for (size_t end = last.dense.size(); conditions.pieces && end > 1 && world_.chance(25);) {
     const size_t first = world_.between(1, end - 1);
     client.give_piece({last.step, last.run, first, last.dense.slice(first, end - first)}, outbox);
     end = first;
@@ -300,13 +305,21 @@ void Job::do_chore(const Coordinator::Chore& chore) {
   }
   const uint64_t before = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
   if (eval_period > 0 && (first.step - 1) / eval_period > before / eval_period) {
-    throw Error("a checkpoint to be evaluated is missing between steps {} and {}", before, first.step);
+    throw Error("a checkpoint to be evaluated is missing between steps {} and {}", before,
+                first.step);
   }
   note(fmt::format("committed step {}", first.step));
   ++tally_["checkpoints"];
   world_.checkpoints[first.step] = {std::move(whole)};
   if (world_.checkpoints.size() > 3) world_.checkpoints.erase(world_.checkpoints.begin());
   coordinator_->committed();
+}
+
+void Job::tally_messages() {
+  for (size_t kind = 0; kind < sent_.size(); ++kind) {
+    if (sent_[kind] > 0) tally_[fmt::format("sent: {}", kNames.at(kind))] += sent_[kind];
+  }
+  tally_["sent: receipt"] += receipts_;
 }
 
 void Job::expect_servers_at(uint64_t step) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <deque>
 #include <memory>
 
@@ -25,6 +26,7 @@ struct Process {
   std::deque<Envelope> inbox;
   std::map<NodeId, uint64_t> heard_from;
   Heartbeat heartbeat;
+  Millis beat{0};  // As the latest receipt asks.
 
   std::optional<SimDisk> disk;
   std::optional<Server> server;
@@ -41,6 +43,8 @@ struct Conditions {
   uint64_t slice_time = 5;  // In milliseconds, at most, as is the next.
   uint64_t disk_time = 50;
   size_t refill_bytes = SIZE_MAX;
+  Millis retry{150};
+  bool pieces = true;  // One that its push overtakes costs a retry.
 };
 
 // The processes of one run, and the network between them, through any number of coordinators.
@@ -60,6 +64,8 @@ class Job {
   void note(const std::string& what);
   // Every full copy must be at this step, with the serial run's state.
   void expect_servers_at(uint64_t step);
+  // Adds the messages so far to the tally, by kind.
+  void tally_messages();
 
   Conditions conditions;
   std::vector<uint64_t> save_periods;
@@ -95,6 +101,8 @@ class Job {
   std::deque<Process> processes_;  // The dead too, since events point to them.
   std::map<uint64_t, Process*> by_incarnation_;
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
+  std::array<uint64_t, std::variant_size_v<Message>> sent_{};
+  uint64_t receipts_ = 0;  // They are not counted as plans.
 };
 
 }  // namespace oarlock::sim

@@ -38,7 +38,11 @@ struct Sum {
       if (counted) occurrences.push_back(counts.at(id));
       values.insert(values.end(), row.begin(), row.end());
     }
-    return {step, run, totals, Array(dense), {{Array(std::move(ids)), Array(std::move(values)), Array(std::move(occurrences))}}};
+    return {step,
+            run,
+            totals,
+            Array(dense),
+            {{Array(std::move(ids)), Array(std::move(values)), Array(std::move(occurrences))}}};
   }
 
   Range run;
@@ -57,7 +61,8 @@ std::vector<Id> own_ids(const Model& model, uint64_t step, size_t slice) {
   const uint64_t number = step * model.slices + slice;
   if (model.async) return {number};
   std::vector<Id> ids(key_of(model.seed + number) % 4);
-  for (size_t i = 0; i < ids.size(); ++i) ids[i] = key_of(number * 4 + i) % (5 + step) << 30;
+  for (size_t i = 0; i < ids.size(); ++i)
+    ids[i] = key_of(number * 4 + i) % (model.first_ids + step) << 30;
   return ids;
 }
 
@@ -93,9 +98,9 @@ Sum slice_sum(const Model& model, uint64_t step, size_t slice, const Array<Id>& 
   const auto next = [&] { return mix = std::fmod(mix * 7.3F + 1, 4.0F) - 2; };
   for (float& value : sum.dense) value = next();
   for (const Id id : own_ids(model, step, slice)) {
- sum.rows[id] = {next(), next()};
- ++sum.counts[id];
-}
+    sum.rows[id] = {next(), next()};
+    ++sum.counts[id];
+  }
   sum.totals.loss = next();
   if (step == model.nan_step && slice == model.seed % model.slices) {
     sum.dense[model.seed % kFloats] = NAN;

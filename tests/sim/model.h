@@ -45,6 +45,7 @@ struct Model {
   double clip_norm = 0;
   bool async = false;
   TableBounds bounds;
+  uint64_t first_ids = 5;  // That the first step draws from. Each later one has one more.
   std::optional<uint64_t> staleness;
   std::optional<uint64_t> nan_step;  // One value of one slice is NaN there.
 };

@@ -63,7 +63,8 @@ class Schedule {
     if (model.async && world_.chance(70)) model.staleness = world_.between(0, 3);
     if (!model.async && world_.chance(60)) model.clip_norm = 3;
     if (!model.async && world_.chance(40)) {
-      model.bounds = {static_cast<uint32_t>(world_.between(1, 3)), world_.between(0, 6), world_.between(0, 2) * 600};
+      model.bounds = {static_cast<uint32_t>(world_.between(1, 3)), world_.between(0, 6),
+                      world_.between(0, 2) * 600};
     }
     if (kind_ == Kind::kNan) model.nan_step = world_.between(0, model.steps - 1);
     return model;

@@ -26,6 +26,22 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
 
 INSTANTIATE_TEST_SUITE_P(Parts, Simulation, testing::Range<uint64_t>(0, 4));
 
+TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
+  Tally tally;
+  simulate_large(500, 50, 1, tally);
+  EXPECT_EQ(tally["new generations"], 1U);
+  // A broadcast for each server that comes would by itself be 50 plans for each node.
+  EXPECT_LT(tally["sent: Plan"], 25 * 550U);
+  EXPECT_GT(tally["sent: receipt"], tally["sent: Plan"]);
+}
+
+TEST(Simulator, ALargeJobRefillsAReplica) {
+  Tally tally;
+  simulate_large(200, 10, 2, tally);
+  EXPECT_EQ(tally["new generations"], 0U);
+  EXPECT_EQ(tally["news: refilled"], 1U);
+}
+
 TEST(Simulator, ASeedGivesTheSameEventsEachTime) {
   const auto trace = [](uint64_t seed) {
     Tally tally;
