@@ -43,6 +43,11 @@ make_venv() {
   cp scripts/requirements.txt build/venv/
 }
 
+install_wheel() {
+  scripts/wheel
+  build/venv/bin/pip install --quiet --force-reinstall --no-deps dist/oarlock-*.whl
+}
+
 has_nvcc() {
   [[ -n ${OARLOCK_NVCC:-} || -x ${CUDA_HOME:-}/bin/nvcc || -x /usr/local/cuda/bin/nvcc ]] ||
     command -v nvcc >/dev/null

@@ -23,6 +23,7 @@ class Slice:
         self.step = part.step
         self.index = part.index
         self.rows = part.rows
+        self.seed = part.seed
         self.batch: Any = None
         self._part = part
         self._loss: float | None = None
