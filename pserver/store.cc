@@ -51,7 +51,7 @@ Store::Store(StoreOptions options, ThreadPool& pool)
                            bounds[t].max_rows * TableBounds::kWaitingPerRow);
   }
   if (std::ranges::none_of(bounds, &TableBounds::evicts)) evictors_.clear();
-  for (Table& table : tables_) table.set_today(options_.prior_steps);
+  for (Table& table : tables_) table.set_today(options_.prior.all);
 }
 
 size_t Store::bytes() const {
@@ -63,8 +63,8 @@ size_t Store::bytes() const {
 size_t Store::growth(const GradientView& gradient) const {
   size_t bytes = 0;
   for (size_t t = 0; t < states_.size(); ++t) {
-    const size_t row = tables_[t].shape().bytes(tables_[t].spec().dim);
-    bytes += gradient.tables[t].ids.size() * (row + (counts_ids(t) ? kCountShape.bytes(1) : 0));
+    const size_t ids = gradient.tables[t].ids.size();
+    bytes += tables_[t].growth(ids) + (counts_ids(t) ? tables_[states_[t].counts].growth(ids) : 0);
   }
   return bytes;
 }
@@ -173,16 +173,17 @@ void Store::find_rows(size_t table, const GradientView& gradient) {
 
 void Store::apply(const GradientView& gradient, const StepCount& count, double scale) {
   if (copy_budget_) copy_budget_->wait_to_start_step();
-  const StepCount aged(count.step, options_.prior_steps + count.updates);
-  const Update for_dense = dense_update(options_.dense_optimizer, aged, scale);
-  const Update for_tables = table_update(options_.table_optimizer, aged, scale);
+  const PriorSteps& prior = options_.prior;
+  const Update for_dense =
+      dense_update(options_.dense_optimizer, {count.step, prior.dense + count.updates}, scale);
+  const Update for_tables =
+      table_update(options_.table_optimizer, {count.step, prior.tables + count.updates}, scale);
   if (resident_ != nullptr) {
     resident_->apply(for_dense);
     newer_ = Newer::kDevice;
   }
   // Asynchronous steps come out of order, and dates must not fall.
-  for (Table& table : tables_)
-    table.set_today(std::max(table.today(), options_.prior_steps + count.step));
+  for (Table& table : tables_) table.set_today(std::max(table.today(), prior.all + count.step));
   pool_->run(states_.size(), [&](size_t t) { find_rows(t, gradient); });
   cut_pieces([&](size_t t) { return states_[t].rows.size(); });
   float* weights = own_plane(0);
@@ -209,7 +210,11 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
                    block.size);
     }
   });
-  pool_->run(evictors_.size(), [&](size_t t) { evictors_[t].evict(tables_[t]); });
+  pool_->run(evictors_.size(), [&](size_t t) { evict(t); });
+}
+
+void Store::evict(size_t table) {
+  if (!evictors_.empty()) evictors_[table].evict(tables_[table]);
 }
 
 uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {

@@ -7,6 +7,7 @@
 
 #include "common/core/buffer.h"
 #include "common/core/layout.h"
+#include "common/core/prior_steps.h"
 #include "common/core/thread_pool.h"
 #include "common/core/vector_math.h"
 #include "common/protocol/messages.h"
@@ -28,7 +29,7 @@ struct StoreOptions {
   size_t shard = 0;
   size_t shards = 1;
   std::vector<TableBounds> bounds;  // One for each table, or none.
-  uint64_t prior_steps = 0;         // As Manifest::prior_steps.
+  PriorSteps prior;
 };
 
 // The rows of a table, and those of its waiting ids' counts.
@@ -70,6 +71,9 @@ class Store {
   void assign(const std::string& name, std::span<const float> values);
   // Likewise for some rows of any table. It takes those that are its own.
   void assign_rows(Table& table, std::span<const Id> ids, const float* values);
+
+  // As `apply` does last, for a table whose rows have come from elsewhere.
+  void evict(size_t table);
 
   // Of the parameters and all that is kept with them.
   size_t bytes() const;

@@ -129,7 +129,9 @@ struct Source {
   std::function<void()> piece_done;
 };
 
-void restore_table(Table& table, const Source& source, bool with_state, bool with_dates) {
+void restore_table(Store& store, size_t index, const Source& source, bool with_state,
+                   bool with_dates) {
+  Table& table = store.all_tables()[index];
   const Range& partitions = table.partitions();
   const size_t dim = table.spec().dim;
   const size_t width = with_state ? table.planes() * dim : dim;
@@ -161,6 +163,8 @@ void restore_table(Table& table, const Source& source, bool with_state, bool wit
         resident_rows = 0;
       }
     }
+    // The bounds may be tighter than they were, and so keep the rest from ever being in memory.
+    if (partition + 1 == table.neighbours(partition).end) store.evict(index);
   }
   source.piece_done();
 }
@@ -184,9 +188,9 @@ void restore(Store& store, const Source& source, const Carried& carried) {
       }
     }
   }
-  for (Table& table : store.all_tables()) {
-    if (carried.names.contains(table.spec().name))
-      restore_table(table, source, carried.table_state, carried.dates);
+  for (size_t t = 0; t < store.all_tables().size(); ++t) {
+    if (!carried.names.contains(store.all_tables()[t].spec().name)) continue;
+    restore_table(store, t, source, carried.table_state, carried.dates);
   }
 }
 
@@ -223,10 +227,10 @@ void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, con
     if (carried.names.contains(table.spec().name) && checkpoint.has_table(counts))
       carried.names.insert(counts.name);
   }
-  // Rows that have no date there count as just used.
+  // That of its last step. Rows that have no date there count as used in it.
+  const uint64_t steps = checkpoint.manifest().prior.all + checkpoint.manifest().step;
   for (Table& table : store.all_tables()) {
-    if (carried.dates)
-      table.set_today(checkpoint.manifest().prior_steps + checkpoint.manifest().step);
+    if (carried.dates && steps > 0) table.set_today(steps - 1);
   }
   const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
     checkpoint.read_dense(store.options().specs.dense[piece.parameter], plane,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
@@ -57,6 +58,10 @@ class Table {
   size_t rows() const { return places_ - free_.size() - dead_; }
   // Of the rows and the index, at most. A removed row's place is kept for the next.
   size_t bytes() const { return places_ * shape_.bytes(spec_.dim); }
+  // What so many new rows would add to that.
+  size_t growth(size_t rows) const {
+    return (rows - std::min(rows, free_.size())) * shape_.bytes(spec_.dim);
+  }
 
   // Null if the id has no row.
   const float* find(Id id) const;

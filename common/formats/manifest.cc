@@ -11,8 +11,8 @@
 namespace oarlock {
 namespace {
 
-constexpr const char* kFormat = "oarlock-checkpoint";
-constexpr int kVersion = 1;
+constexpr const char* kCheckpointFormat = "oarlock-checkpoint";
+constexpr int kCheckpointVersion = 1;
 
 // The manifest's first member is a checksum of every byte after it. It covers the bytes, not the
 // parsed values, so it does not depend on how a JSON library prints numbers.
@@ -28,7 +28,7 @@ Manifest parse(const Json& json) {
                     .program = json.at("program").dump(),
                     .schema = json.at("schema").dump(),
                     .examples = json.value("examples", Json()).dump(),
-                    .prior_steps = whole_number(json.value("prior_steps", Json(0U))),
+                    .prior = json.value("prior_steps", PriorSteps()),
                     .loss_sum = json.value("loss_sum", 0.0),
                     .loss_count = json.value("loss_count", 0.0)};
   for (const Json& part : json.at("parts")) {
@@ -56,6 +56,12 @@ FileSum sum_of(const MappedFile& file, const Poll& poll) {
   return {bytes.size(), XXH3_64bits_digest(&state)};
 }
 
+void to_json(Json& json, const PriorSteps& prior) { json = {prior.all, prior.dense, prior.tables}; }
+
+void from_json(const Json& json, PriorSteps& prior) {
+  prior = {whole_number(json.at(0)), whole_number(json.at(1)), whole_number(json.at(2))};
+}
+
 Path manifest_path(const Path& checkpoint) { return checkpoint / "manifest.json"; }
 
 Path part_path(const Path& checkpoint, size_t shard) {
@@ -63,8 +69,8 @@ Path part_path(const Path& checkpoint, size_t shard) {
 }
 
 void write_manifest(const Path& checkpoint, const Manifest& manifest) {
-  Json json = {{"format", kFormat},
-               {"version", kVersion},
+  Json json = {{"format", kCheckpointFormat},
+               {"version", kCheckpointVersion},
                {"step", manifest.step},
                {"samples", manifest.samples},
                {"data_fingerprint", manifest.data_fingerprint},
@@ -72,7 +78,7 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
                {"program", Json::parse(manifest.program)},
                {"schema", Json::parse(manifest.schema)},
                {"examples", Json::parse(manifest.examples)},
-               {"prior_steps", manifest.prior_steps},
+               {"prior_steps", manifest.prior},
                {"loss_sum", manifest.loss_sum},
                {"loss_count", manifest.loss_count}};
   for (const FileSum& part : manifest.parts) {
@@ -95,8 +101,8 @@ Manifest read_manifest(const Path& checkpoint) {
   }
   try {
     const Json json = parse_json(text);
-    if (json.at("format") != kFormat) throw Error("it is not a checkpoint's manifest");
-    require_version(path.string(), version_of(json), kVersion);
+    if (json.at("format") != kCheckpointFormat) throw Error("it is not a checkpoint's manifest");
+    require_version(path.string(), version_of(json), kCheckpointVersion);
     return parse(json);
   } catch (const NewerFormat&) {
     throw;

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "common/core/file.h"
+#include "common/core/json_fwd.h"
+#include "common/core/prior_steps.h"
 
 namespace oarlock {
 
@@ -35,10 +37,14 @@ struct Manifest {
   std::string program = "null";
   std::string schema = "null";
   std::string examples = "null";  // The first training rows, for a bundle's samples.
-  uint64_t prior_steps = 0;       // Of the runs whose optimizer state this one started from.
-  double loss_sum = 0;            // Over all steps so far, and its divisor.
+  PriorSteps prior;
+  double loss_sum = 0;  // Over all steps so far, and its divisor.
   double loss_count = 0;
 };
+
+// As [all, dense, tables].
+void to_json(Json& json, const PriorSteps& prior);
+void from_json(const Json& json, PriorSteps& prior);
 
 Path manifest_path(const Path& checkpoint);
 Path part_path(const Path& checkpoint, size_t shard);

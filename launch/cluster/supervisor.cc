@@ -26,12 +26,12 @@ constexpr Millis kTick{50};
 constexpr Millis kSameSignal{1000};
 
 // Wakes the loop when a descriptor that someone else owns turns readable.
-class Watch {
+class ReadWatch {
  public:
-  Watch(asio::io_context& io, int descriptor) : stream_(io, descriptor) {}
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
-  ~Watch() { stream_.release(); }
+  ReadWatch(asio::io_context& io, int descriptor) : stream_(io, descriptor) {}
+  ReadWatch(const ReadWatch&) = delete;
+  ReadWatch& operator=(const ReadWatch&) = delete;
+  ~ReadWatch() { stream_.release(); }
 
   void arm() {
     if (std::exchange(*armed_, true)) return;
@@ -96,7 +96,7 @@ void Supervisor::poll() {
 void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& hooks) {
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still checkpoint.
   asio::io_context& io = state_->io;
-  Watch watch(io, cluster.descriptor());
+  ReadWatch watch(io, cluster.descriptor());
   Outbox outbox;
   const auto deliver = [&] {
     for (const Outgoing& outgoing : outbox) cluster.send(outgoing);

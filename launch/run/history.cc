@@ -68,12 +68,14 @@ void History::add(const Manifest& manifest, uint64_t steps_per_epoch,
   }
 }
 
-History::Standing History::standing(const EvaluationOptions& options, uint64_t period) const {
+History::Standing History::standing(const EvaluationOptions& options, uint64_t period,
+                                    uint64_t first) const {
   const double better = options.metric == "auc" || options.metric == "accuracy" ? 1 : -1;
   Standing standing;
   uint64_t failures = 0;
   for (const Line& line : lines_) {
-    if (options.patience == 0 || period == 0 || line.step % period != 0 || line.valid.empty())
+    if (options.patience == 0 || period == 0 || line.step % period != 0 || line.step < first ||
+        line.valid.empty())
       continue;
     const auto found = line.valid.find(options.metric);
     if (found == line.valid.end()) {

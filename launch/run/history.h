@@ -29,8 +29,9 @@ class History {
   void forget_after(uint64_t step);
   // For the checkpoint of that manifest, durably. It replaces any lines from that step on.
   void add(const Manifest& manifest, uint64_t steps_per_epoch, const std::optional<Metrics>& valid);
-  // Over the evaluations at multiples of `period`. Throws InputError if they lack the metric.
-  Standing standing(const EvaluationOptions& options, uint64_t period) const;
+  // Over the evaluations at multiples of `period`, from step `first` on. Throws InputError if they
+  // lack the metric.
+  Standing standing(const EvaluationOptions& options, uint64_t period, uint64_t first) const;
 
  private:
   struct Line {

@@ -168,7 +168,7 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
   setup.first_step = manifest.step;
   setup.first_samples = manifest.samples;
   setup.has_start = manifest.step == 0 || !job.init_from.empty() || job.script;
-  setup.prior_steps = manifest.prior_steps;
+  setup.prior = manifest.prior;
   // A `--set` that was given at the start is easily forgotten here.
   const uint64_t planned = steps_of(job_of(manifest), setup.steps_per_epoch);
   if (setup.steps < manifest.step && manifest.step < planned) {

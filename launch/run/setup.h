@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/core/prior_steps.h"
 #include "launch/job/job.h"
 
 namespace oarlock {
@@ -32,9 +33,9 @@ struct Setup {
 
   uint64_t steps_per_epoch = 1;
   uint64_t steps = 0;
-  uint64_t first_step = 0;   // If not 0, the checkpoint to start from.
-  bool has_start = false;    // Step 0 is one too.
-  uint64_t prior_steps = 0;  // As Manifest::prior_steps.
+  uint64_t first_step = 0;  // If not 0, the checkpoint to start from.
+  bool has_start = false;   // Step 0 is one too.
+  PriorSteps prior;
   uint64_t first_samples = 0;
 
   size_t workers = 1;

@@ -1,6 +1,7 @@
 #include "launch/script/script_job.h"
 
 #include "launch/job/job_file.h"
+#include "launch/run/checkpoint_folder.h"
 #include "launch/session/session.h"
 #include "pserver/table.h"
 
@@ -58,6 +59,10 @@ ScriptJob::ScriptJob(ScriptOptions options)
     throw InputError("a worker of `oarlock launch` can train only one job");
 }
 
+bool ScriptJob::has_origin() const {
+  return !job_.init_from.empty() || !CheckpointFolder(options_.run).steps().empty();
+}
+
 void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional<uint64_t> rows) {
   if (!rows && job_.train_files.files.empty()) {
     throw InputError("{} has no data.train; add it, or give your own data as slices(count, fetch)",
@@ -96,10 +101,9 @@ ScriptJob::Work ScriptJob::present_work() {
 
 std::optional<ScriptJob::Slice> ScriptJob::next() {
   if (std::exchange(in_slice_, false)) gradient_.end_slice(totals_);
-  bool new_parameters = false;
   while (pump_until([] { return true; })) {
     if (!is_current()) {
-      new_parameters |= begin_work();
+      begin_work();
       continue;
     }
     if (next_slice_ == work_->slices.end) {
@@ -119,31 +123,30 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
     order_->rows_of(step, part.first, part.size(), rows_.data());
     in_slice_ = true;
     const auto words = RandomStream(job_.seed, "script").draw(step, index);
-    return Slice{step, index, uint64_t{words[0] >> 1} << 32 | words[1], new_parameters, rows_};
+    return Slice{step, index, uint64_t{words[0] >> 1} << 32 | words[1], rows_};
   }
   return std::nullopt;
 }
 
-// Gets a step closer to having slices and their parameters. Returns whether it has them.
-bool ScriptJob::begin_work() {
+// Gets a step closer to having slices and their parameters.
+void ScriptJob::begin_work() {
   work_.reset();
-  if (!pump_until([&] { return worker_.needy() != nullptr; })) return false;
+  if (!pump_until([&] { return worker_.needy() != nullptr; })) return;
   Client& client = worker_.client();
   if (client.need() == Client::Need::kIds) {
     last_pull_ = Purpose::kTraining;
     client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
-    return false;
+    return;
   }
   if (last_pull_ != Purpose::kTraining) {
     client.pull_again();
-    return false;
+    return;
   }
   std::copy_n(client.parameters().dense, dense_.size(), dense_.data());
   work_ = present_work();
   work_began_ = std::chrono::steady_clock::now();
   next_slice_ = work_->slices.first;
   gradient_.begin_step(work_->step, job_.trainer.slices);
-  return true;
 }
 
 void ScriptJob::push_work() {

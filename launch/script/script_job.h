@@ -31,7 +31,6 @@ class ScriptJob {
     uint64_t step;
     size_t index;
     uint64_t seed;
-    bool new_parameters;  // Whether `dense` has changed since the last slice.
     std::span<const uint64_t> rows;
   };
 
@@ -39,6 +38,8 @@ class ScriptJob {
   explicit ScriptJob(ScriptOptions options);
 
   const Job& job() const { return job_; }
+  // Whether the job will begin from a checkpoint, and not from the script's values.
+  bool has_origin() const;
   const Path& run() const { return options_.run; }
   const ParameterSpecs& specs() const { return model_.program.specs(); }
 
@@ -84,7 +85,7 @@ class ScriptJob {
 
   Work present_work();
   bool is_current() { return work_ && *work_ == present_work(); }
-  bool begin_work();
+  void begin_work();
   void push_work();
   bool pull(const std::vector<Array<Id>>& ids, Purpose purpose);
   bool pump_until(const std::function<bool()>& done);

@@ -18,21 +18,26 @@ std::string summary(uint64_t step, const Metrics& metrics) {
 Evaluator::Evaluator(const Setup& setup, size_t threads)
     : setup_(setup), threads_(threads), period_(eval_period(setup)), history_(setup.run) {
   const CheckpointFolder folder(setup.run);
-  standing_ = history_.standing(setup.job.evaluation, period_);
+  standing_ = find_standing();
   if (!standing_.out_of_patience) {
     history_.forget_after(setup.first_step);
-    standing_ = history_.standing(setup.job.evaluation, period_);
-  } else if (!is_there(folder.finished(*standing_.best))) {
-    throw InputError(
-        "train.early_stopping would end the run at step {}, whose checkpoint is gone; raise it, or "
-        "set it to 0",
-        *standing_.best);
+    standing_ = find_standing();
   }
   if (period_ == 0) return;
   for (const uint64_t step : folder.steps()) {
     if (step > history_.last_step()) saved(step);
   }
   thread_ = std::thread([this] { run(); });
+}
+
+// An earlier start, with other settings, may have pruned what now counts as the best. There is then
+// no going back to it, so the search begins after it.
+History::Standing Evaluator::find_standing() {
+  while (true) {
+    const History::Standing found = history_.standing(setup_.job.evaluation, period_, first_);
+    if (!found.best || is_there(CheckpointFolder(setup_.run).finished(*found.best))) return found;
+    first_ = *found.best + 1;
+  }
 }
 
 Evaluator::~Evaluator() {
@@ -100,7 +105,7 @@ void Evaluator::run() {
       Manifest manifest;
       const std::optional<Metrics> metrics = measure(step, manifest, poll);
       history_.add(manifest, setup_.steps_per_epoch, metrics);
-      const History::Standing standing = history_.standing(setup_.job.evaluation, period_);
+      const History::Standing standing = history_.standing(setup_.job.evaluation, period_, first_);
       lock.lock();
       standing_ = standing;
       std::erase_if(known_, [&](const auto& entry) { return entry.first != standing.best; });
@@ -122,6 +127,8 @@ void Evaluator::catch_up(const Poll& poll) {
   lock.unlock();
   const History::Standing now = standing();
   const CheckpointFolder folder(setup_.run);
+  // It is about to be the only model, so it must be sound.
+  if (now.out_of_patience) Checkpoint(folder.finished(*now.best)).verify(poll);
   for (const uint64_t step : folder.steps()) {
     if (now.out_of_patience && step > *now.best) folder.remove(step);
   }

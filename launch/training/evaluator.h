@@ -38,12 +38,14 @@ class Evaluator {
   std::optional<Metrics> conclude(const Poll& poll);
 
  private:
+  History::Standing find_standing();
   void run();
   std::optional<Metrics> measure(uint64_t step, Manifest& manifest, const Poll& poll) const;
 
   const Setup& setup_;
   size_t threads_;
   uint64_t period_;
+  uint64_t first_ = 0;  // Early stopping leaves out the evaluations before this step.
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   History history_;  // The thread's, while any wait.

@@ -28,22 +28,40 @@ bool skips(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
+// All that decides what each column's values mean to the model.
+std::map<std::string, std::string> meanings_of(const DataOptions& options, const Schema& schema) {
+  std::map<std::string, std::string> meanings;
+  for (size_t i = 0; i < schema.dense_width; ++i) {
+    const Transform transform =
+        schema.transforms.empty() ? options.transform : schema.transforms[i];
+    const bool fitted = !schema.shift.empty();
+    meanings[schema.dense_names.empty() ? "dense" : schema.dense_names[i]] +=
+        fmt::format("{} {} {} {} {};", i, static_cast<int>(transform), options.scale,
+                    fitted ? schema.shift[i] : 0, fitted ? schema.factor[i] : 1);
+  }
+  for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
+    const SparseColumn column = schema.sparse_column(i);
+    meanings[schema.sparse_names[i]] =
+        fmt::format("{} {} {} {}", i, column.table, static_cast<int>(column.pool),
+                    fmt::join(schema.id_source(i).boundaries, " "));
+  }
+  return meanings;
+}
+
 }  // namespace
 
-Origin::Origin(const Path& path, const Poll& poll) : path_(path) {
-  if (std::filesystem::is_regular_file(path)) {
-    bundle_ = std::make_unique<Bundle>(path, Bundle::Verify::kAll, poll);
-  } else {
-    saved_ = std::make_unique<SavedModel>(path, poll);
-  }
-  program_ = saved_ ? saved_->program : program_from_json(bundle_->program(), path.string());
-  const std::string& schema = saved_ ? saved_->checkpoint.manifest().schema : bundle_->schema();
-  if (schema != "null") schema_ = schema_from_text(schema);
+Origin::Origin(const Path& path, const Poll& poll)
+    : path_(path),
+      model_(path, Bundle::Verify::kAll, poll),
+      saved_(model_.saved()),
+      bundle_(model_.bundle()) {
+  if (model_.schema_text() != "null") schema_ = schema_from_text(model_.schema_text());
 }
 
 void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log) {
   std::map<std::string, std::pair<std::string, std::string>> forms;  // There, and here.
-  for (const auto& [name, form] : forms_of(program_.specs())) forms[name] = {form, "absent"};
+  for (const auto& [name, form] : forms_of(model_.program().specs()))
+    forms[name] = {form, "absent"};
   for (const auto& [name, form] : forms_of(specs))
     forms.try_emplace(name, "absent", "").first->second.second = form;
 
@@ -72,38 +90,63 @@ void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* sc
         "cannot start from {}: {}; leave a parameter out with --init-skip NAME, or train.init_skip",
         path_.string(), first_few(mismatches, "; "));
   }
-  if (schema != nullptr && schema_ && job.init_skip.empty() &&
-      std::tie(schema->dense_names, schema->sparse_names, schema->shift, schema->factor) !=
-          std::tie(schema_->dense_names, schema_->sparse_names, schema_->shift, schema_->factor)) {
-    log.warning(
-        fmt::format("the columns, their order or their transforms differ from those of {}, so its "
-                    "dense weights will see other inputs",
-                    path_.string()));
-  }
-  choose_state(job, log);
+  if (schema != nullptr && schema_) compare_columns(job.data, *schema, log);
+  choose_state(job, specs, log);
   log.info(fmt::format("starting from {}: {} of {} parameters", path_.string(),
                        carried_.names.size(), specs.dense.size() + specs.tables.size()));
 }
 
-void Origin::choose_state(const Job& job, Log& log) {
-  if (!saved_)
+void Origin::compare_columns(const DataOptions& options, const Schema& schema, Log& log) const {
+  // A plain export does not say how it read its files.
+  DataOptions theirs = options;
+  if (saved_ != nullptr) theirs = job_of(saved_->checkpoint.manifest()).data;
+  if (bundle_ != nullptr && model_.scores_rows()) theirs = model_.data_options();
+  const auto before = meanings_of(theirs, *schema_);
+  std::vector<std::string> changed;
+  for (const auto& [name, meaning] : meanings_of(options, schema)) {
+    if (!before.contains(name) || before.at(name) != meaning) changed.push_back(quote(name));
+  }
+  if (changed.empty()) return;
+  log.warning(
+      fmt::format("these columns are new, or have another place, transform or pooling than in {}, "
+                  "so what it has learnt may not fit them: {}",
+                  path_.string(), first_few(changed, ", ")));
+}
+
+void Origin::choose_state(const Job& job, const ParameterSpecs& specs, Log& log) {
+  if (saved_ == nullptr) {
     return log.warning(
         path_.string() +
         " has only weights, so the optimizer's state and the ids' counts start afresh");
-  const Optimizers theirs = optimizers_of(saved_->checkpoint.manifest(), program_);
+  }
+  const Optimizers theirs = optimizers_of(saved_->checkpoint.manifest(), model_.program());
+  carried_.dates = true;
   carried_.dense_state = same_state(theirs.dense, job.optimizers.dense);
   carried_.table_state = same_state(theirs.table, job.optimizers.table);
-  carried_.dates = carried_.dense_state || carried_.table_state;
-  if (carried_.dense_state && carried_.table_state) return;
-  log.warning(fmt::format(
-      "{} had another optimizer, so the state of {} starts afresh", path_.string(),
-      !carried_.dates ? "every parameter"
-                      : (carried_.dense_state ? "the tables" : "the dense parameters")));
+  if (!carried_.dense_state || !carried_.table_state) {
+    const char* whose = carried_.dense_state ? "the tables" : "the dense parameters";
+    log.warning(
+        fmt::format("{} had another optimizer, so the state of {} starts afresh", path_.string(),
+                    carried_.dense_state == carried_.table_state ? "every parameter" : whose));
+  }
+  // Adam corrects all dense parameters by one count. With the old one, a new parameter's first
+  // steps would be several times too long.
+  const auto is_new = [&](const DenseSpec& spec) {
+    return !spec.assigned && !carried_.names.contains(spec.name);
+  };
+  if (carried_.dense_state && job.optimizers.dense.type == OptimizerType::kAdam &&
+      std::ranges::any_of(specs.dense, is_new)) {
+    carried_.dense_state = false;
+    log.info("Adam's state starts afresh for all dense parameters, as some of them are new");
+  }
 }
 
-uint64_t Origin::prior_steps() const {
-  if (!carried_.dates) return 0;
-  return saved_->checkpoint.manifest().prior_steps + saved_->checkpoint.manifest().step;
+PriorSteps Origin::prior() const {
+  if (saved_ == nullptr) return {};
+  const Manifest& manifest = saved_->checkpoint.manifest();
+  return {manifest.prior.all + manifest.step,
+          carried_.dense_state ? manifest.prior.dense + manifest.step : 0,
+          carried_.table_state ? manifest.prior.tables + manifest.step : 0};
 }
 
 size_t Origin::most_bytes(const Store& store) const {

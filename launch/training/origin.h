@@ -1,11 +1,9 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 
-#include "common/formats/bundle.h"
 #include "launch/log.h"
-#include "launch/run/saved_model.h"
+#include "launch/serving/open_model.h"
 #include "pserver/store_io.h"
 
 namespace oarlock {
@@ -22,17 +20,18 @@ class Origin {
   // that is not alike in both and that the job does not skip.
   void match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log);
   // These need that.
-  uint64_t prior_steps() const;
+  PriorSteps prior() const;
   size_t most_bytes(const Store& store) const;  // That it adds to such a store, over all shards.
   void fill(Store& store, const Poll& poll) const;
 
  private:
-  void choose_state(const Job& job, Log& log);
+  void compare_columns(const DataOptions& options, const Schema& schema, Log& log) const;
+  void choose_state(const Job& job, const ParameterSpecs& specs, Log& log);
 
   Path path_;
-  std::unique_ptr<SavedModel> saved_;  // The one or the other.
-  std::unique_ptr<Bundle> bundle_;
-  Program program_;
+  OpenModel model_;
+  const SavedModel* saved_;  // The one or the other.
+  const Bundle* bundle_;
   std::optional<Schema> schema_;
   Carried carried_;
 };

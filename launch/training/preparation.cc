@@ -43,13 +43,9 @@ void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& sp
   constexpr size_t kShardBytes = size_t{1} << 29;
   const Job& job = setup.job;
   ThreadPool pool(1);
-  StoreOptions options{specs,
-                       job.optimizers.dense,
-                       job.optimizers.table,
-                       0,
-                       limits::kServers,
-                       bounds_for(job.tables, specs),
-                       setup.prior_steps};
+  StoreOptions options{specs,      job.optimizers.dense, job.optimizers.table,
+                       0,          limits::kServers,     bounds_for(job.tables, specs),
+                       setup.prior};
   const size_t bytes = origin != nullptr ? origin->most_bytes(Store(options, pool)) : 0;
   options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
   const CheckpointFolder folder(setup.run);
@@ -107,11 +103,11 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
   check_bounds(job, program.specs(), log);
   if (origin) {
     origin->match(job, program.specs(), schema ? &*schema : nullptr, log);
-    setup.prior_steps = origin->prior_steps();
+    setup.prior = origin->prior();
   }
   manifest.job = settings_to_json(job.resolved);
   manifest.program = setup.program;
-  manifest.prior_steps = setup.prior_steps;
+  manifest.prior = setup.prior;
   if (!from && (origin || script != nullptr)) {
     setup.has_start = true;
     prepared.write_start = [=, &poll, specs = program.specs()] {

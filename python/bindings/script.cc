@@ -137,6 +137,7 @@ void bind_job(nb::module_& module) {
                  {file, overrides, run, resume, specs.dense, specs.tables, check_signals});
            })
       .def("run", &ScriptJob::run)
+      .def("has_origin", &ScriptJob::has_origin)
       .def("seed", [](const ScriptJob& j) { return j.job().seed; })
       .def("threads", [](const ScriptJob& j) { return j.job().script_threads; })
       .def("start",
@@ -153,8 +154,7 @@ void bind_job(nb::module_& module) {
            [](ScriptJob& j) -> nb::object {
              const std::optional<ScriptJob::Slice> s = without_gil([&] { return j.next(); });
              if (!s) return nb::none();
-             return nb::make_tuple(s->step, s->index, s->seed, s->new_parameters,
-                                   copy_of<int64_t>(s->rows));
+             return nb::make_tuple(s->step, s->index, s->seed, copy_of<int64_t>(s->rows));
            })
       .def("read",
            [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids, bool training,

@@ -37,11 +37,18 @@ def _piece(column: Any, first: int) -> Any:
     """One chunk of a column."""
     place = slice(first, first + _CHUNK_ROWS)
     piece = column.iloc[place] if hasattr(column, "iloc") else column[place]
-    # Widening a float32 would change its text, and hide that it is too large to be an id.
+    # Widening a float32 would change its text, and hide that it is too large to be an id. A duration
+    # counts in its column's unit.
     if hasattr(piece, "to_pylist"):
-        return np.asarray(piece) if piece.type == "float32" else piece.to_pylist()
-    if getattr(piece, "dtype", None) == np.float32:
-        return np.asarray(piece)
+        kind = str(piece.type)
+        if kind == "float" or ("list<" in kind and ": float>" in kind):
+            return np.asarray(piece)
+        return (piece.cast("int64") if kind.startswith("duration") else piece).to_pylist()
+    kind = str(getattr(piece, "dtype", "")).lower()
+    if kind in ("float32", "float[pyarrow]"):
+        return np.asarray(piece, np.float32)
+    if kind.startswith("timedelta64"):
+        return [None if np.isnat(t) else int(t.astype(np.int64)) for t in np.asarray(piece)]
     return piece.tolist() if hasattr(piece, "tolist") else piece
 
 

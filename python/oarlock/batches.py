@@ -30,14 +30,15 @@ class Batches:
         labels, numbers, ids, lists, weights = self._data.read(rows)
         dense = numbers.reshape(len(rows), -1)
         singles = ids.reshape(-1, len(rows))
-        batch = {"dense": convert(dense), "sparse": convert(np.ascontiguousarray(singles.T))}
-        if weights is not None:
-            batch["weight"] = convert(weights)
-        batch.update(zip(self._dense_names, map(convert, dense.T), strict=False))
+        batch = dict(zip(self._dense_names, map(convert, dense.T), strict=False))
         batch.update(zip(self._single_names, map(convert, singles), strict=True))
         for name, parts in zip(self._list_names, lists, strict=True):
             batch[name] = Lists(*(None if part is None else convert(part) for part in parts))
-        batch["label"] = convert(labels)
+        # These keep their meaning, whatever the columns are called.
+        batch["label"], batch["dense"] = convert(labels), convert(dense)
+        batch["sparse"] = convert(np.ascontiguousarray(singles.T))
+        if weights is not None:
+            batch["weight"] = convert(weights)
         return batch
 
     def in_order(self, size: int) -> Iterator[dict[str, Any]]:

@@ -260,7 +260,7 @@ class Client:
         The data is the job file's, unless `count` gives the number of your own rows. `fetch` then
         turns an array of row numbers into `batch`.
         """
-        return self._with_batches(self._steps(count, fetch), count, fetch, np.asarray)
+        return self._with_batches(count, fetch)
 
     def batches(
         self, size: int = 1024, files: AnyPath | Sequence[AnyPath] = (), *, labels: bool = True
@@ -303,8 +303,8 @@ class Client:
             self._stored = _core.StoredWeights(path, self._native.seed(), specs.dense, specs.tables)
         return self._stored
 
-    def _steps(self, count: int | None, fetch: Fetch | None) -> Iterator[tuple[Slice, bool]]:
-        """Begins the job. Each slice comes with whether the dense parameters are new."""
+    def _steps(self, count: int | None, fetch: Fetch | None) -> Iterator[Slice]:
+        """Begins the job, and gives its slices without their batches."""
         if self._begun:
             raise InputError("slices() covers the whole run, so call it once; see train.epochs")
         if count is None and fetch is not None:
@@ -319,17 +319,17 @@ class Client:
         self._catch_signals()
         return self._until_over()
 
-    def _until_over(self) -> Iterator[tuple[Slice, bool]]:
+    def _until_over(self) -> Iterator[Slice]:
         try:
             while self._running:
                 with self._lock:
                     found = self._native.next()
                 if found is None:
                     return
-                step, index, seed, changed, rows = found
+                step, index, seed, rows = found
                 self._native.set_loss(0.0, len(rows))
                 self._slice = Slice(self, step, index, seed, rows)
-                yield self._slice, changed
+                yield self._slice
                 self._slice = None
         except SystemExit as stopped:
             raise SystemExit(128 + self._signal if self._signal else stopped.code) from None
@@ -365,7 +365,12 @@ class Client:
             self._release_signals()
 
     def _catch_signals(self) -> None:
+        owner = os.getpid()
+
         def stop(number: int, _frame: object) -> None:
+            if os.getpid() != owner:  # A forked child, such as a pool's, is simply to end.
+                signal.signal(number, signal.SIG_DFL)
+                return signal.raise_signal(number)
             self._signal = number
             self._native.request_stop(number)
 
@@ -385,17 +390,15 @@ class Client:
             return Batches(self._native.training_data(), convert).read
         return fetch or convert
 
-    def _with_batches(
-        self,
-        steps: Iterator[tuple[Slice, bool]],
-        count: int | None,
-        fetch: Fetch | None,
-        convert: Callable[[Any], Any],
-    ) -> Iterator[Slice]:
-        read = self._reader(count, fetch, convert)
-        for part, _ in steps:
-            part.batch = read(part.rows)
-            yield part
+    def _with_batches(self, count: int | None, fetch: Fetch | None) -> Iterator[Slice]:
+        steps = self._steps(count, fetch)
+        read = self._reader(count, fetch, np.asarray)
+        try:
+            for part in steps:
+                part.batch = read(part.rows)
+                yield part
+        finally:
+            self._leave()
 
     def _other_batches(
         self,
@@ -405,7 +408,7 @@ class Client:
         convert: Callable[[Any], Any],
     ) -> Iterator[dict[str, Any]]:
         if not self._begun:
-            raise InputError("batches() reads rows as training does, so call slices() first")
+            raise InputError("batches() reads rows as training does, so the loop must have begun")
         paths = [files] if isinstance(files, str | os.PathLike) else files
         data = self._native.other_data([os.fspath(path) for path in paths], bool(labels))
         return Batches(data, convert).in_order(whole("size", size))

@@ -12,11 +12,11 @@
 namespace oarlock {
 namespace {
 
-using Rows = std::vector<uint64_t>;
+using Numbers = std::vector<uint64_t>;
 
 // Asks for each batch in pieces of `piece` rows.
-Rows epoch_of(const SampleOrder& order, uint64_t epoch, size_t piece = SIZE_MAX) {
-  Rows rows;
+Numbers epoch_of(const SampleOrder& order, uint64_t epoch, size_t piece = SIZE_MAX) {
+  Numbers rows;
   for (uint64_t i = 0; i < order.steps_per_epoch(); ++i) {
     const uint64_t step = epoch * order.steps_per_epoch() + i;
     for (size_t first = 0; first < order.batch_rows(step);) {
@@ -36,9 +36,9 @@ TEST(SampleOrder, UsesEachRowOnceHoweverBatchesAreCut) {
     const auto buffer = *rc::gen::inRange<size_t>(0, 400);
     const auto epoch = *rc::gen::inRange<uint64_t>(0, uint64_t{1} << 36);
     const SampleOrder order(count, batch, *rc::gen::arbitrary<uint64_t>(), buffer);
-    Rows rows = epoch_of(order, epoch);
+    Numbers rows = epoch_of(order, epoch);
     RC_ASSERT(epoch_of(order, epoch, 7) == rows);
-    Rows all(count);
+    Numbers all(count);
     std::iota(all.begin(), all.end(), 0);
     std::sort(rows.begin(), rows.end());
     RC_ASSERT(rows == all);
@@ -56,7 +56,7 @@ TEST(SampleOrder, KeepsFileOrderWithoutABuffer) {
 
 TEST(SampleOrder, EveryOrderOfASmallSetIsAsLikely) {
   const SampleOrder order(4, 4, 1, 100);
-  std::map<Rows, int> counts;
+  std::map<Numbers, int> counts;
   for (uint64_t epoch = 0; epoch < 24'000; ++epoch) ++counts[epoch_of(order, epoch)];
   EXPECT_EQ(counts.size(), 24);
   for (const auto& [rows, count] : counts) EXPECT_NEAR(count, 1000, 130);
@@ -68,7 +68,7 @@ TEST(SampleOrder, SeedsGiveDifferentOrders) {
 
 TEST(SampleOrder, SortedDataGivesBalancedBatches) {
   for (const size_t buffer : {4096, 200'000}) {
-    const Rows rows = epoch_of(SampleOrder(100'000, 1000, 1, buffer), 0);
+    const Numbers rows = epoch_of(SampleOrder(100'000, 1000, 1, buffer), 0);
     for (auto batch = rows.begin(); batch != rows.end(); batch += 1000) {
       EXPECT_NEAR(std::count_if(batch, batch + 1000, [](uint64_t row) { return row < 50'000; }),
                   500, 80);
@@ -78,7 +78,7 @@ TEST(SampleOrder, SortedDataGivesBalancedBatches) {
 
 TEST(SampleOrder, AWindowStaysInFewPlacesOfAHugeFile) {
   const SampleOrder order(uint64_t{1} << 40, 4096, 1, 65'536);
-  Rows rows(4096);
+  Numbers rows(4096);
   order.rows_of(uint64_t{1} << 47, 0, rows.size(), rows.data());
   std::set<uint64_t> places;
   for (const uint64_t row : rows) places.insert(row / 2048);

@@ -78,6 +78,16 @@ def test_a_run_that_ends_first_keeps_its_best_checkpoint_too(oarlock, job):
     assert list(oarlock.checkpoints("run")) == [best["step"], result["step"]]
 
 
+def test_early_stopping_that_is_turned_on_late_keeps_a_model(oarlock, job):
+    oarlock.train(job, "run", *steps(200))
+    lines = history(oarlock, "run")
+    assert min(lines, key=lambda line: line["valid"]["loss"])["step"] < 150
+    late = overrides({"train.early_stopping": 45, "train.steps": 500})
+    result = oarlock.train(job, "run", "--resume", *late)
+    assert 200 <= result["step"] < 500
+    assert oarlock.export("run") == oarlock.trained(job, *steps(result["step"]))
+
+
 def test_slow_evaluations_hold_training_back_and_none_is_lost_to_a_kill(oarlock, job, tmp_path):
     write_csv(tmp_path / "valid.csv", log(600, seed=2) * 300, HEADER)
     process = oarlock.start_endless(job, "run", *cluster(2, 2))

@@ -92,3 +92,29 @@ def test_weights_alone_carry_over_with_a_warning(oarlock, tmp_path, form):
     assert "afresh" in stderr
     assert table_sizes(oarlock, "two")["item"] > 100
     assert tensors(oarlock, "two") == tensors(oarlock, "one")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"data.transform": "none"}, {"data.scale": 100}, {"data.columns.price.transform": "range"}],
+)
+def test_a_column_that_changes_its_meaning_is_named(oarlock, tmp_path, change):
+    start = ("train", first_day(oarlock, tmp_path), "--init-from", "one", *steps(1))
+    assert "warning" not in oarlock.run(*start, "--out", "same").stderr
+    assert (
+        'may not fit them: "price"\n'
+        in oarlock.run(*start, "--out", "two", *overrides(change)).stderr
+    )
+
+
+def test_adam_starts_afresh_for_new_parameters(oarlock, tmp_path):
+    job = first_day(oarlock, tmp_path, {"data.sparse": [], "model.type": "mlp"})
+    assert oarlock.trained(job, "--init-from", "one", "--init-skip", "*") == oarlock.trained(job)
+
+
+def test_rows_keep_their_dates_under_another_optimizer(oarlock, tmp_path):
+    job = first_day(oarlock, tmp_path, {"tables.evict_after_steps": 11})
+    start = ("--init-from", "one", *TOMORROW, *steps(4))
+    oarlock.train(job, "same", *start)
+    oarlock.train(job, "other", *start, "--set", "optimizer.type=sgd")
+    assert table_sizes(oarlock, "same") == table_sizes(oarlock, "other")

@@ -104,7 +104,7 @@ def test_a_full_run_can_go_on_with_bounds(oarlock, growing):
         "train", growing, "--out", "run", "--set", "train.mode=async", expect=1
     ).stderr
     assert "memory limit" in only_error(stderr)
-    bounded = {"train.mode": "async", "tables.max_rows": 2048, "cluster.server_memory": "6MB"}
+    bounded = {"train.mode": "async", "tables.max_rows": 2048, "cluster.server_memory": "4MB"}
     assert oarlock.train(growing, "run", "--resume", *overrides(bounded))["step"] == 400
     assert table_sizes(oarlock, "run")["id"] == 2048
 

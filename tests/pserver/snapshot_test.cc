@@ -15,7 +15,7 @@ namespace oarlock {
 namespace {
 
 const OptimizerOptions kAdagrad{.type = OptimizerType::kAdagrad};
-const ParameterSpecs kModel{
+const ParameterSpecs kMixedModel{
     3,
     {{"big", {250, 101}, {.spread = 1}}, {"small", {3}, {.spread = 1}}},
     {{"narrow", 1, {.spread = 1}}, {"odd", 7, {.spread = 1}}, {"wide", 40, {.spread = 1}}}};
@@ -83,7 +83,7 @@ struct Server {
 
 TEST(Snapshot, ListsTheRowsThatTheTableDoes) {
   for (const size_t shards : {1, 3, 200}) {
-    Server server(kModel, shards / 2, shards);
+    Server server(kMixedModel, shards / 2, shards);
     server.train_randomly(20'000, UINT64_MAX);
     server.saved(*server.store.snapshot());
     const SafetensorsReader reader(server.file);
@@ -106,7 +106,7 @@ TEST(Snapshot, ListsTheRowsThatTheTableDoes) {
 // The early rounds start from tables so small that their first slabs move and their stripes grow.
 TEST(Snapshot, HoldsItsStepWhileAnotherThreadTrains) {
   for (const size_t rows : {0, 5, 300, 30'000}) {
-    Server server(kModel, 1, 2);
+    Server server(kMixedModel, 1, 2);
     server.train_range(0, 2 * rows);
     for (size_t round = 1; round <= 3; ++round) {
       const std::string expected = server.saved_now();
@@ -127,8 +127,8 @@ TEST(Snapshot, HoldsItsStepWhileAnotherThreadTrains) {
 
 TEST(Snapshot, HoldsItsStepWhenTrainingRunsAtEveryPoll) {
   for (const size_t rows : {0, 5, 300, 30'000}) {
-    Server server(kModel);
-    Server unsaved(kModel);
+    Server server(kMixedModel);
+    Server unsaved(kMixedModel);
     const auto train_both = [&] {
       for (Server* each : {&server, &unsaved}) each->train_randomly(400, 2 * rows + 400);
     };
@@ -170,7 +170,7 @@ TEST(Snapshot, IsNotChangedByAssignOrByAnotherSave) {
 }
 
 TEST(Snapshot, ComesOneAtATimeAndIsSavedOnce) {
-  Server server(kModel);
+  Server server(kMixedModel);
   const auto snapshot = server.store.snapshot();
   EXPECT_THROW(server.store.snapshot(), Error);
   server.saved(*snapshot);
@@ -179,7 +179,7 @@ TEST(Snapshot, ComesOneAtATimeAndIsSavedOnce) {
 }
 
 TEST(Snapshot, CancellingAtAnyPollLeavesNothing) {
-  Server server(kModel);
+  Server server(kMixedModel);
   server.train_range(0, 5000);
   bool while_checksumming = false;
   for (size_t when = 1;; ++when) {
@@ -267,7 +267,7 @@ TEST(Snapshot, AWaitEndsWhenItIsDestroyedOrItsSaveFails) {
 }
 
 TEST(RestorePart, BringsBackEveryShard) {
-  ParameterSpecs specs = kModel;
+  ParameterSpecs specs = kMixedModel;
   specs.dense.push_back({"several pieces", {900, 1001}, {.spread = 1}});
   for (size_t shard = 0; shard < 3; ++shard) {
     Server server(specs, shard, 3);
@@ -280,7 +280,7 @@ TEST(RestorePart, BringsBackEveryShard) {
 }
 
 TEST(RestorePart, NamesAFileThatIsDamagedOrAnotherShards) {
-  Server server(kModel, 0, 2);
+  Server server(kMixedModel, 0, 2);
   server.train_range(0, 100);
   const std::string good = server.saved(*server.store.snapshot());
   const FileSum sum = sum_of(MappedFile(server.file));
@@ -291,23 +291,23 @@ TEST(RestorePart, NamesAFileThatIsDamagedOrAnotherShards) {
     };
   };
   const auto named = refuses(server.file.string());
-  EXPECT_THAT(restoring({.tables = kModel.tables}, 1, 2), named);
-  EXPECT_THAT(restoring({.tables = kModel.tables}, 0, 1), named);
-  EXPECT_THAT(restoring({.dense = kModel.dense}, 0, 1), named);
+  EXPECT_THAT(restoring({.tables = kMixedModel.tables}, 1, 2), named);
+  EXPECT_THAT(restoring({.tables = kMixedModel.tables}, 0, 1), named);
+  EXPECT_THAT(restoring({.dense = kMixedModel.dense}, 0, 1), named);
   for (const size_t at : {size_t{0}, size_t{20}, good.size() / 2, good.size() - 1}) {
     std::string bad = good;
     bad[at] ^= 1;
     server.folder.write("part", bad);
-    EXPECT_THAT(restoring(kModel, 0, 2), named) << "flipped byte " << at;
+    EXPECT_THAT(restoring(kMixedModel, 0, 2), named) << "flipped byte " << at;
     server.folder.write("part", good.substr(0, at));
-    EXPECT_THAT(restoring(kModel, 0, 2), named) << "cut to " << at;
+    EXPECT_THAT(restoring(kMixedModel, 0, 2), named) << "cut to " << at;
   }
   std::filesystem::remove(server.file);
-  EXPECT_THAT(restoring(kModel, 0, 2), named);
+  EXPECT_THAT(restoring(kMixedModel, 0, 2), named);
 }
 
 TEST(RestorePart, AndRestoreStorePollWhileVerifyingAndWhileFilling) {
-  Server server(kModel);
+  Server server(kMixedModel);
   server.train_range(0, 5000);
   const Path& folder = server.folder.path();
   const FileSum sum = save_store(server.store, folder);

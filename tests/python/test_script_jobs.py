@@ -185,6 +185,14 @@ def test_sigterm_checkpoints(script, layout):
     assert 3 < step_of(folder) < 30
 
 
+def test_a_forked_child_still_ends_on_sigterm(script):
+    inside = (
+        "if s.step == 1 and s.index == 0: pid = os.fork() or time.sleep(60) or os._exit(0); "
+        "time.sleep(0.2); os.kill(pid, 15); assert os.waitpid(pid, 0)[1] == 15"
+    )
+    assert script(inside, layout=None)[2][0][0] == 30
+
+
 def test_asynchronous_mode_and_the_launchers_settings(script):
     options = ["--set", "train.mode=async", "--set", "train.steps=12"]
     _, folder, results = script(

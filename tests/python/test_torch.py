@@ -167,8 +167,35 @@ def test_a_trained_model_leaves_as_plain_pytorch(job):
         assert torch.equal(other(*inputs), scores)
     exported = torch.export.export(plain.mean, (IDS[None],)).module()
     assert torch.equal(exported(IDS.flip(0)[None]), model.mean(IDS.flip(0)[None]))
-    with pytest.raises(ol.InputError, match="init_from"):
-        oarlock.torch.connect(from_state, job)
+    oarlock.torch.to_torch(from_state).item.weight.detach().zero_()
+    assert torch.equal(from_state(*inputs), scores)
+
+
+def test_trained_rows_are_never_dropped_in_silence(job):
+    model, loaded, late = train(Net(served=True), job, out="run"), Net(True), Net(True)
+    oarlock.torch.load(loaded, "run")
+    with oarlock.torch.connect(late, job) as connected:
+        late.load_state_dict(model.state_dict())
+        with pytest.raises(ol.InputError, match="since connect"):
+            next(connected.slices(ROWS))
+    for trained in (model, loaded, late):
+        with pytest.raises(ol.InputError, match="init_from"):
+            oarlock.torch.connect(trained, job)
+    assert not same_state(train(loaded.train(), job, set={"train.init_from": "run"}), model)
+
+
+def test_what_a_slice_writes_in_place_stays_there_and_a_frozen_table_has_no_rows(job):
+    model = Net(served=True)
+    model.total.requires_grad_(False)
+    with oarlock.torch.connect(model, job) as connected:
+        slices = connected.slices(ROWS, fetch)
+        model(*DATA[:3])  # This must not end the job.
+        for s in slices:
+            assert model.frozen.max() < 1
+            model.frozen.data += 1
+            s.backward(loss_of(model, s.batch))
+    assert s.step == 4
+    assert len(model.total.rows()[0]) == 0 < len(model.mean.rows()[0])
 
 
 def test_buffers_follow_the_first_slice_and_the_loop_owns_the_threads(job):
@@ -245,13 +272,13 @@ def test_break_and_an_exception_checkpoint_and_resume_goes_on(job, tmp_path):
 
 
 def test_batches_come_from_the_job_file(job, tmp_path):
-    (tmp_path / "a.csv").write_text("y,price,city,tags\n1,2.5,Oslo,a|b\n0,4,,\n1,1,Oslo,b\n")
+    (tmp_path / "a.csv").write_text("y,label,city,tags\n1,2.5,Oslo,a|b\n0,4,,\n1,1,Oslo,b\n")
     job.write_text("""
 [data]
 train = "a.csv"
 valid = "a.csv"
 label = "y"
-dense = ["price"]
+dense = ["label"]
 sparse = ["city", "tags"]
 shuffle_buffer = 0
 columns.tags.split = "|"
@@ -268,7 +295,7 @@ min_count = 2
     assert model.rows()[0].tolist() == [b]
     for batch in (s.batch, *connected.batches(), *connected.batches(files="a.*")):
         assert batch["label"].tolist() == [1, 0, 1]
-        assert batch["dense"][:, 0].tolist() == batch["price"].tolist() == [2.5, 4, 1]
+        assert batch["dense"][:, 0].tolist() == [2.5, 4, 1]
         assert batch["sparse"][:, 0].tolist() == batch["city"].tolist() == [oslo, 0, oslo]
         assert [part.tolist() for part in batch["tags"][:2]] == [[a, b, b], [0, 2, 2]]
 
@@ -298,7 +325,7 @@ def test_mistakes_before_it_are_named(job):
         (lambda: train(nn.Linear(1, 1).double(), job), "only float32"),
         (lambda: train(nn.Sequential(table("a", 2), table("a", 3)), job), "is both"),
         (lambda: train(table("a", 2), job, set={"tables.b.min_count": 2}), 'no table "b"'),
-        (lambda: oarlock.torch.connect(table("a", 2), job).slices(), "has no data.train"),
+        (lambda: next(oarlock.torch.connect(table("a", 2), job).slices()), "has no data.train"),
     ]:
         with pytest.raises(ol.InputError, match=cause):
             mistake()

@@ -7,7 +7,7 @@
 namespace oarlock {
 namespace {
 
-const Initializer kEmbeddingInitializer{.spread = 0.01F};
+const Initializer kSmallEmbeddings{.spread = 0.01F};
 
 size_t outputs_of(const ModelOptions& options, const Schema& schema) {
   return options.loss == Loss::kSoftmax ? schema.classes : 1;
@@ -118,7 +118,7 @@ class Builder {
 
   Value table(size_t column, Term term) {
     const std::string& name = columns_[column].table;
-    if (term == Term::kEmbedding) return program_.table({name, width(term), kEmbeddingInitializer});
+    if (term == Term::kEmbedding) return program_.table({name, width(term), kSmallEmbeddings});
     const std::string linear = name + ".linear";
     for (size_t i = 0; i < columns_.size(); ++i) {
       if (columns_[i].table != linear) continue;

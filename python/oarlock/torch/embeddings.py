@@ -1,6 +1,6 @@
 """Embedding tables for any int64 id, whose rows live outside the module."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +12,15 @@ from oarlock.errors import InputError
 from oarlock.initializers import Normal, Uniform
 from oarlock.torch.lookups import find_rows, pool
 
+_Served = TypeVar("_Served", bound="Served")
+
 
 class Source(Protocol):
     """Where a model's rows are: with a job, in a checkpoint, or in memory."""
 
     def _look_up(self, module: "Served", ids: Tensor) -> Tensor: ...
+
+    def _has_rows(self) -> bool: ...
 
     def _whole_table(self, name: str) -> tuple[Tensor, Tensor]: ...
 
@@ -29,8 +33,11 @@ class _InMemory:
     def _look_up(self, module: "Served", ids: Tensor) -> Tensor:
         return find_rows(self._ids, self._weight, ids)
 
+    def _has_rows(self) -> bool:
+        return len(self._ids) > 0
+
     def _whole_table(self, name: str) -> tuple[Tensor, Tensor]:
-        return self._ids, self._weight
+        return self._ids.clone(), self._weight.clone()
 
 
 class _Link:
@@ -73,6 +80,10 @@ class Served(nn.Module):
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.name!r}, {self.embedding_dim}{padding}"
+
+    def requires_grad_(self: _Served, requires_grad: bool = True) -> _Served:
+        self.freeze = not requires_grad
+        return self
 
     def rows(self) -> tuple[Tensor, Tensor]:
         """The ids that have a row, in ascending order, and those rows. Not within the loop."""

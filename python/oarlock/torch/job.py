@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from oarlock import client
 from oarlock.client import AnyPath, Fetch, Floats, Ids
 from oarlock.errors import InputError
-from oarlock.torch.embeddings import Served, _InMemory
+from oarlock.torch.embeddings import Served
 from oarlock.torch.state import State
 
 
@@ -61,12 +61,6 @@ class Job:
         settings: Mapping[str, object],
     ) -> None:
         state = self._state = State(model)
-        for module in state.modules:
-            if isinstance(module._link.source, _InMemory) and len(module.rows()[0]) > 0:
-                raise InputError(
-                    f"table {module.name!r} has rows from a state_dict, which training would not "
-                    "use; start from a run with train.init_from"
-                )
         assigned = {kept.name for kept in state.kept}
         self._client = client.Client(
             job, state.read(), state.tables, assigned, out, resume, settings
@@ -75,6 +69,14 @@ class Job:
         self._slice: Slice | None = None
         self._outside: tuple[int, Tensor] | None = None  # The loop's threads and random state.
         self._has_final_values = False
+        for module in state.modules:
+            source = module._link.source
+            if source and source._has_rows() and not self._client._native.has_origin():
+                self._client.close()
+                raise InputError(
+                    f"table {module.name!r} has trained rows, which a new run would not use; start "
+                    "from their run with train.init_from"
+                )
         state.link(self)
 
     @property
@@ -113,10 +115,7 @@ class Job:
         The data is the job file's, unless `count` gives the number of your own rows. `fetch` then
         turns a NumPy array of row numbers into `batch`.
         """
-        if not self._client._begun:
-            self._client._initial = [np.asarray(v, order="C") for v in self._state.read().values()]
-        steps = self._client._steps(count, fetch)
-        return self._loop(steps, self._client._reader(count, fetch, torch.from_numpy))
+        return self._loop(count, fetch)
 
     def batches(
         self, size: int = 1024, files: AnyPath | Sequence[AnyPath] = (), *, labels: bool = True
@@ -124,13 +123,15 @@ class Job:
         """The job's validation rows in order, or those of `files`. The loop must have begun."""
         return self._client._other_batches(size, files, labels, torch.from_numpy)
 
-    def _loop(self, steps: Iterator[tuple[client.Slice, bool]], read: Fetch) -> Iterator[Slice]:
+    def _loop(self, count: int | None, fetch: Fetch | None) -> Iterator[Slice]:
+        self._require_linked()
+        self._client._initial = [np.asarray(v, order="C") for v in self._state.read().values()]
+        steps = self._client._steps(count, fetch)
+        read = self._client._reader(count, fetch, torch.from_numpy)
         self._outside = torch.get_num_threads(), torch.get_rng_state()
         torch.set_num_threads(self._client._native.threads())
         try:
-            for part, changed in steps:
-                if changed:
-                    self._state.write_parameters(self._dense)
+            for part in steps:
                 self._reset()
                 # torch.manual_seed takes a thousand times as long, for devices that are not in use.
                 torch.default_generator.manual_seed(part.seed)
@@ -145,9 +146,18 @@ class Job:
         self._take_final_values()
 
     def _reset(self) -> None:
-        self._state.write_kept(self._dense)
+        """For each slice, as one may have written to a parameter or a buffer."""
+        self._state.write(self._dense)
         for parameter in self._state.parameters.values():
             parameter.grad = None
+
+    def _require_linked(self) -> None:
+        for module in self._state.modules:
+            if module._link.source is not self:
+                raise InputError(
+                    f"table {module.name!r} has been given other rows since connect, so it would "
+                    "not train; start from a run with train.init_from"
+                )
 
     def _push(self) -> None:
         done, self._slice = self._slice, None
@@ -155,6 +165,7 @@ class Job:
             return
         if done._loss is None:
             raise InputError(f"slice {done.index} of step {done.step} had no backward() or skip()")
+        self._require_linked()
         part, state = done._part, self._state
         for place, parameter in enumerate(state.parameters.values()):
             if parameter.grad is not None and parameter.requires_grad:
@@ -179,7 +190,7 @@ class Job:
     def _take_final_values(self) -> None:
         if self._client._begun and not self._has_final_values:
             self._reset()
-            self._state.write(self._client._weights().dense())
+            self._state.write([torch.from_numpy(v) for v in self._client._weights().dense()])
             self._has_final_values = True
 
     def _look_up(self, module: Served, ids: Tensor) -> Tensor:
@@ -191,6 +202,9 @@ class Job:
         if learns and self._slice is not None and torch.is_grad_enabled():
             self._slice._lookups.append((table, module.padding_idx, wanted, rows.requires_grad_()))
         return rows
+
+    def _has_rows(self) -> bool:
+        return self._client._begun
 
     def _whole_table(self, name: str) -> tuple[Tensor, Tensor]:
         ids, rows = self._client.table(name)

@@ -26,6 +26,9 @@ class _Saved:
         training = module.training and not module.freeze
         return self._read(module.name, np.asarray(ids.numpy(), order="C"), training)
 
+    def _has_rows(self) -> bool:
+        return True
+
     def _whole_table(self, name: str) -> tuple[Tensor, Tensor]:
         ids = np.sort(self.weights.ids(self._specs.table_place(name)))
         return torch.from_numpy(ids), self._read(name, ids, False)
@@ -41,6 +44,6 @@ def load(model: nn.Module, path: AnyPath) -> int:
     state = State(model)
     shapes = {name: values.shape for name, values in state.read().items()}
     saved = _Saved(path, Specs(shapes, state.tables))
-    state.write(saved.weights.dense())
+    state.write([torch.from_numpy(values) for values in saved.weights.dense()])
     state.link(saved)
     return saved.weights.step()

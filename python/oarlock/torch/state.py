@@ -1,6 +1,5 @@
 """A model's parameters, buffers and tables, in the form that servers hold."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -73,18 +72,11 @@ class State:
         values = {name: p.detach().cpu().numpy() for name, p in self.parameters.items()}
         return values | {kept.name: kept.read() for kept in self.kept}
 
-    def write_parameters(self, values: list[Tensor]) -> None:
+    def write(self, values: list[Tensor]) -> None:
         for parameter, value in zip(self.parameters.values(), values, strict=False):
             parameter.detach().copy_(value)
-
-    def write_kept(self, values: list[Tensor]) -> None:
         for kept, value in zip(self.kept, values[len(self.parameters) :], strict=True):
             kept.write(value)
-
-    def write(self, arrays: list[Floats]) -> None:
-        values = [torch.from_numpy(np.asarray(array)) for array in arrays]
-        self.write_parameters(values)
-        self.write_kept(values)
 
     def link(self, source: Source) -> None:
         for module in self.modules:
