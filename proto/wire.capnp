@@ -201,6 +201,7 @@ struct Plan {
   task @16 :UInt64;
   refusal @17 :Text;
   hold @18 :Bool;
+  beat @19 :UInt32;
 }
 
 struct Ending {

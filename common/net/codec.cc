@@ -124,6 +124,7 @@ class Encoder {
     out.setExit(plan.exit);
     out.setFinish(plan.finish);
     out.setHold(plan.hold);
+    out.setBeat(static_cast<uint32_t>(plan.beat.count()));
   }
 
   void operator()(const Order& order) {
@@ -499,7 +500,8 @@ class Decoder {
               .exit = in.getExit(),
               .finish = in.getFinish(),
               .refusal = in.getRefusal(),
-              .hold = in.getHold()};
+              .hold = in.getHold(),
+              .beat = Millis(in.getBeat())};
     const auto servers = in.getServers();
     if (plan.replicas == 0 || servers.size() % plan.replicas != 0) throw Error("uneven replicas");
     for (const auto copy : servers) {

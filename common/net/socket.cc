@@ -1,5 +1,7 @@
 #include "common/net/socket.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -88,7 +90,13 @@ struct Network::State {
 };
 
 Network::Network(const Identity& self, const Key& key, bool encrypt)
-    : state_(std::make_unique<State>(self, key, encrypt)) {}
+    : state_(std::make_unique<State>(self, key, encrypt)) {
+  // A large job has more connections than the usual soft limit of 1,024 allows.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 4 * limits::kWorkers));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 Network::~Network() = default;
 uint64_t Network::sent_bytes() const { return state_->sent_bytes; }
 uint64_t Network::received_bytes() const { return state_->received_bytes; }

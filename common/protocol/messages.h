@@ -211,7 +211,7 @@ struct SavedPart {
   uint64_t writer = 0;      // Its incarnation.
   bool last = false;        // The shard has stopped there.
   std::string error;        // If the file could not be written.
-  Totals trained;           // Over the generation's steps so far.
+  Totals trained;           // Over all steps so far.
 
   bool operator==(const SavedPart&) const = default;
 };
@@ -376,6 +376,7 @@ struct Plan {
   bool finish = false;  // No script will make another step: checkpoint now and stop.
   std::string refusal;  // With `exit`, why this process is not wanted in a job that goes on.
   bool hold = false;    // Complete no step for now: evaluations have to catch up.
+  Millis beat{0};       // In a receipt, the time until the node's next heartbeat.
 
   bool operator==(const Plan&) const = default;
 };

@@ -15,12 +15,12 @@ namespace oarlock {
 inline constexpr Millis kShortestBeat{50};
 inline constexpr Millis kLongestBeat{500};
 
-inline Plan receipt(Millis beat) { return {.task = static_cast<uint64_t>(beat.count())}; }
+inline Plan receipt(Millis beat) { return {.beat = beat}; }
 
 // Nothing, unless it is a receipt.
 inline std::optional<Millis> beat_of(const Plan& plan) {
   if (plan.version != 0) return std::nullopt;
-  return Millis(std::clamp<uint64_t>(plan.task, kShortestBeat.count(), kLongestBeat.count()));
+  return std::clamp(plan.beat, kShortestBeat, kLongestBeat);
 }
 
 }  // namespace oarlock

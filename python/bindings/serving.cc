@@ -88,7 +88,7 @@ nb::list samples(const Model& model) {
   return result;
 }
 
-nb::dict prepare(const Model& model, const nb::list& rows) {
+nb::dict prepared_rows(const Model& model, const nb::list& rows) {
   nb::dict result;
   for (auto& [name, input] : model.prepare(rows_of(rows))) {
     result[name.c_str()] =
@@ -118,7 +118,7 @@ void bind_serving(nb::module_& module) {
              const std::vector<Row> rows = rows_of(objects);
              return to_numpy(without_gil([&] { return m.predict(rows, first); }));
            })
-      .def("prepare", prepare)
+      .def("prepare", prepared_rows)
       .def("samples", samples)
       .def("step", &Model::step)
       .def("program", [](const Model& m) { return m.program(); })
