@@ -10,10 +10,15 @@ BUILD_PACKAGES=(
 TEST_PACKAGES=(
   dataset-fashion-mnist git libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev
 )
+# For the tests of clusters, which start these with configurations of their own.
+CLUSTER_PACKAGES=(iproute2 openmpi-bin slurm-client)
+CLUSTER_SERVICES=(munge slurmctld slurmd)
 
 # Wheels get the main build's compiler and flags, and so reuse its objects through ccache.
 export CXX=${CXX:-c++}
 export CMAKE_ARGS=${CI:+-DOARLOCK_WERROR=ON}
+
+is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) == installed* ]]; }
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -22,8 +27,7 @@ install_packages() {
   fi
   local missing=() package root=()
   for package in "$@"; do
-    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
-      missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]}" >&2
@@ -32,6 +36,24 @@ install_packages() {
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Debian would start each package's service, now and at every boot. One that was there is left alone.
+install_without_starting() (
+  missing=() root=() policy=/usr/sbin/policy-rc.d
+  for package in "$@"; do
+    is_installed "$package" || missing+=("$package")
+  done
+  if ((${#missing[@]} == 0)) || ! command -v apt-get >/dev/null; then return 0; fi
+  ((EUID == 0)) || root=(sudo)
+  if [[ ! -e $policy ]]; then
+    trap '"${root[@]}" rm -f "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | "${root[@]}" install -m 755 /dev/stdin "$policy"
+  fi
+  install_packages "${missing[@]}"
+  for package in "${missing[@]}"; do
+    "${root[@]}" /usr/sbin/update-rc.d "$package" disable >&2
+  done
+)
 
 # Python's tools and PyTorch, in build/venv.
 make_venv() {

@@ -20,8 +20,11 @@ Key Key::read(const Path& path) {
   constexpr size_t kLeast = 16;
   constexpr size_t kMost = 4096;
   std::string text = read_file(path, kMost);
-  if ((fs::status(path).permissions() & fs::perms::others_read) != fs::perms::none) {
-    throw InputError("anyone may read the key {}; run chmod o-r on it", path.string());
+  const fs::perms exposed =
+      fs::status(path).permissions() & (fs::perms::others_read | fs::perms::others_write);
+  if (exposed != fs::perms::none) {
+    throw InputError("anyone may {} the key {}; run chmod o-rw on it",
+                     exposed == fs::perms::others_write ? "replace" : "read", path.string());
   }
   text.erase(text.find_last_not_of(" \t\r\n") + 1);
   if (text.size() < kLeast) {

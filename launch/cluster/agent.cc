@@ -83,9 +83,18 @@ class Agent {
     }
   }
 
+  // What has cut us off from the coordinator may have cut us off from the folder too.
+  std::optional<Contact> latest_contact() const {
+    try {
+      return read_contact(options_.run);
+    } catch (const std::exception&) {
+      return std::nullopt;
+    }
+  }
+
   // Returns false if there is a new coordinator.
   bool bear_silence() {
-    const std::optional<Contact> contact = read_contact(options_.run);
+    const std::optional<Contact> contact = latest_contact();
     if (contact && contact->job_id != meeting_.contact.job_id) return false;
     if (contact && contact->end) {
       orders_ = {.exit = contact->end->status, .reason = contact->end->reason};

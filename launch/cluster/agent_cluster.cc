@@ -56,6 +56,7 @@ void AgentCluster::gather(const Poll& poll) {
     poll();
     return !placement_.absent().empty() && (limit.count() == 0 || placement_.age() < limit);
   });
+  dropped_early_ = socket_.dropped();
   std::vector<std::string> names;
   for (const NodeId& node : placement_.absent()) names.push_back(to_string(node));
   if (names.empty()) return;

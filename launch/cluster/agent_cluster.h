@@ -35,7 +35,7 @@ class AgentCluster final : public Cluster {
   int signal() override { return signal_; }  // Thread-safe.
   void await_exit(Millis most) override;
   std::string endpoint() const override { return endpoint_; }
-  uint64_t dropped_messages() const override { return socket_.dropped(); }
+  uint64_t dropped_messages() const override { return socket_.dropped() - dropped_early_; }
 
  private:
   void send_changes();
@@ -47,6 +47,7 @@ class AgentCluster final : public Cluster {
   Socket socket_;
   std::string endpoint_;
   Placement placement_;
+  uint64_t dropped_early_ = 0;  // Agents that come before the run's key is there try without it.
   std::atomic<int> signal_{0};
   std::jthread thread_;  // While it runs, the socket and the placement are its.
 };

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <thread>
 
+#include "common/core/text.h"
 #include "launch/cluster/mailbox.h"
+#include "launch/run/run_lock.h"
 #include "launch/run/status.h"
 
 namespace oarlock {
@@ -13,6 +16,20 @@ namespace {
 
 // For the run folder to show what the coordinator has just written there.
 constexpr Millis kFolderDelay{4000};
+// For the coordinator to answer on the interface that the user has chosen.
+constexpr Millis kPreference{4000};
+
+bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
+
+// A name need not be known here, or yet.
+bool may_be_a_host(const std::string& name) {
+  const std::vector<std::string> hosts = resolve(name);
+  if (!hosts.empty()) return std::ranges::none_of(hosts, is_wildcard);
+  return std::isalnum(static_cast<unsigned char>(name[0])) != 0 &&
+         std::ranges::all_of(name, [](unsigned char c) {
+           return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_';
+         });
+}
 
 // A name that stands for the loopback here, as Debian has a host's own, means more to other hosts.
 std::string host_to_bind(const std::string& name) {
@@ -20,10 +37,14 @@ std::string host_to_bind(const std::string& name) {
   const auto local = std::ranges::find_if(hosts, is_local);
   const bool exact =
       local != hosts.end() && (*local == name || name == "localhost" || !is_loopback(*local));
-  return exact && *local != "0.0.0.0" && *local != "::" ? *local : std::string(kAnyHost);
+  return exact && !is_wildcard(*local) ? *local : std::string(kAnyHost);
 }
 
 std::optional<Listening> listening_as_told(const Whereabouts& where) {
+  if (!where.advertise.empty() && !may_be_a_host(where.advertise)) {
+    throw InputError("--advertise takes one host's name or address, with no port; not {}",
+                     quote(where.advertise));
+  }
   if (!where.interface.empty()) {
     const std::string host = interface_hosts(where.interface)[0];
     return Listening{{host, where.port}, where.advertise.empty() ? host : where.advertise};
@@ -43,8 +64,7 @@ class Search {
  public:
   // Without a contact it has no key, and can only learn that someone is there.
   Search(const std::optional<Contact>& contact, const Whereabouts& where)
-      : network_({.job = contact ? contact->job_id : 0},
-                 contact ? Key::read(contact->key_file) : Key::random(),
+      : network_({.job = contact ? contact->job_id : 0}, key_of(contact),
                  !contact || contact->encrypt) {
     if (where.coordinator) {
       names_ = {where.coordinator->host};
@@ -71,12 +91,25 @@ class Search {
     return refused_since_ && steady_now() - *refused_since_ > kFolderDelay;
   }
 
+  // Why the contact's key could not be read, or empty.
+  const std::string& key_fault() const { return key_fault_; }
+
   std::string describe() const {
     return fmt::format("port {} of {}{}", port_, fmt::join(names_, " or "),
                        probes_.empty() ? ", which has no address here" : "");
   }
 
  private:
+  // The contact may be left from an earlier start, and its key be gone. That is no error yet.
+  Key key_of(const std::optional<Contact>& contact) {
+    try {
+      if (contact) return Key::read(contact->key_file);
+    } catch (const InputError& error) {
+      key_fault_ = error.what();
+    }
+    return Key::random();
+  }
+
   // A name may become known late, and ZeroMQ does not try again after a refusal.
   void renew() {
     renewal_ = steady_now() + Millis(500);
@@ -91,7 +124,8 @@ class Search {
     const auto by_another_interface = [&](const std::string& host) {
       return std::ranges::count(own_hosts_, host_towards(host).value_or("")) == 0;
     };
-    if (!std::ranges::all_of(hosts, by_another_interface))
+    // Only at first, since the coordinator need not be on that network at all.
+    if (steady_now() - start_ < kPreference && !std::ranges::all_of(hosts, by_another_interface))
       std::erase_if(hosts, by_another_interface);
     for (const std::string& host : hosts) {
       if (std::ranges::any_of(probes_, [&](const auto& probe) { return probe.first.host == host; }))
@@ -101,11 +135,13 @@ class Search {
     }
   }
 
+  std::string key_fault_;
   Network network_;
   std::vector<std::string> names_;
   uint16_t port_ = 0;
   std::vector<std::string> own_hosts_;
   std::vector<std::pair<Address, Socket>> probes_;
+  Millis start_ = steady_now();
   Millis renewal_{0};
   std::optional<Millis> refused_since_;
 };
@@ -121,6 +157,24 @@ void require_fit(const Path& run, const Contact& contact) {
         "it, under one path",
         contact.run.string(), run.string());
   }
+}
+
+// Returns if whoever refuses may just have got the port of an earlier start.
+void explain_refusal(const Path& run, const Whereabouts& where,
+                     const std::optional<Contact>& contact, const Search& search) {
+  const bool is_current = contact && RunLock::is_held(run);
+  if (is_current && !search.key_fault().empty()) throw InputError("{}", search.key_fault());
+  if (is_current && (!where.coordinator || where.coordinator->port == contact->port)) {
+    throw InputError(
+        "what listens on {} refuses the key in {}: that file differs between the hosts, or it is "
+        "another job's coordinator",
+        search.describe(), contact->key_file.string());
+  }
+  if (!where.coordinator) return;
+  throw InputError(
+      "what listens at {} is not the coordinator of {}: it belongs to another job, or that folder "
+      "is not shared with its host",
+      where.coordinator->text(), run.string());
 }
 
 }  // namespace
@@ -146,6 +200,10 @@ Address place_coordinator(const Whereabouts& where, uint16_t port, Contact& cont
 std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis patience,
                             const Poll& poll, Log& log) {
   const std::optional<Listening> told = listening_as_told(where);
+  if (!where.advertise.empty() && resolve(where.advertise).empty()) {
+    log.warning(fmt::format("{} is not known here; if it is not to other hosts, the job will stall",
+                            where.advertise));
+  }
   const Millis start = steady_now();
   std::optional<Contact> contact = read_contact(run);
   std::optional<Search> search(std::in_place, contact, where);
@@ -153,6 +211,10 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
     poll();
     if (const std::optional<Address> address = search->accepted()) {
       require_fit(run, *contact);
+      if (told && is_loopback(told->address.host) && !is_local(address->host)) {
+        throw InputError("the job has other hosts, and they cannot reach this one at {}",
+                         told->advertised);
+      }
       return Meeting{*contact, address->endpoint(),
                      told.value_or(listening_towards(address->host, *contact, where.port))};
     }
@@ -162,12 +224,7 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
       contact = std::move(now);
       search.emplace(contact, where);
     }
-    if (where.coordinator && search->is_refused()) {
-      throw InputError(
-          "what listens at {} is not the coordinator of {}: it belongs to another job, or that "
-          "folder is not shared with its host",
-          where.coordinator->text(), run.string());
-    }
+    if (search->is_refused()) explain_refusal(run, where, contact, *search);
     const Millis waited = steady_now() - start;
     if (waited > Millis(3000) && !std::exchange(said, true))
       log.info("waiting for the coordinator");

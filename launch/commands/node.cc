@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "common/core/limits.h"
@@ -80,8 +82,13 @@ NodeId node_of(const Task& task, RunArguments& arguments) {
 void require_same_job(const TrainArguments& arguments, const std::vector<std::string>& command,
                       const Contact& contact) {
   std::vector<std::string> found;
-  if (!command.empty() && command != contact.command) found = {"it runs another command"};
-  if (command.empty() && contact.command.empty()) {
+  if (command != contact.command) {
+    found = {contact.command.empty()
+                 ? "it runs no command"
+                 : fmt::format("it runs `{}`", fmt::join(contact.command, " "))};
+  } else if (!command.empty()) {
+    found = differences(contact.job, launch_job(arguments).resolved);
+  } else {
     found = differences(contact.job,
                         parse_job(read_job_file(arguments.job, all_overrides(arguments))).resolved);
   }
@@ -152,7 +159,7 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
 
   if (node.role == Role::kCoordinator || (home && task->index == 0)) {
     if (!has_job || arguments.workers == 0)
-      throw InputError("a coordinator needs --workers, and a job file or a command");
+      throw InputError("--role coordinator needs --workers, and a job file or a command");
     arguments.servers = std::max<size_t>(1, arguments.servers);
     arguments.resume |= is_requeued();
     arguments.spread = {node.where, home};
@@ -163,6 +170,7 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   // They are passed on, so that the job can checkpoint, or let a guest go at no cost.
   const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.
   if (has_job) return serve_job(arguments, node, command, log);
   status_of_cluster(arguments.run);
   const std::optional<Meeting> meeting = meet(

@@ -1,9 +1,10 @@
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "spread")
 
 from generated import write_job  # noqa: E402
 from harness import BINARY, Oarlock  # noqa: E402
+from namespaces import Network, why_no_namespaces  # noqa: E402
 
 
 @pytest.fixture
@@ -20,3 +21,13 @@ def oarlock(tmp_path):
 def job(tmp_path):
     """A small DeepFM job of 18 steps on train.csv."""
     return write_job(tmp_path)
+
+
+@pytest.fixture
+def network(tmp_path):
+    """Makes hosts that can reach each other, and nothing else."""
+    if reason := why_no_namespaces():
+        pytest.skip(f"cannot make network namespaces: {reason}")
+    made = Network(tmp_path)
+    yield made
+    made.close()

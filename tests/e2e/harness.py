@@ -150,9 +150,11 @@ class Oarlock:
         paths = sorted((self.folder / run / "checkpoints").glob("step-*"))
         return {int(path.name.removeprefix("step-")): path for path in paths if not path.suffix}
 
-    def start(self, *arguments):
+    def start(self, *arguments, under=()):
+        """`under` is a command that runs the words after it, as env does."""
         name = f"process-{next(self._numbers)}"
-        self._started.append(Background([BINARY, *map(str, arguments)], self.folder, name))
+        words = [*map(str, under), BINARY, *map(str, arguments)]
+        self._started.append(Background(words, self.folder, name))
         return self._started[-1]
 
     def start_endless(self, job, run, *arguments):

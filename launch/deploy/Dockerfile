@@ -1,0 +1,21 @@
+# The oarlock command and the Python package, for processors. From the project's root:
+#   docker build --file launch/deploy/Dockerfile --tag oarlock .
+# Add --build-arg PACKAGES=torch for PyTorch scripts.
+FROM debian:12-slim AS build
+WORKDIR /source
+COPY . .
+RUN scripts/wheel
+
+FROM debian:12-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+ARG PACKAGES=""
+COPY --from=build /source/dist/ /tmp/dist/
+RUN python3 -m venv /opt/oarlock \
+    && /opt/oarlock/bin/pip install --no-cache-dir /tmp/dist/oarlock-*.whl $PACKAGES \
+    && useradd --uid 1000 --create-home oarlock
+ENV PATH=/opt/oarlock/bin:$PATH
+USER 1000
+# With no shell in between, so that SIGTERM reaches the node.
+ENTRYPOINT ["oarlock"]
