@@ -33,6 +33,7 @@ add_library(oarlock_launch STATIC
   job/optimizers.cc
   job/settings.cc
   job/tables.cc
+  job/watching.cc
   log.cc
   run/checkpoint_folder.cc
   run/contact.cc
@@ -44,6 +45,8 @@ add_library(oarlock_launch STATIC
   run/saved_model.cc
   run/setup.cc
   run/status.cc
+  run/status_text.cc
+  run/watch_files.cc
   script/cluster_link.cc
   script/local_link.cc
   script/script_job.cc
@@ -60,7 +63,16 @@ add_library(oarlock_launch STATIC
   training/origin.cc
   training/preparation.cc
   training/reading.cc
-  training/supervised_run.cc)
+  training/supervised_run.cc
+  watch/evaluations.cc
+  watch/figures.cc
+  watch/meter.cc
+  watch/metrics_server.cc
+  watch/node_log.cc
+  watch/prometheus.cc
+  watch/tensorboard.cc
+  watch/trace.cc
+  watch/watcher.cc)
 target_link_libraries(oarlock_launch
   PUBLIC oarlock_control oarlock_net
   PRIVATE Boost::headers deps::toml spdlog::spdlog)
@@ -82,7 +94,8 @@ target_link_libraries(oarlock_commands PUBLIC oarlock_launch PRIVATE CLI11::CLI1
 foreach(target oarlock_launch oarlock_commands)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
 endforeach()
-set_source_files_properties(script/script_job.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(script/script_job.cc watch/meter.cc PROPERTIES
+  COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
 set_source_files_properties(commands/command_line.cc PROPERTIES
   COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
 

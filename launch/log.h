@@ -2,8 +2,11 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "common/core/file.h"
 
 namespace spdlog {
 class logger;
@@ -12,6 +15,38 @@ class logger;
 namespace oarlock {
 
 std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
+
+// Between a log file's lines of progress.
+inline constexpr int kLogEverySeconds = 10;
+
+// Appends to a file, which it makes along with its folder. Each piece goes out whole and at once,
+// so a process that is killed loses nothing. It never throws.
+class AppendFile {
+ public:
+  explicit AppendFile(Path path);
+  ~AppendFile();
+  AppendFile(const AppendFile&) = delete;
+  AppendFile& operator=(const AppendFile&) = delete;
+
+  bool append(std::string_view bytes);
+  // Why the latest `append` that failed did so.
+  const std::string& problem() const { return problem_; }
+
+ private:
+  Path path_;
+  int descriptor_;
+  std::string problem_;
+};
+
+// Lines that begin with the time. Any that cannot be written are lost.
+class LogFile {
+ public:
+  explicit LogFile(Path path) : file_(std::move(path)) {}
+  void write(std::string_view text);
+
+ private:
+  AppendFile file_;
+};
 
 // Standard error: messages, and a progress line. For one thread at a time.
 class Log {
@@ -25,6 +60,12 @@ class Log {
   void warning(std::string_view text);
   void error(std::string_view text);
 
+  // From here on, messages also go to that file, with the time. It first gets `heading`, and those
+  // so far: a command that is refused must leave its run folder alone.
+  void copy_to(const Path& path, std::string_view heading);
+  // For the file alone.
+  void note(std::string_view text);
+
   // A terminal shows one line that changes; a file or pipe gets a line every few seconds.
   void progress(std::string_view text);
   void clear_progress();
@@ -33,6 +74,9 @@ class Log {
   using Clock = std::chrono::steady_clock;
 
   std::shared_ptr<spdlog::logger> logger_;
+  std::optional<AppendFile> file_;
+  std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  std::string backlog_;
   bool terminal_;
   bool line_open_ = false;
   Clock::time_point last_progress_ = Clock::now();

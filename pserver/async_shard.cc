@@ -34,13 +34,16 @@ bool AsyncShard::apply_once(Push push) {
   if (number < first_missing_ || applied_beyond_.contains(number)) return true;
 
   const StepCount when(push.step, first_missing_ + applied_beyond_.size());
+  const uint64_t step = push.step;
   const double clip = push.clip;
   const Totals totals = push.totals;
   push.run = {0, 1};
   sum_.add(std::move(push));
   const bool finite = sum_.finish(false).finite;
   fills_memory();  // The coordinator then stops the job.
+  if (options_.applying) options_.applying(step, false);
   if (finite && totals.count > 0) store_.apply(sum_.gradient(), when, clip / totals.count);
+  if (options_.applying) options_.applying(step, true);
   sum_.clear();
   if (!finite) return false;
 

@@ -216,7 +216,9 @@ void Shard::commit(const Verdict& verdict) {
   if (record_) record_({step_, sum_.pushes(), verdict});
   if (verdict.apply) {
     const Totals& totals = sum_.totals();
+    if (options_.applying) options_.applying(step_, false);
     if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / totals.count);
+    if (options_.applying) options_.applying(step_, true);
     ++model_step_;
     count(totals);
   }

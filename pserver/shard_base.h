@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct ShardOptions {
   Verdict previous;                // Of first_step - 1.
   Totals trained;                  // In the steps before first_step.
   size_t memory_limit = SIZE_MAX;  // Of Store::bytes.
+  // If set, it is told when the optimizer begins on a step's gradient, and when it is done.
+  std::function<void(uint64_t step, bool done)> applying;
 };
 
 // A server's side of the protocol, in either mode. It owns no socket, clock, thread or file:

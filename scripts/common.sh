@@ -70,6 +70,24 @@ install_wheel() {
   build/venv/bin/pip install --quiet --force-reinstall --no-deps dist/oarlock-*.whl
 }
 
+# Takes promtool out of Debian's prometheus package, into build/tools. Installing that would start a
+# server on every interface, now and at each boot.
+unpack_promtool() {
+  [[ ! -x build/tools/promtool ]] && ! command -v promtool >/dev/null || return 0
+  command -v apt-get >/dev/null || return 0
+  echo "Unpacking promtool" >&2
+  local root=()
+  ((EUID == 0)) || root=(sudo)
+  mkdir -p build/tools
+  (
+    cd build/tools
+    apt-get download -qq prometheus 2>/dev/null ||
+      { "${root[@]}" apt-get update -qq && apt-get download -qq prometheus; } >&2
+    dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=3 ./usr/bin/promtool
+    rm prometheus_*.deb
+  )
+}
+
 has_nvcc() {
   [[ -n ${OARLOCK_NVCC:-} || -x ${CUDA_HOME:-}/bin/nvcc || -x /usr/local/cuda/bin/nvcc ]] ||
     command -v nvcc >/dev/null

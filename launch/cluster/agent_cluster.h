@@ -36,6 +36,7 @@ class AgentCluster final : public Cluster {
   void await_exit(Millis most) override;
   std::string endpoint() const override { return endpoint_; }
   uint64_t dropped_messages() const override { return socket_.dropped() - dropped_early_; }
+  const Network* network() const override { return &network_; }
 
  private:
   void send_changes();

@@ -33,6 +33,8 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
     std::this_thread::sleep_for(Millis(10));
   }
   const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
+  mailbox.watch(setup, self.node, &network);
+  Meter& meter = mailbox.meter();
   ThreadPool pool(setup.server_threads);
   ServerNode node(setup, self, pool, mailbox);
   Socket socket = Socket::listen(network, options.listening.address);
@@ -54,12 +56,15 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
     }
     std::optional<Envelope> envelope = source.receive();
     if (!envelope) envelope = socket.receive();
+    if (envelope) meter.handle(envelope->message);
     if (envelope) node.server().handle(std::move(*envelope), outbox);
     deliver();
     node.settle(outbox, socket.dropped());
     deliver();
     watch();
-    if (!envelope) source.wait(mailbox, kIdleWait, &socket);
+    if (envelope) continue;
+    meter.enter(Usage::kWaiting);
+    source.wait(mailbox, kIdleWait, &socket);
   }
 }
 
@@ -81,6 +86,7 @@ Plan work(const Setup& setup, const ChildOptions& options, const Identity& self,
       worker.follow(*plan);
     }
     while (std::optional<Envelope> reply = servers.receive()) {
+      mailbox.meter().handle(reply->message);
       worker.handle(std::move(*reply), outbox);
     }
     worker.tick(steady_now(), outbox);
@@ -169,6 +175,7 @@ int run_child(const ChildOptions& options) {
   const Identity self{setup.job_id, options.incarnation, options.node};
   const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
+  mailbox.watch(setup, self.node, network.get());
   const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
   try {
     if (not_run) throw InputError(*not_run);
@@ -188,6 +195,7 @@ Farewell run_guest(const ChildOptions& options) {
   const Identity self{setup.job_id, options.incarnation, options.node};
   const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
+  mailbox.watch(setup, self.node, network.get());
   const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
   // No kernel ends a guest along with its coordinator.
   const Watch watch = [&] {

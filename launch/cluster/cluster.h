@@ -37,6 +37,7 @@ class Cluster {
   virtual std::string endpoint() const { return ""; }
   bool in_process() const { return endpoint().empty(); }
   virtual uint64_t dropped_messages() const { return 0; }
+  virtual const Network* network() const { return nullptr; }
 };
 
 // One worker and one server on a thread of this process. They pass messages without copies.

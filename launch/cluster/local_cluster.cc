@@ -62,6 +62,8 @@ void LocalCluster::dismiss() {
 std::unique_ptr<ServerNode> LocalCluster::make_server(const Setup& setup, ThreadPool& pool,
                                                       ResidentDense* resident) {
   started_.wait(false);
+  server_box_.watch(setup, {Role::kServer});
+  worker_box_.watch(setup, {Role::kWorker});
   auto server = std::make_unique<ServerNode>(setup, server_, pool, server_box_, resident);
   server_box_.set_endpoint("in process");
   return server;
@@ -70,15 +72,22 @@ std::unique_ptr<ServerNode> LocalCluster::make_server(const Setup& setup, Thread
 std::optional<Plan> LocalCluster::exchange(ServerNode& server, Worker& worker, Outbox& requests) {
   worker.stamp(requests);
   for (Outgoing& request : requests) {
+    // The worker waits while the server does its part on this thread.
+    worker_box_.meter().handle(request.message);
+    server_box_.meter().handle(request.message);
     server.server().handle({worker_, request.stamp, std::move(request.message)}, replies_);
   }
   requests.clear();
   if (std::optional<Plan> plan = server_box_.take_plan()) {
-    if (plan->exit) return plan;
+    if (plan->exit) {
+      worker_box_.sign_off();
+      return plan;
+    }
     server.server().follow(*plan);
   }
   if (const std::optional<Plan> plan = worker_box_.take_plan()) worker.follow(*plan);
   server.settle(replies_);
+  server_box_.meter().enter(Usage::kWaiting);
   for (Outgoing& reply : replies_) {
     worker.handle({server_, reply.stamp, std::move(reply.message)}, requests);
   }

@@ -10,6 +10,10 @@
 #include "common/core/error.h"
 #include "common/core/file.h"
 #include "launch/control/roster.h"
+#include "launch/job/watching.h"
+#include "launch/run/setup.h"
+#include "launch/watch/node_log.h"
+#include "launch/watch/trace.h"
 
 namespace oarlock {
 
@@ -30,13 +34,31 @@ Mailbox::Mailbox(const Mailbox* sharing)
     : heartbeat_{host_name(), static_cast<uint32_t>(getpid())},
       news_(sharing != nullptr ? sharing->news_ : std::make_shared<Event>()) {}
 
+Mailbox::~Mailbox() { sign_off(); }
+
+void Mailbox::watch(const Setup& setup, const NodeId& node, const Network* network) {
+  if (!log_) log_ = std::make_unique<NodeLog>(setup.run, node, host_name());
+  meter_.count_traffic(network);
+  if (watching_of(setup.job.resolved).trace)
+    meter_.start_trace(
+        std::make_unique<TraceRecorder>(setup.run, node, host_name(), setup.first_step));
+}
+
+void Mailbox::sign_off(const std::string& reason) {
+  meter_.end_trace();
+  if (log_) log_->end(reason);
+  log_.reset();
+}
+
 void Mailbox::set_endpoint(const std::string& endpoint) {
+  if (log_) log_->listen(endpoint);
   const std::lock_guard lock(mutex_);
   heartbeat_.endpoint = endpoint;
   news_->raise();
 }
 
 void Mailbox::report(Heartbeat report) {
+  if (log_) log_->report(report);
   const std::lock_guard lock(mutex_);
   if (is_news(heartbeat_, report)) news_->raise();
   ++heartbeat_.turns;
@@ -46,6 +68,9 @@ void Mailbox::report(Heartbeat report) {
 }
 
 void Mailbox::set_failure(const Failure& failure) {
+  // First, since the coordinator ends a process that has failed.
+  if (log_) log_->fail(failure);
+  meter_.end_trace();
   const std::lock_guard lock(mutex_);
   heartbeat_.failure = failure;
   news_->raise();
@@ -58,10 +83,14 @@ void Mailbox::set_signal(int signal) {
 }
 
 std::optional<Plan> Mailbox::take_plan() {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (std::exchange(woken_, false)) wake_.clear();
   if (std::exchange(plan_taken_, true)) return std::nullopt;
-  return plan_;
+  Plan plan = plan_;
+  lock.unlock();  // A slow disk must delay no heartbeat.
+  if (plan.exit) sign_off(plan.refusal);
+  if (log_) log_->follow(plan);
+  return plan;
 }
 
 void Mailbox::wake() {
@@ -71,6 +100,7 @@ void Mailbox::wake() {
 
 Heartbeat Mailbox::heartbeat() {
   const std::lock_guard lock(mutex_);
+  heartbeat_.usage = meter_.usage();
   ++heartbeat_.number;
   heartbeat_.work = pulse_;
   return heartbeat_;

@@ -7,8 +7,12 @@
 #include <string>
 
 #include "common/protocol/messages.h"
+#include "launch/watch/meter.h"
 
 namespace oarlock {
+
+class NodeLog;
+struct Setup;
 
 // A descriptor that is readable from `raise` until `clear`.
 class Event {
@@ -32,8 +36,15 @@ class Mailbox {
  public:
   // With `sharing`, the two raise one news_descriptor.
   explicit Mailbox(const Mailbox* sharing = nullptr);
+  ~Mailbox();
 
   // For the working thread.
+  // Begins the node's log and, if the job asks for one, its trace. Call it again once scripts have
+  // declared their job. `network` is as Meter::count_traffic's.
+  void watch(const Setup& setup, const NodeId& node, const Network* network = nullptr);
+  // Ends both. Taking the plan to exit does so too.
+  void sign_off(const std::string& reason = "");
+  Meter& meter() { return meter_; }
   void set_endpoint(const std::string& endpoint);
   // Takes the progress, the saved parts and any failure.
   void report(Heartbeat report);
@@ -63,6 +74,8 @@ class Mailbox {
   std::atomic<uint64_t> pulse_{0};
   std::shared_ptr<Event> news_;
   Event wake_;
+  Meter meter_;
+  std::unique_ptr<NodeLog> log_;
 };
 
 std::string host_name();

@@ -18,7 +18,8 @@ OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
   return options;
 }
 
-ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident) {
+ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident,
+                             Meter& meter) {
   const Program program = program_of(setup);
   const bool scripts = setup.lockstep();
   const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
@@ -31,7 +32,13 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
                 .clip_norm = optimizers.clip_norm,
                 .steps = scripts ? UINT64_MAX : setup.steps,
                 .save_periods = save_periods(setup),
-                .lockstep_workers = scripts ? setup.workers : 0},
+                .lockstep_workers = scripts ? setup.workers : 0,
+                .applying =
+                    [&meter, async = setup.job.async](uint64_t step, bool done) {
+                      if (!done) return meter.enter(Usage::kCompute, step);
+                      // It goes on to acknowledge the slice, or to read the next step's parameters.
+                      async ? meter.enter(Usage::kPush) : meter.enter(Usage::kPull, step + 1);
+                    }},
       .async = setup.job.async,
       .resident = resident,
       .has_start = setup.has_start,
@@ -52,22 +59,30 @@ ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& poo
                        ResidentDense* resident)
     : mailbox_(mailbox),
       disk_(setup.run, mailbox),
-      server_(server_options(setup, self, resident), disk_, pool) {}
+      server_(server_options(setup, self, resident, mailbox.meter()), disk_, pool) {}
 
 void ServerNode::settle(Outbox& outbox, uint64_t dropped_by_transport) {
   const auto report = [&] {
     Heartbeat heartbeat = server_.report();
     heartbeat.progress.dropped_messages += dropped_by_transport;
+    const uint64_t samples = heartbeat.progress.samples;
+    if (samples > samples_) mailbox_.meter().count_samples(samples - samples_);
+    samples_ = samples;
     mailbox_.report(std::move(heartbeat));
   };
   if (server_.must_load()) {
     report();
+    mailbox_.meter().enter(Usage::kData);
     server_.load();
+    samples_ = server_.report().progress.samples;
   }
   server_.tick(steady_now(), outbox);
   if (Shard* shard = server_.shard_with_order()) {
     const size_t first = outbox.size();
+    report();
+    mailbox_.meter().enter(Usage::kData);
     obey(*shard, outbox);
+    samples_ = server_.report().progress.samples;
     server_.stamp(outbox, first);
   }
   report();
@@ -119,14 +134,25 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
 }
 
 bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
-  mailbox_.report({.progress = worker_.progress()});
+  const Progress progress = worker_.progress();
+  mailbox_.report({.progress = progress});
+  Meter& meter = mailbox_.meter();
   Client* client = worker_.needy();
-  if (client == nullptr) return false;
+  if (client == nullptr) {
+    meter.await(progress);
+    return false;
+  }
   const Client::Need need = client->need();
+  meter.enter(need == Client::Need::kIds ? Usage::kData : Usage::kCompute, client->step());
   const auto start = std::chrono::steady_clock::now();
   trainer_.serve(*client, outbox, deliver);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
   worker_.served(need, time.count());
+  if (need == Client::Need::kGradient) {
+    meter.push(outbox);
+  } else if (!outbox.empty()) {
+    meter.enter(Usage::kPull);
+  }
   return true;
 }
 

@@ -29,6 +29,7 @@ class ServerNode {
   Mailbox& mailbox_;
   RunDisk disk_;
   Server server_;
+  uint64_t samples_ = 0;  // The shard's, when they were last counted.
 };
 
 class WorkerNode {

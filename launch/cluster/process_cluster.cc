@@ -26,6 +26,7 @@ class ProcessCluster final : public Cluster {
   bool has_more() override { return socket_.has_more(); }
   std::string endpoint() const override { return socket_.endpoint(); }
   uint64_t dropped_messages() const override { return socket_.dropped(); }
+  const Network* network() const override { return network_.get(); }
   void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
   std::vector<Ending> reap() override { return children_.reap(); }
 

@@ -72,6 +72,12 @@ class CommandLine {
               "Copies of each server");
     add_count(command, "--threads", arguments.threads, limits::kThreads,
               "Threads of each process; by default they share out the cores");
+    command
+        ->add_option("--metrics", arguments.metrics,
+                     "Serve Prometheus metrics; on loopback, unless a host is given")
+        ->option_text("[HOST:]PORT");
+    command->add_flag("--trace", arguments.trace,
+                      "Write a Chrome trace of a few steps, as RUN/trace.json");
     add_overrides(command, arguments);
   }
 

@@ -35,10 +35,12 @@ struct RunArguments {
   Path init_from;
   std::vector<std::string> init_skip;
   Path key_file;
+  std::optional<std::string> metrics;
+  bool trace = false;
   std::optional<Spread> spread;
 };
 
-// With those for --init-from, --init-skip and --key-file added.
+// With those for --init-from, --init-skip, --key-file, --metrics and --trace added.
 std::vector<std::string> all_overrides(const RunArguments& arguments);
 
 struct TrainArguments : RunArguments {

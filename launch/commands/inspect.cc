@@ -71,19 +71,7 @@ void export_command(const Path& path, const Path& out, bool bundle) {
 
 void status_command(const Path& run, bool json) {
   const Status status = read_status(run);
-  if (json) return print(status_to_json(status) + "\n");
-  std::string text = fmt::format("{}, at step {}{}\n", status.state, status.step,
-                                 status.steps > 0 ? fmt::format(" of {}", status.steps) : "");
-  if (!status.message.empty()) text += status.message + "\n";
-  for (const NodeStatus& node : status.nodes) {
-    text += fmt::format("{:<11} {:<3} {}  pid {:<7} {}", node.role, node.rank, node.host, node.pid,
-                        node.activity);
-    if (node.rows > 0) text += fmt::format("; {} rows", node.rows);
-    if (node.dropped_messages > 0)
-      text += fmt::format("; dropped {} messages", node.dropped_messages);
-    text += '\n';
-  }
-  print(text);
+  print(json ? status_to_json(status) + "\n" : status_to_text(status));
 }
 
 }  // namespace oarlock

@@ -69,6 +69,7 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
   RunClaim claim(arguments.run, arguments.resume);
   Hosts hosts(arguments, job, command, supervisor, log);
   hosts.see_through([&] {
+    require_metrics_address(job);
     Setup setup = new_setup(arguments.run, job);
     hosts.fill(setup);
     setup.command = command;

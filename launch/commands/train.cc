@@ -61,6 +61,7 @@ class Training {
   // Finds every fault of the input that it can before anything in the run changes.
   void begin() {
     require_own_model(job_);
+    require_metrics_address(job_);
     check_layout(arguments_.servers, arguments_.replicas);
     require_replicas_fit(job_, arguments_.replicas);
     const DeviceChoice device = DeviceChoice::parse(arguments_.device);
@@ -141,6 +142,11 @@ std::vector<std::string> all_overrides(const RunArguments& arguments) {
   for (const std::string& name : arguments.init_skip) require_utf8(name, "--init-skip");
   if (!arguments.init_skip.empty())
     overrides.push_back("train.init_skip=" + Json(arguments.init_skip).dump());
+  if (arguments.metrics) {
+    require_utf8(*arguments.metrics, "--metrics");
+    overrides.push_back("cluster.metrics=" + Json(*arguments.metrics).dump());
+  }
+  if (arguments.trace) overrides.emplace_back("cluster.trace=true");
   return overrides;
 }
 

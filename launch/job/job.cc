@@ -12,6 +12,7 @@
 #include "common/core/slices.h"
 #include "common/core/text.h"
 #include "launch/job/sections.h"
+#include "launch/job/watching.h"
 
 namespace oarlock {
 namespace {
@@ -123,6 +124,7 @@ void parse_supervision(Settings& s, Job& job) {
   job.server_memory = bytes(s, "cluster.server_memory");
   if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
   job.encrypt = s.flag("cluster.encrypt", true);
+  parse_watching(s);
   job.resolved = s.resolved();
   job.warnings = s.unused();
 }
@@ -177,7 +179,8 @@ std::span<const std::string> job_keys() {
                        "early_stopping", "early_stopping_metric", "early_stopping_delta"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
-                         "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt"});
+                         "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt",
+                         "metrics", "tensorboard", "trace"});
     return all;
   }();
   return keys;

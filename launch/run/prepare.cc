@@ -1,6 +1,7 @@
 #include "launch/run/prepare.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <random>
 
@@ -11,6 +12,7 @@
 #include "launch/run/generations.h"
 #include "launch/run/history.h"
 #include "launch/run/resize.h"
+#include "launch/run/watch_files.h"
 
 namespace oarlock {
 namespace {
@@ -23,9 +25,11 @@ bool holds_run(const Path& run) {
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   require_utf8(fs::absolute(run).string(), "the path of --out");
-  for (const Path& path :
-       {status_path(run), script_folder(run), generations_path(run), resize_path(run),
-        history_path(run), contact_path(run), key_path(run), CheckpointFolder(run).path()}) {
+  std::vector<Path> paths = watch_files(run);
+  paths.insert(paths.begin(),
+               {status_path(run), script_folder(run), generations_path(run), resize_path(run),
+                history_path(run), contact_path(run), key_path(run), CheckpointFolder(run).path()});
+  for (const Path& path : paths) {
     if (was_ours || !is_there(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
@@ -73,6 +77,10 @@ RunClaim::~RunClaim() {
   }
   if (is_there(setup_path(run_)) || is_there(CheckpointFolder(run_).path())) return;
   std::error_code ignored;  // Folders go only if they are empty.
+  for (const Path& path : watch_files(run_)) {
+    fs::remove(path, ignored);
+    if (path != trace_path(run_)) rmdir(path.parent_path().c_str());
+  }
   for (const Path& path :
        {status_path(run_), contact_path(run_), key_path(run_), RunLock::path(run_)})
     fs::remove(path, ignored);

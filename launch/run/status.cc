@@ -8,18 +8,113 @@
 #include "launch/run/run_lock.h"
 
 namespace oarlock {
+namespace {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NodeStatus, role, rank, host, pid, endpoint, activity, rows,
-                                   dropped_messages)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Status, state, message, step, steps, samples, loss,
-                                                workers, servers, replicas, generation, resizes,
-                                                settled, nodes)
+// Each calls visit(name, member) for those that JSON holds as they are.
+void for_each_node_member(auto& node, const auto& visit) {
+  visit("role", node.role);
+  visit("rank", node.rank);
+  visit("host", node.host);
+  visit("pid", node.pid);
+  visit("endpoint", node.endpoint);
+  visit("activity", node.activity);
+  visit("rows", node.rows);
+  visit("dropped_messages", node.dropped_messages);
+  visit("parameter_bytes", node.parameter_bytes);
+  visit("memory_bytes", node.memory_bytes);
+  visit("samples", node.samples);
+  visit("sent_bytes", node.sent_bytes);
+  visit("received_bytes", node.received_bytes);
+  visit("samples_per_second", node.samples_per_second);
+  visit("sent_bytes_per_second", node.sent_bytes_per_second);
+  visit("received_bytes_per_second", node.received_bytes_per_second);
+  visit("step_seconds", node.step_seconds);
+}
+
+void for_each_job_member(auto& status, const auto& visit) {
+  visit("state", status.state);
+  visit("message", status.message);
+  visit("step", status.step);
+  visit("steps", status.steps);
+  visit("samples", status.samples);
+  visit("loss", status.loss);
+  visit("workers", status.workers);
+  visit("servers", status.servers);
+  visit("replicas", status.replicas);
+  visit("generation", status.generation);
+  visit("resizes", status.resizes);
+  visit("settled", status.settled);
+  visit("samples_per_second", status.samples_per_second);
+  visit("straggler_reason", status.straggler_reason);
+  visit("nodes", status.nodes);
+}
+
+// An earlier release's report lacks some members.
+auto member_reader(const Json& json) {
+  return [&json](const char* name, auto& member) { member = json.value(name, member); };
+}
+
+auto member_writer(Json& json) {
+  return [&json](const char* name, const auto& member) { json[name] = member; };
+}
+
+}  // namespace
+
+void to_json(Json& json, const NodeStatus& node) {
+  for_each_node_member(node, member_writer(json));
+  for (size_t i = 0; i < kPhaseNames.size(); ++i) {
+    json["seconds"][kPhaseNames[i]] = node.seconds[i];
+    json["time"][kPhaseNames[i]] = node.time[i];
+  }
+}
+
+void from_json(const Json& json, NodeStatus& node) {
+  for_each_node_member(node, member_reader(json));
+  for (size_t i = 0; json.contains("time") && i < kPhaseNames.size(); ++i) {
+    node.seconds[i] = json.at("seconds").at(kPhaseNames[i]);
+    node.time[i] = json.at("time").at(kPhaseNames[i]);
+  }
+}
+
+void to_json(Json& json, const Status& status) {
+  for_each_job_member(status, member_writer(json));
+  json["straggler"] = status.straggler.empty() ? Json() : Json(status.straggler);
+}
+
+void from_json(const Json& json, Status& status) {
+  for_each_job_member(status, member_reader(json));
+  if (const Json name = json.value("straggler", Json()); !name.is_null()) status.straggler = name;
+}
+
+NodeId NodeStatus::id() const {
+  if (role == to_string(Role::kWorker)) return {Role::kWorker, rank};
+  return {role == to_string(Role::kServer) ? Role::kServer : Role::kCoordinator, rank};
+}
+
+void NodeStatus::show(const Usage& usage) {
+  memory_bytes = usage.resident_bytes;
+  samples = usage.samples;
+  sent_bytes = usage.sent_bytes;
+  received_bytes = usage.received_bytes;
+  seconds = usage.seconds;
+}
+
+uint64_t Status::rows() const {
+  std::map<size_t, uint64_t> shards;  // A copy that is being refilled has fewer.
+  for (const NodeStatus& node : nodes) {
+    uint64_t& most = shards[node.rank / replicas];
+    most = std::max(most, node.rows);
+  }
+  uint64_t sum = 0;
+  for (const auto& [shard, rows] : shards) sum += rows;
+  return sum;
+}
 
 NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat) {
-  return {to_string(node.role),    node.rank,
-          heartbeat.host,          heartbeat.pid,
-          heartbeat.endpoint,      describe(heartbeat.progress),
-          heartbeat.progress.rows, heartbeat.progress.dropped_messages};
+  const Progress& progress = heartbeat.progress;
+  return {to_string(node.role), node.rank,          heartbeat.host, heartbeat.pid,
+          heartbeat.endpoint,   describe(progress), progress.rows,  progress.dropped_messages,
+          progress.bytes};
 }
 
 Path status_path(const Path& run) { return run / "status.json"; }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,7 +10,17 @@
 
 namespace oarlock {
 
+// In the order of Usage::Phase.
+inline constexpr std::array<const char*, Usage::kPhases> kPhaseNames = {"data", "compute", "pull",
+                                                                        "push", "waiting"};
+
+// docs/watching.md defines the figures.
 struct NodeStatus {
+  using ByPhase = std::array<double, Usage::kPhases>;
+
+  NodeId id() const;
+  void show(const Usage& usage);
+
   std::string role;
   uint32_t rank = 0;
   std::string host;
@@ -18,10 +29,25 @@ struct NodeStatus {
   std::string activity;
   uint64_t rows = 0;
   uint64_t dropped_messages = 0;
+  uint64_t parameter_bytes = 0;
+  uint64_t memory_bytes = 0;
+  // Since its process began.
+  uint64_t samples = 0;
+  uint64_t sent_bytes = 0;
+  uint64_t received_bytes = 0;
+  ByPhase seconds{};
+  // Over the last few seconds.
+  double samples_per_second = 0;
+  double sent_bytes_per_second = 0;
+  double received_bytes_per_second = 0;
+  double step_seconds = 0;
+  ByPhase time{};  // Shares.
 };
 
 // RUN/status.json, which a live coordinator keeps rewriting.
 struct Status {
+  uint64_t rows() const;  // Of all tables, not counting replicas.
+
   // starting, running or stopping while it lives; then finished, stopped, failed or killed.
   std::string state = "starting";
   std::string message;  // Why it failed, or that this report is old.
@@ -35,10 +61,20 @@ struct Status {
   uint64_t generation = 0;
   uint64_t resizes = 0;  // Requests that have been taken.
   bool settled = false;  // It has the size last asked for, and no node is starting or refilling.
+  double samples_per_second = 0;  // Recently.
+  std::string straggler;          // "worker 1", or empty.
+  std::string straggler_reason;
   std::vector<NodeStatus> nodes;
 };
 
 NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat);
+
+// For people: "1.5 MB", "running, at step 7 of 18; ...", and "straggler: worker 1, ...".
+std::string bytes_text(uint64_t bytes);
+std::string headline(const Status& status);
+std::string straggler_line(const Status& status);
+// All of it, with a table of the nodes.
+std::string status_to_text(const Status& status);
 
 Path status_path(const Path& run);
 std::string status_to_json(const Status& status);

@@ -17,6 +17,7 @@ class ClusterLink final : public ScriptLink {
         network_(network_for(setup_, {setup_.job_id, self.incarnation, self.node})),
         servers_(*network_, self.coordinator),
         heartbeats_(*network_, self.coordinator, mailbox_) {
+    mailbox_.watch(setup_, self.node, network_.get());
     if (self.node.rank == 0 && !is_there(declaration_path(self.run))) declare(job, model, poll);
     // The coordinator's deadlines bound this wait.
     while (!is_there(script_program_path(self.run))) {
@@ -25,6 +26,7 @@ class ClusterLink final : public ScriptLink {
       std::this_thread::sleep_for(Millis(10));
     }
     setup_ = read_setup(self.run);
+    mailbox_.watch(setup_, self.node, network_.get());
     if (setup_.program != program_to_json(model.program) ||
         setup_.data.empty() != model.rows.has_value() ||
         setup_.rows != model.rows.value_or(setup_.rows)) {
@@ -46,8 +48,10 @@ class ClusterLink final : public ScriptLink {
       servers_.follow(*plan);
       worker.follow(*plan);
     }
-    while (std::optional<Envelope> reply = servers_.receive())
+    while (std::optional<Envelope> reply = servers_.receive()) {
+      mailbox_.meter().handle(reply->message);
       worker.handle(std::move(*reply), outbox);
+    }
     return std::nullopt;
   }
 

@@ -12,6 +12,7 @@ class LocalLink final : public ScriptLink {
  public:
   LocalLink(const Path& run, const Job& job, const ScriptModel& model, const Poll& poll)
       : pool_(job.script_threads) {
+    require_metrics_address(job);
     const Prepared prepared = prepare(run, job, &model, available_cores(), log_, poll);
     setup_ = prepared.setup;
     begin_run(setup_, prepared.write_start);
@@ -54,6 +55,7 @@ class LocalLink final : public ScriptLink {
     if (!server_) return;
     coordinator_.wait();
     server_.reset();
+    run_->gather_trace();
     coordinator_.get();
   }
 

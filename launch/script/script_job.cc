@@ -119,6 +119,7 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
       gradient_.end_slice(totals_);
       continue;
     }
+    meter().enter(Usage::kData, step);
     rows_.resize(part.size());
     order_->rows_of(step, part.first, part.size(), rows_.data());
     in_slice_ = true;
@@ -135,6 +136,7 @@ void ScriptJob::begin_work() {
   Client& client = worker_.client();
   if (client.need() == Client::Need::kIds) {
     last_pull_ = Purpose::kTraining;
+    meter().enter(Usage::kPull, client.step());
     client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
     return;
   }
@@ -159,6 +161,7 @@ void ScriptJob::push_work() {
       std::chrono::steady_clock::now() - work_began_;
   worker_.served(Client::Need::kGradient, time.count());
   worker_.client().give_gradient(gradient_.take_pushes(), outbox_);
+  meter().push(outbox_);
   work_.reset();
 }
 
@@ -166,6 +169,7 @@ void ScriptJob::push_work() {
 bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
   const auto answered = [&] { return worker_.client().need() == Client::Need::kGradient; };
   last_pull_ = purpose;
+  meter().enter(Usage::kPull);
   while (!over_) {
     if (!worker_.client().has_servers()) {
       pump_until([&] { return worker_.client().has_servers(); });
@@ -190,6 +194,7 @@ bool ScriptJob::read(size_t table, std::span<const Id> ids, bool training, float
   const float* found = worker_.client().parameters().tables[table];
   for (size_t i = 0; i < ids.size(); ++i)
     copy_row(found + distinct_.slots()[i] * dim, dim, rows + i * dim);
+  meter().enter(Usage::kCompute);
   return true;
 }
 
@@ -213,6 +218,7 @@ bool ScriptJob::pump_until(const std::function<bool()>& done) {
       options_.poll();
       next_poll = now + kPollEvery;
     }
+    meter().await(worker_.progress());
     link_->wait(kPollEvery);
   }
   return false;

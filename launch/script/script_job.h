@@ -56,6 +56,8 @@ class ScriptJob {
   // Ends the slice under way. Nothing, once the job is over and its last checkpoint whole. Throws
   // JobStopped if it has not ended well, or in one process the failure itself.
   std::optional<Slice> next();
+  // The script has read the slice's data, and begins to compute.
+  void fetched() { meter().enter(Usage::kCompute); }
   // The step's dense parameters, laid out by Layout. The memory stays in place.
   std::span<const float> dense() const { return dense_; }
   // Writes [ids, dim]. Returns false, instead, if the job is over. It throws as `next` does.
@@ -83,6 +85,7 @@ class ScriptJob {
     bool operator==(const Work&) const = default;
   };
 
+  Meter& meter() { return link_->mailbox().meter(); }
   Work present_work();
   bool is_current() { return work_ && *work_ == present_work(); }
   void begin_work();

@@ -37,6 +37,7 @@ class ClusterService final : public ParameterService {
                  .lockstep = true}),
         done_(setup.servers),
         heartbeats_(*network_, self.coordinator, mailbox_) {
+    mailbox_.watch(setup, self.node, network_.get());
     const Path path = script_program_path(self.run);
     if (setup.replicas > 1 || !CheckpointFolder(self.run).steps().empty()) {
       throw InputError(
@@ -59,7 +60,9 @@ class ClusterService final : public ParameterService {
   const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
     require_running();
     worker_.client().pull_again();
+    mailbox_.meter().enter(Usage::kPull, worker_.client().step());
     pull(std::move(ids), purpose);
+    if (!is_scoring(purpose)) mailbox_.meter().enter(Usage::kCompute);
     require_running();
     return worker_.client().parameters();
   }
@@ -78,6 +81,7 @@ class ClusterService final : public ParameterService {
       push.batch = hash;
     }
     worker_.client().give_gradient(pushes, outbox_);
+    mailbox_.meter().push(outbox_);
     pull(std::vector<Array<Id>>(tables_), Purpose::kTrainingRows);
     require_running();
     return *worker_.client().previous();
@@ -171,12 +175,15 @@ class ClusterService final : public ParameterService {
         if (poll_) poll_();
         next_poll = steady_now() + kPollEvery;
       }
+      mailbox_.meter().await(worker_.progress());
       servers_.wait(mailbox_, kPollEvery);
     }
+    mailbox_.meter().enter(Usage::kData);  // The script has its turn.
     waiting_ = false;
   }
 
   void take(Envelope reply) {
+    mailbox_.meter().handle(reply.message);
     const NodeId& sender = reply.sender.node;
     const auto* done = std::get_if<Done>(&reply.message);
     if (done == nullptr) return worker_.handle(std::move(reply), outbox_);

@@ -39,9 +39,11 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       setup_(std::move(setup)),
       manifest_(std::move(manifest)),
       log_(log),
+      watcher_(setup_.run, host_name(), log),
       status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
       generation_(setup_.generation) {
   if (!setup_.lockstep()) evaluator_.emplace(setup_, threads);
+  watcher_.begin(setup_);
 }
 
 bool SupervisedRun::has_work() const {
@@ -208,6 +210,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   manifest_.job = settings_to_json(setup_.job.resolved);
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
   evaluator_.emplace(setup_, 1);
+  watcher_.begin(setup_);
   coordinator.declare(coordinator_options(false));
   const size_t slices = setup_.job.trainer.slices;
   if (setup_.workers > slices && !setup_.job.async)
@@ -253,11 +256,12 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
   status_.replicas = setup_.replicas;
   status_.generation = coordinator.plan().generation;
   status_.settled = coordinator.settled();
+  watcher_.observe(coordinator, cluster.network(), steady_now(), status_);
 }
 
 void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
-  for (const std::string& news : coordinator.take_news()) log_.info(news);
-  for (const std::string& news : cluster.take_news()) log_.info(news);
+  for (const std::string& news : coordinator.take_news()) watcher_.tell(news);
+  for (const std::string& news : cluster.take_news()) watcher_.tell(news);
   // Read twice, since a chore may claim the next one in between.
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
@@ -321,6 +325,7 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
 void SupervisedRun::end(const std::string& state) {
   status_.state = state;
   for (NodeStatus& node : status_.nodes) node.activity = "ended";
+  watcher_.end(status_);
   write_status(setup_.run, status_);
 }
 

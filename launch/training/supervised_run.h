@@ -9,6 +9,7 @@
 #include "launch/run/status.h"
 #include "launch/training/evaluator.h"
 #include "launch/training/outcome.h"
+#include "launch/watch/watcher.h"
 
 namespace oarlock {
 
@@ -33,6 +34,9 @@ class SupervisedRun {
   // Unless that has thrown: finishes the evaluations, if no signal came, and the status.
   Outcome conclude(int signal, const Poll& poll);
 
+  // For nodes of this process, which end after the run has.
+  void gather_trace() { watcher_.gather_trace(); }
+
   const Setup& setup() const { return setup_; }
   bool started() const { return !status_.nodes.empty(); }
   bool finished() const { return status_.state == "finished"; }
@@ -54,6 +58,7 @@ class SupervisedRun {
   Setup setup_;
   Manifest manifest_;
   Log& log_;
+  Watcher watcher_;
   std::optional<Evaluator> evaluator_;  // Not in lockstep.
   Status status_;
   double rate_ = 0;

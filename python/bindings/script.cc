@@ -169,6 +169,7 @@ void bind_job(nb::module_& module) {
            [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids,
               const Borrowed<float>& values,
               float scale) { j.gradient().add_rows(table, ids_of(ids), values.data(), scale); })
+      .def("fetched", &ScriptJob::fetched)
       .def("set_loss", &ScriptJob::set_loss)
       .def("leave", &ScriptJob::leave)
       .def("finish", &ScriptJob::finish, nb::arg().none(), Released())

@@ -396,9 +396,15 @@ class Client:
         try:
             for part in steps:
                 part.batch = read(part.rows)
+                self._fetched()
                 yield part
         finally:
             self._leave()
+
+    def _fetched(self) -> None:
+        """The slice's time has gone to data so far, and goes to computing from here on."""
+        with self._lock:
+            self._native.fetched()
 
     def _other_batches(
         self,

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -224,3 +225,41 @@ def test_deepfm_on_adult_gives_the_same_bytes_through_a_kill(
     assert (process.returncode, stdout) == (0, printed), stderr
     assert "(Killed) at step" in stderr
     assert exported("run") == exported("runs/job")
+
+
+def test_a_slow_script_is_named_as_the_straggler(script):
+    # Worker 1 dawdles over each slice until the status says so.
+    named = "json.load(open('run/status.json'))['straggler'] == 'worker 1'"
+    inside = f"if ol.rank() == 1 and not {named}: time.sleep(0.1)"
+    _, folder, _ = script(inside, layout=(2, 1))
+    assert "straggler: worker 1" in (folder / "run/logs/coordinator-0.log").read_text()
+    *_, quick, slow = json.loads((folder / "run/status.json").read_text())["nodes"]
+    assert max(slow["seconds"], key=slow["seconds"].get) == "compute"
+    assert max(quick["seconds"], key=quick["seconds"].get) == "waiting"
+
+
+def test_a_trace_outlives_a_lost_script(script):
+    inside = "if s.step == 14 and ol.rank() == 1 and once('x'): os.kill(os.getpid(), 9)"
+    _, folder, _ = script(inside, layout=(2, 1), options=["--trace"])
+    events = json.loads((folder / "run/trace.json").read_text())["traceEvents"]
+    names = {e["args"]["name"]: e["pid"] for e in events if e["name"] == "process_name"}
+    for name in ("pserver 0", "worker 0"):
+        own = [e for e in events if e["pid"] == names[name] and e["name"] == "compute"]
+        assert {e["args"]["step"] for e in own} == set(range(11, 21))
+    assert (folder / "run/logs/worker-1.log").read_text().count(" started on ") == 2
+
+
+def test_a_script_in_one_process_is_watched_too(tmp_path):
+    (tmp_path / "job.toml").write_text("train = { batch = 4, steps = 3 }\ncluster.trace = true")
+    run = tmp_path / "run"
+    with ol.connect(tmp_path / "job.toml", dense={"w": [1, 2]}, out=run) as job:
+        for s in job.slices(4, lambda rows: time.sleep(0.01)):
+            s.push("w", [1, 1])
+    *_, worker = json.loads((run / "status.json").read_text())["nodes"]
+    assert worker["samples"] == 12
+    assert worker["seconds"]["data"] >= 0.03  # What the script has slept, at the least.
+    events = json.loads((run / "trace.json").read_text())["traceEvents"]
+    assert {e["name"] for e in events} >= {"data", "compute", "pull", "push"}
+    assert "saved step 3" in (run / "logs/pserver-0.log").read_text()
+    assert "finished, at step 3" in (run / "logs/coordinator-0.log").read_text()
+    assert list((run / "tensorboard").glob("*tfevents*"))

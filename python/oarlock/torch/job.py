@@ -139,6 +139,7 @@ class Job:
                     torch.cuda.manual_seed_all(part.seed)
                 self._slice = Slice(part)
                 self._slice.batch = read(part.rows)
+                self._client._fetched()
                 yield self._slice
                 self._push()
         finally:

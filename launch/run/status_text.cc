@@ -1,0 +1,99 @@
+// A status as people read it.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/run/status.h"
+
+namespace oarlock {
+namespace {
+
+using TableRow = std::vector<std::string>;
+
+// To three digits, in the unit that suits it. Each is a thousand times the one before.
+std::string in_units(double value, std::initializer_list<const char*> units) {
+  const char* const* unit = units.begin();
+  for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
+  return value < 999.5 ? fmt::format("{:.3g}{}", value, *unit)
+                       : fmt::format("{:.0f}{}", value, *unit);
+}
+
+std::string rate_text(double rate) { return in_units(rate, {"", "k", "M", "G"}); }
+
+TableRow row_of_node(const NodeStatus& node) {
+  const auto unless_zero = [](auto value, const std::string& text) {
+    return value > 0 ? text : "-";
+  };
+  const auto traffic = [&](double rate) {
+    return unless_zero(rate, bytes_text(static_cast<uint64_t>(rate)));
+  };
+  const Role role = node.id().role;
+  TableRow row = {
+      to_string(node.id()),
+      node.host,
+      std::to_string(node.pid),
+      role == Role::kCoordinator ? "-" : rate_text(node.samples_per_second),
+      unless_zero(node.memory_bytes, bytes_text(node.memory_bytes)),
+      role == Role::kServer ? std::to_string(node.rows) : "-",
+      traffic(node.received_bytes_per_second),
+      traffic(node.sent_bytes_per_second),
+      unless_zero(node.step_seconds, in_units(1e6 * node.step_seconds, {" us", " ms", " s"}))};
+  const double most = *std::ranges::max_element(node.time);
+  for (const double share : node.time)
+    row.push_back(unless_zero(most, fmt::format("{:.0f}%", 100 * share)));
+  row.push_back(node.activity);
+  if (node.dropped_messages > 0)
+    row.back() += fmt::format("; dropped {} messages", node.dropped_messages);
+  return row;
+}
+
+// The first two columns and the last are words, and the rest figures.
+std::string aligned_rows(const std::vector<TableRow>& rows) {
+  std::vector<size_t> widths(rows[0].size() - 1);
+  for (const TableRow& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const TableRow& row : rows) {
+    for (size_t i = 0; i < widths.size(); ++i) {
+      text += i < 2 ? fmt::format("{:<{}}  ", row[i], widths[i])
+                    : fmt::format("{:>{}}  ", row[i], widths[i]);
+    }
+    text += row.back() + "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string bytes_text(uint64_t bytes) {
+  return in_units(static_cast<double>(bytes), {" B", " kB", " MB", " GB", " TB"});
+}
+
+std::string headline(const Status& status) {
+  std::string text = fmt::format("{}, at step {}", status.state, status.step);
+  if (status.steps > 0) text += fmt::format(" of {}", status.steps);
+  if (status.nodes.empty()) return text;
+  return text + fmt::format("; loss {:.5g}, {} samples/s", status.loss,
+                            rate_text(status.samples_per_second));
+}
+
+std::string straggler_line(const Status& status) {
+  if (status.straggler.empty()) return "straggler: none";
+  return fmt::format("straggler: {}, {}", status.straggler, status.straggler_reason);
+}
+
+std::string status_to_text(const Status& status) {
+  std::string text = headline(status) + "\n";
+  if (!status.message.empty()) text += status.message + "\n";
+  if (status.nodes.empty()) return text;
+  std::vector<TableRow> rows = {
+      {"node", "host", "pid", "samples/s", "memory", "rows", "in/s", "out/s", "step"}};
+  rows[0].insert(rows[0].end(), kPhaseNames.begin(), kPhaseNames.end());
+  rows[0].emplace_back("activity");
+  for (const NodeStatus& node : status.nodes) rows.push_back(row_of_node(node));
+  return text + straggler_line(status) + "\n\n" + aligned_rows(rows);
+}
+
+}  // namespace oarlock
