@@ -72,6 +72,9 @@ class Search {
     } else if (contact) {
       names_ = contact->hosts;
       port_ = contact->port;
+      // Addresses that every host has, such as the loopback, lead to someone else here.
+      if (contact->host_name != host_name() && !std::ranges::all_of(names_, is_local))
+        std::erase_if(names_, is_local);
     }
     if (!where.interface.empty()) own_hosts_ = interface_hosts(where.interface);
   }
@@ -206,6 +209,7 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
   }
   const Millis start = steady_now();
   std::optional<Contact> contact = read_contact(run);
+  const uint64_t first_job = contact ? contact->job_id : 0;
   std::optional<Search> search(std::in_place, contact, where);
   for (bool said = false;; std::this_thread::sleep_for(Millis(25))) {
     poll();
@@ -219,11 +223,12 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
                      told.value_or(listening_towards(address->host, *contact, where.port))};
     }
     // What is there may be left from an earlier start.
-    if (std::optional<Contact> now = read_contact(run);
-        now && (!contact || now->job_id != contact->job_id)) {
+    if (std::optional<Contact> now = read_contact(run); now) {
+      if (!contact || now->job_id != contact->job_id) search.emplace(now, where);
       contact = std::move(now);
-      search.emplace(contact, where);
     }
+    if (contact && contact->job_id != first_job && contact->end && !contact->end->reason.empty())
+      throw Error("{}", contact->end->reason);
     if (search->is_refused()) explain_refusal(run, where, contact, *search);
     const Millis waited = steady_now() - start;
     if (waited > Millis(3000) && !std::exchange(said, true))
@@ -233,12 +238,16 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
       return std::nullopt;
     const double seconds = static_cast<double>(patience.count()) / 1000;
     if (contact || where.coordinator) {
-      throw Error("no coordinator of {} has answered on {} within {} s (cluster.start_seconds)",
-                  run.string(), search->describe(), seconds);
+      throw NoCoordinator(
+          "no coordinator of {} has answered on {} within {} s (cluster.start_seconds); {}",
+          run.string(), search->describe(), seconds,
+          contact && contact->end && !contact->end->reason.empty()
+              ? "the last one said: " + contact->end->reason
+              : "if one was started, see its error");
     }
-    throw Error(
+    throw NoCoordinator(
         "no coordinator has come to {} within {} s (cluster.start_seconds); is that folder shared, "
-        "and was rank 0 or a node with --role coordinator started?",
+        "and has task 0 or a node with --role coordinator started without an error?",
         run.string(), seconds);
   }
 }

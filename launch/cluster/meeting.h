@@ -26,9 +26,14 @@ struct Meeting {
   Listening listening;      // For a server on this host.
 };
 
+class NoCoordinator : public Error {
+ public:
+  using Error::Error;
+};
+
 // Waits for a coordinator of `run`, for `patience` or with 0 for ever. Nothing if none has come by
 // then and the run is finished. Throws InputError if the one that answers is not this run's, or
-// this build's.
+// this build's, and NoCoordinator if none does.
 std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis patience,
                             const Poll& poll, Log& log);
 

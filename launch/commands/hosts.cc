@@ -18,7 +18,8 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
                .run = std::filesystem::absolute(arguments.run),
                .key_file = job.key_file,
                .job = job.resolved,
-               .command = command} {
+               .command = command,
+               .host_name = host_name()} {
   if (!job.key_file.empty()) Key::read(job.key_file);
   if (!arguments.spread) return;
   const auto& [where, home] = *arguments.spread;
@@ -45,7 +46,13 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
     const sigset_t held = stop_signals();
     pthread_sigmask(SIG_BLOCK, &held, nullptr);
     Log own_log;
-    run_agent(options, *meeting, own_log);
+    try {
+      run_agent(options, *meeting, own_log);
+    } catch (const std::exception& error) {
+      // The coordinator goes on, and finds only that this host's node is gone.
+      own_log.warning(
+          fmt::format("the agent of {} has failed: {}", to_string(options.home), error.what()));
+    }
   });
 }
 

@@ -55,6 +55,18 @@ void join_as_guest(const TrainArguments& arguments, const NodeArguments& node,
   }
 }
 
+// Its coordinator is there already, so the deadline is not that of a start.
+std::optional<Meeting> meet_running_job(const Path& run, const Whereabouts& where, Log& log) {
+  const Status status = status_of_cluster(run);
+  const Millis patience = read_setup(run).job.deadlines.stall;
+  try {
+    return meet(run, where, patience, poll_signals, log);
+  } catch (const NoCoordinator&) {
+    throw Error("the coordinator at {} has not answered for cluster.stall_seconds",
+                status.nodes.at(0).endpoint);
+  }
+}
+
 // Servers come first, and the rest are workers. It fills in the counts.
 NodeId node_of(const Task& task, RunArguments& arguments) {
   arguments.servers = std::max<size_t>(1, arguments.servers);
@@ -172,9 +184,7 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.
   if (has_job) return serve_job(arguments, node, command, log);
-  status_of_cluster(arguments.run);
-  const std::optional<Meeting> meeting = meet(
-      arguments.run, node.where, read_setup(arguments.run).job.deadlines.start, poll_signals, log);
+  const std::optional<Meeting> meeting = meet_running_job(arguments.run, node.where, log);
   meeting ? join_as_guest(arguments, node, *meeting, log) : log.info("the job has ended");
 }
 

@@ -22,7 +22,7 @@ void write_contact(const Contact& contact) {
                {"any_host", contact.any_host}, {"key_file", contact.key_file.string()},
                {"encrypt", contact.encrypt},   {"workers", contact.workers},
                {"servers", contact.servers},   {"job", Json::parse(settings_to_json(contact.job))},
-               {"command", contact.command}};
+               {"command", contact.command},   {"host_name", contact.host_name}};
   if (contact.end) json["end"] = {{"status", contact.end->status}, {"reason", contact.end->reason}};
   write_file(contact_path(contact.run),
              json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n",
@@ -49,7 +49,8 @@ std::optional<Contact> read_contact(const Path& run) {
                     json.at("workers"),
                     json.at("servers"),
                     settings_from_json(json.at("job").dump()),
-                    json.at("command")};
+                    json.at("command"),
+                    json.at("host_name")};
     if (json.contains("end"))
       contact.end = JobEnd{json["end"].at("status"), json["end"].at("reason")};
     return contact;

@@ -31,6 +31,7 @@ struct Contact {
   size_t servers = 0;
   SettingMap job;
   std::vector<std::string> command;
+  std::string host_name;  // The coordinator's own.
   std::optional<JobEnd> end;
 };
 

@@ -41,7 +41,8 @@ class ClusterService final : public ParameterService {
     const Path path = script_program_path(self.run);
     if (setup.replicas > 1 || !CheckpointFolder(self.run).steps().empty()) {
       throw InputError(
-          "--resume and --replicas are for scripts that use connect; an Executor can load the run, "
+          "--resume and --replicas are for scripts that use connect, and so is a requeue; an "
+          "Executor can load the run, "
           "and be launched into a new folder");
     }
     if (first()) save_program(program, path);

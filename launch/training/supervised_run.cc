@@ -274,7 +274,11 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   if (chore_advanced_.exchange(false)) coordinator.chore_advanced();
   observe(coordinator, cluster);
   try {
-    write_status(setup_.run, status_);
+    // A large job's is long, and this is the thread that answers heartbeats.
+    if (steady_now() >= status_due_) {
+      status_due_ = steady_now() + Millis(status_.nodes.size());
+      write_status(setup_.run, status_);
+    }
   } catch (const Error& error) {
     // It is only a report. If the disk stays full, the next checkpoint says so.
     if (!std::exchange(status_failed_, true)) log_.warning(error.what());

@@ -65,6 +65,7 @@ class SupervisedRun {
   std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
   std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
   std::atomic<bool> chore_advanced_{false};
+  Millis status_due_{0};
   bool status_failed_ = false;
   bool superseded_ = false;  // The folder is another coordinator's now.
 };

@@ -91,9 +91,8 @@ bool TraceJoiner::take(const Path& part) {
   for (const Json& span : json.at("spans"))
     process.events.push_back({span.at(0), span.at(1), span.at(2), span.at(3)});
   // After a rollback, a new process goes through the same steps again.
-  if (process.events.empty() || process.events[0].begin > whole_at_) return false;
-  const Event& last = process.events.back();
-  if (json.at("whole")) whole_at_ = last.begin + last.length;
+  if (process.events.empty() || whole_.contains(process.node)) return false;
+  if (json.at("whole")) whole_.insert(process.node);
   processes_.insert(std::ranges::upper_bound(processes_, process.node, {}, &Process::node),
                     std::move(process));
   return true;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <deque>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -73,7 +74,7 @@ class TraceJoiner {
   Path run_;
   Process coordinator_;
   std::vector<Process> processes_;
-  int64_t whole_at_ = INT64_MAX;  // When some process had gone through all of the steps.
+  std::set<NodeId> whole_;  // Those that have gone through all of the steps.
 };
 
 }  // namespace oarlock

@@ -15,6 +15,7 @@ import pytest
 from generated import HEADER, ROWS, table, write_csv, write_job
 from harness import CHECKOUT, DEADLINE, LOCAL, cluster, contents, overrides, steps, wait_for
 from running import COORDINATOR, PATIENT, Running, nodes, pids, server, worker
+from spread import LOOPBACK, Spread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -320,3 +321,18 @@ def test_a_trace_has_every_node_on_one_axis(oarlock, tmp_path, job, layout, leng
             e["ts"] + e["dur"] for e in computing("pserver", step)
         )
     assert all(path.suffix == ".log" for path in (tmp_path / "run/logs").iterdir())
+
+
+def test_nodes_that_agents_start_are_watched_too(oarlock, job):
+    port = free_port()
+    spread = Spread(oarlock, job)
+    spread.coordinator(2, 1, *LOOPBACK, "--trace", "--metrics", port)
+    for name in (server(0), worker(0), worker(1)):
+        spread.agent(name)
+    status = spread.until(lambda s: s["step"] > 30 and len(s["nodes"]) == 4, "the traced steps")
+    assert 'oarlock_node_rows{role="pserver",rank="0"}' in request(port)[1]
+    step = spread.stop()
+    assert step in scalars(spread.folder)["train/loss"]
+    for name, node in nodes(status).items():
+        assert f"pid {node['pid']}" in log_of(spread.folder, name)
+    assert traced_steps(spans(spread.folder)["pserver 0"], "compute") == list(range(11, 21))

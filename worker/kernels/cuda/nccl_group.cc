@@ -41,6 +41,8 @@ class NcclGroup final : public Group {
   // Apart from the constructor, so that a failure still reaches the destructor.
   void start() {
     const Current first(ranks_[0].device->ordinal());
+    // All ranks are in this process, and NCCL's own sockets ask for no key.
+    setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     ncclUniqueId id;
     check(ncclGetUniqueId(&id));
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
