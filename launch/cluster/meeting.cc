@@ -227,8 +227,10 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
       if (!contact || now->job_id != contact->job_id) search.emplace(now, where);
       contact = std::move(now);
     }
-    if (contact && contact->job_id != first_job && contact->end && !contact->end->reason.empty())
+    if (contact && contact->job_id != first_job && contact->end && !contact->end->reason.empty()) {
+      if (contact->end->status == kBadInput) throw InputError("{}", contact->end->reason);
       throw Error("{}", contact->end->reason);
+    }
     if (search->is_refused()) explain_refusal(run, where, contact, *search);
     const Millis waited = steady_now() - start;
     if (waited > Millis(3000) && !std::exchange(said, true))

@@ -14,9 +14,6 @@
 
 namespace oarlock {
 
-inline constexpr int kFailed = 1;  // Exit statuses.
-inline constexpr int kBadInput = 2;
-
 // For a job whose processes agents start.
 struct Spread {
   Whereabouts where;

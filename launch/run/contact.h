@@ -9,6 +9,9 @@
 
 namespace oarlock {
 
+inline constexpr int kFailed = 1;  // Exit statuses.
+inline constexpr int kBadInput = 2;
+
 // How a job has ended: its exit status, and its error if it has one.
 struct JobEnd {
   int status = 0;

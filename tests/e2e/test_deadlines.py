@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from generated import write_csv, write_toml
 from harness import DEADLINE, cluster, only_error, wait_for
-from running import COORDINATOR, PATIENT, Running, activity, pids, server, worker
+from running import COORDINATOR, PATIENT, Running, activity, nodes, pids, server, worker
 
 
 def stop_before_it_reports(running, name):
@@ -105,7 +105,9 @@ def long_job(tmp_path):
 
 
 def computes(status):
-    return activity(status, worker(0)) == "computing step 1"
+    # Reading the step's rows, before the pull, is called computing too.
+    busy = activity(status, worker(0)) == "computing step 1"
+    return busy and nodes(status)[worker(0)]["seconds"]["compute"] > 0
 
 
 @pytest.mark.slow
