@@ -34,6 +34,7 @@ add_library(oarlock_net STATIC
   net/gate.cc
   net/key.cc
   net/payload.cc
+  net/shared_memory.cc
   net/socket.cc
   ${wire_sources})
 target_include_directories(oarlock_net SYSTEM PRIVATE ${CAPNPC_OUTPUT_DIR})

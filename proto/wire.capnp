@@ -9,6 +9,7 @@ $Cxx.namespace("oarlock::wire");
 struct Span {
   offset @0 :UInt64;  # A multiple of 64.
   bytes @1 :UInt64;
+  halves @2 :Bool;  # Floats, of which only the upper 16 bits are there.
 }
 
 struct Verdict {

@@ -98,7 +98,19 @@ float* Store::writable_dense_plane(size_t plane) {
   return own_plane(plane);
 }
 
+Array<float> Store::rounded_weights() {
+  if (!rounded_.empty()) return rounded_;
+  const std::shared_ptr<Buffer<float>> rounded = roundings_.take();
+  if (rounded->empty()) rounded->assign(weights_->size(), 0);  // For the padding.
+  pool_->run(blocks().size(), [&](size_t b) {
+    const size_t offset = offset_of(blocks()[b]);
+    round_to_bf16(weights_->data() + offset, rounded->data() + offset, blocks()[b].size);
+  });
+  return rounded_ = Array<float>(rounded);
+}
+
 float* Store::own_plane(size_t plane) {
+  rounded_ = {};
   if (plane == 0 && !is_sole_owner(weights_)) {
     const auto copy = std::make_shared<Buffer<float>>();
     copy->append(*weights_);
@@ -126,7 +138,9 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
     }
     newer_ = Newer::kNeither;
   }
-  if (wants_dense(purpose) && resident_ == nullptr) params.dense = Array<float>(weights_);
+  const bool rounds = options_.rounds_reads && !is_scoring(purpose);
+  if (wants_dense(purpose) && resident_ == nullptr)
+    params.dense = rounds ? rounded_weights() : Array<float>(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
   for (size_t t = 0; t < states_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);
@@ -140,17 +154,18 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
     offset += round_up(floats_of(t), kAlignedFloats);
     LastRead& last = states_[t].last_read;
     last.ids = is_scoring(purpose) || counts_ids(t) ? Array<Id>() : ids[t];
-    last.weights = params.rows[t];
+    last.weights = rounds ? Array<float>() : params.rows[t];
     last.numbers.resize(ids[t].size());
   }
   cut_pieces([&](size_t t) { return ids[t].size(); });
   pool_->run(pieces_.size(), [&](size_t p) {
     const auto& [t, rows] = pieces_[p];
     const TableSpec& spec = tables_[t].spec();
-    tables_[t].read({ids[t].data() + rows.first, rows.size()},
-                    const_cast<float*>(params.rows[t].data()) + rows.first * spec.dim,
+    float* const weights = const_cast<float*>(params.rows[t].data()) + rows.first * spec.dim;
+    tables_[t].read({ids[t].data() + rows.first, rows.size()}, weights,
                     &states_[t].last_read.numbers[rows.first],
                     (is_scoring(purpose) && spec.rows == 0) || counts_ids(t));
+    if (rounds) round_to_bf16(weights, weights, rows.size() * spec.dim);
   });
   return params;
 }

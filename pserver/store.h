@@ -30,6 +30,7 @@ struct StoreOptions {
   size_t shards = 1;
   std::vector<TableBounds> bounds;  // One for each table, or none.
   PriorSteps prior;
+  bool rounds_reads = false;  // To bf16, unless they are for scoring.
 };
 
 // The rows of a table, and those of its waiting ids' counts.
@@ -138,6 +139,7 @@ class Store {
   void cut_pieces(const CountIds& count_ids);
 
   float* own_plane(size_t plane);
+  Array<float> rounded_weights();
 
   StoreOptions options_;
   ThreadPool* pool_;
@@ -151,6 +153,8 @@ class Store {
   std::shared_ptr<CopyBudget> copy_budget_;  // The latest snapshot's.
 
   Recycler<Buffer<float>> replies_;
+  Recycler<Buffer<float>> roundings_;
+  Array<float> rounded_;  // Of the present weights, or empty.
   std::vector<TableState> states_;
   std::vector<Evictor> evictors_;  // One for each of all tables, unless none evicts.
   std::vector<Rows> pieces_;

@@ -91,7 +91,8 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     } else {
       continue;
     }
-    start_row(numbers_[i], ids[i], known != nullptr ? weights + i * spec_.dim : nullptr);
+    start_row(numbers_[i], ids[i],
+              known != nullptr && weights != nullptr ? weights + i * spec_.dim : nullptr);
   }
   if (snapshot_) {
     snapshot_->keep(ids, numbers_, lock);

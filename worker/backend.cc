@@ -50,9 +50,8 @@ DeviceChoice DeviceChoice::parse(const std::string& text) {
 
 size_t check_device(const DeviceChoice& device, Precision precision) {
   if (device.cuda) return chosen_gpus(device, *gpu::load_platform()).size();
-  if (precision != Precision::kF32) {
-    throw InputError("the precision {} needs the device cuda; the CPU computes in f32",
-                     kPrecisionNames[static_cast<size_t>(precision)]);
+  if (precision == Precision::kTf32) {
+    throw InputError("the precision tf32 needs the device cuda; the CPU computes in f32 or bf16");
   }
   return 0;
 }
@@ -66,7 +65,7 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Progr
                                       ThreadPool& pool) {
   if (!options.device.cuda) {
     check_device(options.device, options.precision);
-    return std::make_unique<CpuBackend>(program, pool);
+    return std::make_unique<CpuBackend>(program, pool, options);
   }
   std::unique_ptr<gpu::Platform> platform = gpu::load_platform();
   const std::vector<size_t> all = chosen_gpus(options.device, *platform);

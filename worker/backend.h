@@ -29,6 +29,7 @@ struct BackendOptions {
   size_t rank = 0;
   size_t workers = 1;
   Millis nccl_deadline{60'000};  // 0: none.
+  bool rounds_slices = false;    // Each slice's gradient, to bf16. Only the CPU can.
 };
 
 // A worker's slices of one step.

@@ -14,11 +14,12 @@ constexpr size_t kSmallModelFloats = size_t{1} << 22;
 
 }  // namespace
 
-CpuBackend::CpuBackend(const Program& program, ThreadPool& pool)
+CpuBackend::CpuBackend(const Program& program, ThreadPool& pool, const BackendOptions& options)
     : program_(program),
       dense_floats_(Layout(program.specs().dense).floats()),
+      rounds_slices_(options.rounds_slices),
       pool_(pool),
-      kernels_(pool),
+      kernels_(pool, options.precision),
       fetcher_(program, kernels_) {}
 
 void CpuBackend::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
@@ -53,6 +54,7 @@ std::vector<Push> CpuBackend::gradient(const StepWork& work) {
       gradient->reset(program_.specs(), dense_floats_, ids_);
       lane.executor.forward(feeds[i], *parameters_, work.step, work.first + i);
       lane.executor.backward(gradient->target());
+      if (rounds_slices_) gradient->round(pool_);
       const Operand& terms = lane.executor.value(*program_.loss());
       gradient->run = {work.first + i, work.first + i + 1};
       gradient->totals =

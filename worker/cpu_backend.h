@@ -14,7 +14,7 @@ namespace oarlock {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Program& program, ThreadPool& pool);
+  CpuBackend(const Program& program, ThreadPool& pool, const BackendOptions& options = {});
 
   void load(const ParameterView& parameters, std::span<const Array<Id>> ids) override;
   std::vector<Push> gradient(const StepWork& work) override;
@@ -38,6 +38,7 @@ class CpuBackend final : public Backend {
 
   const Program& program_;
   size_t dense_floats_;
+  bool rounds_slices_;
   ThreadPool& pool_;
   CpuKernels kernels_;
   Fetcher fetcher_;

@@ -6,6 +6,11 @@
 #include "worker/kernels/cpu/cpu_kernels.h"
 
 namespace oarlock {
+namespace {
+
+constexpr size_t kPiece = size_t{1} << 15;  // Of the dense values, for a thread.
+
+}  // namespace
 
 Totals totals_of(std::span<const float> terms, std::span<const float> weights, size_t samples) {
   Totals totals{.samples = samples};
@@ -48,8 +53,22 @@ void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
   }
 }
 
+void Gradient::round(ThreadPool& pool) {
+  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+    if (task < sums_.size()) {
+      const size_t dim = specs_->tables[task].dim;
+      for (const uint32_t row : std::span(sums_[task].touched, sums_[task].count)) {
+        float* values = sums_[task].values + row * dim;
+        round_to_bf16(values, values, dim);
+      }
+      return;
+    }
+    const size_t first = (task - sums_.size()) * kPiece;
+    round_to_bf16(&dense_[first], &dense_[first], std::min(kPiece, dense_.size() - first));
+  });
+}
+
 void Gradient::add(const Gradient& right, ThreadPool& pool) {
-  constexpr size_t kPiece = size_t{1} << 15;
   pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
     if (task < sums_.size()) {
       add_row_sums(sums_[task], right.sums_[task], specs_->tables[task].dim);

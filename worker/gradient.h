@@ -30,6 +30,9 @@ class Gradient {
 
   GradientTarget target() { return {dense_.data(), sums_}; }
 
+  // To bf16.
+  void round(ThreadPool& pool);
+
   // this += right
   void add(const Gradient& right, ThreadPool& pool);
 

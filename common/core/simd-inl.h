@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <cstddef>
 
 HWY_BEFORE_NAMESPACE();
@@ -36,6 +37,16 @@ HWY_INLINE float sum_vectors(size_t count, const Term& term) {
   float sum = i == 0 ? 0 : hn::GetLane(hn::SumOfLanes(whole, sums));
   for (; i < count; ++i) sum += hn::GetLane(term(hn::CappedTag<float, 1>(), i));
   return sum;
+}
+
+// To the nearest, and ties to even. NaN stays NaN.
+template <class D, class V>
+HWY_INLINE V rounded_to_bf16(D d, V x) {
+  const hn::RebindToUnsigned<D> du;
+  const auto bits = hn::BitCast(du, hn::IfThenElse(hn::Eq(x, x), x, hn::Set(d, NAN)));
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(du, 1));
+  const auto raised = hn::Add(bits, hn::Add(odd, hn::Set(du, 0x7fff)));
+  return hn::BitCast(d, hn::And(raised, hn::Set(du, 0xffff0000)));
 }
 
 HWY_INLINE void prefetch_floats(const float* values, size_t count) {

@@ -27,8 +27,8 @@ class FlushSubnormals {
   unsigned saved_ = 0;
 };
 
-// Runs numbered tasks on the calling thread and `threads - 1` others. Tasks must be cut by the
-// work's shape alone, never by the thread count: then results do not depend on the pool's size.
+// Runs numbered tasks on the calling thread and `threads - 1` others. Where the cut can change
+// bits, tasks must be cut by the work's shape alone, never by the thread count.
 class ThreadPool {
  public:
   // Throws Error if the system refuses a thread.
@@ -41,6 +41,9 @@ class ThreadPool {
   void set_pulse(std::atomic<uint64_t>* pulse) { pulse_ = pulse; }
 
   size_t threads() const { return helpers_.size() + 1; }
+
+  // Those that a `run` would get now.
+  size_t free_threads() const { return busy_.load() ? 1 : threads(); }
 
   // Calls task(0) ... task(count - 1) under FlushSubnormals and waits for them. If some throw, one
   // of the exceptions is rethrown. A call made while the pool is busy, as from inside a task, runs

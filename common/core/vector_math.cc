@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -16,6 +17,12 @@ namespace oarlock::HWY_NAMESPACE {
 void add_floats(const float* a, const float* b, float* sum, size_t count) {
   for_each_vector(count, [&](auto d, size_t i) HWY_ATTR {
     hn::StoreU(hn::Add(hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, sum + i);
+  });
+}
+
+void round_to_bf16(const float* x, float* y, size_t count) {
+  for_each_vector(count, [&](auto d, size_t i) HWY_ATTR {
+    hn::StoreU(rounded_to_bf16(d, hn::LoadU(d, x + i)), d, y + i);
   });
 }
 
@@ -80,12 +87,30 @@ HWY_AFTER_NAMESPACE();
 namespace oarlock {
 
 HWY_EXPORT(add_floats);
+HWY_EXPORT(round_to_bf16);
 HWY_EXPORT(all_finite);
 HWY_EXPORT(sum_of_squares);
 HWY_EXPORT(add_sparse);
 
 void add_floats(const float* a, const float* b, float* sum, size_t count) {
   HWY_DYNAMIC_DISPATCH(add_floats)(a, b, sum, count);
+}
+
+void round_to_bf16(const float* x, float* y, size_t count) {
+  HWY_DYNAMIC_DISPATCH(round_to_bf16)(x, y, count);
+}
+
+bool all_bf16(std::span<const float> values) {
+  return std::ranges::all_of(values,
+                             [](float x) { return (std::bit_cast<uint32_t>(x) & 0xffff) == 0; });
+}
+
+void to_upper_halves(std::span<const float> values, uint16_t* halves) {
+  std::ranges::transform(values, halves, [](float x) { return std::bit_cast<uint32_t>(x) >> 16; });
+}
+
+void from_upper_halves(std::span<const uint16_t> halves, float* values) {
+  std::ranges::transform(halves, values, [](uint32_t x) { return std::bit_cast<float>(x << 16); });
 }
 
 bool all_finite(std::span<const float> values) {

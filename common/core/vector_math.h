@@ -3,6 +3,7 @@
 // The arithmetic on gradients that workers and servers share. Single-threaded.
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 
 #include "common/core/ids.h"
@@ -11,6 +12,13 @@ namespace oarlock {
 
 // `sum` may be either operand.
 void add_floats(const float* a, const float* b, float* sum, size_t count);
+
+// To the nearest bfloat16, which is the upper half of a float. `y` may be `x`.
+void round_to_bf16(const float* x, float* y, size_t count);
+// Whether their lower halves are all 0.
+bool all_bf16(std::span<const float> values);
+void to_upper_halves(std::span<const float> values, uint16_t* halves);
+void from_upper_halves(std::span<const uint16_t> halves, float* values);
 
 bool all_finite(std::span<const float> values);
 

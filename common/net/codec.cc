@@ -7,6 +7,7 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/core/vector_math.h"
 #include "wire.capnp.h"
 
 namespace oarlock {
@@ -188,7 +189,7 @@ class Encoder {
     out.setReason(orders.reason);
   }
 
-  PayloadWriter& payload() { return payload_; }
+  Payload& payload() { return payload_; }
 
  private:
   void put(wire::Push::Builder out, const Push& push) {
@@ -271,6 +272,15 @@ class Encoder {
 
   template <typename T>
   void put(wire::Span::Builder out, const Array<T>& array) {
+    if constexpr (std::is_same_v<T, float>) {
+      // Ordinary values end the search at once.
+      if (array.size() > kAlignedFloats && all_bf16(array)) {
+        const auto halves = std::make_shared<Buffer<uint16_t>>(array.size());
+        to_upper_halves(array, halves->data());
+        out.setHalves(true);
+        return put(out, Array<uint16_t>(halves));
+      }
+    }
     out.setOffset(payload_.add({array.owner(), std::as_bytes(std::span(array))}));
     out.setBytes(array.size() * sizeof(T));
   }
@@ -281,7 +291,7 @@ class Encoder {
   }
 
   wire::Header::Builder header_;
-  PayloadWriter payload_;
+  Payload payload_;
 };
 
 // Cap'n Proto checks lazily and throws, so everything is read out before anything is used.
@@ -516,6 +526,9 @@ class Decoder {
 
   template <typename T>
   Array<T> array(wire::Span::Reader in) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (in.getHalves()) return widened(array<uint16_t>(in));
+    }
     const uint64_t offset = in.getOffset();
     const uint64_t bytes = in.getBytes();
     // The padding must be there too, or a few missing bytes would shift the arrays unnoticed.
@@ -534,10 +547,20 @@ class Decoder {
     return result;
   }
 
+  Array<float> widened(const Array<uint16_t>& halves) const {
+    // Arrays that overlap could ask for any amount of memory.
+    widened_ += halves.size() * sizeof(uint16_t);
+    if (widened_ > payload_.size()) throw Error("arrays overlap");
+    const auto floats = std::make_shared<Buffer<float>>(halves.size());
+    from_upper_halves(halves, floats->data());
+    return Array<float>(floats);
+  }
+
   Frame payload_;
+  mutable size_t widened_ = 0;  // Bytes of it.
 };
 
-bool within_limits(const auto& frames) {
+bool within_limits(std::span<const std::span<const std::byte>> frames) {
   size_t total = 0;
   for (const auto& frame : frames) {
     if (frame.size() > limits::kFrameBytes) return false;
@@ -548,7 +571,13 @@ bool within_limits(const auto& frames) {
 
 }  // namespace
 
-std::vector<Frame> encode(const Identity& sender, const Stamp& stamp, const Message& message) {
+std::vector<Frame> Encoded::frames() const {
+  std::vector<Frame> frames = {header};
+  payload.cut(frames);
+  return frames;
+}
+
+Encoded encode(const Identity& sender, const Stamp& stamp, const Message& message) {
   capnp::MallocMessageBuilder builder;
   auto header = builder.initRoot<wire::Header>();
   header.setProtocol(kProtocol);
@@ -562,23 +591,26 @@ std::vector<Frame> encode(const Identity& sender, const Stamp& stamp, const Mess
   std::visit(encoder, message);
 
   const auto words = std::make_shared<kj::Array<capnp::word>>(capnp::messageToFlatArray(builder));
-  std::vector<Frame> frames = {{words, std::as_bytes(std::span(words->begin(), words->size()))}};
-  encoder.payload().finish(frames);
-  if (!within_limits(frames)) {
+  Encoded encoded{{words, std::as_bytes(std::span(words->begin(), words->size()))},
+                  std::move(encoder.payload())};
+  if (encoded.header.size() > limits::kFrameBytes ||
+      encoded.header.size() + encoded.payload.size() > limits::kMessageBytes) {
     throw InputError("a message would pass the limit of {} bytes; use more servers or workers",
                      limits::kMessageBytes);
   }
-  return frames;
+  return encoded;
 }
 
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
                                Recycler<Buffer<std::byte>>& buffers) {
-  if (frames.empty() || frames[0].empty() || frames[0].size() % sizeof(capnp::word) != 0 ||
-      !within_limits(frames)) {
-    return std::nullopt;
-  }
-  auto words = kj::heapArray<capnp::word>(frames[0].size() / sizeof(capnp::word));
-  std::memcpy(words.asBytes().begin(), frames[0].data(), frames[0].size());
+  if (frames.empty() || !within_limits(frames)) return std::nullopt;
+  return decode(frames[0], join_frames(frames.subspan(1), buffers));
+}
+
+std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame payload) {
+  if (header_bytes.empty() || header_bytes.size() % sizeof(capnp::word) != 0) return std::nullopt;
+  auto words = kj::heapArray<capnp::word>(header_bytes.size() / sizeof(capnp::word));
+  std::memcpy(words.asBytes().begin(), header_bytes.data(), header_bytes.size());
   try {
     // Each part is read once, so a header that takes much more reading than its size is hostile.
     capnp::FlatArrayMessageReader reader(words, {.traversalLimitInWords = 4 * words.size() + 64});
@@ -592,7 +624,7 @@ std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frame
                           {static_cast<Role>(header.getRole()), header.getRank()}};
     return Envelope{sender,
                     {header.getGeneration(), header.getFence()},
-                    Decoder(join_frames(frames.subspan(1), buffers)).message(header)};
+                    Decoder(std::move(payload)).message(header)};
   } catch (const kj::Exception&) {
     return std::nullopt;
   } catch (const Error&) {

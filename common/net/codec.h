@@ -12,12 +12,22 @@
 
 namespace oarlock {
 
-// The frames share the message's large arrays. Throws InputError past limits::kMessageBytes.
-std::vector<Frame> encode(const Identity& sender, const Stamp& stamp, const Message& message);
+struct Encoded {
+  std::vector<Frame> frames() const;
+
+  Frame header;
+  Payload payload;
+};
+
+// It shares the message's arrays, but for floats that bf16 holds exactly, which shrink to that.
+// Throws InputError past limits::kMessageBytes.
+Encoded encode(const Identity& sender, const Stamp& stamp, const Message& message);
 
 // Nothing, if the frames are malformed or past a limit. Whether the message makes sense for the
 // model is for its state machine to judge.
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
                                Recycler<Buffer<std::byte>>& buffers);
+// The message shares `payload`, which must be aligned.
+std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame payload);
 
 }  // namespace oarlock

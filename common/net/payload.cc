@@ -1,6 +1,7 @@
 #include "common/net/payload.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/core/limits.h"
 
@@ -9,46 +10,56 @@ namespace {
 
 constexpr size_t kSmallestOwnFrame = size_t{1} << 16;
 
-}  // namespace
-
-size_t PayloadWriter::add(const Frame& array) {
-  const size_t offset = size_;
-  const size_t padded = round_up(array.size(), kAlignment);
-  if (array.size() < kSmallestOwnFrame) {
-    pack_.push_back(array);
-  } else {
-    close_pack();
-    cut(array);
-    pack_lead_ = padded - array.size();
-  }
-  size_ += padded;
-  return offset;
-}
-
-void PayloadWriter::close_pack() {
-  size_t size = pack_lead_;
-  for (const Frame& array : pack_) size += round_up(array.size(), kAlignment);
-  const auto packed = std::make_shared<Buffer<std::byte>>(size);
-  std::byte* next = std::fill_n(packed->data(), pack_lead_, std::byte{0});
-  for (const Frame& array : pack_) {
+std::byte* copy_padded(std::span<const Frame> arrays, std::byte* next) {
+  for (const Frame& array : arrays) {
     next = std::copy(array.begin(), array.end(), next);
     next = std::fill_n(next, round_up(array.size(), kAlignment) - array.size(), std::byte{0});
   }
-  cut(Frame(packed));
-  pack_.clear();
-  pack_lead_ = 0;
+  return next;
 }
 
-void PayloadWriter::cut(const Frame& bytes) {
-  for (size_t done = 0; done < bytes.size(); done += limits::kFrameBytes) {
-    frames_.push_back(bytes.slice(done, std::min(limits::kFrameBytes, bytes.size() - done)));
+// `lead` is the padding owed to the large array before them.
+Frame pack(size_t lead, std::span<const Frame> arrays) {
+  size_t size = lead;
+  for (const Frame& array : arrays) size += round_up(array.size(), kAlignment);
+  if (size == 0) return {};
+  const auto packed = std::make_shared<Buffer<std::byte>>(size);
+  copy_padded(arrays, std::fill_n(packed->data(), lead, std::byte{0}));
+  return Frame(packed);
+}
+
+}  // namespace
+
+size_t Payload::add(const Frame& array) {
+  if (!array.empty()) arrays_.push_back(array);
+  return std::exchange(size_, size_ + round_up(array.size(), kAlignment));
+}
+
+bool Payload::is_same(const Payload& other) const {
+  return std::ranges::equal(arrays_, other.arrays_, [](const Frame& a, const Frame& b) {
+    return a.data() == b.data() && a.size() == b.size();
+  });
+}
+
+void Payload::cut(std::vector<Frame>& frames) const {
+  const auto append = [&](const Frame& bytes) {
+    for (size_t done = 0; done < bytes.size(); done += limits::kFrameBytes) {
+      frames.push_back(bytes.slice(done, std::min(limits::kFrameBytes, bytes.size() - done)));
+    }
+  };
+  size_t lead = 0;
+  auto small = arrays_.begin();
+  for (auto array = arrays_.begin(); array != arrays_.end(); ++array) {
+    if (array->size() < kSmallestOwnFrame) continue;
+    append(pack(lead, {small, array}));
+    append(*array);
+    lead = round_up(array->size(), kAlignment) - array->size();
+    small = array + 1;
   }
+  append(pack(lead, {small, arrays_.end()}));
 }
 
-void PayloadWriter::finish(std::vector<Frame>& frames) {
-  close_pack();
-  frames.insert(frames.end(), frames_.begin(), frames_.end());
-}
+void Payload::copy_to(std::byte* bytes) const { copy_padded(arrays_, bytes); }
 
 Frame join_frames(std::span<const std::span<const std::byte>> frames,
                   Recycler<Buffer<std::byte>>& buffers) {

@@ -14,23 +14,23 @@ namespace oarlock {
 
 using Frame = Array<std::byte>;
 
-// Large arrays become frames without a copy. Small ones are packed together, because a model with
-// many tables would otherwise spend its time on frames.
-class PayloadWriter {
+// It shares the arrays. Each is padded to a multiple of kAlignment.
+class Payload {
  public:
-  // Returns the array's offset in the payload, a multiple of kAlignment.
+  // Returns the array's offset.
   size_t add(const Frame& array);
 
-  // Appends the payload's frames, none larger than limits::kFrameBytes.
-  void finish(std::vector<Frame>& frames);
+  size_t size() const { return size_; }
+  // Whether both are made of the very same memory.
+  bool is_same(const Payload& other) const;
+
+  // Appends frames, none larger than limits::kFrameBytes. Large arrays are not copied. Small ones
+  // are packed together, because a model with many tables would otherwise spend its time on frames.
+  void cut(std::vector<Frame>& frames) const;
+  void copy_to(std::byte* bytes) const;
 
  private:
-  void close_pack();
-  void cut(const Frame& bytes);
-
-  std::vector<Frame> frames_;
-  std::vector<Frame> pack_;  // Small arrays, each to be padded, that are not yet copied.
-  size_t pack_lead_ = 0;     // Padding owed to the large array before them.
+  std::vector<Frame> arrays_;
   size_t size_ = 0;
 };
 

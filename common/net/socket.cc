@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <map>
@@ -14,6 +15,7 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/net/gate.h"
+#include "common/net/shared_memory.h"
 
 namespace oarlock {
 namespace {
@@ -31,6 +33,37 @@ constexpr int64_t kLargestFrameRead = 4 * limits::kFrameBytes;
 // TCP would back off for minutes from a host that does not answer.
 constexpr int kConnectMillis = 3000;
 constexpr int kProbeLingerMillis = 200;
+
+// Below this a socket is as quick.
+constexpr size_t kSmallestShared = size_t{1} << 15;
+constexpr size_t kSegmentsForEachPeer = 8;
+
+// A frame about shared memory. A loan is followed by its message's header; the others go alone.
+struct Note {
+  enum class Kind : uint32_t { kOffer, kAccept, kRefuse, kLoan };
+
+  static std::optional<Note> from(const zmq::message_t& frame) {
+    Note note;
+    if (frame.size() != sizeof(note)) return std::nullopt;
+    std::memcpy(&note, frame.data(), sizeof(note));
+    return note.mark == Note().mark ? std::optional(note) : std::nullopt;
+  }
+  Frame frame() const {
+    const auto copy = std::make_shared<Note>(*this);
+    return {copy, std::as_bytes(std::span(copy.get(), 1))};
+  }
+
+  uint32_t mark = 0xfffffffe;  // Where a header has its count of Cap'n Proto segments.
+  Kind kind = Kind::kOffer;
+  SegmentName segment;
+  uint64_t bytes = 0;
+};
+
+// Whether a peer takes our loans.
+struct Sharing {
+  enum class Answer { kNone, kAccepted, kRefused } answer = Answer::kNone;
+  uint64_t unshared = 0;  // Large payloads so far. An offer may be lost, so it is repeated, rarely.
+};
 
 // A signal makes any call throw, having done nothing.
 auto uninterrupted(const auto& call) {
@@ -78,19 +111,23 @@ std::optional<Event> read_event(zmq::socket_t& monitor) {
 }  // namespace
 
 struct Network::State {
-  State(const Identity& self, const Key& key, bool encrypt)
-      : self(self), gate(context, key, self.job, encrypt) {}
+  State(const Identity& self, const Key& key, bool encrypt, const Transport& transport)
+      : self(self),
+        shared_memory(transport.shared_memory),
+        context(static_cast<int>(transport.threads), 2 * limits::kServers),
+        gate(context, key, self.job, encrypt) {}
 
   Identity self;
-  zmq::context_t context{1, 2 * limits::kServers};
+  bool shared_memory;
+  zmq::context_t context;
   Gate gate;
   std::atomic<uint64_t> monitors{0};
   std::atomic<uint64_t> sent_bytes{0};
   std::atomic<uint64_t> received_bytes{0};
 };
 
-Network::Network(const Identity& self, const Key& key, bool encrypt)
-    : state_(std::make_unique<State>(self, key, encrypt)) {
+Network::Network(const Identity& self, const Key& key, bool encrypt, const Transport& transport)
+    : state_(std::make_unique<State>(self, key, encrypt, transport)) {
   // A large job has more connections than the usual soft limit of 1,024 allows.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
@@ -146,6 +183,55 @@ struct Socket::State {
     return uninterrupted([&] { return socket.send(part, flags); }).has_value();
   }
 
+  // A connected socket's only route is empty.
+  void send_frames(const std::string& route, std::span<const Frame> frames) {
+    if (listening && !send_part(zmq::message_t(route), true)) return;
+    for (size_t i = 0; i < frames.size(); ++i) {
+      // A refused first frame sends nothing. After a later one ZeroMQ swallows frames up to the
+      // next last frame, which must then be ours.
+      if (!send_part(share(frames[i]), i + 1 < frames.size()) && i == 0) return;
+      network.sent_bytes += frames[i].size();
+    }
+  }
+
+  // False if the message has to go through the socket after all.
+  bool lend(const std::string& route, const Encoded& message) {
+    const size_t bytes = message.payload.size();
+    if (!network.shared_memory || bytes < kSmallestShared) return false;
+    Sharing& peer = sharing[route];
+    if (peer.answer == Sharing::Answer::kNone && std::has_single_bit(++peer.unshared)) {
+      if (const std::optional<SegmentName> sample = lender.sample())
+        send_frames(route, std::array{Note{.segment = *sample}.frame()});
+    }
+    if (peer.answer != Sharing::Answer::kAccepted) return false;
+    const std::optional<SegmentName> segment =
+        lender.lend(message.payload, kSegmentsForEachPeer * sharing.size());
+    if (!segment) return false;
+    const Note loan{.kind = Note::Kind::kLoan, .segment = *segment, .bytes = bytes};
+    send_frames(route, std::array{loan.frame(), message.header});
+    network.sent_bytes += bytes;
+    return true;
+  }
+
+  // Returns a loan's payload. One that cannot be had is a lost message, and the last to be lent.
+  std::optional<Frame> take_note(const std::string& route, const Note& note) {
+    const auto answer = [&](Note::Kind kind) {
+      send_frames(route, std::array{Note{.kind = kind}.frame()});
+    };
+    if (note.kind == Note::Kind::kOffer) {
+      if (network.shared_memory && Borrower::can_borrow(note.segment)) answer(Note::Kind::kAccept);
+    } else if (note.kind != Note::Kind::kLoan) {
+      sharing[route].answer =
+          note.kind == Note::Kind::kAccept ? Sharing::Answer::kAccepted : Sharing::Answer::kRefused;
+    } else if (std::optional<Frame> payload = borrower.borrow(note.segment, note.bytes)) {
+      network.received_bytes += note.bytes;
+      return payload;
+    } else {
+      answer(Note::Kind::kRefuse);
+    }
+    return std::nullopt;
+  }
+
   Network::State& network;
   bool listening;
   zmq::socket_t socket;
@@ -155,6 +241,9 @@ struct Socket::State {
   std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
   Recycler<Buffer<std::byte>> buffers;
+  std::map<std::string, Sharing> sharing;  // By route.
+  Lender lender;
+  Borrower borrower;
   uint64_t dropped = 0;
 };
 
@@ -219,20 +308,20 @@ bool Socket::has_more() const {
 }
 uint64_t Socket::dropped() const { return state_->dropped; }
 
-void Socket::send(const Outgoing& outgoing) {
-  const std::vector<Frame> frames = encode(state_->network.self, outgoing.stamp, outgoing.message);
-  if (state_->listening) {
-    const auto route = state_->routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
-                                                                     : state_->latest[outgoing.to]);
-    if (route == state_->routes.end()) return;
-    if (!state_->send_part(zmq::message_t(route->second), true)) return;
+void Socket::send_all(std::span<const Outgoing> messages) {
+  State& state = *state_;
+  for (const Outgoing& outgoing : messages) {
+    const Encoded message = encode(state.network.self, outgoing.stamp, outgoing.message);
+    std::string route;
+    if (state.listening) {
+      const auto found = state.routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
+                                                                     : state.latest[outgoing.to]);
+      if (found == state.routes.end()) continue;
+      route = found->second;
+    }
+    if (!state.lend(route, message)) state.send_frames(route, message.frames());
   }
-  for (size_t i = 0; i < frames.size(); ++i) {
-    // A refused first frame sends nothing. After a later one ZeroMQ swallows frames up to the next
-    // last frame, which must then be ours.
-    if (!state_->send_part(share(frames[i]), i + 1 < frames.size()) && i == 0) return;
-    state_->network.sent_bytes += frames[i].size();
-  }
+  state.lender.forget_last();  // Or the sender could not write its arrays again.
 }
 
 std::optional<Envelope> Socket::receive() {
@@ -245,11 +334,19 @@ std::optional<Envelope> Socket::receive() {
       frames.emplace_back(parts[i].data<std::byte>(), parts[i].size());
       state.network.received_bytes += parts[i].size();
     }
-    std::optional<Envelope> envelope = decode(frames, state.buffers);
+    const std::string route = state.listening ? parts[0].to_string() : "";
+    std::optional<Envelope> envelope;
+    if (const std::optional<Note> note = Note::from(parts[state.listening ? 1 : 0])) {
+      std::optional<Frame> payload = state.take_note(route, *note);
+      if (!payload) continue;
+      if (frames.size() == 2) envelope = decode(frames[1], std::move(*payload));
+    } else {
+      envelope = decode(frames, state.buffers);
+    }
     if (envelope && envelope->sender.job == state.network.self.job) {
       if (state.listening) {
         state.latest[envelope->sender.node] = envelope->sender.incarnation;
-        state.routes[envelope->sender.incarnation] = parts[0].to_string();
+        state.routes[envelope->sender.incarnation] = route;
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
       }
       return envelope;

@@ -12,11 +12,16 @@
 
 namespace oarlock {
 
+struct Transport {
+  bool shared_memory = true;  // For large payloads, where the peer can reach ours.
+  size_t threads = 1;         // ZeroMQ's. Each connection is served by one.
+};
+
 // A node's ZeroMQ context. It must outlive its sockets. Thread-safe.
 class Network {
  public:
   // Its sockets talk only to peers with the same key, job and choice of encryption.
-  Network(const Identity& self, const Key& key, bool encrypt);
+  Network(const Identity& self, const Key& key, bool encrypt, const Transport& transport = {});
   ~Network();
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
@@ -53,7 +58,8 @@ class Socket {
   Handshake handshake();
 
   // A listening socket can reach the nodes that it has heard from. A connected one has one peer.
-  void send(const Outgoing& outgoing);
+  void send(const Outgoing& outgoing) { send_all({&outgoing, 1}); }
+  void send_all(std::span<const Outgoing> messages);
 
   // The next waiting message from this job. Anything else is dropped and counted.
   std::optional<Envelope> receive();

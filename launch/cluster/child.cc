@@ -43,9 +43,14 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
       Address{options.listening.advertised, Address::parse(socket.endpoint()).port}.endpoint());
   Outbox outbox;
   const auto deliver = [&] {
+    const auto is_request = [](const Outgoing& out) {
+      return std::holds_alternative<Follow>(out.message);
+    };
     for (const Outgoing& out : outbox) {
-      std::holds_alternative<Follow>(out.message) ? source.send(out) : socket.send(out);
+      if (is_request(out)) source.send(out);
     }
+    std::erase_if(outbox, is_request);
+    socket.send_all(outbox);
     outbox.clear();
   };
   while (true) {
@@ -136,7 +141,11 @@ Setup setup_for(const ChildOptions& options) {
 }
 
 std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self) {
-  return std::make_unique<Network>(self, Key::read(setup.key_file), setup.encrypt);
+  // One of ZeroMQ's threads moves a few GB a second, and far less if it encrypts them.
+  const size_t threads =
+      self.node.role == Role::kServer ? setup.server_threads : setup.worker_threads;
+  const Transport transport{setup.job.shared_memory, std::min<size_t>(divide_up(threads, 4), 8)};
+  return std::make_unique<Network>(self, Key::read(setup.key_file), setup.encrypt, transport);
 }
 
 std::optional<ChildOptions> launched_as() {

@@ -14,7 +14,7 @@
 namespace oarlock {
 namespace {
 
-// Spawned, never forked: neither ZeroMQ nor OpenMP survives a fork.
+// Spawned, never forked: ZeroMQ does not survive a fork.
 pid_t spawn_self(const std::vector<std::string>& arguments) {
   // Ctrl-C and schedulers signal a whole group. The children must live on to write the checkpoint,
   // so they hold those signals back from their first instruction.

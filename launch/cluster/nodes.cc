@@ -27,7 +27,7 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
       .self = self,
       .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
                 spanning_run(optimizers.table, setup.steps), 0, 1,
-                bounds_for(setup.job.tables, program.specs()), setup.prior},
+                bounds_for(setup.job.tables, program.specs()), setup.prior, setup.job.narrow_wire},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .steps = scripts ? UINT64_MAX : setup.steps,

@@ -65,6 +65,8 @@ class Training {
     check_layout(arguments_.servers, arguments_.replicas);
     require_replicas_fit(job_, arguments_.replicas);
     const DeviceChoice device = DeviceChoice::parse(arguments_.device);
+    if (device.cuda && job_.narrow_wire)
+      throw InputError("train.wire must be f32 on the device cuda");
     // This host need not be a worker's.
     if (!arguments_.spread || !device.cuda) gpus_ = check_device(device, job_.precision);
     const Prepared prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);

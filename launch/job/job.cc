@@ -100,6 +100,8 @@ void parse_train(Settings& s, Job& job) {
   if (job.async && s.has("train.staleness"))
     job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
   job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
+  job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
+  if (job.narrow_wire && job.script) throw s.error("train.wire", "must be f32 for a script");
   if (s.has("train.init_from")) {
     job.init_from = s.text("train.init_from", {});
     job.init_skip = s.texts("train.init_skip", {});
@@ -124,6 +126,7 @@ void parse_supervision(Settings& s, Job& job) {
   job.server_memory = bytes(s, "cluster.server_memory");
   if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
   job.encrypt = s.flag("cluster.encrypt", true);
+  job.shared_memory = s.flag("cluster.shared_memory", true);
   parse_watching(s);
   job.resolved = s.resolved();
   job.warnings = s.unused();
@@ -174,13 +177,14 @@ std::span<const std::string> job_keys() {
     add("model", model_keys());
     for (const std::string& key : optimizer_keys()) all.push_back(key);
     for (const std::string& key : table_keys()) all.push_back(key);
-    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision",
-                       "threads", "init_from", "init_skip", "eval_every_steps", "eval_every_epochs",
-                       "early_stopping", "early_stopping_metric", "early_stopping_delta"});
+    add("train",
+        Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision", "wire",
+              "threads", "init_from", "init_skip", "eval_every_steps", "eval_every_epochs",
+              "early_stopping", "early_stopping_metric", "early_stopping_delta"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
                          "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt",
-                         "metrics", "tensorboard", "trace"});
+                         "shared_memory", "metrics", "tensorboard", "trace"});
     return all;
   }();
   return keys;

@@ -48,6 +48,7 @@ struct Job {
   Optimizers optimizers;
   TrainerOptions trainer;
   Precision precision = Precision::kF32;
+  bool narrow_wire = false;  // train.wire is bf16.
   bool async = false;
   std::optional<uint64_t> staleness;
   uint64_t epochs = 0;  // One of these two is 0.
@@ -61,6 +62,7 @@ struct Job {
   size_t server_memory = 0;  // In bytes. 0: as the host allows.
   Path key_file;             // Empty: the run makes a key.
   bool encrypt = true;       // Between hosts.
+  bool shared_memory = true;
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
   std::vector<std::string> warnings;

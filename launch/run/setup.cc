@@ -64,8 +64,9 @@ void require_replicas_fit(const Job& job, size_t replicas) {
 
 BackendOptions backend_options(const Setup& setup, size_t rank) {
   const bool spread = setup.sharers > 0;
-  return {DeviceChoice::parse(setup.device), setup.job.precision, spread ? setup.place : rank,
-          spread ? setup.sharers : setup.workers, setup.job.deadlines.nccl};
+  return {DeviceChoice::parse(setup.device), setup.job.precision,
+          spread ? setup.place : rank,       spread ? setup.sharers : setup.workers,
+          setup.job.deadlines.nccl,          setup.job.narrow_wire};
 }
 
 Path setup_path(const Path& run) { return run / "run.json"; }

@@ -20,7 +20,7 @@ using Bytes = std::vector<std::byte>;
 std::vector<Bytes> bytes_of(const Identity& sender, const Message& message,
                             const Stamp& stamp = {}) {
   std::vector<Bytes> frames;
-  for (const Frame& frame : encode(sender, stamp, message))
+  for (const Frame& frame : encode(sender, stamp, message).frames())
     frames.emplace_back(frame.begin(), frame.end());
   return frames;
 }

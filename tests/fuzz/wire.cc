@@ -12,7 +12,7 @@ using Frames = std::vector<std::string>;
 
 Frames encoded(const Envelope& envelope) {
   Frames frames;
-  for (const Frame& frame : encode(envelope.sender, envelope.stamp, envelope.message)) {
+  for (const Frame& frame : encode(envelope.sender, envelope.stamp, envelope.message).frames()) {
     frames.emplace_back(reinterpret_cast<const char*>(frame.data()), frame.size());
   }
   return frames;

@@ -5,6 +5,7 @@ add_library(oarlock_kernels STATIC
   cpu/losses.cc
   cpu/matmul.cc
   cpu/pooling.cc
+  cpu/product.cc
   gpu/chain.cc
   gpu/gpu_kernels.cc
   gpu/lookups.cc
@@ -15,7 +16,7 @@ add_library(oarlock_kernels STATIC
   kernels.cc)
 target_link_libraries(oarlock_kernels
   PUBLIC oarlock_core deps::random123
-  PRIVATE deps::dnnl deps::hwy ${OpenMP_CXX_LIBRARIES} ${CMAKE_DL_LIBS})
+  PRIVATE deps::hwy ${CMAKE_DL_LIBS})
 
 # A plug-in shares C++ types with its host, so the two compare a hash of the headers that hold them.
 set(shared_headers ../../common/core/limits.h ../../common/core/update.h broadcast.h kernels.h

@@ -5,12 +5,12 @@
 
 namespace oarlock {
 
-// Matrix products on oneDNN, and the rest on Highway with run-time dispatch. Work is cut into
-// pieces by its shape alone and the pieces run on `pool`. It has no state of its own, so several
-// threads may share one.
+// On Highway, with run-time dispatch. Work is cut into pieces that change no bits, and these run on
+// `pool`. It has no state of its own, so several threads may share one.
 class CpuKernels final : public Kernels {
  public:
-  explicit CpuKernels(ThreadPool& pool) : pool_(pool) {}
+  explicit CpuKernels(ThreadPool& pool, Precision precision = Precision::kF32)
+      : pool_(pool), precision_(precision) {}
 
   // matmul.cc
   void matmul(const MatMul& product) override;
@@ -78,11 +78,12 @@ class CpuKernels final : public Kernels {
     });
   }
 
-  // c = activation(c + bias), on one thread.
-  static void finish_tile(const MatMul& tile);
-
   ThreadPool& pool_;
+  Precision precision_;
 };
+
+// c = activation(c + bias), on one thread.
+void finish_tile(const MatMul& tile);
 
 // into += from. A row that only `from` has is copied.
 void add_row_sums(RowSums& into, const RowSums& from, size_t dim);

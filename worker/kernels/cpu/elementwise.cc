@@ -135,7 +135,7 @@ HWY_EXPORT(activate);
 HWY_EXPORT(activate_backward);
 HWY_EXPORT(words_to_mask);
 
-void CpuKernels::finish_tile(const MatMul& tile) {
+void finish_tile(const MatMul& tile) {
   if (tile.bias == nullptr && tile.activation == Activation::kNone) return;
   for (size_t i = 0; i < tile.m; ++i) {
     float* row = tile.c + i * tile.c_stride;

@@ -1,0 +1,191 @@
+// Copies blocks of a product's operands into the order in which its innermost loop reads them.
+// Included once for each Highway target; hence the toggling guard.
+#if defined(OARLOCK_PACKING_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OARLOCK_PACKING_INL_H
+#undef OARLOCK_PACKING_INL_H
+#else
+#define OARLOCK_PACKING_INL_H
+#endif
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "common/core/buffer.h"
+#include "common/core/simd-inl.h"
+#include "worker/kernels/cpu/product.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::HWY_NAMESPACE {
+
+using Whole = hn::ScalableTag<float>;
+inline constexpr size_t kLanes = hn::MaxLanes(Whole());
+inline constexpr size_t kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;  // By the registers.
+inline constexpr size_t kPanel = kPanelVectors * kLanes;
+
+// What each 32 bits of a packed operand hold.
+enum class Word {
+  kFloat,
+  kRounded,  // A float that has been rounded to bf16.
+  kPair,     // Two bf16, of consecutive k.
+};
+
+// Part of an operand, as it is stored. k runs along its rows or down its columns.
+struct Patch {
+  size_t depth() const { return k_along ? columns : rows; }
+  size_t breadth() const { return k_along ? rows : columns; }
+  // Some of its breadth.
+  Patch part(size_t first, size_t count) const {
+    return k_along ? Patch{data + first * stride, stride, count, columns, true}
+                   : Patch{data + first, stride, rows, count, false};
+  }
+
+  const float* data = nullptr;
+  size_t stride = 0;
+  size_t rows = 0;
+  size_t columns = 0;
+  bool k_along = false;
+};
+
+#if HWY_TARGET == HWY_AVX3
+// Highway has no target for these instructions, so they are spelled out.
+HWY_INLINE hn::Vec<Whole> add_pair_products(hn::Vec<Whole> a, hn::Vec<Whole> b,
+                                            hn::Vec<Whole> sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+
+HWY_INLINE __m512i to_halves(__m512 low, __m512 high) {
+  __m512i halves;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(low), "v"(high));
+  return halves;
+}
+
+// Zeros from `count` on.
+HWY_INLINE __m512 load_some(const float* values, ptrdiff_t count) {
+  if (count >= 16) return _mm512_loadu_ps(values);
+  return _mm512_maskz_loadu_ps(count <= 0 ? 0 : (1U << count) - 1, values);
+}
+
+HWY_INLINE Patch pair_up(const Patch& from, float* to) {
+  const auto columns = static_cast<ptrdiff_t>(from.columns);
+  if (from.k_along) {
+    const size_t stride = round_up(from.columns, 32) / 2;
+    for (size_t r = 0; r < from.rows; ++r) {
+      const float* row = from.data + r * from.stride;
+      for (ptrdiff_t i = 0; i < columns; i += 32) {
+        _mm512_store_si512(
+            to + r * stride + i / 2,
+            to_halves(load_some(row + i, columns - i), load_some(row + i + 16, columns - i - 16)));
+      }
+    }
+    return {to, stride, from.rows, divide_up(from.columns, 2), true};
+  }
+  const __m512i order = _mm512_set_epi16(31, 15, 30, 14, 29, 13, 28, 12, 27, 11, 26, 10, 25, 9, 24,
+                                         8, 23, 7, 22, 6, 21, 5, 20, 4, 19, 3, 18, 2, 17, 1, 16, 0);
+  const size_t stride = round_up(from.columns, 16);
+  for (size_t r = 0; r < from.rows; r += 2) {
+    const float* row = from.data + r * from.stride;
+    for (ptrdiff_t i = 0; i < columns; i += 16) {
+      const __m512 next =
+          r + 1 < from.rows ? load_some(row + from.stride + i, columns - i) : _mm512_setzero_ps();
+      const __m512i halves = to_halves(load_some(row + i, columns - i), next);
+      _mm512_store_si512(to + r / 2 * stride + i, _mm512_permutexvar_epi16(order, halves));
+    }
+  }
+  return {to, stride, divide_up(from.rows, 2), from.columns, false};
+}
+#endif
+
+// The same patch in words, which lie in `to` unless they are floats.
+template <Word kWord>
+HWY_INLINE Patch to_words(const Patch& from, float* to) {
+#if HWY_TARGET == HWY_AVX3
+  if (kWord == Word::kPair) return pair_up(from, to);
+#endif
+  if (kWord == Word::kFloat) return from;
+  for (size_t r = 0; r < from.rows; ++r) {
+    for_each_vector(from.columns, [&](auto d, size_t i) HWY_ATTR {
+      hn::StoreU(rounded_to_bf16(d, hn::LoadU(d, from.data + r * from.stride + i)), d,
+                 to + r * from.columns + i);
+    });
+  }
+  return {to, from.columns, from.rows, from.columns, from.k_along};
+}
+
+// Turns 4 rows of 8 words into 8 rows of 4.
+HWY_INLINE void turn(const float* from, size_t from_stride, float* to, size_t to_stride) {
+  using Eight = uint32_t __attribute__((vector_size(32)));
+  Eight r0, r1, r2, r3;  // NOLINT(readability-isolate-declaration)
+  std::memcpy(&r0, from, sizeof(Eight));
+  std::memcpy(&r1, from + from_stride, sizeof(Eight));
+  std::memcpy(&r2, from + 2 * from_stride, sizeof(Eight));
+  std::memcpy(&r3, from + 3 * from_stride, sizeof(Eight));
+  const Eight a = __builtin_shufflevector(r0, r1, 0, 8, 1, 9, 4, 12, 5, 13);
+  const Eight b = __builtin_shufflevector(r0, r1, 2, 10, 3, 11, 6, 14, 7, 15);
+  const Eight c = __builtin_shufflevector(r2, r3, 0, 8, 1, 9, 4, 12, 5, 13);
+  const Eight d = __builtin_shufflevector(r2, r3, 2, 10, 3, 11, 6, 14, 7, 15);
+  const auto store = [&](const Eight& two, size_t row) HWY_ATTR {
+    const auto low = __builtin_shufflevector(two, two, 0, 1, 2, 3);
+    const auto high = __builtin_shufflevector(two, two, 4, 5, 6, 7);
+    std::memcpy(to + row * to_stride, &low, sizeof(low));
+    std::memcpy(to + (row + 4) * to_stride, &high, sizeof(high));
+  };
+  store(__builtin_shufflevector(a, c, 0, 1, 8, 9, 4, 5, 12, 13), 0);
+  store(__builtin_shufflevector(a, c, 2, 3, 10, 11, 6, 7, 14, 15), 1);
+  store(__builtin_shufflevector(b, d, 0, 1, 8, 9, 4, 5, 12, 13), 2);
+  store(__builtin_shufflevector(b, d, 2, 3, 10, 11, 6, 7, 14, 15), 3);
+}
+
+// Writes at most kPanel of breadth as [depth, kPanel], and zeros to the end of its last vector.
+HWY_INLINE void pack_panel(const Patch& from, float* panel) {
+  const Whole d;
+  const size_t depth = from.depth();
+  const size_t breadth = from.breadth();
+  for (size_t k = 0; breadth % kLanes != 0 && k < depth; ++k) {
+    hn::Store(hn::Zero(d), d, panel + k * kPanel + breadth / kLanes * kLanes);
+  }
+  if (!from.k_along) {
+    for (size_t k = 0; k < depth; ++k) {
+      for_each_vector(breadth, [&](auto tag, size_t i) HWY_ATTR {
+        hn::StoreU(hn::LoadU(tag, from.data + k * from.stride + i), tag, panel + k * kPanel + i);
+      });
+    }
+    return;
+  }
+  // A line of the panel at a time, so that each is written while it is in the cache.
+  for (size_t first = 0; first < breadth; first += kAlignedFloats) {
+    const size_t end = std::min(breadth, first + kAlignedFloats);
+    const size_t turned = first + (end - first) / 4 * 4;
+    size_t k = 0;
+    for (; k + 8 <= depth; k += 8) {
+      for (size_t j = first; j < turned; j += 4) {
+        turn(from.data + j * from.stride + k, from.stride, panel + k * kPanel + j, kPanel);
+      }
+    }
+    for (size_t j = first; j < end; ++j) {
+      for (size_t i = j < turned ? k : 0; i < depth; ++i) {
+        std::memcpy(panel + i * kPanel + j, from.data + j * from.stride + i, sizeof(float));
+      }
+    }
+  }
+}
+
+// Writes a patch whose k runs down its columns as strips, each [depth, kStripRows].
+HWY_INLINE void pack_strips(const Patch& from, float* strips) {
+  const size_t whole = from.columns / kStripRows;
+  const size_t rest = from.columns % kStripRows;
+  for (size_t k = 0; k < from.rows; ++k) {
+    const float* row = from.data + k * from.stride;
+    float* to = strips + k * kStripRows;
+    for (size_t s = 0; s < whole; ++s, row += kStripRows, to += from.rows * kStripRows) {
+      std::memcpy(to, row, kStripRows * sizeof(float));
+    }
+    for (size_t i = 0; i < rest; ++i) std::memcpy(to + i, row + i, sizeof(float));
+  }
+}
+
+}  // namespace oarlock::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

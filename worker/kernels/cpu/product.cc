@@ -1,0 +1,265 @@
+// Matrix products. A library's are as quick in f32, but their bits vary with how the work is cut,
+// and for bf16 they need a pass over the weights to round them. These round as they pack.
+
+#include "worker/kernels/cpu/product.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/buffer.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/kernels/cpu/product.cc"
+#include <hwy/foreach_target.h>
+#include "worker/kernels/cpu/packing-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::HWY_NAMESPACE {
+namespace {
+
+#ifndef KD
+#define KD 256
+#endif
+constexpr size_t kMostDepth = KD;             // Of a block, in words.
+constexpr size_t kBandRows = 8 * kStripRows;  // Of `a`, packed at once.
+
+// Fetches a patch into the second-level cache, a line at a time, while the products go on.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  explicit Lookahead(const Patch& patch)
+      : row_(patch.data), stride_(patch.stride), rows_(patch.rows), columns_(patch.columns) {}
+
+  bool done() const { return rows_ == 0; }
+  HWY_INLINE void step() {
+    __builtin_prefetch(row_ + std::min(column_, columns_ - 1), 0, 2);
+    if (column_ < columns_ - 1) {
+      column_ += kAlignedFloats;
+      return;
+    }
+    column_ = 0;
+    row_ += stride_;
+    --rows_;
+  }
+
+ private:
+  const float* row_ = nullptr;
+  size_t stride_ = 0;
+  size_t rows_ = 0;
+  size_t columns_ = 0;
+  size_t column_ = 0;
+};
+
+// A strip of `a` times a panel of `b`.
+struct Cell {
+  const float* a;
+  size_t a_row_step;
+  size_t a_k_step;
+  const float* b;
+  size_t depth;
+  float* c;
+  size_t c_stride;
+  size_t columns;
+  bool accumulate;
+  Lookahead* ahead;  // Two.
+};
+
+template <bool kPairs, size_t kRows, size_t kVectors>
+void multiply_cell(const Cell& cell) {
+  const Whole d;
+  hn::Vec<Whole> sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays): registers
+#pragma GCC unroll 6
+  for (size_t r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kVectors; ++v) {
+      sums[r][v] = hn::Zero(d);
+      if (v * kLanes % kAlignedFloats == 0)
+        __builtin_prefetch(cell.c + r * cell.c_stride + v * kLanes, 1, 2);
+    }
+    __builtin_prefetch(cell.c + r * cell.c_stride + cell.columns - 1, 1, 2);
+  }
+  const float* a = cell.a;
+  const float* b = cell.b;
+  const size_t row_step = cell.a_row_step;
+  const size_t k_step = cell.a_k_step;
+  constexpr size_t kBetweenFetches = kLanes >= 16 ? 4 : 16;
+  Lookahead first = cell.ahead[0];
+  Lookahead second = cell.ahead[1];
+  for (size_t left = cell.depth; left > 0;) {
+    if (!first.done()) first.step();
+    if (!second.done()) second.step();
+    const size_t count = first.done() && second.done() ? left : std::min(left, kBetweenFetches);
+    left -= count;
+    for (const float* end = b + count * kPanel; b != end; b += kPanel, a += k_step) {
+      hn::Vec<Whole> right[kVectors];  // NOLINT(modernize-avoid-c-arrays)
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kVectors; ++v) right[v] = hn::Load(d, b + v * kLanes);
+#pragma GCC unroll 6
+      for (size_t r = 0; r < kRows; ++r) {
+        const auto value = hn::Set(d, a[r * row_step]);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < kVectors; ++v) {
+#if HWY_TARGET == HWY_AVX3
+          if constexpr (kPairs) {
+            sums[r][v] = add_pair_products(value, right[v], sums[r][v]);
+            continue;
+          }
+#endif
+          sums[r][v] = hn::MulAdd(value, right[v], sums[r][v]);
+        }
+      }
+    }
+  }
+  cell.ahead[0] = first;
+  cell.ahead[1] = second;
+
+  const size_t last = cell.columns - (kVectors - 1) * kLanes;
+  const bool accumulate = cell.accumulate;
+  float* const c = cell.c;
+  const size_t c_stride = cell.c_stride;
+  HWY_ALIGN std::array<float, kRows * kLanes> ends;
+#pragma GCC unroll 6
+  for (size_t r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+    for (size_t v = 0; v < kVectors; ++v) {
+      float* to = c + r * c_stride + v * kLanes;
+      if (v + 1 == kVectors && last < kLanes) {
+        hn::Store(sums[r][v], d, &ends[r * kLanes]);
+      } else {
+        hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, to), sums[r][v]) : sums[r][v], d, to);
+      }
+    }
+  }
+  for (size_t r = 0; last < kLanes && r < kRows; ++r) {
+    float* to = c + r * c_stride + (kVectors - 1) * kLanes;
+    for (size_t i = 0; i < last; ++i) {
+      to[i] = accumulate ? to[i] + ends[r * kLanes + i] : ends[r * kLanes + i];
+    }
+  }
+}
+
+template <bool kPairs, size_t... kIndex>
+constexpr auto cell_functions(std::index_sequence<kIndex...>) {
+  return std::array{
+      &multiply_cell<kPairs, kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+}
+
+// For each block of `b`, which is packed and stays in the second-level cache, goes down `a`.
+template <Word kWord>
+class Multiplier {
+ public:
+  static constexpr size_t kPerWord = kWord == Word::kPair ? 2 : 1;
+  static constexpr size_t kPanelsFloats = kMostDepth * kTileColumns;
+  static constexpr size_t kPartFloats = kMostDepth * kPanelColumns;
+  static constexpr size_t kScratchFloats = kPanelsFloats + 2 * kPartFloats;
+
+  Multiplier(const MatMul& product, float* scratch)
+      : p_(product),
+        depth_(round_up(divide_up(p_.k, divide_up(p_.k, kMostDepth * kPerWord)), 8 * kPerWord)),
+        panels_(scratch),
+        words_(panels_ + kPanelsFloats),
+        strips_(words_ + kPartFloats) {}
+
+  void run() {
+    for (size_t column = 0; column < p_.n; column += kTileColumns) {
+      for (size_t k = 0; k < p_.k; k += depth_) multiply_block(k, column);
+    }
+  }
+
+ private:
+  // Both are empty past the end.
+  Patch of_a(size_t row, size_t k) const {
+    if (row >= p_.m || k >= p_.k) return {};
+    return patch(p_.a, !p_.a.transposed, k).part(row, std::min(kBandRows, p_.m - row));
+  }
+  Patch of_b(size_t k, size_t column) const {
+    if (column >= p_.n) return {};
+    return patch(p_.b, p_.b.transposed, k).part(column, std::min(kTileColumns, p_.n - column));
+  }
+  Patch patch(const MatrixView& view, bool k_along, size_t k) const {
+    const size_t depth = std::min(depth_, p_.k - k);
+    return {view.data + (k_along ? k : k * view.stride), view.stride, depth, depth, k_along};
+  }
+
+  void multiply_block(size_t k, size_t column) {
+    const Patch b = of_b(k, column);
+    const size_t depth = divide_up(b.depth(), kPerWord);
+    const size_t columns = b.breadth();
+    for (size_t j = 0; j < columns; j += kPanel) {
+      pack_panel(to_words<kWord>(b.part(j, std::min(kPanel, columns - j)), words_),
+                 panels_ + j * depth);
+    }
+    const bool last = k + depth_ >= p_.k;
+    std::array<Lookahead, 2> ahead;
+    ahead[1] = Lookahead(last ? of_b(0, column + kTileColumns) : of_b(k + depth_, column));
+    for (size_t row = 0; row < p_.m; row += kBandRows) {
+      const Patch a = to_words<kWord>(of_a(row, k), words_);
+      ahead[0] = Lookahead(row + kBandRows < p_.m ? of_a(row + kBandRows, k) : of_a(0, k + depth_));
+      if (!a.k_along) pack_strips(a, strips_);
+      for (size_t i = 0; i < a.breadth(); i += kStripRows) {
+        const size_t rows = std::min(kStripRows, a.breadth() - i);
+        float* const c = p_.c + (row + i) * p_.c_stride + column;
+        Cell cell = a.k_along ? Cell{a.data + i * a.stride, a.stride, 1}
+                              : Cell{strips_ + i * depth, 1, kStripRows};
+        cell.depth = depth;
+        cell.c_stride = p_.c_stride;
+        cell.accumulate = p_.accumulate || k > 0;
+        cell.ahead = ahead.data();
+        for (size_t j = 0; j < columns; j += kPanel) {
+          cell.b = panels_ + j * depth;
+          cell.c = c + j;
+          cell.columns = std::min(kPanel, columns - j);
+          kCells[(rows - 1) * kPanelVectors + (cell.columns - 1) / kLanes](cell);
+        }
+        if (last) {
+          finish_tile({.m = rows,
+                       .n = columns,
+                       .c = c,
+                       .c_stride = p_.c_stride,
+                       .bias = p_.bias != nullptr ? p_.bias + column : nullptr,
+                       .activation = p_.activation});
+        }
+      }
+    }
+  }
+
+  static constexpr auto kCells =
+      cell_functions<kWord == Word::kPair>(std::make_index_sequence<kStripRows * kPanelVectors>());
+
+  const MatMul& p_;
+  size_t depth_;  // Of a block.
+  float* panels_;
+  float* words_;
+  float* strips_;
+};
+
+}  // namespace
+
+void multiply_tile(const MatMul& product, Precision precision, Buffer<float>& scratch) {
+  scratch.resize(Multiplier<Word::kFloat>::kScratchFloats);
+  if (precision != Precision::kBf16) return Multiplier<Word::kFloat>(product, scratch.data()).run();
+#if HWY_TARGET == HWY_AVX3
+  if (__builtin_cpu_supports("avx512bf16"))
+    return Multiplier<Word::kPair>(product, scratch.data()).run();
+#endif
+  Multiplier<Word::kRounded>(product, scratch.data()).run();
+}
+
+}  // namespace oarlock::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock {
+
+HWY_EXPORT(multiply_tile);
+
+void multiply_tile(const MatMul& product, Precision precision) {
+  thread_local Buffer<float> scratch;
+  HWY_DYNAMIC_DISPATCH(multiply_tile)(product, precision, scratch);
+}
+
+}  // namespace oarlock
+#endif
