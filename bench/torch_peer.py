@@ -141,6 +141,7 @@ def main() -> None:
     parser.add_argument("--size", choices=list(WORKLOADS), default="full")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["f32", "tf32", "bf16"], nargs="+", default=["f32"])
+    parser.add_argument("--steps", type=int, help="time so many, and not the whole pass")
     parser.add_argument(
         "--steady",
         type=float,
@@ -157,7 +158,7 @@ def main() -> None:
         batches = [slice(i * size, (i + 1) * size) for i in range(workload.steps)]
         step = make_step(workload, arguments.folder, arguments.device, precision)
         if not arguments.steady:
-            print(time_one_pass(step, batches))
+            print(time_one_pass(step, batches[: WARM_UP + (arguments.steps or workload.steps)]))
             continue
         for rows in batches:
             step(rows)
