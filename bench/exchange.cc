@@ -171,6 +171,7 @@ bool run(const std::vector<std::string>& words) {
 }  // namespace oarlock::bench
 
 int main(int argc, char** argv) try {
+  oarlock::keep_freed_frames();  // For the echo too.
   if (oarlock::bench::run({argv + 1, argv + argc})) return 0;
   fmt::print(stderr, "see the head of bench/exchange.cc for its arguments\n");
   return 2;

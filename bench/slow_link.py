@@ -14,7 +14,7 @@ def train(programs: Programs, megabits: int, epochs: int, wire: str) -> dict[str
     """The coordinator and the server are on one side, and the workers on the other."""
     length = {"train.steps": 10} if programs.quick else {"train.epochs": epochs}
     # Encryption would make the processor the limit, and nobody else is on this link.
-    settings = {"cluster.wire": wire, "cluster.encrypt": False, **length}
+    settings = {"train.wire": wire, "cluster.encrypt": False, **length}
     node = [programs.binaries / "oarlock", "node", FASHION_MNIST, "--out", programs.new_run()]
     node += ["--interface", INTERFACE, "--threads", max(1, programs.cores // WORKERS)]
     node += [*overrides(settings), "--json", "--role"]

@@ -1,5 +1,6 @@
 """The rows that train neural networks."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
@@ -13,7 +14,7 @@ from workloads import DEEPFM, GRU, WIDE, WRITERS, Workload
 FASHION_MNIST = HERE.parent / "examples/fashion_mnist.toml"
 WORKERS = 2
 QUICK_STEPS = {"wide": 4, "deepfm": 16, "gru": 4}
-# The others leave out their first steps and Oarlock does not, so they need fewer.
+# The others leave out their first steps, so they need fewer.
 OTHERS_STEPS = {"wide": 8, "deepfm": 200, "gru": 60}
 CALLS_OF_TENSORFLOW = 12
 # About 45 of the 10,000 test images, or one and a half standard errors.
@@ -26,6 +27,14 @@ def job_file(programs: Programs, workload: Workload) -> Path:
         workload = replace(workload, steps=QUICK_STEPS[workload.name])
     WRITERS[workload.name](workload, programs.scratch)
     return programs.scratch / f"{workload.name}.toml"
+
+
+def traced_step_seconds(run_folder: Path) -> float:
+    """A short run's first steps, which touch all its memory, would weigh too much in its mean."""
+    events = json.loads((run_folder / "trace.json").read_text())["traceEvents"]
+    server = next(e["pid"] for e in events if e["args"].get("name") == "pserver 0")
+    ends = [e["ts"] + e["dur"] for e in events if (e["pid"], e["name"]) == (server, "compute")]
+    return float(max(ends) - min(ends)) / (len(ends) - 1) / 1e6
 
 
 class Contest:
@@ -51,6 +60,9 @@ class Contest:
         settings = {"train.batch": self.batch, "train.steps": self.steps, **settings}
 
         def step_seconds() -> float:
+            if self.workload is WIDE and not self.programs.quick:
+                self.programs.train(self.job, {**settings, "cluster.trace": True}, workers)
+                return traced_step_seconds(self.programs.run_folder)
             result = self.programs.train(self.job, settings, workers)
             return self.batch / float(result["samples_per_second"])
 

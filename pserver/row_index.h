@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -25,7 +26,7 @@ class RowIndex {
   [[gnu::always_inline]] void prefetch(uint64_t key) const {
     const auto* slot = reinterpret_cast<const char*>(slots_.data() + home(key));
     __builtin_prefetch(slot);
-    if (slot != nullptr) __builtin_prefetch(slot + kAlignment - 1);
+    if (slot != nullptr) __builtin_prefetch(slot + kWindow * sizeof(Slot) - 1);
   }
 
   uint32_t find(Id id, uint64_t key) const {
@@ -73,6 +74,8 @@ class RowIndex {
     uint32_t row;
   };
 
+  static constexpr size_t kWindow = 4;
+
   // From the key's low bits. Ids arrive sorted by its high bits, and would pile up under those.
   size_t home(uint64_t key) const { return ((key & UINT32_MAX) * slots_.size()) >> 32; }
 
@@ -80,6 +83,18 @@ class RowIndex {
 
   size_t position(Id id, uint64_t key) const {
     size_t i = home(key);
+    // Most probes end within these, at a place that no processor could predict.
+    if (i + kWindow < slots_.size()) {
+      unsigned ends = 0;
+#pragma GCC unroll 4
+      for (size_t j = 0; j < kWindow; ++j) {
+        const Slot& slot = slots_[i + j];
+        ends |= (static_cast<unsigned>(slot.row == kAbsent) | static_cast<unsigned>(slot.id == id))
+                << j;
+      }
+      if (ends != 0) return i + std::countr_zero(ends);
+      i += kWindow;
+    }
     while (slots_[i].row != kAbsent && slots_[i].id != id) i = after(i);
     return i;
   }

@@ -36,27 +36,33 @@ bool Table::has_snapshot() const { return snapshot_ && !snapshot_->released(); }
 void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
                  bool absent_as_zeros) const {
   const size_t dim = spec_.dim;
-  // Three stages, a batch apart: fetch the index slot, find and fetch the row, copy it.
-  std::array<const float*, kBatch> found;
-  for (size_t i = 0; i < ids.size() + 2 * kBatch; ++i) {
-    if (i >= 2 * kBatch) {
-      const size_t j = i - 2 * kBatch;
-      if (const float* source = found[j % kBatch]) {
-        copy_row(source, dim, weights + j * dim);
-      } else if (absent_as_zeros) {
-        std::fill_n(weights + j * dim, dim, 0.0F);
+  // In passes, so that no loop branches on whether an id has a row.
+  constexpr size_t kPiece = 512;
+  std::array<uint32_t, kPiece> own;
+  std::array<uint32_t, kPiece> present;
+  std::array<uint32_t, kPiece> absent;
+  for (size_t first = 0; first < ids.size(); first += kPiece) {
+    const std::span<const Id> piece = ids.subspan(first, std::min(kPiece, ids.size() - first));
+    uint32_t* const found = numbers != nullptr ? numbers + first : own.data();
+    float* const out = weights + first * dim;
+    find(piece, found);
+    size_t count = 0;
+    for (uint32_t i = 0; i < piece.size(); ++i) {
+      present[count] = absent[i - count] = i;
+      count += found[i] != RowIndex::kAbsent ? 1 : 0;
+    }
+    for (size_t k = 0; k < std::min(count, kBatch); ++k) __builtin_prefetch(row(found[present[k]]));
+    for (const uint32_t i : std::span(absent).first(piece.size() - count)) {
+      if (absent_as_zeros) {
+        std::fill_n(out + i * dim, dim, 0.0F);
       } else {
-        initial_.row(ids[j], {weights + j * dim, dim});
+        initial_.row(piece[i], {out + i * dim, dim});
       }
     }
-    if (i >= kBatch && i - kBatch < ids.size()) {
-      const uint32_t number = number_of(ids[i - kBatch]);
-      if (numbers != nullptr) numbers[i - kBatch] = number;
-      found[i % kBatch] = number == RowIndex::kAbsent ? nullptr : row(number);
-      // Never a null address: looking that up takes as long as a miss.
-      __builtin_prefetch(number == RowIndex::kAbsent ? weights : found[i % kBatch]);
+    for (size_t k = 0; k < count; ++k) {
+      if (k + kBatch < count) __builtin_prefetch(row(found[present[k + kBatch]]));
+      copy_row(row(found[present[k]]), dim, out + present[k] * dim);
     }
-    if (i < ids.size()) prefetch(ids[i]);
   }
 }
 
@@ -107,7 +113,7 @@ void Table::take_place() {
   if (!free_.empty()) return free_.resize(free_.size() - 1);
   const size_t slab_rows = size_t{1} << slab_shift_;
   // The first slab starts small, so that a model can have many little tables.
-  if (places_ % slab_rows == 0) slabs_.emplace_back(places_ == 0 ? 0 : slab_rows * width_);
+  if ((places_ & (slab_rows - 1)) == 0) slabs_.emplace_back(places_ == 0 ? 0 : slab_rows * width_);
   if (places_ < slab_rows) {
     slabs_[0].resize((places_ < slab_rows / 32 ? std::bit_ceil(places_ + 1) : slab_rows) * width_);
   }
@@ -133,9 +139,16 @@ const float* Table::find(Id id) const {
 }
 
 void Table::find(std::span<const Id> ids, uint32_t* numbers) const {
+  std::array<uint64_t, kBatch> keys;
   for (size_t i = 0; i < ids.size() + kBatch; ++i) {
-    if (i < ids.size()) prefetch(ids[i]);
-    if (i >= kBatch) numbers[i - kBatch] = number_of(ids[i - kBatch]);
+    uint64_t& key = keys[i % kBatch];
+    if (i >= kBatch) numbers[i - kBatch] = stripes_[stripe_of_key(key)].find(ids[i - kBatch], key);
+    if (i >= ids.size()) continue;
+    key = key_of(ids[i]);
+    stripes_[stripe_of_key(key)].prefetch(key);
+  }
+  for (size_t i = 0; dead_ > 0 && i < ids.size(); ++i) {
+    if (numbers[i] != RowIndex::kAbsent && is_dead(numbers[i])) numbers[i] = RowIndex::kAbsent;
   }
 }
 

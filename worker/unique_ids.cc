@@ -28,13 +28,13 @@ Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
   uint32_t count = 0;
   for (const std::span<const Id> ids : lists) {
     for (const Id id : ids) {
+      // Whether an id is new is a coin toss, so an empty place is read as naming the id itself.
+      seen[count] = id;
       size_t at = key_of(id) & mask;
-      while (hashed[at] != kEmpty && seen[hashed[at]] != id) at = (at + 1) & mask;
-      if (hashed[at] == kEmpty) {
-        seen[count] = id;
-        hashed[at] = count++;
-      }
-      *slot++ = hashed[at];
+      while (seen[std::min(hashed[at], count)] != id) at = (at + 1) & mask;
+      const uint32_t number = std::min(hashed[at], count);
+      *slot++ = hashed[at] = number;
+      count += number == count ? 1 : 0;
     }
   }
   seen_.resize(count);
@@ -48,13 +48,22 @@ Array<Id> UniqueIds::sort_seen() {
   const int shift = 63 - std::bit_width(count);
   Buffer<uint32_t>& next = hashed_;
   next.assign((size_t{1} << (64 - shift)) + 1, 0);
-  for (const Id id : seen_) ++next[(key_of(id) >> shift) + 1];
+  keys_.resize(count);
+  for (size_t i = 0; i < count; ++i) ++next[((keys_[i] = key_of(seen_[i])) >> shift) + 1];
   std::partial_sum(next.begin(), next.end(), next.begin());
   sorted_.resize(count);
-  for (uint32_t i = 0; i < count; ++i) {
-    const uint64_t key = key_of(seen_[i]);
-    sorted_[next[key >> shift]++] = {key, i};
+  for (uint32_t i = 0; i < count; ++i) sorted_[next[keys_[i] >> shift]++] = {keys_[i], i};
+  // This settles pairs, which are most of it, without a branch.
+  Distinct largest = count > 0 ? sorted_[0] : Distinct();
+  for (size_t i = 1; i < count; ++i) {
+    const Distinct other = sorted_[i];
+    const uint64_t swaps = other.key < largest.key ? UINT64_MAX : 0;
+    const Distinct change{(other.key ^ largest.key) & swaps,
+                          (other.arrival ^ largest.arrival) & static_cast<uint32_t>(swaps)};
+    sorted_[i - 1] = {largest.key ^ change.key, largest.arrival ^ change.arrival};
+    largest = {other.key ^ change.key, other.arrival ^ change.arrival};
   }
+  if (count > 0) sorted_[count - 1] = largest;
   for (size_t i = 1; i < count; ++i) {
     for (size_t j = i; j > 0 && sorted_[j - 1].key > sorted_[j].key; --j) {
       std::swap(sorted_[j - 1], sorted_[j]);

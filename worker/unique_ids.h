@@ -30,6 +30,7 @@ class UniqueIds {
   // Scratch.
   Buffer<uint32_t> hashed_;
   Buffer<Id> seen_;
+  Buffer<uint64_t> keys_;
   Buffer<Distinct> sorted_;
 };
 

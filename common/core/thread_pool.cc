@@ -18,11 +18,12 @@
 namespace oarlock {
 namespace {
 
-// Waits until `value` is no longer `old`. Waking a sleeper costs tens of microseconds, as long as
-// a small task, so look again for a while first; yielding keeps that harmless on a crowded host.
+// Waits until `value` is no longer `old`. Waking a sleeper can take as long as a small task, and
+// on a virtual machine much longer, so look again for a while first. Yielding keeps that harmless
+// on a crowded host.
 void wait_for_change(const std::atomic<uint32_t>& value, uint32_t old) {
   using Clock = std::chrono::steady_clock;
-  const Clock::time_point until = Clock::now() + std::chrono::microseconds(200);
+  const Clock::time_point until = Clock::now() + std::chrono::microseconds(1500);
   while (value.load() == old && Clock::now() < until) std::this_thread::yield();
   value.wait(old);
 }

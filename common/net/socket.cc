@@ -1,5 +1,6 @@
 #include "common/net/socket.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -109,6 +110,12 @@ std::optional<Event> read_event(zmq::socket_t& monitor) {
 }
 
 }  // namespace
+
+void keep_freed_frames() {
+  mallopt(M_MMAP_THRESHOLD, 2 * limits::kFrameBytes);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_TOP_PAD, 64 << 20);  // A thread's whole heap, which would otherwise be unmapped.
+}
 
 struct Network::State {
   State(const Identity& self, const Key& key, bool encrypt, const Transport& transport)

@@ -12,6 +12,10 @@
 
 namespace oarlock {
 
+// Has malloc keep what this process frees. ZeroMQ allocates each frame anew, and fresh pages halve
+// a fast link's speed. Not for a process that is someone else's.
+void keep_freed_frames();
+
 struct Transport {
   bool shared_memory = true;  // For large payloads, where the peer can reach ours.
   size_t threads = 1;         // ZeroMQ's. Each connection is served by one.

@@ -177,6 +177,7 @@ int run_child(const ChildOptions& options) {
   if (getppid() != options.parent) return 1;  // It died before that took hold.
   prctl(PR_SET_NAME, "oarlock");              // Not "exe", in process listings.
 
+  keep_freed_frames();
   const Setup setup = setup_for(options);
   std::optional<InputError> not_run;
   if (options.node.role == Role::kWorker && !setup.command.empty())
@@ -200,6 +201,7 @@ int run_child(const ChildOptions& options) {
 }
 
 Farewell run_guest(const ChildOptions& options) {
+  keep_freed_frames();
   const Setup setup = setup_for(options);
   const Identity self{setup.job_id, options.incarnation, options.node};
   const std::unique_ptr<Network> network = network_for(setup, self);

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <type_traits>
 
 #include "worker/kernels/cpu/cpu_kernels.h"
@@ -28,11 +30,13 @@ HWY_INLINE void with_dim(size_t dim, const Body& body) {
   body(dim);
 }
 
+constexpr size_t kAhead = 24;
+
 // Rows are used in no order, and the products in between have emptied the cache of them. This
 // stays some way ahead of a loop over `slots`.
 struct RowFetcher {
   HWY_INLINE void reach(size_t i, size_t dim) {
-    constexpr size_t kAhead = 24;
+    if (dim == 1) return;  // They fit in the cache.
     for (; next < count && next < i + kAhead; ++next)
       prefetch_floats(rows + slots[next] * dim, dim);
   }
@@ -47,7 +51,7 @@ struct RowFetcher {
 // toss, so it is chosen by mask rather than by branch.
 template <typename Term>
 HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& term) {
-  const size_t present = sums.present[row];
+  const int32_t present = sums.present[row];
   sums.present[row] = 1;
   sums.touched[sums.count] = row;
   sums.count += 1 - present;
@@ -55,8 +59,57 @@ HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& 
   for_each_vector(dim, [&](auto d, size_t k) HWY_ATTR {
     const auto x = term(d, k);
     const auto sum = hn::Add(hn::LoadU(d, values + k), x);
-    hn::StoreU(hn::IfThenElse(hn::FirstN(d, present * hn::Lanes(d)), sum, x), d, values + k);
+    const auto mask = hn::BitCast(d, hn::Set(hn::RebindToSigned<decltype(d)>(), -present));
+    hn::StoreU(hn::Or(hn::And(mask, sum), hn::AndNot(mask, x)), d, values + k);
   });
+}
+
+// Whether each segment is one looked-up row as it stands, or nothing, as with most columns of ids.
+HWY_INLINE bool is_plain(const Pooling& p) {
+  if (p.slots == nullptr || p.weights != nullptr || p.segments.starts == nullptr) return false;
+  uint32_t lengths = 0;
+  for (size_t s = 0; s < p.segments.count; ++s) {
+    lengths |= p.segments.starts[s + 1] - p.segments.starts[s];
+  }
+  return lengths == 1;
+}
+
+// Both plain forms avoid a branch on whether a segment is empty.
+template <typename Dim>
+HWY_INLINE void pool_plain(const Pooling& p, Dim dim, const float* rows, float* y,
+                           size_t y_stride) {
+  const uint32_t* starts = p.segments.starts;
+  const size_t last = p.segments.items() - 1;
+  for (size_t s = 0; s < p.segments.count; ++s) {
+    const size_t i = starts[s];
+    if (dim > 1) prefetch_floats(rows + p.slots[std::min(i + kAhead, last)] * dim, dim);
+    const float* row = rows + p.slots[std::min(i, last)] * dim;
+    const auto kept = static_cast<uint32_t>(i - starts[s + 1]);  // All ones, or 0.
+    for_each_vector(dim, [&](auto d, size_t k) HWY_ATTR {
+      const auto mask = hn::BitCast(d, hn::Set(hn::RebindToUnsigned<decltype(d)>(), kept));
+      hn::StoreU(hn::Add(hn::And(hn::LoadU(d, row + k), mask), hn::Zero(d)), d,
+                 y + s * y_stride + k);
+    });
+  }
+}
+
+template <typename Dim>
+HWY_INLINE void scatter_plain(const Pooling& p, Dim dim, const float* dy, size_t dy_stride,
+                              RowSums& sums) {
+  const uint32_t* starts = p.segments.starts;
+  const size_t last = p.segments.items() - 1;
+  std::array<uint32_t, 256> owners;
+  for (size_t first = 0; first < p.segments.count; first += owners.size()) {
+    const size_t end = std::min(p.segments.count, first + owners.size());
+    const size_t base = starts[first];
+    for (size_t s = first; s < end; ++s) owners[starts[s] - base] = s;
+    for (size_t i = base, stop = starts[end]; i < stop; ++i) {
+      if (dim > 1) prefetch_floats(sums.values + p.slots[std::min(i + kAhead, last)] * dim, dim);
+      const float* row = dy + owners[i - base] * dy_stride;
+      add_to_row(sums, p.slots[i], dim,
+                 [&](auto d, size_t k) HWY_ATTR { return hn::LoadU(d, row + k); });
+    }
+  }
 }
 
 }  // namespace
@@ -65,10 +118,15 @@ HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& 
 
 void pool(const Pooling p, const float* rows, float* y, size_t y_stride) {
   with_dim(p.dim, [&](auto dim) HWY_ATTR {
+    if (is_plain(p)) return pool_plain(p, dim, rows, y, y_stride);
     RowFetcher fetcher{rows, p.slots, p.slots != nullptr ? p.segments.items() : 0};
     for (size_t s = 0; s < p.segments.count; ++s) {
       const size_t first = p.segments.first(s);
       const size_t end = p.segments.first(s + 1);
+      if (dim == 1 && p.slots == nullptr && p.weights == nullptr && !p.mean) {
+        y[s * y_stride] = std::accumulate(rows + first, rows + end, 0.0F);
+        continue;
+      }
       fetcher.reach(end, dim);
       for_each_vector(dim, [&](auto d, size_t k) HWY_ATTR {
         auto sum = hn::Zero(d);
@@ -83,21 +141,31 @@ void pool(const Pooling p, const float* rows, float* y, size_t y_stride) {
 }
 
 void pool_backward(const Pooling p, const float* dy, float* dx) {
-  for (size_t s = 0; s < p.segments.count; ++s) {
-    const size_t first = p.segments.first(s);
-    const size_t end = p.segments.first(s + 1);
-    for (size_t i = first; i < end; ++i) {
-      const float factor = factor_of(p, i, end - first);
-      for_each_vector(p.dim, [&](auto d, size_t k) HWY_ATTR {
-        const auto g = hn::LoadU(d, dy + s * p.dim + k);
-        hn::StoreU(hn::Mul(g, hn::Set(d, factor)), d, dx + i * p.dim + k);
-      });
+  with_dim(p.dim, [&](auto dim) HWY_ATTR {
+    for (size_t s = 0; s < p.segments.count; ++s) {
+      const size_t first = p.segments.first(s);
+      const size_t end = p.segments.first(s + 1);
+      if (dim == 1 && p.weights == nullptr && first < end) {
+        const float slope = dy[s] * factor_of(p, first, end - first);
+        for_each_vector(end - first, [&](auto d, size_t k) HWY_ATTR {
+          hn::StoreU(hn::Set(d, slope), d, dx + first + k);
+        });
+        continue;
+      }
+      for (size_t i = first; i < end; ++i) {
+        const float factor = factor_of(p, i, end - first);
+        for_each_vector(dim, [&](auto d, size_t k) HWY_ATTR {
+          const auto g = hn::LoadU(d, dy + s * dim + k);
+          hn::StoreU(hn::Mul(g, hn::Set(d, factor)), d, dx + i * dim + k);
+        });
+      }
     }
-  }
+  });
 }
 
 size_t scatter(const Pooling p, const float* dy, size_t dy_stride, RowSums sums) {
   with_dim(p.dim, [&](auto dim) HWY_ATTR {
+    if (is_plain(p)) return scatter_plain(p, dim, dy, dy_stride, sums);
     RowFetcher fetcher{sums.values, p.slots, p.segments.items()};
     for (size_t s = 0; s < p.segments.count; ++s) {
       const size_t first = p.segments.first(s);
