@@ -45,7 +45,7 @@ class Link {
       tell(Address::parse(socket.endpoint()).port);
       for (Outbox outbox;; outbox.clear()) {
         server.shard.handle(kWorker.node, await(socket).message, outbox);
-        socket.send_all(outbox);
+        for (const Outgoing& reply : outbox) socket.send(reply);
       }
     });
     network_.emplace(kWorker, key, false, *transport);
@@ -93,10 +93,10 @@ class Link {
 };
 
 // Not a value that bf16 holds, which would travel as half the bytes.
-Array<float> some_gradient(size_t floats) {
-  const auto values = std::make_shared<Buffer<float>>();
-  values->assign(floats, 0.1F);
-  return Array<float>(values);
+Array<float> some_gradient(size_t floats, bool lendable = false) {
+  const auto values = std::make_shared<LendableFloats>(floats, lendable);
+  std::fill_n(values->data(), floats, 0.1F);
+  return values->share(values);
 }
 
 // A round removes a batch's repeats, pulls its rows and pushes a gradient for them. The next batch
@@ -133,9 +133,9 @@ void measure_table(bool tcp, size_t rows, size_t dim, size_t threads) {
 // A round pushes a gradient, which the server checks and applies by SGD, and pulls the weights.
 double dense_seconds(bool shared_memory, size_t bytes) {
   const size_t floats = bytes / sizeof(float);
-  Link link({{1, {{"weights", {floats}, {.spread = 1}}}}}, available_cores(),
-            Transport{shared_memory});
-  const Array<float> gradient = some_gradient(round_up(floats, kAlignedFloats));
+  Link link({.specs = {1, {{"weights", {floats}, {.spread = 1}}}}, .lendable = shared_memory},
+            available_cores(), Transport{shared_memory});
+  const Array<float> gradient = some_gradient(round_up(floats, kAlignedFloats), shared_memory);
   return seconds_each([&] {
     link.push(gradient, {});
     link.ask({});

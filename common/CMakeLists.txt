@@ -5,6 +5,7 @@ add_library(oarlock_core STATIC
   core/layout.cc
   core/parameters.cc
   core/random.cc
+  core/segment.cc
   core/slices.cc
   core/text.cc
   core/thread_pool.cc
@@ -30,6 +31,7 @@ capnp_generate_cpp(wire_sources wire_headers ${PROJECT_SOURCE_DIR}/proto/wire.ca
 
 add_library(oarlock_net STATIC
   net/address.cc
+  net/carrier.cc
   net/codec.cc
   net/gate.cc
   net/key.cc

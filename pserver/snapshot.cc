@@ -31,7 +31,7 @@ std::unique_ptr<Snapshot> Store::snapshot() {
   }
   for (Table& table : tables_) table.drop_released_snapshot();
   auto snapshot = std::make_unique<Snapshot>(*this);
-  snapshot->dense_[0] = Array<float>(weights_);
+  snapshot->dense_[0] = weights_->share(weights_);
   for (size_t plane = 1; plane < dense_planes(); ++plane) {
     const auto copy = std::make_shared<Buffer<float>>();
     copy->append(snapshot->dense_[plane]);

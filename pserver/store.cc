@@ -24,10 +24,9 @@ Store::Store(StoreOptions options, ThreadPool& pool)
       pool_(&pool),
       layout_(options_.specs.dense),
       ranges_(layout_.shard(options_.shard, options_.shards)),
-      weights_(std::make_shared<Buffer<float>>()),
+      weights_(std::make_shared<LendableFloats>(ranges_.floats.size(), options_.lendable)),
       states_(options_.specs.tables.size()) {
   const ParameterSpecs& specs = options_.specs;
-  weights_->assign(ranges_.floats.size(), 0);
   state_.assign((dense_planes() - 1) * ranges_.floats.size(), 0);
   pool_->run(blocks().size(), [&](size_t b) {
     const Block& block = blocks()[b];
@@ -111,9 +110,9 @@ Array<float> Store::rounded_weights() {
 
 float* Store::own_plane(size_t plane) {
   rounded_ = {};
-  if (plane == 0 && !is_sole_owner(weights_)) {
-    const auto copy = std::make_shared<Buffer<float>>();
-    copy->append(*weights_);
+  if (plane == 0 && (!is_sole_owner(weights_) || weights_->is_lent())) {
+    const auto copy = std::make_shared<LendableFloats>(weights_->size(), options_.lendable);
+    std::copy_n(weights_->data(), weights_->size(), copy->data());
     weights_ = copy;
   }
   return const_cast<float*>(dense_plane(plane));
@@ -140,7 +139,7 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   }
   const bool rounds = options_.rounds_reads && !is_scoring(purpose);
   if (wants_dense(purpose) && resident_ == nullptr)
-    params.dense = rounds ? rounded_weights() : Array<float>(weights_);
+    params.dense = rounds ? rounded_weights() : weights_->share(weights_);
   const auto floats_of = [&](size_t t) { return ids[t].size() * tables_[t].spec().dim; };
   size_t floats = 0;
   for (size_t t = 0; t < states_.size(); ++t) floats += round_up(floats_of(t), kAlignedFloats);

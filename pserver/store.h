@@ -8,6 +8,7 @@
 #include "common/core/buffer.h"
 #include "common/core/layout.h"
 #include "common/core/prior_steps.h"
+#include "common/core/segment.h"
 #include "common/core/thread_pool.h"
 #include "common/core/vector_math.h"
 #include "common/protocol/messages.h"
@@ -31,6 +32,7 @@ struct StoreOptions {
   std::vector<TableBounds> bounds;  // One for each table, or none.
   PriorSteps prior;
   bool rounds_reads = false;  // To bf16, unless they are for scoring.
+  bool lendable = false;      // The dense weights, to workers on this host.
 };
 
 // The rows of a table, and those of its waiting ids' counts.
@@ -145,8 +147,8 @@ class Store {
   ThreadPool* pool_;
   Layout layout_;
   ShardRanges ranges_;
-  std::shared_ptr<Buffer<float>> weights_;  // Shared with replies; copied if written meanwhile.
-  Buffer<float> state_;                     // [planes - 1, floats]
+  std::shared_ptr<LendableFloats> weights_;  // Shared with replies; copied if written meanwhile.
+  Buffer<float> state_;                      // [planes - 1, floats]
   ResidentDense* resident_ = nullptr;
   enum class Newer { kNeither, kHost, kDevice } newer_ = Newer::kNeither;
   std::vector<Table> tables_;

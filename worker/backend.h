@@ -30,6 +30,7 @@ struct BackendOptions {
   size_t workers = 1;
   Millis nccl_deadline{60'000};  // 0: none.
   bool rounds_slices = false;    // Each slice's gradient, to bf16. Only the CPU can.
+  bool lendable = false;         // The dense gradient, to servers on this host.
 };
 
 // A worker's slices of one step.

@@ -18,6 +18,7 @@ CpuBackend::CpuBackend(const Program& program, ThreadPool& pool, const BackendOp
     : program_(program),
       dense_floats_(Layout(program.specs().dense).floats()),
       rounds_slices_(options.rounds_slices),
+      lendable_(options.lendable),
       pool_(pool),
       kernels_(pool, options.precision),
       fetcher_(program, kernels_) {}
@@ -51,7 +52,7 @@ std::vector<Push> CpuBackend::gradient(const StepWork& work) {
     for (size_t i = mine.first; i < mine.end; ++i) {
       if (work.poll && std::this_thread::get_id() == caller) work.poll();
       std::shared_ptr<Gradient> gradient = lane.gradients.take();
-      gradient->reset(program_.specs(), dense_floats_, ids_);
+      gradient->reset(program_.specs(), dense_floats_, ids_, lendable_);
       lane.executor.forward(feeds[i], *parameters_, work.step, work.first + i);
       lane.executor.backward(gradient->target());
       if (rounds_slices_) gradient->round(pool_);

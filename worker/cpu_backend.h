@@ -39,6 +39,7 @@ class CpuBackend final : public Backend {
   const Program& program_;
   size_t dense_floats_;
   bool rounds_slices_;
+  bool lendable_;
   ThreadPool& pool_;
   CpuKernels kernels_;
   Fetcher fetcher_;

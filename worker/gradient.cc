@@ -38,10 +38,10 @@ SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id
 }
 
 void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
-                     std::span<const Array<Id>> ids) {
+                     std::span<const Array<Id>> ids, bool lendable) {
   specs_ = &specs;
   // Only once: the executor overwrites all but the padding, which then stays zero.
-  if (dense_.size() != dense_floats) dense_.assign(dense_floats, 0);
+  if (dense_.size() != dense_floats || dense_.is_lent()) dense_ = {dense_floats, lendable};
   tables_.resize(ids.size());
   sums_.resize(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
@@ -64,7 +64,8 @@ void Gradient::round(ThreadPool& pool) {
       return;
     }
     const size_t first = (task - sums_.size()) * kPiece;
-    round_to_bf16(&dense_[first], &dense_[first], std::min(kPiece, dense_.size() - first));
+    round_to_bf16(dense_.data() + first, dense_.data() + first,
+                  std::min(kPiece, dense_.size() - first));
   });
 }
 
@@ -75,7 +76,7 @@ void Gradient::add(const Gradient& right, ThreadPool& pool) {
       return;
     }
     const size_t first = (task - sums_.size()) * kPiece;
-    add_floats(&dense_[first], &right.dense_[first], &dense_[first],
+    add_floats(dense_.data() + first, right.dense_.data() + first, dense_.data() + first,
                std::min(kPiece, dense_.size() - first));
   });
   run.end = right.run.end;
@@ -84,7 +85,7 @@ void Gradient::add(const Gradient& right, ThreadPool& pool) {
 
 Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids) {
   Push push{
-      .run = gradient->run, .totals = gradient->totals, .dense = {gradient, gradient->dense_}};
+      .run = gradient->run, .totals = gradient->totals, .dense = gradient->dense_.share(gradient)};
   push.tables.reserve(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
     TableBuffers& table = gradient->tables_[t];

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/core/buffer.h"
+#include "common/core/segment.h"
 #include "common/core/thread_pool.h"
 #include "common/protocol/messages.h"
 #include "worker/graph/executor.h"
@@ -26,7 +27,8 @@ SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id
 class Gradient {
  public:
   // Empties it, for a step that pulled `ids`. `specs` must outlive the gradient.
-  void reset(const ParameterSpecs& specs, size_t dense_floats, std::span<const Array<Id>> ids);
+  void reset(const ParameterSpecs& specs, size_t dense_floats, std::span<const Array<Id>> ids,
+             bool lendable);
 
   GradientTarget target() { return {dense_.data(), sums_}; }
 
@@ -51,7 +53,7 @@ class Gradient {
   };
 
   const ParameterSpecs* specs_ = nullptr;
-  Buffer<float> dense_;
+  LendableFloats dense_;
   std::vector<TableBuffers> tables_;
   std::vector<RowSums> sums_;
 };

@@ -297,7 +297,7 @@ class Encoder {
 // Cap'n Proto checks lazily and throws, so everything is read out before anything is used.
 class Decoder {
  public:
-  explicit Decoder(Frame payload) : payload_(std::move(payload)) {}
+  Decoder(Frame head, Frame rest) : head_(std::move(head)), rest_(std::move(rest)) {}
 
   Message message(wire::Header::Reader in) const {
     switch (in.which()) {
@@ -529,15 +529,16 @@ class Decoder {
     if constexpr (std::is_same_v<T, float>) {
       if (in.getHalves()) return widened(array<uint16_t>(in));
     }
-    const uint64_t offset = in.getOffset();
+    const bool early = in.getOffset() < head_.size();
+    const Frame& part = early ? head_ : rest_;
+    const uint64_t offset = in.getOffset() - (early ? 0 : head_.size());
     const uint64_t bytes = in.getBytes();
     // The padding must be there too, or a few missing bytes would shift the arrays unnoticed.
-    if (offset > payload_.size() || bytes > (payload_.size() - offset) / kAlignment * kAlignment ||
+    if (offset > part.size() || bytes > (part.size() - offset) / kAlignment * kAlignment ||
         offset % kAlignment != 0 || bytes % sizeof(T) != 0) {
       throw Error("an array lies outside the payload");
     }
-    return {payload_.owner(),
-            {reinterpret_cast<const T*>(payload_.data() + offset), bytes / sizeof(T)}};
+    return {part.owner(), {reinterpret_cast<const T*>(part.data() + offset), bytes / sizeof(T)}};
   }
 
   template <typename T>
@@ -550,14 +551,15 @@ class Decoder {
   Array<float> widened(const Array<uint16_t>& halves) const {
     // Arrays that overlap could ask for any amount of memory.
     widened_ += halves.size() * sizeof(uint16_t);
-    if (widened_ > payload_.size()) throw Error("arrays overlap");
+    if (widened_ > head_.size() + rest_.size()) throw Error("arrays overlap");
     const auto floats = std::make_shared<Buffer<float>>(halves.size());
     from_upper_halves(halves, floats->data());
     return Array<float>(floats);
   }
 
-  Frame payload_;
-  mutable size_t widened_ = 0;  // Bytes of it.
+  Frame head_;
+  Frame rest_;
+  mutable size_t widened_ = 0;  // Bytes of those.
 };
 
 bool within_limits(std::span<const std::span<const std::byte>> frames) {
@@ -573,7 +575,7 @@ bool within_limits(std::span<const std::span<const std::byte>> frames) {
 
 std::vector<Frame> Encoded::frames() const {
   std::vector<Frame> frames = {header};
-  payload.cut(frames);
+  payload.cut(frames, limits::kFrameBytes);
   return frames;
 }
 
@@ -604,10 +606,10 @@ Encoded encode(const Identity& sender, const Stamp& stamp, const Message& messag
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
                                Recycler<Buffer<std::byte>>& buffers) {
   if (frames.empty() || !within_limits(frames)) return std::nullopt;
-  return decode(frames[0], join_frames(frames.subspan(1), buffers));
+  return decode(frames[0], {}, join_frames(frames.subspan(1), buffers));
 }
 
-std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame payload) {
+std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame head, Frame rest) {
   if (header_bytes.empty() || header_bytes.size() % sizeof(capnp::word) != 0) return std::nullopt;
   auto words = kj::heapArray<capnp::word>(header_bytes.size() / sizeof(capnp::word));
   std::memcpy(words.asBytes().begin(), header_bytes.data(), header_bytes.size());
@@ -624,7 +626,7 @@ std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame pa
                           {static_cast<Role>(header.getRole()), header.getRank()}};
     return Envelope{sender,
                     {header.getGeneration(), header.getFence()},
-                    Decoder(std::move(payload)).message(header)};
+                    Decoder(std::move(head), std::move(rest)).message(header)};
   } catch (const kj::Exception&) {
     return std::nullopt;
   } catch (const Error&) {

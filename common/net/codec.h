@@ -27,7 +27,7 @@ Encoded encode(const Identity& sender, const Stamp& stamp, const Message& messag
 // model is for its state machine to judge.
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
                                Recycler<Buffer<std::byte>>& buffers);
-// The message shares `payload`, which must be aligned.
-std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame payload);
+// The payload is `head` and then `rest`, with no array across the two. The message shares them.
+std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame head, Frame rest);
 
 }  // namespace oarlock

@@ -3,20 +3,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/core/limits.h"
-
 namespace oarlock {
 namespace {
 
 constexpr size_t kSmallestOwnFrame = size_t{1} << 16;
-
-std::byte* copy_padded(std::span<const Frame> arrays, std::byte* next) {
-  for (const Frame& array : arrays) {
-    next = std::copy(array.begin(), array.end(), next);
-    next = std::fill_n(next, round_up(array.size(), kAlignment) - array.size(), std::byte{0});
-  }
-  return next;
-}
 
 // `lead` is the padding owed to the large array before them.
 Frame pack(size_t lead, std::span<const Frame> arrays) {
@@ -35,16 +25,10 @@ size_t Payload::add(const Frame& array) {
   return std::exchange(size_, size_ + round_up(array.size(), kAlignment));
 }
 
-bool Payload::is_same(const Payload& other) const {
-  return std::ranges::equal(arrays_, other.arrays_, [](const Frame& a, const Frame& b) {
-    return a.data() == b.data() && a.size() == b.size();
-  });
-}
-
-void Payload::cut(std::vector<Frame>& frames) const {
+void Payload::cut(std::vector<Frame>& frames, size_t most) const {
   const auto append = [&](const Frame& bytes) {
-    for (size_t done = 0; done < bytes.size(); done += limits::kFrameBytes) {
-      frames.push_back(bytes.slice(done, std::min(limits::kFrameBytes, bytes.size() - done)));
+    for (size_t done = 0; done < bytes.size(); done += most) {
+      frames.push_back(bytes.slice(done, std::min(most, bytes.size() - done)));
     }
   };
   size_t lead = 0;
@@ -59,7 +43,12 @@ void Payload::cut(std::vector<Frame>& frames) const {
   append(pack(lead, {small, arrays_.end()}));
 }
 
-void Payload::copy_to(std::byte* bytes) const { copy_padded(arrays_, bytes); }
+void copy_padded(std::span<const Frame> arrays, std::byte* to) {
+  for (const Frame& array : arrays) {
+    to = std::copy(array.begin(), array.end(), to);
+    to = std::fill_n(to, round_up(array.size(), kAlignment) - array.size(), std::byte{0});
+  }
+}
 
 Frame join_frames(std::span<const std::span<const std::byte>> frames,
                   Recycler<Buffer<std::byte>>& buffers) {

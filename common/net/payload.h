@@ -21,18 +21,18 @@ class Payload {
   size_t add(const Frame& array);
 
   size_t size() const { return size_; }
-  // Whether both are made of the very same memory.
-  bool is_same(const Payload& other) const;
+  std::span<const Frame> arrays() const { return arrays_; }  // None is empty.
 
-  // Appends frames, none larger than limits::kFrameBytes. Large arrays are not copied. Small ones
-  // are packed together, because a model with many tables would otherwise spend its time on frames.
-  void cut(std::vector<Frame>& frames) const;
-  void copy_to(std::byte* bytes) const;
+  // Appends frames, none larger than `most`. Large arrays are not copied. Small ones are packed
+  // together, because a model with many tables would otherwise spend its time on frames.
+  void cut(std::vector<Frame>& frames, size_t most) const;
 
  private:
   std::vector<Frame> arrays_;
   size_t size_ = 0;
 };
+
+void copy_padded(std::span<const Frame> arrays, std::byte* to);
 
 // Joins received frames, which may lie at any address, in one aligned buffer.
 Frame join_frames(std::span<const std::span<const std::byte>> frames,

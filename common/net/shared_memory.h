@@ -1,51 +1,53 @@
 #pragma once
 
-// Payloads between processes of one host. The sender copies one into a segment of memory and names
-// that in its message; the receiver uses it where it lies, and gives it back by letting go.
-//
-// A segment is a memfd, which the receiver opens through /proc. So it has no name that could
-// outlive the two, however they end, and only their user can reach it.
+// Payloads between processes of one host. The sender names a segment in its message; the receiver
+// uses the bytes where they lie, and gives them back by letting go.
 
 #include <chrono>
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "common/core/segment.h"
 #include "common/net/payload.h"
 
 namespace oarlock {
 
-struct SegmentName {
-  uint64_t token = 0;  // Random, so that no other process's file can pass for it.
-  int32_t pid = 0;
-  int32_t descriptor = 0;
+struct Loan {
+  SegmentName segment;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;  // 0: there is none.
 };
 
-class Segment;
+// A payload's first array, if that lies in a segment already, and a copy of all the rest.
+struct Loans {
+  Loan head;
+  Loan rest;
+};
 
 // For one thread at a time, as is the Borrower.
 class Lender {
  public:
   // A segment by which a peer can find out whether it could borrow from us.
   std::optional<SegmentName> sample();
-
-  // Nothing, if `most` segments are out already or the system refuses another. A payload that is
-  // the same as the last is not copied again, until `forget_last`.
-  std::optional<SegmentName> lend(const Payload& payload, size_t most);
-  void forget_last() { last_ = {}; }
+  // Nothing, if `most` copies are out already or the system refuses another.
+  std::optional<Loans> lend(const Payload& payload, size_t most);
 
  private:
   using Clock = std::chrono::steady_clock;
   struct Entry {
+    bool is_free() const { return segment->loans() == 0; }
+
     std::shared_ptr<Segment> segment;
     Clock::time_point lent;
   };
 
+  Segment* room_for(size_t bytes, size_t most);
+
   std::shared_ptr<Segment> sample_;
-  std::vector<Entry> entries_;
-  std::pair<Payload, std::shared_ptr<Segment>> last_;
+  std::vector<Entry> copies_;
+  std::vector<Entry> heads_;  // Kept open while a message that names them is on its way.
 };
 
 class Borrower {
@@ -53,7 +55,7 @@ class Borrower {
   static bool can_borrow(const SegmentName& sample);
 
   // Nothing, if the lender is gone or has given up on the segment. It may be let go on any thread.
-  std::optional<Frame> borrow(const SegmentName& name, size_t bytes);
+  std::optional<Frame> borrow(const Loan& loan);
 
  private:
   std::map<uint64_t, std::shared_ptr<Segment>> segments_;  // Mapping one anew costs a copy's time.

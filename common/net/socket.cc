@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cerrno>
 #include <cstring>
 #include <map>
@@ -15,17 +14,17 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/net/carrier.h"
 #include "common/net/gate.h"
-#include "common/net/shared_memory.h"
 
 namespace oarlock {
 namespace {
 
 // Queues count messages, not bytes. A worker has at most two pushes for each level of the slice
-// tree and one pull under way to a shard, and their pieces. Those that wait at the sender share
-// its buffers; at the receiver each is a copy, so a slow one takes in few and holds its senders
-// back.
-constexpr int kQueuedAtSender = 256;
+// tree and one pull under way to a shard, and their pieces and instalments. Those that wait at the
+// sender share its buffers; at the receiver each is a copy, so a slow one takes in few and holds
+// its senders back.
+constexpr int kQueuedAtSender = 2048;
 constexpr int kQueuedAtReceiver = 4;
 
 // ZeroMQ allocates whatever a frame declares, so it must refuse the absurd ones itself.
@@ -34,37 +33,6 @@ constexpr int64_t kLargestFrameRead = 4 * limits::kFrameBytes;
 // TCP would back off for minutes from a host that does not answer.
 constexpr int kConnectMillis = 3000;
 constexpr int kProbeLingerMillis = 200;
-
-// Below this a socket is as quick.
-constexpr size_t kSmallestShared = size_t{1} << 15;
-constexpr size_t kSegmentsForEachPeer = 8;
-
-// A frame about shared memory. A loan is followed by its message's header; the others go alone.
-struct Note {
-  enum class Kind : uint32_t { kOffer, kAccept, kRefuse, kLoan };
-
-  static std::optional<Note> from(const zmq::message_t& frame) {
-    Note note;
-    if (frame.size() != sizeof(note)) return std::nullopt;
-    std::memcpy(&note, frame.data(), sizeof(note));
-    return note.mark == Note().mark ? std::optional(note) : std::nullopt;
-  }
-  Frame frame() const {
-    const auto copy = std::make_shared<Note>(*this);
-    return {copy, std::as_bytes(std::span(copy.get(), 1))};
-  }
-
-  uint32_t mark = 0xfffffffe;  // Where a header has its count of Cap'n Proto segments.
-  Kind kind = Kind::kOffer;
-  SegmentName segment;
-  uint64_t bytes = 0;
-};
-
-// Whether a peer takes our loans.
-struct Sharing {
-  enum class Answer { kNone, kAccepted, kRefused } answer = Answer::kNone;
-  uint64_t unshared = 0;  // Large payloads so far. An offer may be lost, so it is repeated, rarely.
-};
 
 // A signal makes any call throw, having done nothing.
 auto uninterrupted(const auto& call) {
@@ -201,44 +169,6 @@ struct Socket::State {
     }
   }
 
-  // False if the message has to go through the socket after all.
-  bool lend(const std::string& route, const Encoded& message) {
-    const size_t bytes = message.payload.size();
-    if (!network.shared_memory || bytes < kSmallestShared) return false;
-    Sharing& peer = sharing[route];
-    if (peer.answer == Sharing::Answer::kNone && std::has_single_bit(++peer.unshared)) {
-      if (const std::optional<SegmentName> sample = lender.sample())
-        send_frames(route, std::array{Note{.segment = *sample}.frame()});
-    }
-    if (peer.answer != Sharing::Answer::kAccepted) return false;
-    const std::optional<SegmentName> segment =
-        lender.lend(message.payload, kSegmentsForEachPeer * sharing.size());
-    if (!segment) return false;
-    const Note loan{.kind = Note::Kind::kLoan, .segment = *segment, .bytes = bytes};
-    send_frames(route, std::array{loan.frame(), message.header});
-    network.sent_bytes += bytes;
-    return true;
-  }
-
-  // Returns a loan's payload. One that cannot be had is a lost message, and the last to be lent.
-  std::optional<Frame> take_note(const std::string& route, const Note& note) {
-    const auto answer = [&](Note::Kind kind) {
-      send_frames(route, std::array{Note{.kind = kind}.frame()});
-    };
-    if (note.kind == Note::Kind::kOffer) {
-      if (network.shared_memory && Borrower::can_borrow(note.segment)) answer(Note::Kind::kAccept);
-    } else if (note.kind != Note::Kind::kLoan) {
-      sharing[route].answer =
-          note.kind == Note::Kind::kAccept ? Sharing::Answer::kAccepted : Sharing::Answer::kRefused;
-    } else if (std::optional<Frame> payload = borrower.borrow(note.segment, note.bytes)) {
-      network.received_bytes += note.bytes;
-      return payload;
-    } else {
-      answer(Note::Kind::kRefuse);
-    }
-    return std::nullopt;
-  }
-
   Network::State& network;
   bool listening;
   zmq::socket_t socket;
@@ -247,10 +177,7 @@ struct Socket::State {
   std::map<NodeId, uint64_t> latest;       // The incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
-  Recycler<Buffer<std::byte>> buffers;
-  std::map<std::string, Sharing> sharing;  // By route.
-  Lender lender;
-  Borrower borrower;
+  Carrier carrier{network.shared_memory};
   uint64_t dropped = 0;
 };
 
@@ -315,20 +242,19 @@ bool Socket::has_more() const {
 }
 uint64_t Socket::dropped() const { return state_->dropped; }
 
-void Socket::send_all(std::span<const Outgoing> messages) {
+void Socket::send(const Outgoing& outgoing) {
   State& state = *state_;
-  for (const Outgoing& outgoing : messages) {
-    const Encoded message = encode(state.network.self, outgoing.stamp, outgoing.message);
-    std::string route;
-    if (state.listening) {
-      const auto found = state.routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
-                                                                     : state.latest[outgoing.to]);
-      if (found == state.routes.end()) continue;
-      route = found->second;
-    }
-    if (!state.lend(route, message)) state.send_frames(route, message.frames());
+  const Encoded message = encode(state.network.self, outgoing.stamp, outgoing.message);
+  std::string route;
+  if (state.listening) {
+    const auto found = state.routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
+                                                                   : state.latest[outgoing.to]);
+    if (found == state.routes.end()) return;
+    route = found->second;
   }
-  state.lender.forget_last();  // Or the sender could not write its arrays again.
+  const Carrier::Departure departure = state.carrier.pack(route, message);
+  for (const Parcel& parcel : departure.parcels) state.send_frames(route, parcel);
+  state.network.sent_bytes += departure.lent_bytes;
 }
 
 std::optional<Envelope> Socket::receive() {
@@ -342,13 +268,12 @@ std::optional<Envelope> Socket::receive() {
       state.network.received_bytes += parts[i].size();
     }
     const std::string route = state.listening ? parts[0].to_string() : "";
-    std::optional<Envelope> envelope;
-    if (const std::optional<Note> note = Note::from(parts[state.listening ? 1 : 0])) {
-      std::optional<Frame> payload = state.take_note(route, *note);
-      if (!payload) continue;
-      if (frames.size() == 2) envelope = decode(frames[1], std::move(*payload));
-    } else {
-      envelope = decode(frames, state.buffers);
+    auto [envelope, malformed, answer, borrowed_bytes] = state.carrier.unpack(route, frames);
+    state.network.received_bytes += borrowed_bytes;
+    if (!answer.empty()) state.send_frames(route, answer);
+    if (!envelope && !malformed) {
+      if (state.listening) state.friends.insert(parts.back().get(ZMQ_SRCFD));
+      continue;
     }
     if (envelope && envelope->sender.job == state.network.self.job) {
       if (state.listening) {
@@ -356,7 +281,7 @@ std::optional<Envelope> Socket::receive() {
         state.routes[envelope->sender.incarnation] = route;
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
       }
-      return envelope;
+      return std::move(envelope);
     }
     ++state.dropped;
   }

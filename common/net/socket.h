@@ -62,8 +62,7 @@ class Socket {
   Handshake handshake();
 
   // A listening socket can reach the nodes that it has heard from. A connected one has one peer.
-  void send(const Outgoing& outgoing) { send_all({&outgoing, 1}); }
-  void send_all(std::span<const Outgoing> messages);
+  void send(const Outgoing& outgoing);
 
   // The next waiting message from this job. Anything else is dropped and counted.
   std::optional<Envelope> receive();

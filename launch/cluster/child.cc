@@ -43,14 +43,9 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
       Address{options.listening.advertised, Address::parse(socket.endpoint()).port}.endpoint());
   Outbox outbox;
   const auto deliver = [&] {
-    const auto is_request = [](const Outgoing& out) {
-      return std::holds_alternative<Follow>(out.message);
-    };
     for (const Outgoing& out : outbox) {
-      if (is_request(out)) source.send(out);
+      std::holds_alternative<Follow>(out.message) ? source.send(out) : socket.send(out);
     }
-    std::erase_if(outbox, is_request);
-    socket.send_all(outbox);
     outbox.clear();
   };
   while (true) {
@@ -128,6 +123,7 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
 
 Setup setup_for(const ChildOptions& options) {
   Setup setup = read_setup(options.run);
+  setup.own_process = true;
   setup.place = options.place;
   setup.sharers = options.sharers;
   size_t threads = options.threads;

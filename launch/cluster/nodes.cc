@@ -18,6 +18,19 @@ OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
   return options;
 }
 
+// Shared memory mostly has small pages, and a new segment is dear. So the dense values go there
+// only if the peers are sure to be near, and to give them back before each write.
+bool lends_dense(const Setup& setup) {
+  return setup.job.shared_memory && setup.sharers == 0 && setup.own_process && !setup.job.async &&
+         setup.command.empty() && !setup.job.narrow_wire;
+}
+
+BackendOptions trainer_backend(const Setup& setup, uint32_t rank) {
+  BackendOptions options = backend_options(setup, rank);
+  options.lendable = lends_dense(setup);
+  return options;
+}
+
 ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident,
                              Meter& meter) {
   const Program program = program_of(setup);
@@ -27,7 +40,8 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
       .self = self,
       .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
                 spanning_run(optimizers.table, setup.steps), 0, 1,
-                bounds_for(setup.job.tables, program.specs()), setup.prior, setup.job.narrow_wire},
+                bounds_for(setup.job.tables, program.specs()), setup.prior, setup.job.narrow_wire,
+                lends_dense(setup)},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .steps = scripts ? UINT64_MAX : setup.steps,
@@ -118,7 +132,7 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
     : mailbox_(mailbox),
       program_(program_of(setup)),
       data_(setup.data, setup.job.trainer.shuffle_buffer),
-      backend_(make_backend(backend_options(setup, rank), program_, pool)),
+      backend_(make_backend(trainer_backend(setup, rank), program_, pool)),
       // In asynchronous mode the worker has to see its gradient.
       resident_(local && !setup.job.async
                     ? backend_->keep_dense(plane_count(setup.job.optimizers.dense))

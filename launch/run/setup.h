@@ -50,6 +50,7 @@ struct Setup {
   // Not stored: as in the Assignment of the node that reads it, if the job spans hosts.
   size_t place = 0;
   size_t sharers = 0;
+  bool own_process = false;  // Not stored: the node that reads it has one.
 };
 
 // A hash of this program's file.

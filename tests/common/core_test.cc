@@ -142,6 +142,16 @@ TEST(RandomStream, IsPhiloxKeyedByTheSeededHashOfItsName) {
   for (uint32_t i = 0; i < 7; ++i) EXPECT_EQ(words[i], philox({9 + i / 4, 0, 5, 0}, kKey)[i % 4]);
   EXPECT_EQ(words[7], 0U);
 
+  // Long draws are made in vectors. The counter's lower word overflows within one.
+  for_each_target([&] {
+    std::array<uint32_t, 71> many{};
+    stream.fill(0x400000003, 0x1fffffffa, many.data(), many.size());
+    for (uint32_t i = 0; i < many.size(); ++i) {
+      const Words counter = {0xfffffffa + i / 4, i / 4 < 6 ? 1U : 2U, 3, 4};
+      EXPECT_EQ(many[i], philox(counter, kKey)[i % 4]) << i;
+    }
+  });
+
   std::array<float, 1> row{};
   InitialValues(7, "w", {.spread = 1}).row(0x400000003, row);
   EXPECT_EQ(row[0], (philox({0, 0, 3, 4}, kKey)[0] >> 8) / 8388608.0 - 1);

@@ -127,7 +127,8 @@ def test_it_says_how_many_gpus_the_slices_fill(oarlock, job):
     [
         (("--device", "gpu"), "cpu, cuda, or distinct GPUs"),
         (("--device", "cuda:0,3"), "there is no GPU 3: this machine shows 3"),
-        (overrides({"train.precision": "bf16"}), "bf16 needs the device cuda"),
+        (overrides({"train.precision": "tf32"}), "tf32 needs the device cuda"),
+        ((*CUDA, *overrides({"train.wire": "bf16"})), "train.wire must be f32"),
         ((*CUDA, *overrides({"train.precision": "f16"})), "train.precision"),
     ],
 )

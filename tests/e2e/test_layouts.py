@@ -23,6 +23,8 @@ FEATURES = {
     "seven slices": {"train.slices": 7},
     "a slice for each row": {"train.slices": 40},
     "small shuffle window": {"data.shuffle_buffer": 64},
+    "bf16 products": {"train.precision": "bf16"},
+    "bf16 on the wire": {"train.wire": "bf16", "train.slices": 5},
     "another seed": {"seed": 8},
 }
 

@@ -1,6 +1,7 @@
 // What the operators' small cases cannot reach: tiles, threads and extreme values.
 
 #include <cmath>
+#include <random>
 
 #include "common/core/parameters.h"
 #include "tests/support/helpers.h"
@@ -60,6 +61,68 @@ TEST(MatMul, TiledProductsAreRightAndTheSameOnAnyThreads) {
       EXPECT_THAT(product(serial), Pointwise(FloatNear(1e-4), product(*make_reference_kernels())));
     }
   }
+}
+
+// Small whole numbers make every sum exact, in either precision and any order.
+TEST(MatMul, IsExactOnEveryEdgeOfItsBlocks) {
+  std::mt19937 random(1);
+  const auto whole = [&](size_t count) {
+    std::vector<float> values(count);
+    for (float& value : values) value = static_cast<float>(random() % 15) - 7;
+    return values;
+  };
+  ThreadPool pool(2);
+  for (int trial = 0; trial < 120; ++trial) {
+    const size_t m = 1 + random() % (trial % 5 == 0 ? 110 : 14);
+    const size_t n = 1 + random() % (trial % 7 == 0 ? 1200 : 70);
+    const size_t k = 1 + random() % (trial % 3 == 0 ? 1100 : 40);
+    const bool a_turned = (trial & 1) != 0;
+    const bool b_turned = (trial & 2) != 0;
+    const std::vector<float> a = whole(m * k);
+    const std::vector<float> b = whole(k * n);
+    const std::vector<float> bias = whole(n);
+    const std::vector<float> before = whole(m * (n + 1));
+    const auto product = [&](Kernels& kernels) {
+      std::vector<float> c = before;
+      kernels.matmul({m,
+                      n,
+                      k,
+                      {a.data(), a_turned ? m : k, a_turned},
+                      {b.data(), b_turned ? k : n, b_turned},
+                      c.data(),
+                      n + 1,
+                      (trial & 4) != 0,
+                      bias.data(),
+                      Activation::kRelu});
+      return c;
+    };
+    const std::vector<float> expected = product(*make_reference_kernels());
+    for_each_target([&] {
+      for (const Precision precision : {Precision::kF32, Precision::kBf16}) {
+        CpuKernels kernels(pool, precision);
+        ASSERT_TRUE(product(kernels) == expected) << m << " x " << n << " x " << k;
+      }
+    });
+  }
+}
+
+TEST(MatMul, Bf16RoundsTheOperandsAndNotTheSums) {
+  constexpr size_t kDepth = 601;
+  const std::vector<float> a(kDepth, 1 + 0x1p-7F + 0x1p-10F);
+  std::vector<float> b(kDepth, 2 - 0x1p-9F);
+  ThreadPool pool(1);
+  CpuKernels kernels(pool, Precision::kBf16);
+  for_each_target([&] {
+    const auto dot = [&] {
+      float c = 0;
+      kernels.matmul({1, 1, kDepth, {a.data(), kDepth}, {b.data(), 1}, &c, 1});
+      return c;
+    };
+    b.back() = NAN;
+    EXPECT_THAT(dot(), IsNan());
+    b.back() = b[0];
+    EXPECT_EQ(dot(), kDepth * 2 * (1 + 0x1p-7F));
+  });
 }
 
 class KernelsTest : public testing::Test {

@@ -38,7 +38,8 @@ FileColumns find_columns(const CacheRequest& request, const std::string& file,
 
 inline bool is_missing(std::string_view field, const DataOptions& options) {
   for (const std::string& mark : options.missing) {
-    if (field == mark) return true;
+    if (field.size() == mark.size() && (mark.empty() || (field[0] == mark[0] && field == mark)))
+      return true;
   }
   return false;
 }

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
 #include <utility>
 
 #include "common/core/limits.h"
@@ -34,6 +36,23 @@ bool FieldSplitter::is_comment(std::string_view line) const {
   return !comment_.empty() && line.starts_with(comment_);
 }
 
+inline const char* FieldSplitter::field_end(const char* at, const char* end) const {
+  // Where a loop over the bytes would end is a coin toss, and most fields end within 16.
+  using Bytes = char __attribute__((vector_size(16)));
+  const char also = delimiter_ == ' ' ? '\t' : '\n';
+  for (; end - at >= 16; at += 16) {
+    Bytes bytes;
+    std::memcpy(&bytes, at, sizeof(bytes));
+    const auto ends = (bytes == delimiter_) | (bytes == '\n') | (bytes == also);
+    const auto [low, high] = std::bit_cast<std::array<uint64_t, 2>>(ends);
+    const int beyond = low == 0 ? -1 : 0;
+    if ((low | high) != 0)
+      return at + (std::countr_zero(low) + (std::countr_zero(high) & beyond)) / 8;
+  }
+  while (!ends_field(*at)) ++at;
+  return at;
+}
+
 void FieldSplitter::split(std::string_view& text) {
   fields_.clear();
   if (!unescaped_.empty()) unescaped_.clear();
@@ -53,7 +72,7 @@ void FieldSplitter::split(std::string_view& text) {
       at = take_quoted(at, text.data() + text.size());
     } else {
       const char* start = at;
-      while (!ends_field(*at)) ++at;
+      at = field_end(at, text.data() + text.size());
       const char* stop = at;
       while (stop > start && is_padding(stop[-1])) --stop;
       fields_.emplace_back(start, stop - start);

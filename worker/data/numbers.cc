@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <limits>
@@ -50,6 +51,17 @@ float to_float32(double value, size_t column) {
 float prepare_value(double value, double scale, Transform transform, size_t column) {
   const float scaled = to_float32(value * scale, column);
   if (transform != Transform::kLog1p) return scaled;
+  // Most are small counts.
+  constexpr int kCounts = 4096;
+  static const std::array<float, kCounts> logs = [] {
+    std::array<float, kCounts> all{};
+    for (int i = 0; i < kCounts; ++i) all[i] = static_cast<float>(std::log(1.0 + i));
+    return all;
+  }();
+  if (scaled >= 0 && scaled < kCounts) {
+    if (const int count = static_cast<int>(scaled); static_cast<float>(count) == scaled)
+      return logs[count];
+  }
   // `log` is faster, and as exact unless the sum rounds.
   const double size = std::abs(scaled);
   const double result = size == 0 || size >= 0x1p-20 ? std::log(1 + size) : std::log1p(size);

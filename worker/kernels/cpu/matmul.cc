@@ -16,17 +16,18 @@ struct TileShape {
 TileShape tile_shape(const MatMul& p, size_t threads) {
   constexpr size_t kLeastWork = size_t{1} << 19;  // Worth waking a thread for.
   constexpr size_t kMostRows = 2048;              // So that progress shows.
+  const size_t widest = p.k <= 256 ? 1024 : 512;  // Wider ones gain nothing.
   const size_t sharers = std::clamp<size_t>(p.m * p.n * p.k / kLeastWork, 1, threads);
   const auto even = [](size_t total, size_t parts, size_t unit) {
     return round_up(divide_up(total, parts), unit);
   };
-  const size_t columns = even(p.n, round_up(divide_up(p.n, kTileColumns), sharers), kPanelColumns);
+  const size_t columns = even(p.n, round_up(divide_up(p.n, widest), sharers), kPanelColumns);
   const size_t across = divide_up(p.n, columns);
   const size_t down = divide_up(p.m, kMostRows);
   // Few tiles must also be equal, or threads would wait for the largest.
   const bool fair = across % sharers == 0 && across * columns - p.n < columns / 4;
   if (!fair && across * down < 4 * sharers) {
-    return {even(p.m, round_up(down, sharers), kStripRows), kTileColumns};
+    return {even(p.m, round_up(down, sharers), kStripRows), widest};
   }
   return {even(p.m, down, kStripRows), columns};
 }

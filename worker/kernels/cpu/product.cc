@@ -20,10 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 namespace {
 
-#ifndef KD
-#define KD 256
-#endif
-constexpr size_t kMostDepth = KD;             // Of a block, in words.
+constexpr size_t kMostDepth = 256;            // Of a block, in words.
 constexpr size_t kBandRows = 8 * kStripRows;  // Of `a`, packed at once.
 
 // Fetches a patch into the second-level cache, a line at a time, while the products go on.
@@ -64,7 +61,7 @@ struct Cell {
   size_t c_stride;
   size_t columns;
   bool accumulate;
-  Lookahead* ahead;  // Two.
+  Lookahead* ahead;  // The next strip of c, band of a and block of b.
 };
 
 template <bool kPairs, size_t kRows, size_t kVectors>
@@ -74,20 +71,16 @@ void multiply_cell(const Cell& cell) {
 #pragma GCC unroll 6
   for (size_t r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
-    for (size_t v = 0; v < kVectors; ++v) {
-      sums[r][v] = hn::Zero(d);
-      if (v * kLanes % kAlignedFloats == 0)
-        __builtin_prefetch(cell.c + r * cell.c_stride + v * kLanes, 1, 2);
-    }
-    __builtin_prefetch(cell.c + r * cell.c_stride + cell.columns - 1, 1, 2);
+    for (size_t v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
   }
   const float* a = cell.a;
   const float* b = cell.b;
   const size_t row_step = cell.a_row_step;
   const size_t k_step = cell.a_k_step;
   constexpr size_t kBetweenFetches = kLanes >= 16 ? 4 : 16;
-  Lookahead first = cell.ahead[0];
-  Lookahead second = cell.ahead[1];
+  Lookahead first = cell.ahead[0].done() ? cell.ahead[1] : cell.ahead[0];
+  Lookahead& home = cell.ahead[cell.ahead[0].done() ? 1 : 0];
+  Lookahead second = cell.ahead[2];
   for (size_t left = cell.depth; left > 0;) {
     if (!first.done()) first.step();
     if (!second.done()) second.step();
@@ -113,8 +106,8 @@ void multiply_cell(const Cell& cell) {
       }
     }
   }
-  cell.ahead[0] = first;
-  cell.ahead[1] = second;
+  home = first;
+  cell.ahead[2] = second;
 
   const size_t last = cell.columns - (kVectors - 1) * kLanes;
   const bool accumulate = cell.accumulate;
@@ -152,19 +145,21 @@ template <Word kWord>
 class Multiplier {
  public:
   static constexpr size_t kPerWord = kWord == Word::kPair ? 2 : 1;
-  static constexpr size_t kPanelsFloats = kMostDepth * kTileColumns;
+  static constexpr size_t kPanelsFloats =
+      kMostDepth * (kLanes >= 16 ? 512 : 256);  // Half a usual L2.
   static constexpr size_t kPartFloats = kMostDepth * kPanelColumns;
   static constexpr size_t kScratchFloats = kPanelsFloats + 2 * kPartFloats;
 
   Multiplier(const MatMul& product, float* scratch)
       : p_(product),
         depth_(round_up(divide_up(p_.k, divide_up(p_.k, kMostDepth * kPerWord)), 8 * kPerWord)),
+        columns_(kPanelsFloats / (depth_ / kPerWord) / kPanelColumns * kPanelColumns),
         panels_(scratch),
         words_(panels_ + kPanelsFloats),
         strips_(words_ + kPartFloats) {}
 
   void run() {
-    for (size_t column = 0; column < p_.n; column += kTileColumns) {
+    for (size_t column = 0; column < p_.n; column += columns_) {
       for (size_t k = 0; k < p_.k; k += depth_) multiply_block(k, column);
     }
   }
@@ -177,7 +172,7 @@ class Multiplier {
   }
   Patch of_b(size_t k, size_t column) const {
     if (column >= p_.n) return {};
-    return patch(p_.b, p_.b.transposed, k).part(column, std::min(kTileColumns, p_.n - column));
+    return patch(p_.b, p_.b.transposed, k).part(column, std::min(columns_, p_.n - column));
   }
   Patch patch(const MatrixView& view, bool k_along, size_t k) const {
     const size_t depth = std::min(depth_, p_.k - k);
@@ -193,11 +188,11 @@ class Multiplier {
                  panels_ + j * depth);
     }
     const bool last = k + depth_ >= p_.k;
-    std::array<Lookahead, 2> ahead;
-    ahead[1] = Lookahead(last ? of_b(0, column + kTileColumns) : of_b(k + depth_, column));
+    std::array<Lookahead, 3> ahead;
+    ahead[2] = Lookahead(last ? of_b(0, column + columns_) : of_b(k + depth_, column));
     for (size_t row = 0; row < p_.m; row += kBandRows) {
       const Patch a = to_words<kWord>(of_a(row, k), words_);
-      ahead[0] = Lookahead(row + kBandRows < p_.m ? of_a(row + kBandRows, k) : of_a(0, k + depth_));
+      ahead[1] = Lookahead(row + kBandRows < p_.m ? of_a(row + kBandRows, k) : of_a(0, k + depth_));
       if (!a.k_along) pack_strips(a, strips_);
       for (size_t i = 0; i < a.breadth(); i += kStripRows) {
         const size_t rows = std::min(kStripRows, a.breadth() - i);
@@ -208,6 +203,9 @@ class Multiplier {
         cell.c_stride = p_.c_stride;
         cell.accumulate = p_.accumulate || k > 0;
         cell.ahead = ahead.data();
+        const size_t below = std::min(kStripRows, p_.m - (row + i + rows));
+        ahead[0] =
+            Lookahead({c + (below > 0 ? rows * p_.c_stride : 0), p_.c_stride, below, columns});
         for (size_t j = 0; j < columns; j += kPanel) {
           cell.b = panels_ + j * depth;
           cell.c = c + j;
@@ -230,7 +228,8 @@ class Multiplier {
       cell_functions<kWord == Word::kPair>(std::make_index_sequence<kStripRows * kPanelVectors>());
 
   const MatMul& p_;
-  size_t depth_;  // Of a block.
+  size_t depth_;  // Of a block, as are the columns.
+  size_t columns_;
   float* panels_;
   float* words_;
   float* strips_;

@@ -11,8 +11,6 @@ namespace oarlock {
 // callers may cut a product into tiles as they please.
 void multiply_tile(const MatMul& product, Precision precision);
 
-// Wider tiles gain nothing.
-inline constexpr size_t kTileColumns = 256;
 // Tiles of a multiple of these waste no part of the innermost loop.
 inline constexpr size_t kPanelColumns = 64;
 inline constexpr size_t kStripRows = 6;

@@ -1,0 +1,163 @@
+#include "common/net/carrier.h"
+
+#include <bit>
+#include <cstring>
+
+#include "common/core/limits.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kSmallestShared = size_t{1} << 15;  // Below this a socket is as quick.
+constexpr size_t kCopiesForEachPeer = 8;
+constexpr size_t kSmallestInstalment = size_t{1} << 20;
+constexpr size_t kMostInstalments = 64;  // Each takes a place in the sender's queue.
+constexpr std::chrono::minutes kAbandoned{10};
+
+Carrier::Arrival arrival_of(std::optional<Envelope> envelope) {
+  const bool malformed = !envelope;
+  return {std::move(envelope), malformed};
+}
+
+}  // namespace
+
+// The first frame of any parcel that is not a plain message.
+struct Carrier::Note {
+  enum class Kind : uint32_t {
+    kOffer,  // These three go alone.
+    kAccept,
+    kRefuse,
+    kLoans,       // The message's header follows.
+    kInstalment,  // That follows too, but empty in all except the last. Then some of the payload.
+  };
+
+  static std::optional<Note> from(std::span<const std::byte> frame) {
+    Note note;
+    if (frame.size() != sizeof(note)) return std::nullopt;
+    std::memcpy(&note, frame.data(), sizeof(note));
+    return note.mark == Note().mark ? std::optional(note) : std::nullopt;
+  }
+  Frame frame() const {
+    const auto copy = std::make_shared<Note>(*this);
+    return {copy, std::as_bytes(std::span(copy.get(), 1))};
+  }
+
+  uint32_t mark = 0xfffffffe;  // Where a header has its count of Cap'n Proto segments.
+  Kind kind = Kind::kOffer;
+  Loans loans;  // An offer's head is the sample.
+  // Of an instalment: its message, its place, and the size of the whole payload.
+  uint64_t number = 0;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+};
+
+Carrier::Departure Carrier::pack(const std::string& peer, const Encoded& message) {
+  Departure departure;
+  if (lend(peer, message, departure)) return departure;
+  if (message.payload.size() > 2 * kSmallestInstalment) {
+    cut_instalments(message, departure);
+  } else {
+    departure.parcels.push_back(message.frames());
+  }
+  return departure;
+}
+
+bool Carrier::lend(const std::string& peer, const Encoded& message, Departure& departure) {
+  if (!shared_memory_ || message.payload.size() < kSmallestShared) return false;
+  Sharing& sharing = sharing_[peer];
+  if (sharing.answer == Sharing::Answer::kNone && std::has_single_bit(++sharing.unshared)) {
+    if (const std::optional<SegmentName> sample = lender_.sample())
+      departure.parcels.push_back({Note{.loans = {{*sample}}}.frame()});
+  }
+  if (sharing.answer != Sharing::Answer::kAccepted) return false;
+  const std::optional<Loans> loans =
+      lender_.lend(message.payload, kCopiesForEachPeer * sharing_.size());
+  if (!loans) return false;
+  departure.parcels.push_back(
+      {Note{.kind = Note::Kind::kLoans, .loans = *loans}.frame(), message.header});
+  departure.lent_bytes = message.payload.size();
+  return true;
+}
+
+void Carrier::cut_instalments(const Encoded& message, Departure& departure) {
+  Note note{.kind = Note::Kind::kInstalment, .number = ++cut_, .bytes = message.payload.size()};
+  std::vector<Frame> frames;
+  message.payload.cut(frames, kSmallestInstalment);
+  const size_t least = std::max<size_t>(kSmallestInstalment, note.bytes / kMostInstalments);
+  size_t filled = least;
+  for (Frame& frame : frames) {
+    if (filled >= least) {
+      departure.parcels.push_back({note.frame(), Frame()});
+      filled = 0;
+    }
+    filled += frame.size();
+    note.offset += frame.size();
+    departure.parcels.back().push_back(std::move(frame));
+  }
+  departure.parcels.back()[1] = message.header;
+}
+
+Carrier::Arrival Carrier::unpack(const std::string& peer,
+                                 std::span<const std::span<const std::byte>> frames) {
+  const std::optional<Note> note = Note::from(frames[0]);
+  if (!note) return arrival_of(decode(frames, buffers_));
+  switch (note->kind) {
+    case Note::Kind::kOffer:
+      if (!shared_memory_ || !Borrower::can_borrow(note->loans.head.segment)) return {};
+      return {.answer = {Note{.kind = Note::Kind::kAccept}.frame()}};
+    case Note::Kind::kAccept:
+      sharing_[peer].answer = Sharing::Answer::kAccepted;
+      return {};
+    case Note::Kind::kRefuse:
+      sharing_[peer].answer = Sharing::Answer::kRefused;
+      return {};
+    case Note::Kind::kLoans:
+      if (frames.size() == 2) return take_loans(*note, frames[1]);
+      break;
+    case Note::Kind::kInstalment:
+      if (frames.size() > 2) return take_instalment(peer, *note, frames.subspan(1));
+  }
+  return {.malformed = true};
+}
+
+Carrier::Arrival Carrier::take_loans(const Note& note, std::span<const std::byte> header) {
+  std::optional<Frame> head = borrower_.borrow(note.loans.head);
+  std::optional<Frame> rest = borrower_.borrow(note.loans.rest);
+  // The message is lost, as any may be. Its repeat comes through the socket.
+  if (!head || !rest) return {.answer = {Note{.kind = Note::Kind::kRefuse}.frame()}};
+  Arrival arrival = arrival_of(decode(header, std::move(*head), std::move(*rest)));
+  arrival.borrowed_bytes = note.loans.head.bytes + note.loans.rest.bytes;
+  return arrival;
+}
+
+Carrier::Arrival Carrier::take_instalment(const std::string& peer, const Note& note,
+                                          std::span<const std::span<const std::byte>> frames) {
+  const Clock::time_point now = Clock::now();
+  if (note.bytes > limits::kMessageBytes) return {.malformed = true};
+  if (note.offset == 0) {
+    std::erase_if(assemblies_, [&](const auto& each) {
+      return each.first == peer || now - each.second.heard > kAbandoned;
+    });
+    const std::shared_ptr<Buffer<std::byte>> payload = buffers_.take();
+    payload->clear();
+    payload->resize(note.bytes);
+    assemblies_[peer] = {note.number, payload};
+  }
+  // Unless it goes back in, the message is over.
+  auto entry = assemblies_.extract(peer);
+  if (!entry || entry.mapped().number != note.number || entry.mapped().filled != note.offset)
+    return {};
+  Assembly& assembly = entry.mapped();
+  for (const std::span<const std::byte> frame : frames.subspan(1)) {
+    if (frame.size() > assembly.payload->size() - assembly.filled) return {.malformed = true};
+    std::memcpy(assembly.payload->data() + assembly.filled, frame.data(), frame.size());
+    assembly.filled += frame.size();
+  }
+  if (assembly.filled == assembly.payload->size())
+    return arrival_of(decode(frames[0], {}, Frame(assembly.payload)));
+  assembly.heard = now;
+  assemblies_.insert(std::move(entry));
+  return {};
+}
+
+}  // namespace oarlock
