@@ -59,7 +59,8 @@ struct Exchange {
     std::deque<Network> networks;
     std::vector<Socket> sockets;
     for (uint32_t peer = 0; peer < peers; ++peer) {
-      networks.emplace_back(Identity{1, peer + 1, {Role::kWorker, peer}}, key, encrypt);
+      networks.emplace_back(Identity{1, peer + 1, {Role::kWorker, peer}}, key, encrypt,
+                            Transport{false});
       sockets.push_back(Socket::connect(networks.back(), Address{.port = port}.endpoint()));
     }
     for (size_t round = 0; round < kWarmRounds + rounds; ++round) {
@@ -84,7 +85,7 @@ struct Exchange {
   double seconds() const {
     const Key key = Key::random();
     const int to_peers = start_peers(key);  // While this process has no threads.
-    Network network({.job = 1}, key, encrypt);
+    Network network({.job = 1}, key, encrypt, {.shared_memory = false});
     Socket socket = Socket::listen(network);
     const uint16_t port = Address::parse(socket.endpoint()).port;
     if (write(to_peers, &port, sizeof(port)) != sizeof(port)) throw Error("the peers have gone");
@@ -276,6 +277,7 @@ double heartbeat_seconds(bool encrypt, bool has_plan) {
 }  // namespace oarlock
 
 int main() try {
+  oarlock::keep_freed_frames();
   using namespace oarlock;
   for (const bool encrypt : {false, true}) {
     const std::string suffix = encrypt ? " encrypted" : "";

@@ -25,6 +25,7 @@ def speed(binary: Path, file: Path, encrypt: bool) -> float:
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         command = [str(binary), "node", str(file), "--out", f"{name}/run", "--json"]
         command += ["--set", f"cluster.encrypt={json.dumps(encrypt)}"]
+        command += ["--set", "cluster.shared_memory=false"]  # As between hosts.
         log = stack.enter_context(Path(name, "log").open("a+"))
         tasks = []
         for index in range(TASKS):

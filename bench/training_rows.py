@@ -68,6 +68,18 @@ class Contest:
 
         return self.figure(OARLOCK, step_seconds)
 
+    def second_pass(self) -> Figure:
+        """Its rows exist by then, as a peer's do from the start."""
+
+        def step_seconds() -> float:
+            programs = self.programs
+            programs.train(self.job, {"train.steps": self.steps})
+            words = [self.job, "--out", programs.run_folder, "--resume", "--json"]
+            result = programs.oarlock("train", *words, f"--set=train.steps={2 * self.steps}")
+            return self.batch / float(json.loads(result)["samples_per_second"])
+
+        return self.figure("Oarlock, second pass", step_seconds)
+
     def products(self, *options: str) -> Figure:
         workload = self.workload
         first = workload.window or int(workload.input_gradient)
@@ -153,8 +165,10 @@ def wide_cluster(programs: Programs) -> Row:
 def deepfm(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM)
     ours, peer, limit = contest.oarlock({}), contest.pytorch(), contest.products()
+    again = contest.second_pass()
     ratios = [speed(ours, peer, 3), time_taken(ours, limit)]
-    return Row("DeepFM in one process", [ours, peer, limit], ratios)
+    ratios.append(Ratio("second pass against PyTorch", again, peer))
+    return Row("DeepFM in one process", [ours, peer, limit, again], ratios)
 
 
 def deepfm_cluster(programs: Programs) -> Row:

@@ -2,6 +2,7 @@ add_library(oarlock_core STATIC
   core/buffer.cc
   core/file.cc
   core/ids.cc
+  core/instructions.cc
   core/layout.cc
   core/parameters.cc
   core/random.cc

@@ -1,15 +1,13 @@
 #include "common/core/thread_pool.h"
 
-#include <hwy/targets.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <utility>
 
 #include "common/core/error.h"
-#include "common/core/text.h"
+#include "common/core/instructions.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -26,16 +24,6 @@ void wait_for_change(const std::atomic<uint32_t>& value, uint32_t old) {
   const Clock::time_point until = Clock::now() + std::chrono::microseconds(1500);
   while (value.load() == old && Clock::now() < until) std::this_thread::yield();
   value.wait(old);
-}
-
-// Kernels run under a pool, so the first pool is early enough.
-void limit_instructions() {
-  const char* const most = std::getenv("OARLOCK_MAX_ISA");
-  const std::string_view name = most != nullptr ? most : "";
-  if (name.empty() || name == "avx512") return;
-  if (name != "avx2") throw InputError("OARLOCK_MAX_ISA is avx2 or avx512, not {}", quote(name));
-  static std::once_flag once;
-  std::call_once(once, [] { hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_DL); });
 }
 
 }  // namespace
@@ -59,7 +47,7 @@ FlushSubnormals::~FlushSubnormals() = default;
 #endif
 
 ThreadPool::ThreadPool(size_t threads) {
-  limit_instructions();
+  limit_instructions();  // Kernels run under a pool, so this is early enough.
   try {
     for (size_t i = 1; i < threads; ++i) helpers_.emplace_back([this] { help(); });
   } catch (const std::exception& error) {

@@ -62,6 +62,11 @@ Carrier::Departure Carrier::pack(const std::string& peer, const Encoded& message
   return departure;
 }
 
+void Carrier::forget(const std::string& peer) {
+  sharing_.erase(peer);
+  if (const auto entry = assemblies_.extract(peer)) *entry.mapped().payload = {};
+}
+
 bool Carrier::lend(const std::string& peer, const Encoded& message, Departure& departure) {
   if (!shared_memory_ || message.payload.size() < kSmallestShared) return false;
   Sharing& sharing = sharing_[peer];

@@ -38,6 +38,9 @@ class Carrier {
   Departure pack(const std::string& peer, const Encoded& message);
   Arrival unpack(const std::string& peer, std::span<const std::span<const std::byte>> frames);
 
+  // Its process has been replaced.
+  void forget(const std::string& peer);
+
  private:
   using Clock = std::chrono::steady_clock;
   struct Note;

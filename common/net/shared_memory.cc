@@ -1,6 +1,7 @@
 #include "common/net/shared_memory.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -90,8 +91,10 @@ std::optional<Frame> Borrower::borrow(const Loan& loan) {
   }
   // Reading the count also orders the lender's writes before our reads.
   if (segment->loans() == 0) return std::nullopt;
-  const std::shared_ptr<const void> owner(segment.get(),
-                                          [segment](const void*) { --segment->loans(); });
+  // A script may fork, and the child must not give back what its parent still reads.
+  const std::shared_ptr<const void> owner(segment.get(), [segment, pid = getpid()](const void*) {
+    if (getpid() == pid) --segment->loans();
+  });
   return Frame(owner, {segment->data() + loan.offset, loan.bytes});
 }
 

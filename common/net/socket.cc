@@ -277,7 +277,10 @@ std::optional<Envelope> Socket::receive() {
     }
     if (envelope && envelope->sender.job == state.network.self.job) {
       if (state.listening) {
-        state.latest[envelope->sender.node] = envelope->sender.incarnation;
+        const uint64_t before =
+            std::exchange(state.latest[envelope->sender.node], envelope->sender.incarnation);
+        const auto old = state.routes.find(before);
+        if (old != state.routes.end() && old->second != route) state.carrier.forget(old->second);
         state.routes[envelope->sender.incarnation] = route;
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
       }

@@ -215,6 +215,12 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
     poll();
     if (const std::optional<Address> address = search->accepted()) {
       require_fit(run, *contact);
+      if (contact->instructions != instruction_set()) {
+        log.warning(
+            fmt::format("this node has {} and the coordinator {}, so the bits may depend on the "
+                        "layout; OARLOCK_MAX_ISA=avx2 on every host avoids that",
+                        instruction_set(), contact->instructions));
+      }
       if (told && is_loopback(told->address.host) && !is_local(address->host)) {
         throw InputError("the job has other hosts, and they cannot reach this one at {}",
                          told->advertised);

@@ -19,7 +19,8 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
                .key_file = job.key_file,
                .job = job.resolved,
                .command = command,
-               .host_name = host_name()} {
+               .host_name = host_name(),
+               .instructions = instruction_set()} {
   if (!job.key_file.empty()) Key::read(job.key_file);
   if (!arguments.spread) return;
   const auto& [where, home] = *arguments.spread;

@@ -91,6 +91,9 @@ class Training {
       } else if (DeviceChoice::parse(last.device).cuda != DeviceChoice::parse(setup_.device).cuda) {
         log_.warning(fmt::format("the run was on {} and continues on {}, which gives other bits",
                                  last.device, setup_.device));
+      } else if (!last.instructions.empty() && last.instructions != setup_.instructions) {
+        log_.warning(fmt::format("the run had {} and continues with {}, which gives other bits",
+                                 last.instructions, setup_.instructions));
       }
     } catch (const InputError&) {
       // There was none, or its record is lost. A run resumes without it.
@@ -101,6 +104,11 @@ class Training {
     const size_t slices = job_.trainer.slices;
     if (setup_.workers > busy_workers()) {
       log_.warning(standby_warning(slices, setup_.workers));
+    }
+    if (job_.narrow_wire && !local() && !job_.async && slices > setup_.workers) {
+      log_.warning(
+          "train.wire shrinks a push only if it is of one slice; set train.slices to the number of "
+          "workers");
     }
     const std::string copies =
         setup_.replicas > 1 ? fmt::format(" in {} copies", setup_.replicas) : "";

@@ -24,6 +24,9 @@ void Feeder::written(const SavedPart& part, Outbox& outbox) {
 }
 
 void Feeder::record(Replay replay) {
+  // A lent part of a gradient would hold on to all of it, the other shards' parts too.
+  for (Push& push : replay.pushes)
+    push.dense = Array<float>(std::vector(push.dense.begin(), push.dense.end()));
   bytes_ += bytes_of(replay);
   full_ |= bytes_ > most_bytes_;
   log_.push_back(std::move(replay));

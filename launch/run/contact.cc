@@ -16,13 +16,21 @@ Path contact_path(const Path& run) { return run / "coordinator.json"; }
 Path key_path(const Path& run) { return run / "key"; }
 
 void write_contact(const Contact& contact) {
-  Json json = {{"version", kContactVersion},   {"job_id", contact.job_id},
-               {"build", contact.build},       {"run", contact.run.string()},
-               {"hosts", contact.hosts},       {"port", contact.port},
-               {"any_host", contact.any_host}, {"key_file", contact.key_file.string()},
-               {"encrypt", contact.encrypt},   {"workers", contact.workers},
-               {"servers", contact.servers},   {"job", Json::parse(settings_to_json(contact.job))},
-               {"command", contact.command},   {"host_name", contact.host_name}};
+  Json json = {{"version", kContactVersion},
+               {"job_id", contact.job_id},
+               {"build", contact.build},
+               {"run", contact.run.string()},
+               {"hosts", contact.hosts},
+               {"port", contact.port},
+               {"any_host", contact.any_host},
+               {"key_file", contact.key_file.string()},
+               {"encrypt", contact.encrypt},
+               {"workers", contact.workers},
+               {"servers", contact.servers},
+               {"job", Json::parse(settings_to_json(contact.job))},
+               {"command", contact.command},
+               {"host_name", contact.host_name},
+               {"instructions", contact.instructions}};
   if (contact.end) json["end"] = {{"status", contact.end->status}, {"reason", contact.end->reason}};
   write_file(contact_path(contact.run),
              json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n",
@@ -50,7 +58,8 @@ std::optional<Contact> read_contact(const Path& run) {
                     json.at("servers"),
                     settings_from_json(json.at("job").dump()),
                     json.at("command"),
-                    json.at("host_name")};
+                    json.at("host_name"),
+                    json.at("instructions")};
     if (json.contains("end"))
       contact.end = JobEnd{json["end"].at("status"), json["end"].at("reason")};
     return contact;

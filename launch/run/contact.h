@@ -34,7 +34,8 @@ struct Contact {
   size_t servers = 0;
   SettingMap job;
   std::vector<std::string> command;
-  std::string host_name;  // The coordinator's own.
+  std::string host_name;  // The coordinator's own, as are these.
+  std::string instructions;
   std::optional<JobEnd> end;
 };
 

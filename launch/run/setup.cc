@@ -88,6 +88,7 @@ void write_setup(const Setup& setup, const Path& file) {
                {"prior_steps", setup.prior},
                {"build", setup.build},
                {"device", setup.device},
+               {"instructions", setup.instructions},
                {"key_file", setup.key_file.string()},
                {"encrypt", setup.encrypt},
                {"replicas", setup.replicas}};
@@ -115,6 +116,7 @@ Setup read_setup(const Path& run, const Path& file) {
                 .prior = json.value("prior_steps", PriorSteps()),
                 .replicas = json.value("replicas", size_t{1}),
                 .device = json.value("device", "cpu"),
+                .instructions = json.value("instructions", ""),
                 .key_file = json.value("key_file", ""),
                 .encrypt = json.value("encrypt", false)};
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/core/instructions.h"
 #include "common/core/prior_steps.h"
 #include "launch/job/job.h"
 
@@ -44,6 +45,8 @@ struct Setup {
   size_t worker_threads = 1;
   size_t server_threads = 1;
   std::string device = "cpu";  // As DeviceChoice::parse takes it.
+
+  std::string instructions = instruction_set();  // The coordinator's. Empty if it is not known.
 
   Path key_file;
   bool encrypt = false;

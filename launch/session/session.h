@@ -18,7 +18,7 @@ struct SessionOptions {
   size_t slices = 0;              // 0: from each batch's size, as train.slices defaults.
   std::function<void()> poll;     // If set, called during waits and long steps. It may throw.
   std::string device = "cpu";     // Or "cuda", or some GPUs as in "cuda:0,1".
-  std::string precision = "f32";  // On GPUs also "tf32" or "bf16".
+  std::string precision = "f32";  // Or "bf16"; on GPUs also "tf32".
 };
 
 // Each input's data, by name. It is borrowed for the length of a call.

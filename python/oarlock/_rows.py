@@ -37,8 +37,8 @@ def _piece(column: Any, first: int) -> Any:
     """One chunk of a column."""
     place = slice(first, first + _CHUNK_ROWS)
     piece = column.iloc[place] if hasattr(column, "iloc") else column[place]
-    # Widening a float32 would change its text, and hide that it is too large to be an id. A duration
-    # counts in its column's unit.
+    # Widening a float32 would change its text, and hide that it is too large to be an id.
+    # A duration counts in its column's unit.
     if hasattr(piece, "to_pylist"):
         kind = str(piece.type)
         if kind == "float" or ("list<" in kind and ": float>" in kind):

@@ -74,7 +74,7 @@ class Executor:
     `train.slices`, and defaults in the same way from each batch's size.
 
     `device` is "cpu", "cuda" for all GPUs, or some of them as in "cuda:0,1". It uses at most one
-    for each slice. On GPUs, `precision` may round the operands of products to "tf32" or "bf16".
+    for each slice. `precision` may round the operands of products to "bf16", or on GPUs "tf32".
 
     Under `oarlock launch`, the first executor whose program has an optimizer keeps its parameters
     on the job's servers. Every worker must then train on the same whole batches, and set

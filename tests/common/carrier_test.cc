@@ -1,6 +1,8 @@
 #include "common/net/carrier.h"
 
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <bit>
 #include <numeric>
@@ -92,6 +94,13 @@ TEST_F(Carriers, LendDenseValuesWhereTheyLie) {
   EXPECT_TRUE(is_sole_owner(dense) && dense->is_lent());
   dense->data()[33] = -7;
   EXPECT_EQ(std::get<Params>(arrived.value()).dense[1], -7);
+  const pid_t child = fork();
+  if (child == 0) {
+    arrived.reset();
+    _exit(0);
+  }
+  waitpid(child, nullptr, 0);
+  EXPECT_TRUE(dense->is_lent());
   arrived.reset();
   EXPECT_FALSE(dense->is_lent());
 }

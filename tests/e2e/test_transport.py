@@ -70,5 +70,9 @@ def test_the_limit_on_instructions(oarlock, job, monkeypatch):
     oarlock.train(job, "avx2", *cluster(2, 2))
     for name, values in load(oarlock.export("avx2")).items():
         np.testing.assert_allclose(values, best[name], atol=1e-4)
+    monkeypatch.delenv("OARLOCK_MAX_ISA")
+    log = oarlock.run("train", job, "--out", "avx2", "--resume", *steps(19)).stderr
+    has_more = "avx512vl" in Path("/proc/cpuinfo").read_text()
+    assert ("had AVX2 and continues with AVX-512" in log) == has_more
     monkeypatch.setenv("OARLOCK_MAX_ISA", "sse9")
     assert "OARLOCK_MAX_ISA is avx2 or avx512" in oarlock.refused("train", job, "--out", "run")
