@@ -278,14 +278,13 @@ double heartbeat_seconds(bool encrypt, bool has_plan) {
 
 int main() try {
   oarlock::keep_freed_frames();
-  using namespace oarlock;
   for (const bool encrypt : {false, true}) {
     const std::string suffix = encrypt ? " encrypted" : "";
-    measure_messages(encrypt);
-    print("heartbeat" + suffix, heartbeat_seconds(encrypt, true));
-    print("plan" + suffix, heartbeat_seconds(encrypt, false));
+    oarlock::measure_messages(encrypt);
+    oarlock::print("heartbeat" + suffix, oarlock::heartbeat_seconds(encrypt, true));
+    oarlock::print("plan" + suffix, oarlock::heartbeat_seconds(encrypt, false));
   }
-  measure_rows();
+  oarlock::measure_rows();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

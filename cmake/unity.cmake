@@ -14,6 +14,10 @@ foreach(target oarlock_core oarlock_pserver oarlock_kernels)
   endforeach()
 endforeach()
 
+# Its layers have the names of the operators' namespaces.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/worker/models/models.cc
+  TARGET_DIRECTORY oarlock_worker PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # The files of the first two are alike on purpose, and the third is not ours.
 foreach(target oarlock_cuda oarlock_fuzz_targets nanobind-static)
   if(TARGET ${target})

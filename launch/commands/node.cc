@@ -116,10 +116,9 @@ void require_same_job(const TrainArguments& arguments, const std::vector<std::st
 
 void serve_job(const TrainArguments& arguments, const NodeArguments& node,
                const std::vector<std::string>& command, Log& log) {
-  const AgentOptions options{arguments.run,
-                             {*node.role, node.rank.value_or(0)},
-                             arguments.threads,
-                             launch_job(arguments).deadlines};
+  const Job own = launch_job(arguments);
+  const AgentOptions options{
+      arguments.run, {*node.role, node.rank.value_or(0)}, arguments.threads, own.deadlines};
   std::optional<JobEnd> end;
   while (!end) {
     const std::optional<Meeting> meeting =
@@ -127,6 +126,12 @@ void serve_job(const TrainArguments& arguments, const NodeArguments& node,
     if (!meeting) return log.info(arguments.run.string() + " is finished");
     const Contact& contact = meeting->contact;
     require_same_job(arguments, command, contact);
+    if (std::error_code absent;
+        !own.key_file.empty() &&
+        !std::filesystem::equivalent(own.key_file, contact.key_file, absent)) {
+      log.warning(fmt::format("the key is the coordinator's, in {}; {} is not used",
+                              contact.key_file.string(), own.key_file.string()));
+    }
     const size_t count = node.role == Role::kWorker ? contact.workers : contact.servers;
     if (!node.rank || *node.rank >= count) {
       if (contact.workers == 0 ||

@@ -99,9 +99,10 @@ void parse_train(Settings& s, Job& job) {
   job.async = s.choice("train.mode", 0, Names{"sync", "async"}) == 1;
   if (job.async && s.has("train.staleness"))
     job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
-  job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
-  job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
-  if (job.narrow_wire && job.script) throw s.error("train.wire", "must be f32 for a script");
+  if (!job.script) {
+    job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
+    job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
+  }
   if (s.has("train.init_from")) {
     job.init_from = s.text("train.init_from", {});
     job.init_skip = s.texts("train.init_skip", {});

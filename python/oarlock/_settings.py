@@ -8,10 +8,13 @@ from typing import Any
 
 def overrides(settings: Mapping[str, object]) -> list[str]:
     """Each as table.key=VALUE. JSON's values are also TOML's."""
-    return [
-        f"{key}={json.dumps(value, ensure_ascii=False, default=_plain)}"
-        for key, value in settings.items()
-    ]
+    words = []
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and "." not in key:
+            words += overrides({f"{key}.{name}": each for name, each in value.items()})
+        else:
+            words.append(f"{key}={json.dumps(value, ensure_ascii=False, default=_plain)}")
+    return words
 
 
 def _plain(value: Any) -> object:

@@ -72,12 +72,17 @@ def test_a_slow_server_holds_asynchronous_workers_back(oarlock, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_table_that_outgrows_its_memory_is_a_clear_error(oarlock, tmp_path):
-    job = write_job(tmp_path, {"model.dim": 1024}, "libsvm", "fm")
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [(0, "its parameters take"), ("1TB", "out of memory")],
+    ids=["by default it stops in time", "told to go on"],
+)
+def test_a_table_that_outgrows_its_memory_is_a_clear_error(oarlock, tmp_path, limit, words):
+    job = write_job(tmp_path, {"model.dim": 1024, "cluster.server_memory": limit}, "libsvm", "fm")
     write_libsvm(tmp_path / "train.svm", [(i % 2 * 2 - 1, {i: 1}) for i in range(100_000)])
     result = oarlock.run(
         *("train", job, "--out", "run", *cluster(1, 1), "--threads", 1),
         expect=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (512 * MIB, 512 * MIB)),
     )
-    assert only_error(result.stderr).startswith("error: pserver 0: out of memory")
+    assert only_error(result.stderr).startswith(f"error: pserver 0: {words}")

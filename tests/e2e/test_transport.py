@@ -44,7 +44,9 @@ def test_a_large_model_keeps_its_bits_through_a_kill_and_a_pause(oarlock, large_
 
 
 def test_shards_and_replicas_share_parts_of_one_gradient(oarlock, tmp_path):
-    job = write_job(tmp_path, LARGE | {"model.hidden": [1500, 1500], "train.steps": 6}, model="mlp")
+    job = write_job(
+        tmp_path, LARGE | {"model.hidden": [1500, 1500], "train.epochs": 1}, model="mlp"
+    )
     assert oarlock.trained(job, *cluster(2, 2), "--replicas", 2) == oarlock.trained(job)
 
 

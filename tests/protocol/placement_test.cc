@@ -10,9 +10,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-constexpr NodeId kServer0{Role::kServer, 0};
-constexpr NodeId kWorker0{Role::kWorker, 0};
-constexpr NodeId kWorker1{Role::kWorker, 1};
+constexpr NodeId kFirstServer{Role::kServer, 0};
+constexpr NodeId kFirstWorker{Role::kWorker, 0};
+constexpr NodeId kSecondWorker{Role::kWorker, 1};
 
 // Each agent reports ten times a second, unless it is silent.
 class Placing : public testing::Test {
@@ -55,27 +55,27 @@ class Placing : public testing::Test {
 
   void SetUp() override {
     pass(Millis(100));
-    start(kServer0, 10);
-    start(kWorker0, 20);
-    start(kWorker1, 30);
+    start(kFirstServer, 10);
+    start(kFirstWorker, 20);
+    start(kSecondWorker, 30);
   }
 
   Placement placement_{2, 1, {.suspect = seconds(2), .heartbeat = seconds(15)}};
   std::map<uint64_t, Agent> agents_;
   Millis now_{0};
-  Agent& ash_ = come(kServer0, "ash");
-  Agent& birch_ = come(kWorker0, "birch");
-  Agent& birch_too_ = come(kWorker1, "birch");
+  Agent& ash_ = come(kFirstServer, "ash");
+  Agent& birch_ = come(kFirstWorker, "birch");
+  Agent& birch_too_ = come(kSecondWorker, "birch");
 };
 
 TEST_F(Placing, NodesStartAtHomeAndKnowWhoSharesTheirHost) {
-  EXPECT_THAT(ash_.orders.processes, ElementsAre(Assignment{kServer0, 10, 0, 1}));
-  EXPECT_THAT(birch_.orders.processes, ElementsAre(Assignment{kWorker0, 20, 0, 2}));
-  EXPECT_THAT(birch_too_.orders.processes, ElementsAre(Assignment{kWorker1, 30, 1, 2}));
+  EXPECT_THAT(ash_.orders.processes, ElementsAre(Assignment{kFirstServer, 10, 0, 1}));
+  EXPECT_THAT(birch_.orders.processes, ElementsAre(Assignment{kFirstWorker, 20, 0, 2}));
+  EXPECT_THAT(birch_too_.orders.processes, ElementsAre(Assignment{kSecondWorker, 30, 1, 2}));
 }
 
 TEST_F(Placing, ARepeatedEndingCountsOnce) {
-  birch_.report.endings = {{kWorker0, 20}};
+  birch_.report.endings = {{kFirstWorker, 20}};
   pass(seconds(1));
   EXPECT_THAT(ended(), ElementsAre(20));
   EXPECT_THAT(held_by(birch_), IsEmpty());
@@ -87,13 +87,13 @@ TEST_F(Placing, ALostHostsWorkerMovesAndComesBack) {
   EXPECT_THAT(ended(), IsEmpty());
   pass(seconds(2));
   EXPECT_THAT(ended(), ElementsAre(20));
-  start(kWorker0, 21);
+  start(kFirstWorker, 21);
   EXPECT_THAT(held_by(ash_), ElementsAre(10, 21));
 
   birch_.silent = false;
   pass(Millis(100));
   EXPECT_THAT(ended(), ElementsAre(21));
-  start(kWorker0, 22);
+  start(kFirstWorker, 22);
   EXPECT_THAT(held_by(ash_), ElementsAre(10));
   EXPECT_THAT(held_by(birch_), ElementsAre(22));
 }
@@ -102,7 +102,7 @@ TEST_F(Placing, AMovedServerStays) {
   ash_.silent = true;
   pass(seconds(16));
   EXPECT_THAT(ended(), ElementsAre(10));
-  start(kServer0, 11);
+  start(kFirstServer, 11);
   ash_.silent = false;
   pass(seconds(1));
   EXPECT_THAT(ended(), IsEmpty());
@@ -113,7 +113,7 @@ TEST_F(Placing, AMovedServerStays) {
 TEST_F(Placing, ANodeWaitsWhileNoAgentAnswers) {
   ash_.silent = birch_.silent = birch_too_.silent = true;
   pass(seconds(16));
-  start(kServer0, 11);
+  start(kFirstServer, 11);
   birch_.silent = false;
   pass(seconds(1));
   EXPECT_THAT(held_by(birch_), ElementsAre(11));
@@ -126,7 +126,7 @@ TEST_F(Placing, OurOwnPauseLosesNobody) {
 }
 
 TEST_F(Placing, ARivalIsRefusedAndItsSignalIgnored) {
-  Agent& rival = come(kWorker0, "cedar");
+  Agent& rival = come(kFirstWorker, "cedar");
   rival.report.signal = 15;
   pass(seconds(1));
   EXPECT_EQ(rival.orders.exit, 2);
@@ -137,10 +137,10 @@ TEST_F(Placing, ARivalIsRefusedAndItsSignalIgnored) {
 
 TEST_F(Placing, TheSuccessorOfAnAgentThatHasJustDiedIsNoRival) {
   birch_.silent = true;
-  const Agent& successor = come(kWorker0, "cedar");
+  const Agent& successor = come(kFirstWorker, "cedar");
   pass(seconds(3));
   EXPECT_THAT(ended(), ElementsAre(20));
-  start(kWorker0, 21);
+  start(kFirstWorker, 21);
   EXPECT_THAT(held_by(successor), ElementsAre(21));
 }
 

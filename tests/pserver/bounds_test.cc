@@ -30,7 +30,8 @@ struct Rules {
       size_t left = oldest_first.size();
       for (const auto& [date, id] : oldest_first) {
         const bool old = bounds.evict_after_steps > 0 && step - date >= bounds.evict_after_steps;
-        if (old || (most > 0 && left > even_part(most, kPartitions, partition).size())) left -= from.erase(id);
+        if (old || (most > 0 && left > even_part(most, kPartitions, partition).size()))
+          left -= from.erase(id);
       }
     }
   }
@@ -77,13 +78,14 @@ Rows rows_of(std::span<const Store> stores, size_t index) {
     const Table& table = store.all_tables()[index];
     const auto listed = listed_rows(table);
     EXPECT_EQ(listed.size(), table.rows());
-    for (const auto& [place, row] : listed) rows[place.second] = {row[0], table.shape().dated ? table.date(row) : 0};
+    for (const auto& [place, row] : listed)
+      rows[place.second] = {row[0], table.shape().dated ? table.date(row) : 0};
   }
   return rows;
 }
 
-// They drift, and crowd a few partitions so that those hold more than the evictor lists at once. Many
-// differ only in their high half.
+// They drift, and crowd a few partitions so that those hold more than the evictor lists at once.
+// Many differ only in their high half.
 Occurrences some_ids(std::mt19937_64& random, uint64_t step) {
   Occurrences ids;
   while (ids.size() < 150) {
@@ -93,7 +95,8 @@ Occurrences some_ids(std::mt19937_64& random, uint64_t step) {
   return ids;
 }
 
-const std::vector<TableBounds> kBounds = {{3}, {1, 1}, {1, 9}, {1, 0, 500}, {1, 0, 70'000}, {2, 12, 30'000}, {5, 0, 9000}};
+const std::vector<TableBounds> kBounds = {
+    {3}, {1, 1}, {1, 9}, {1, 0, 500}, {1, 0, 70'000}, {2, 12, 30'000}, {5, 0, 9000}};
 
 TEST(Bounds, FollowTheirRulesThroughRestoresOnAnyLayout) {
   ThreadPool pool(1);
@@ -116,7 +119,8 @@ TEST(Bounds, FollowTheirRulesThroughRestoresOnAnyLayout) {
       const size_t shards = stores.size() % 4 + 2;
       stores.clear();
       for (size_t i = 0; i < shards; ++i) {
-        restore_store(stores.emplace_back(make_store(bounds, pool, i, shards)), Checkpoint(folder.path()));
+        restore_store(stores.emplace_back(make_store(bounds, pool, i, shards)),
+                      Checkpoint(folder.path()));
       }
     }
     EXPECT_FALSE(rules.rows.empty());
@@ -148,7 +152,8 @@ TEST(Bounds, ASnapshotHoldsItsStepWhileRowsComeAndGo) {
         for (size_t i = 0; i < 4; ++i) advance();
         writer.get();
       }
-      ASSERT_TRUE(read_file(file, SIZE_MAX) == read_file(part_path(folder.path(), 0), SIZE_MAX)) << "round " << round;
+      ASSERT_TRUE(read_file(file, SIZE_MAX) == read_file(part_path(folder.path(), 0), SIZE_MAX))
+          << "round " << round;
       ASSERT_TRUE(rows_of({&store, 1}, 0) == rules.rows);
       ASSERT_TRUE(rows_of({&store, 1}, 1) == rules.waiting);
     }
@@ -187,7 +192,11 @@ TEST(Bounds, AWaitingIdReadsAsZerosAndThenStartsFromItsInitialValues) {
 
 TEST(RowwiseAdagrad, KeepsOneSumForEachRow) {
   ThreadPool pool(1);
-  const OptimizerOptions options{.type = OptimizerType::kAdagrad, .lr = 0.1, .weight_decay = 0.05, .epsilon = 0.01, .rowwise = true};
+  const OptimizerOptions options{.type = OptimizerType::kAdagrad,
+                                 .lr = 0.1,
+                                 .weight_decay = 0.05,
+                                 .epsilon = 0.01,
+                                 .rowwise = true};
   for (const size_t dim : {1, 8, 19}) {
     Store store({{.tables = {{"t", dim, {.center = 1}}}}, {}, options}, pool);
     EXPECT_EQ(store.tables()[0].width(), dim + 1);

@@ -329,3 +329,23 @@ def test_mistakes_before_it_are_named(job):
     ]:
         with pytest.raises(ol.InputError, match=cause):
             mistake()
+
+
+def test_slips_that_would_stop_a_part_from_training_are_named(job):
+    model = Net(served=True)
+    with pytest.raises(ol.InputError, match="zero_grad"), oarlock.torch.connect(model, job) as run:
+        for s in run.slices(ROWS, fetch):
+            s.backward(loss_of(model, s.batch))
+            model.zero_grad()
+
+    model = Net(served=True)
+    model.total.eval()
+    warned = pytest.warns(UserWarning, match="'total' does not train under eval")
+    with warned, oarlock.torch.connect(model, job, set={"train": {"steps": 2}}) as run:
+        for s in run.slices(ROWS, fetch):
+            s.backward(loss_of(model, s.batch))
+    assert run.steps == 2
+
+    plain = oarlock.torch.to_torch(Net(served=True))
+    plain.load_state_dict(model.state_dict())
+    assert torch.equal(loss_of(plain, DATA), loss_of(model.eval(), DATA))

@@ -10,7 +10,7 @@ namespace {
 
 using std::chrono::seconds;
 
-constexpr Millis kMostTime = seconds(120);
+constexpr Millis kLongestJob = seconds(120);
 constexpr uint64_t kSavedStep = 3;
 
 class LargeJob {
@@ -67,7 +67,7 @@ class LargeJob {
     while (!reached()) {
       const std::optional<Failure>& failure = job_.coordinator().failure();
       if (failure) throw Error("the job failed: {}", failure->message);
-      if (world_.now() >= kMostTime) throw Error("the job never ends");
+      if (world_.now() >= kLongestJob) throw Error("the job never ends");
       world_.run_next();
     }
   }

@@ -1,6 +1,7 @@
 """The training loop of a PyTorch model."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -19,7 +20,7 @@ from oarlock.torch.state import State
 class Slice:
     """One slice of one step's batch: its `batch`, its `rows`, its `step` and its `index` there."""
 
-    def __init__(self, part: client.Slice) -> None:
+    def __init__(self, part: client.Slice, parameters: Iterable[Tensor]) -> None:
         self.step = part.step
         self.index = part.index
         self.rows = part.rows
@@ -28,6 +29,9 @@ class Slice:
         self._part = part
         self._loss: float | None = None
         self._lookups: list[tuple[int, int | None, Ids, Tensor]] = []
+        self._parameters = parameters
+        self._had_gradients = False
+        self._idle: dict[int, str] = {}  # Tables that were read under eval(), with gradients on.
 
     def backward(self, loss: Tensor, count: float | Tensor | None = None) -> None:
         """Takes the slice's mean loss. Several add up.
@@ -42,11 +46,32 @@ class Slice:
         self._part.report(total, None if count is None else float(count))
         torch.autograd.backward(loss)
         self._loss = total
+        self._had_gradients = self._has_gradients()
+
+    def _has_gradients(self) -> bool:
+        return any(parameter.grad is not None for parameter in self._parameters)
+
+    def _check(self) -> None:
+        """Finds the slips that would leave a part of the model untrained without a word."""
+        if self._loss is None:
+            raise InputError(f"slice {self.index} of step {self.step} had no backward() or skip()")
+        if self._had_gradients and not self._has_gradients():
+            raise InputError(
+                "the gradients were cleared after backward(), before they could be pushed; remove "
+                "zero_grad(), which the loop does itself"
+            )
+        for table in self._idle.keys() - {lookup[0] for lookup in self._lookups}:
+            warnings.warn(
+                f"table {self._idle[table]!r} does not train under eval(); call model.train(), or "
+                "freeze the table",
+                stacklevel=4,
+            )
 
     def skip(self) -> None:
         """Leaves the slice out of its step."""
         self._part.report(0.0, 0)
         self._loss = 0.0
+        self._had_gradients = False
 
 
 class Job:
@@ -137,7 +162,7 @@ class Job:
                 torch.default_generator.manual_seed(part.seed)
                 if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
                     torch.cuda.manual_seed_all(part.seed)
-                self._slice = Slice(part)
+                self._slice = Slice(part, self._state.parameters.values())
                 self._slice.batch = read(part.rows)
                 self._client._fetched()
                 yield self._slice
@@ -164,8 +189,7 @@ class Job:
         done, self._slice = self._slice, None
         if done is None:  # The job was closed within the loop.
             return
-        if done._loss is None:
-            raise InputError(f"slice {done.index} of step {done.step} had no backward() or skip()")
+        done._check()
         self._require_linked()
         part, state = done._part, self._state
         for place, parameter in enumerate(state.parameters.values()):
@@ -200,8 +224,12 @@ class Job:
         wanted = np.array(ids.numpy(), order="C")  # A copy, as the script may reuse its tensor.
         rows = torch.empty((*ids.shape, module.embedding_dim), dtype=torch.float32, device="cpu")
         self._client._read(table, wanted, learns, rows.numpy())
-        if learns and self._slice is not None and torch.is_grad_enabled():
+        if self._slice is None or not torch.is_grad_enabled() or module.freeze:
+            return rows
+        if learns:
             self._slice._lookups.append((table, module.padding_idx, wanted, rows.requires_grad_()))
+        else:
+            self._slice._idle[table] = module.name
         return rows
 
     def _has_rows(self) -> bool:

@@ -1,7 +1,7 @@
 """A trained model as plain PyTorch, with its tables in memory."""
 
 import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
@@ -11,15 +11,28 @@ from oarlock.torch.lookups import find_rows, pool
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
-class PlainEmbedding(nn.Module):
-    """Row i of `weight` is that of `ids[i]`, which ascend. Any other id reads as zeros."""
-
+class _Rows(nn.Module):
     ids: Tensor
 
-    def __init__(self, ids: Tensor, weight: nn.Parameter, padding_idx: int | None = None) -> None:
+    def __init__(self, ids: Tensor, weight: nn.Parameter) -> None:
         super().__init__()
         self.register_buffer("ids", ids)
         self.weight = weight
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        """Takes on the number of rows that is saved."""
+        ids = state_dict.get(prefix + "ids", self.ids)
+        if len(ids) != len(self.ids):
+            self.ids = self.ids.new_empty(len(ids))
+            self.weight.data = self.weight.new_empty(len(ids), self.weight.shape[1])
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class PlainEmbedding(_Rows):
+    """Row i of `weight` is that of `ids[i]`, which ascend. Any other id reads as zeros."""
+
+    def __init__(self, ids: Tensor, weight: nn.Parameter, padding_idx: int | None = None) -> None:
+        super().__init__(ids, weight)
         self.padding_idx = padding_idx
 
     def forward(self, input: Tensor) -> Tensor:
@@ -28,10 +41,8 @@ class PlainEmbedding(nn.Module):
         return rows if padding is None else rows.masked_fill((input == padding).unsqueeze(-1), 0)
 
 
-class PlainEmbeddingBag(nn.Module):
+class PlainEmbeddingBag(_Rows):
     """Likewise, for bags."""
-
-    ids: Tensor
 
     def __init__(
         self,
@@ -41,9 +52,7 @@ class PlainEmbeddingBag(nn.Module):
         padding_idx: int | None = None,
         include_last_offset: bool = False,
     ) -> None:
-        super().__init__()
-        self.register_buffer("ids", ids)
-        self.weight = weight
+        super().__init__(ids, weight)
         self.mode = mode
         self.padding_idx = padding_idx
         self.include_last_offset = include_last_offset
