@@ -1,6 +1,10 @@
-"""One PyTorch DeepFM, with its tables and optimizer in Oarlock and in plain PyTorch, by turns."""
+"""One PyTorch DeepFM, with its tables and optimizer in Oarlock and in plain PyTorch, by turns.
+
+Each of Oarlock's trials saves 3 GB, untimed. With TMPDIR=/dev/shm that is soon done.
+"""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -11,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import oarlock.torch
 import torch
+from programs import PEER_VARIABLES
 from torch import nn
 from torch_peer import fuses_adagrad
 from workloads import DEEPFM, DIM, ID_COLUMNS, NUMBER_COLUMNS, write_deepfm
@@ -102,12 +107,12 @@ def main() -> None:
         trial = Trial(folder)
         return print(trial.served(threads, slices) if slices else trial.plain(threads))
 
+    os.environ["THP_MEM_ALLOC_ENABLE"] = PEER_VARIABLES["THP_MEM_ALLOC_ENABLE"]
     threads = arguments.threads
     ways = {
         f"plain PyTorch, {threads} threads": (threads, 0),
         "plain PyTorch, 1 thread": (1, 0),
         f"Oarlock, 1 slice, {threads} threads": (threads, 1),
-        "Oarlock, 1 slice, 1 thread": (1, 1),
         "Oarlock, 8 slices, 1 thread (the defaults)": (1, 8),
     }
     rates: dict[str, list[float]] = {name: [] for name in ways}

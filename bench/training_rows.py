@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import machine
-from programs import HERE, Failed, Programs, Unavailable, run
+from programs import HERE, Failed, Programs, Unavailable, overrides, run
 from rows import OARLOCK, Figure, Ratio, Row, speed, time_taken
 from workloads import DEEPFM, GRU, WIDE, WRITERS, Workload
 
@@ -68,14 +68,15 @@ class Contest:
 
         return self.figure(OARLOCK, step_seconds)
 
-    def second_pass(self) -> Figure:
+    def second_pass(self, settings: Mapping[str, object]) -> Figure:
         """Its rows exist by then, as a peer's do from the start."""
 
         def step_seconds() -> float:
             programs = self.programs
-            programs.train(self.job, {"train.steps": self.steps})
+            programs.train(self.job, {**settings, "train.steps": self.steps})
             words = [self.job, "--out", programs.run_folder, "--resume", "--json"]
-            result = programs.oarlock("train", *words, f"--set=train.steps={2 * self.steps}")
+            longer = overrides({**settings, "train.steps": 2 * self.steps})
+            result = programs.oarlock("train", *words, *longer)
             return self.batch / float(json.loads(result)["samples_per_second"])
 
         return self.figure("Oarlock, second pass", step_seconds)
@@ -164,16 +165,19 @@ def wide_cluster(programs: Programs) -> Row:
 
 def deepfm(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM)
-    ours, peer, limit = contest.oarlock({}), contest.pytorch(), contest.products()
-    again = contest.second_pass()
+    settings = {"train.slices": programs.cores}
+    ours, peer, limit = contest.oarlock(settings), contest.pytorch(), contest.products()
+    again = contest.second_pass(settings)
+    usual = replace(contest.oarlock({}), name="Oarlock, default slices")
     ratios = [speed(ours, peer, 3), time_taken(ours, limit)]
     ratios.append(Ratio("second pass against PyTorch", again, peer))
-    return Row("DeepFM in one process", [ours, peer, limit, again], ratios)
+    ratios.append(Ratio("default slices against PyTorch", usual, peer))
+    return Row("DeepFM in one process", [ours, peer, limit, again, usual], ratios)
 
 
 def deepfm_cluster(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM, batches=WORKERS)
-    ours, peer = contest.oarlock({}, WORKERS), contest.tensorflow()
+    ours, peer = contest.oarlock({"train.slices": WORKERS}, WORKERS), contest.tensorflow()
     title = "DeepFM on 2 workers and 1 server, 1024 samples a worker"
     return Row(title, [ours, peer], [speed(ours, peer, 2)])
 

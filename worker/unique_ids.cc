@@ -16,6 +16,11 @@ Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
     throw InputError("a step looks up {} ids in one table, and the limit is {}; lower train.batch",
                      total, limits::kIdsPerStep);
   }
+  // Scripts often look the same ids up in one table after another.
+  if (lists.size() == 1 && !last_.empty() &&
+      std::ranges::equal(lists[0], slots_, {}, {}, [&](uint32_t slot) { return last_[slot]; }))
+    return last_;
+  last_ = {};
   constexpr uint32_t kEmpty = UINT32_MAX;
   const size_t mask = std::bit_ceil(2 * total + 1) - 1;
   hashed_.assign(mask + 1, kEmpty);
@@ -38,7 +43,7 @@ Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
     }
   }
   seen_.resize(count);
-  return sort_seen();
+  return last_ = sort_seen();
 }
 
 // Returns `seen_` sorted by key, and renumbers `slots_` to match.

@@ -26,6 +26,7 @@ class UniqueIds {
   Array<Id> sort_seen();
 
   Recycler<Buffer<Id>> results_;
+  Array<Id> last_;
   Buffer<uint32_t> slots_;
   // Scratch.
   Buffer<uint32_t> hashed_;
