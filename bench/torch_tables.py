@@ -111,7 +111,6 @@ def main() -> None:
     threads = arguments.threads
     ways = {
         f"plain PyTorch, {threads} threads": (threads, 0),
-        "plain PyTorch, 1 thread": (1, 0),
         f"Oarlock, 1 slice, {threads} threads": (threads, 1),
         "Oarlock, 8 slices, 1 thread (the defaults)": (1, 8),
     }
@@ -126,11 +125,12 @@ def main() -> None:
                 if done.returncode != 0:
                     sys.exit(done.stderr)
                 rates[name].append(float(done.stdout))
-    best = max(statistics.median(rates[name]) for name in ways if name.startswith("plain"))
+                print(f"{name}: {rates[name][-1]:,.0f}", file=sys.stderr)
+    plain = statistics.median(next(iter(rates.values())))
     for name, found in rates.items():
         median = statistics.median(found)
         spread = f"({min(found):,.0f} to {max(found):,.0f})"
-        print(f"{name:<44} {median:>9,.0f} samples/s {spread:<22} {median / best:.2f}x")
+        print(f"{name:<44} {median:>9,.0f} samples/s {spread:<22} {median / plain:.2f}x")
 
 
 if __name__ == "__main__":

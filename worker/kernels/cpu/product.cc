@@ -56,6 +56,7 @@ struct Cell {
   size_t a_row_step;
   size_t a_k_step;
   const float* b;
+  size_t b_step;  // If it is not packed.
   size_t depth;
   float* c;
   size_t c_stride;
@@ -64,7 +65,7 @@ struct Cell {
   Lookahead* ahead;  // The next strip of c, band of a and block of b.
 };
 
-template <bool kPairs, size_t kRows, size_t kVectors>
+template <bool kPairs, size_t kRows, size_t kVectors, bool kPacked = true>
 void multiply_cell(const Cell& cell) {
   const Whole d;
   hn::Vec<Whole> sums[kRows][kVectors];  // NOLINT(modernize-avoid-c-arrays): registers
@@ -77,6 +78,7 @@ void multiply_cell(const Cell& cell) {
   const float* b = cell.b;
   const size_t row_step = cell.a_row_step;
   const size_t k_step = cell.a_k_step;
+  const size_t b_step = kPacked ? kPanel : cell.b_step;
   constexpr size_t kBetweenFetches = kLanes >= 16 ? 4 : 16;
   Lookahead first = cell.ahead[0].done() ? cell.ahead[1] : cell.ahead[0];
   Lookahead& home = cell.ahead[cell.ahead[0].done() ? 1 : 0];
@@ -86,10 +88,10 @@ void multiply_cell(const Cell& cell) {
     if (!second.done()) second.step();
     const size_t count = first.done() && second.done() ? left : std::min(left, kBetweenFetches);
     left -= count;
-    for (const float* end = b + count * kPanel; b != end; b += kPanel, a += k_step) {
+    for (const float* end = b + count * b_step; b != end; b += b_step, a += k_step) {
       hn::Vec<Whole> right[kVectors];  // NOLINT(modernize-avoid-c-arrays)
 #pragma GCC unroll 4
-      for (size_t v = 0; v < kVectors; ++v) right[v] = hn::Load(d, b + v * kLanes);
+      for (size_t v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, b + v * kLanes);
 #pragma GCC unroll 6
       for (size_t r = 0; r < kRows; ++r) {
         const auto value = hn::Set(d, a[r * row_step]);
@@ -140,6 +142,13 @@ constexpr auto cell_functions(std::index_sequence<kIndex...>) {
       &multiply_cell<kPairs, kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
 }
 
+template <size_t... kIndex>
+constexpr auto unpacked_cell_functions(std::index_sequence<kIndex...>) {
+  return std::array{&multiply_cell<false, kIndex + 1, kPanelVectors, false>...};
+}
+
+constexpr auto kUnpackedCells = unpacked_cell_functions(std::make_index_sequence<kStripRows>());
+
 // For each block of `b`, which is packed and stays in the second-level cache, goes down `a`.
 template <Word kWord>
 class Multiplier {
@@ -183,13 +192,16 @@ class Multiplier {
     const Patch b = of_b(k, column);
     const size_t depth = divide_up(b.depth(), kPerWord);
     const size_t columns = b.breadth();
-    for (size_t j = 0; j < columns; j += kPanel) {
+    // For a few rows, as in serving, packing would take longer than the product.
+    const bool few = kWord == Word::kFloat && !b.k_along && p_.m <= kStripRows;
+    const size_t unpacked = few ? columns / kPanel * kPanel : 0;
+    for (size_t j = unpacked; j < columns; j += kPanel) {
       pack_panel(to_words<kWord>(b.part(j, std::min(kPanel, columns - j)), words_),
                  panels_ + j * depth);
     }
     const bool last = k + depth_ >= p_.k;
     std::array<Lookahead, 3> ahead;
-    ahead[2] = Lookahead(last ? of_b(0, column + columns_) : of_b(k + depth_, column));
+    if (!few) ahead[2] = Lookahead(last ? of_b(0, column + columns_) : of_b(k + depth_, column));
     for (size_t row = 0; row < p_.m; row += kBandRows) {
       const Patch a = to_words<kWord>(of_a(row, k), words_);
       ahead[1] = Lookahead(row + kBandRows < p_.m ? of_a(row + kBandRows, k) : of_a(0, k + depth_));
@@ -207,10 +219,12 @@ class Multiplier {
         ahead[0] =
             Lookahead({c + (below > 0 ? rows * p_.c_stride : 0), p_.c_stride, below, columns});
         for (size_t j = 0; j < columns; j += kPanel) {
-          cell.b = panels_ + j * depth;
+          cell.b = j < unpacked ? b.data + j : panels_ + j * depth;
+          cell.b_step = b.stride;
           cell.c = c + j;
           cell.columns = std::min(kPanel, columns - j);
-          kCells[(rows - 1) * kPanelVectors + (cell.columns - 1) / kLanes](cell);
+          (j < unpacked ? kUnpackedCells[rows - 1]
+                        : kCells[(rows - 1) * kPanelVectors + (cell.columns - 1) / kLanes])(cell);
         }
         if (last) {
           finish_tile({.m = rows,
