@@ -1,5 +1,6 @@
-# scripts/lint has each target as one translation unit, because clang-tidy spends most of its time in
-# the headers that they share. So a target's files cannot reuse a private name. These stay apart.
+# The release preset and scripts/lint join a target's files into few translation units, because most
+# of the time goes to the headers that they share. So those files cannot reuse a private name. These
+# stay apart.
 
 # Highway has each of these include itself.
 foreach(target oarlock_core oarlock_pserver oarlock_kernels)
