@@ -15,7 +15,7 @@ import pytest
 from generated import HEADER, ROWS, table, write_csv, write_job
 from harness import CHECKOUT, DEADLINE, LOCAL, cluster, contents, overrides, steps, wait_for
 from running import COORDINATOR, PATIENT, Running, nodes, pids, server, worker
-from spread import LOOPBACK, Spread
+from spread import LOOPBACK, Spread, free_port
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
@@ -64,11 +64,6 @@ def spans(run):
 
 def traced_steps(events, phase):
     return sorted({event["args"]["step"] for event in events if event["name"] == phase})
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def request(port, path="/metrics", method="GET", host="127.0.0.1"):
