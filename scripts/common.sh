@@ -12,7 +12,7 @@ TEST_PACKAGES=(
   python3-dev
 )
 # For the tests of clusters, which start these with configurations of their own.
-CLUSTER_PACKAGES=(iproute2 openmpi-bin slurm-client)
+CLUSTER_PACKAGES=(iproute2 mount openmpi-bin slurm-client)
 CLUSTER_SERVICES=(munge slurmctld slurmd)
 
 # Wheels get the main build's compiler and flags, and so reuse its objects through ccache.
