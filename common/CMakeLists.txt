@@ -4,7 +4,9 @@ add_library(oarlock_core STATIC
   core/ids.cc
   core/instructions.cc
   core/layout.cc
+  core/mapped_file.cc
   core/parameters.cc
+  core/permissions.cc
   core/random.cc
   core/segment.cc
   core/slices.cc

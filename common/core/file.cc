@@ -1,11 +1,11 @@
 #include "common/core/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <random>
@@ -13,23 +13,12 @@
 #include <utility>
 
 #include "common/core/error.h"
+#include "common/core/read_only_file.h"
 
 namespace oarlock {
 namespace {
 
 constexpr size_t kWriteBufferBytes = size_t{1} << 18;
-
-// Closes a descriptor whose close cannot lose data.
-struct ReadOnly {
-  explicit ReadOnly(const Path& path)
-      : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {}
-  ReadOnly(const ReadOnly&) = delete;
-  ReadOnly& operator=(const ReadOnly&) = delete;
-  ~ReadOnly() {
-    if (descriptor >= 0) close(descriptor);
-  }
-  int descriptor;
-};
 
 }  // namespace
 
@@ -40,48 +29,67 @@ bool is_there(const Path& path) {
   return std::filesystem::exists(path, unreadable);
 }
 
-MappedFile::MappedFile(const Path& path) {
-  const ReadOnly file(path);
-  struct stat info {};
-  if (file.descriptor < 0 || fstat(file.descriptor, &info) != 0) {
-    throw InputError("cannot read {}: {}", path.string(), system_reason());
+void refuse_url(const Path& path) {
+  const auto is_scheme = [](const std::string& name) {
+    return name.size() > 2 && name.back() == ':' && std::isalpha(name[0] & 0xFF) != 0 &&
+           std::all_of(name.begin(), name.end() - 1, [](unsigned char c) {
+             return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
+           });
+  };
+  // By now it may have been made absolute, and its two slashes joined.
+  Path above;
+  for (const Path& name : path) {
+    const bool first = above.empty();
+    above /= name;
+    if (!is_scheme(name) || above == path) continue;
+    if (first || !is_there(above) ||
+        path.native().find(name.native() + "//") != std::string::npos) {
+      throw InputError("{} is a URL, and Oarlock takes only paths; use a local or mounted folder",
+                       path.string());
+    }
   }
-  if (!S_ISREG(info.st_mode)) throw InputError("cannot read {}: not a plain file", path.string());
-  if (info.st_size == 0) return;
-  void* mapped = mmap(nullptr, info.st_size, PROT_READ, MAP_SHARED, file.descriptor, 0);
-  if (mapped == MAP_FAILED) throw Error("cannot map {}: {}", path.string(), system_reason());
-  data_ = static_cast<std::byte*>(mapped);
-  size_ = info.st_size;
 }
 
-MappedFile::~MappedFile() {
-  if (data_ != nullptr) munmap(data_, size_);
-}
-
-void MappedFile::forget(size_t offset, size_t size) const {
-  const size_t start = offset - offset % sysconf(_SC_PAGESIZE);
-  const size_t end = std::min(offset + size, size_);
-  if (start < end) madvise(data_ + start, end - start, MADV_DONTNEED);
-}
-
+// Not through a mapping: on a network file system, a file that is replaced meanwhile would raise
+// SIGBUS. A read only fails, and the new file is then opened.
 std::string read_file(const Path& path, size_t max_bytes) {
-  const MappedFile file(path);
-  if (file.text().size() > max_bytes) {
-    throw InputError("{} has {} bytes; the limit is {}", path.string(), file.text().size(),
-                     max_bytes);
+  constexpr int kTries = 20;
+  for (int tries = 1;; ++tries) {
+    const ReadOnlyFile file(path);
+    struct stat info {};
+    ssize_t got = file.descriptor < 0 ? -1 : fstat(file.descriptor, &info);
+    if (got == 0 && !S_ISREG(info.st_mode))
+      throw InputError("cannot read {}: not a plain file", path.string());
+    if (static_cast<size_t>(info.st_size) > max_bytes)
+      throw InputError("{} has {} bytes; the limit is {}", path.string(), info.st_size, max_bytes);
+    std::string text(info.st_size, '\0');
+    size_t done = 0;
+    while (got >= 0 && done < text.size() &&
+           (got = TEMP_FAILURE_RETRY(read(file.descriptor, &text[done], text.size() - done))) > 0) {
+      done += got;
+    }
+    text.resize(done);
+    if (got >= 0) return text;
+    if (errno == ESTALE && tries < kTries) continue;
+    const std::string reason = system_reason();
+    refuse_url(path);
+    throw InputError("cannot read {}: {}", path.string(), reason);
   }
-  return std::string(file.text());
 }
 
-FileWriter::FileWriter(Path path)
+FileWriter::FileWriter(Path path, Permissions most)
     : path_(std::move(path)),
       temporary_(fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device()())) {
-  // A rename would replace a device or a pipe instead of writing to it.
-  struct stat info {};
-  if (stat(path_.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) {
-    throw InputError("cannot write {}: not a plain file", path_.string());
+  refuse_url(path_);
+  if (struct stat info{}; stat(path_.c_str(), &info) == 0) {
+    // A rename would replace a device or a pipe instead of writing to it.
+    if (!S_ISREG(info.st_mode))
+      throw InputError("cannot write {}: not a plain file", path_.string());
+    most &= permissions_from({&path_, 1}, path_.parent_path());
+    most &= static_cast<Permissions>(info.st_mode) | Permissions::owner_all;
   }
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                     0666 & static_cast<mode_t>(most));
   if (descriptor_ < 0) throw InputError("cannot write {}: {}", path_.string(), system_reason());
 }
 
@@ -152,7 +160,7 @@ ScratchFolder::~ScratchFolder() {
 }
 
 void sync_folder(const Path& folder) {
-  const ReadOnly file(folder);
+  const ReadOnlyFile file(folder);
   if (file.descriptor < 0 || fsync(file.descriptor) != 0) {
     throw Error("cannot sync {}: {}", folder.string(), system_reason());
   }

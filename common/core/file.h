@@ -2,9 +2,11 @@
 
 // Files, with every result checked. Messages name the path and the system's reason.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +20,10 @@ std::string system_reason();
 
 // False too if it cannot be looked at.
 bool is_there(const Path& path);
+
+// Throws InputError if `path` is a URL, such as s3://bucket/run. The system would take that for a
+// local folder named "s3:".
+void refuse_url(const Path& path);
 
 // A whole file, mapped read-only. Throws InputError if it cannot be opened.
 class MappedFile {
@@ -33,9 +39,24 @@ class MappedFile {
   // Takes the pages that hold this range out of the process's resident memory. They stay readable.
   void forget(size_t offset, size_t size) const;
 
+  // Reading a page that the file has lost raises SIGBUS. After this call the whole mapping turns to
+  // zeros instead, so the caller must ask `lost_pages` or `require_unchanged` after each read.
+  void survive_lost_pages() const;
+  bool lost_pages() const;
+  // Throws Error if the mapping may differ from the file that was opened. If the file has been
+  // touched in any way since the last call, `is_intact` decides by its content. Thread-safe.
+  void require_unchanged(const std::function<bool()>& is_intact) const;
+
  private:
+  struct Guard;
+
+  Path path_;
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  uint64_t device_ = 0;
+  uint64_t inode_ = 0;
+  mutable std::atomic<int64_t> changed_at_{0};  // Its ctime when it was last known to be intact.
+  mutable std::atomic<Guard*> guard_{nullptr};
 };
 
 // Throws InputError if the file cannot be read or is larger than `max_bytes`.
@@ -43,12 +64,21 @@ std::string read_file(const Path& path, size_t max_bytes);
 
 enum class Durability { kVisible, kSurvivesPowerLoss };
 
+using Permissions = std::filesystem::perms;
+
+// The most permissions that a file in `folder` may have if it is made from `sources`: nobody who
+// cannot read them all may use it. Sources that are absent do not count.
+Permissions permissions_from(std::span<const Path> sources, const Path& folder);
+// Takes any others away from `path`, if it exists. Throws InputError if that is not allowed.
+void limit_permissions(const Path& path, Permissions most);
+
 // Writes beside `path` and renames on commit, so readers see the old file or the whole new one.
-// Without a commit nothing is left. Throws InputError if the file cannot be created, and Error if
-// writing fails.
+// The new file has no permission that `most`, the umask or the old file denies to others. Without a
+// commit nothing is left. Throws InputError if the file cannot be created, and Error if writing
+// fails.
 class FileWriter {
  public:
-  explicit FileWriter(Path path);
+  explicit FileWriter(Path path, Permissions most = Permissions::all);
   ~FileWriter();
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
