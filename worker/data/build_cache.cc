@@ -18,6 +18,21 @@
 namespace oarlock {
 namespace {
 
+// A file's size, inode, and times of modification and of change. Copies and archives keep a size
+// and a modification time through new content, but no program can set the time of change.
+using FileStamp = std::array<int64_t, 6>;
+
+FileStamp stamp_of(const Path& path) {
+  struct stat info {};
+  if (stat(path.c_str(), &info) != 0) {
+    throw InputError("cannot read {}: {}", path.string(), system_reason());
+  }
+  if (!S_ISREG(info.st_mode)) throw InputError("cannot read {}: not a plain file", path.string());
+  return {info.st_size,        static_cast<int64_t>(info.st_ino),
+          info.st_mtim.tv_sec, info.st_mtim.tv_nsec,
+          info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+}
+
 // Hashes all that a cache's content depends on. Every part goes in with its size or kind, so
 // different requests never give the same bytes.
 class CacheKey {
@@ -39,6 +54,15 @@ class CacheKey {
 
   Path path_in(const Path& folder) const { return folder / (to_hex(hasher_.digest()) + ".cache"); }
   uint64_t input_bytes() const { return input_bytes_; }
+
+  // Rows that were parsed while their file was being written must not be kept.
+  void require_unchanged_files() const {
+    for (const auto& [path, stamp] : stamps_) {
+      if (stamp_of(path) == stamp) continue;
+      throw InputError("{} changed while it was read; run the command again once it is written",
+                       path.string());
+    }
+  }
 
  private:
   template <typename... Parts>
@@ -74,16 +98,13 @@ class CacheKey {
             table, pool);
   }
   void add(const Path& path) {
-    struct stat info {};
-    if (stat(path.c_str(), &info) != 0) {
-      throw InputError("cannot read {}: {}", path.string(), system_reason());
-    }
-    if (!S_ISREG(info.st_mode)) throw InputError("cannot read {}: not a plain file", path.string());
-    add_all(std::filesystem::canonical(path).string(), info.st_size, info.st_mtim.tv_sec,
-            info.st_mtim.tv_nsec);
-    input_bytes_ += info.st_size;
+    const FileStamp& stamp = stamps_.emplace_back(path, stamp_of(path)).second;
+    add(std::filesystem::canonical(path).string());
+    for (const int64_t part : stamp) add(part);
+    input_bytes_ += stamp[0];
   }
 
+  std::vector<std::pair<Path, FileStamp>> stamps_;
   Hasher hasher_;
   uint64_t input_bytes_ = 0;
 };
@@ -160,13 +181,18 @@ std::string report_bad_rows(const BadRows& bad) {
   return lines;
 }
 
+Permissions cache_permissions(const CacheRequest& request) {
+  return permissions_from(request.files.files, request.folder) &
+         permissions_from(request.files.label_files, request.folder);
+}
+
 // One cache, and for training files what is fitted on its rows.
 class Builder {
  public:
   Builder(const CacheRequest& request, const Path& path, Schema& schema)
       : request_(request),
         schema_(schema),
-        writer_(path),
+        writer_(path, cache_permissions(request)),
         fit_(request.options.transform, schema, request.inherited) {}
 
   void add(const RecordBlock& block) {
@@ -223,11 +249,12 @@ void add_side(const CacheRequest& request, Spool& spool, const Advance& advance,
 }
 
 // While the parsed rows are at hand, builds the cache that the caller will ask for next.
-void build_held_out(CacheRequest request, Schema& schema, Spool& spool, const Advance& advance,
-                    const LabelNotes& all) {
+void build_held_out(CacheRequest request, const CacheKey& parsed, Schema& schema, Spool& spool,
+                    const Advance& advance, const LabelNotes& all) {
   request.schema = &schema;
   request.held_out = true;
   Builder builder(request, CacheKey(request).path_in(request.folder), schema);
+  parsed.require_unchanged_files();  // Or the cache would have the name of other rows.
   builder.labels.other = all.other;
   add_side(request, spool, advance, builder);
   if (schema.classes > 0 && builder.labels.largest >= static_cast<float>(schema.classes)) {
@@ -240,12 +267,12 @@ void build_held_out(CacheRequest request, Schema& schema, Spool& spool, const Ad
 }
 
 // Returns the cache's warnings.
-std::string build(const CacheRequest& request, const Path& path, ThreadPool& pool,
+std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& pool,
                   const Advance& advance) {
   const FlushSubnormals flush;  // As on the pool, so no value depends on its thread.
   const DataOptions& options = request.options;
   Schema schema = request.schema == nullptr ? Schema() : *request.schema;
-  Builder builder(request, path, schema);
+  Builder builder(request, key.path_in(request.folder), schema);
   // Text is cut by its reader, because its ids depend on where.
   std::optional<Spool> spool;
   if (request.valid_fraction > 0 && options.format != DataFormat::kText) {
@@ -260,11 +287,18 @@ std::string build(const CacheRequest& request, const Path& path, ThreadPool& poo
   };
   // A prediction for each row is told from the others only by its place.
   const bool skips = request.labels && options.max_bad_rows > 0;
-  read_records(request, schema, {add, advance, skips}, pool);
+  try {
+    read_records(request, schema, {add, advance, skips}, pool);
+  } catch (const InputError&) {
+    key.require_unchanged_files();  // The truer cause, if there is one.
+    throw;
+  }
+  key.require_unchanged_files();
   builder.labels.other = all.other;
   if (spool) add_side(request, *spool, advance, builder);
   builder.fit();
-  if (spool && request.schema == nullptr) build_held_out(request, schema, *spool, advance, all);
+  if (spool && request.schema == nullptr)
+    build_held_out(request, key, schema, *spool, advance, all);
   return builder.commit(bad);
 }
 
@@ -299,7 +333,7 @@ Path build_cache(const CacheRequest& request, ThreadPool& pool) {
                        error.message());
     }
     uint64_t done = 0;
-    warning = build(request, path, pool, [&](uint64_t bytes) { report(done += bytes); });
+    warning = build(request, key, pool, [&](uint64_t bytes) { report(done += bytes); });
   } else if (request.reused) {
     request.reused();
   }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kCheckBytes = size_t{1} << 22;
 
+static_assert(sizeof(RowEntry) == sizeof(uint64_t));
 static_assert(sizeof(RecordLayout) == 32 && sizeof(CacheFooter) == 112, "padding would be hashed");
 
 Digest checksum_of(const CacheFooter& footer, std::string_view notes) {
@@ -41,7 +42,12 @@ std::string to_hex(const Digest& digest) {
   return fmt::format("{:016x}{:016x}", digest[0], digest[1]);
 }
 
-CacheWriter::CacheWriter(const Path& path) : file_(path), offsets_{0} {}
+// With the row's number, so that another row's entry does not pass for its own.
+uint64_t RowEntry::checksum_of(std::string_view record, uint64_t row) {
+  return (XXH3_64bits(record.data(), record.size()) + row) % (uint64_t{1} << 24);
+}
+
+CacheWriter::CacheWriter(const Path& path, Permissions most) : file_(path, most), offsets_{0} {}
 
 void CacheWriter::append(const void* data, size_t size) {
   file_.append(data, size);
@@ -51,7 +57,11 @@ void CacheWriter::append(const void* data, size_t size) {
 void CacheWriter::add(const RecordBlock& block) {
   footer_.layout = block.layout;
   size_t written = 0;
+  size_t start = 0;
   for (const size_t end : block.ends) {
+    const std::string_view record(block.bytes.data() + start, end - start);
+    entries_.push_back({0, RowEntry::checksum_of(record, footer_.rows)});
+    start = end;
     offsets_.push_back(file_.appended() + end - written);
     if (++footer_.rows % kGroupRows == 0) {
       append(block.bytes.data() + written, end - written);
@@ -64,7 +74,12 @@ void CacheWriter::add(const RecordBlock& block) {
 
 void CacheWriter::end_group() {
   directory_.push_back(file_.appended());
-  append(offsets_.data(), offsets_.size() * sizeof(uint64_t));
+  entries_.emplace_back();
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].distance = offsets_.back() - offsets_[i];
+  file_.append(entries_.data(), entries_.size() * sizeof(RowEntry));
+  // Stored runs know their rows by a fingerprint of the offsets.
+  content_.add(offsets_.data(), offsets_.size() * sizeof(uint64_t));
+  entries_.clear();
   offsets_.assign(1, file_.appended());
 }
 
@@ -86,6 +101,7 @@ void CacheWriter::commit(const Schema& schema, std::string_view warning) {
 }
 
 CacheFile::CacheFile(const Path& path) : name(path.string()), mapped(path) {
+  mapped.survive_lost_pages();
   const std::string_view bytes = mapped.text();
   if (bytes.size() < sizeof(footer)) refuse();
   const size_t end = bytes.size() - sizeof(footer);
@@ -109,20 +125,30 @@ CacheFile::CacheFile(const Path& path) : name(path.string()), mapped(path) {
 }
 
 bool CacheFile::rows_are_sound(const std::function<void(double)>& progress) const {
-  Hasher content;
-  for (size_t at = 0; at < footer.notes_offset; at += kCheckBytes) {
-    const size_t size = std::min(kCheckBytes, footer.notes_offset - at);
-    content.add(&mapped.text()[at], size);
-    mapped.forget(at, size);
-    progress(static_cast<double>(at + size) / static_cast<double>(footer.notes_offset));
+  size_t forgotten = 0;
+  for (uint64_t row = 0; row < footer.rows; ++row) {
+    size_t done = 0;
+    try {
+      const char* entries = entries_of(row);
+      const std::string_view bytes = record(entries, row);
+      verify(bytes, entries, row);
+      done = bytes.data() - mapped.text().data();
+    } catch (const Error&) {
+      return false;
+    }
+    if (done < forgotten + kCheckBytes && row + 1 < footer.rows) continue;
+    mapped.forget(forgotten, done - forgotten);
+    forgotten = done;
+    progress(static_cast<double>(row + 1) / static_cast<double>(footer.rows));
   }
-  content.add(&footer.layout, sizeof(footer.layout));
-  return content.digest() == footer.content;
+  return true;
 }
 
 std::string CacheFile::damage_message() const {
-  return fmt::format("the data cache {} is damaged or of another version; run the command again",
-                     name);
+  return fmt::format(
+      "the data cache {} is damaged or of another version; run the command again, with --resume if "
+      "it was training",
+      name);
 }
 
 void CacheFile::refuse() const { throw Error("{}", damage_message()); }

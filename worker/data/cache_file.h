@@ -2,12 +2,12 @@
 
 // The cache's format, in the machine's byte order:
 //
-//   each group of kGroupRows rows   their records; then uint64[rows + 1], where each starts
-//   directory                       uint64 for each group: where its offsets are
+//   each group of kGroupRows rows   their records; then a RowEntry for each, and one for their end
+//   directory                       uint64 for each group: where its entries are
 //   notes                           the schema as JSON, a newline, and a line for each warning
 //   CacheFooter
 //
-// A group's offsets lie beside its records, so neither writer nor reader holds a whole index.
+// A group's entries lie beside its records, so neither writer nor reader holds a whole index.
 
 #include <array>
 #include <cstdint>
@@ -24,7 +24,7 @@
 namespace oarlock {
 
 // Raise this when the format changes, or what any input parses to.
-inline constexpr uint64_t kCacheVersion = 1;
+inline constexpr uint64_t kCacheVersion = 2;
 inline constexpr uint64_t kGroupRows = 1024;
 
 using Digest = std::array<uint64_t, 2>;
@@ -45,6 +45,15 @@ class Hasher {
 
 std::string to_hex(const Digest& digest);
 
+// A record's place and checksum in one word. A training job compares the checksum at every read,
+// and finds it in the cache line that it had to load anyway.
+struct RowEntry {
+  static uint64_t checksum_of(std::string_view record, uint64_t row);
+
+  uint64_t distance : 40;  // From the record's start to the group's first entry.
+  uint64_t checksum : 24;
+};
+
 struct CacheFooter {
   std::array<char, 8> magic = {'O', 'A', 'R', 'C', 'A', 'C', 'H', 'E'};
   uint64_t version = kCacheVersion;
@@ -53,14 +62,14 @@ struct CacheFooter {
   uint64_t directory_offset = 0;
   uint64_t notes_offset = 0;
   RecordLayout layout;
-  Digest content{};   // Of the groups, the directory and the layout.
+  Digest content{};   // Of the records, their offsets, the directory and the layout.
   Digest checksum{};  // Of the footer up to here, and the notes.
 };
 
 // Nothing is visible, or left behind, without a commit.
 class CacheWriter {
  public:
-  explicit CacheWriter(const Path& path);
+  CacheWriter(const Path& path, Permissions most);
 
   void add(const RecordBlock& block);
   void commit(const Schema& schema, std::string_view warning);
@@ -73,6 +82,7 @@ class CacheWriter {
   Hasher content_;
   CacheFooter footer_;
   std::vector<uint64_t> offsets_;  // Of the open group.
+  std::vector<RowEntry> entries_;  // Of the open group; their distances are set at its end.
   std::vector<uint64_t> directory_;
 };
 
@@ -80,7 +90,14 @@ class CacheWriter {
 struct CacheFile {
   explicit CacheFile(const Path& path);
 
-  // Reads all the rows to compare their checksum, and tells `progress` the share that is done.
+  // Where the entries of a row's group are. Throws Error if they are not within the file.
+  const char* entries_of(uint64_t row) const;
+  // Throws Error if the record is not within the file. Its checksum is not compared.
+  std::string_view record(const char* entries, uint64_t row) const;
+  // Throws Error unless the record is as it was written.
+  void verify(std::string_view record, const char* entries, uint64_t row) const;
+
+  // Reads all the rows to compare their checksums, and tells `progress` the share that is done.
   bool rows_are_sound(const std::function<void(double)>& progress) const;
   std::string damage_message() const;
   [[noreturn]] void refuse() const;
@@ -91,5 +108,33 @@ struct CacheFile {
   Schema schema;
   std::string warning;
 };
+
+inline const char* CacheFile::entries_of(uint64_t row) const {
+  const char* base = mapped.text().data();
+  const auto at =
+      load<uint64_t>(base + footer.directory_offset + row / kGroupRows * sizeof(uint64_t));
+  if (at > footer.directory_offset ||
+      (row % kGroupRows + 2) * sizeof(RowEntry) > footer.directory_offset - at) {
+    refuse();
+  }
+  return base + at;
+}
+
+inline std::string_view CacheFile::record(const char* entries, uint64_t row) const {
+  const auto [own, next] =
+      load<std::array<RowEntry, 2>>(entries + row % kGroupRows * sizeof(RowEntry));
+  const uint64_t start = own.distance;
+  const uint64_t end = next.distance;
+  if (start > static_cast<uint64_t>(entries - mapped.text().data()) ||
+      start < end + footer.layout.lists_offset()) {
+    refuse();
+  }
+  return {entries - start, start - end};
+}
+
+inline void CacheFile::verify(std::string_view record, const char* entries, uint64_t row) const {
+  const auto entry = load<RowEntry>(entries + row % kGroupRows * sizeof(RowEntry));
+  if (entry.checksum != RowEntry::checksum_of(record, row)) refuse();
+}
 
 }  // namespace oarlock

@@ -84,51 +84,51 @@ class Dataset::Reader {
     // A row's index entry and then its record are each asked for kLookAhead rows before their use,
     // so that the cache misses overlap the copying.
     std::array<const char*, kLookAhead> entries{};
-    std::array<std::string_view, kLookAhead> records;
+    std::array<std::pair<std::string_view, const char*>, kLookAhead> records;
     for (size_t i = 0; i < rows.size() + 2 * kLookAhead; ++i) {
       const size_t slot = i % kLookAhead;
-      if (i >= 2 * kLookAhead) records_.read(records[slot], i - 2 * kLookAhead, out);
+      if (i >= 2 * kLookAhead) {
+        const auto& [bytes, group] = records[slot];
+        cache.verify(bytes, group, rows[i - 2 * kLookAhead]);
+        records_.read(bytes, i - 2 * kLookAhead, out);
+      }
       if (i >= kLookAhead && i - kLookAhead < rows.size())
-        records[slot] = find_record(entries[slot]);
-      if (i < rows.size()) entries[slot] = find_entry(rows[i]);
+        records[slot] = {find_record(entries[slot], rows[i - kLookAhead]), entries[slot]};
+      if (i < rows.size()) entries[slot] = find_entries(rows[i]);
     }
+    if (cache.mapped.lost_pages()) cache.refuse();
     RecordReader::finish(out);
   }
 
   std::string_view kept(uint64_t row, size_t column) const {
     if (column >= layout_.kept) throw Error("{} keeps no column {}", cache.name, column);
-    return records_.kept(find_record(find_entry(row)), column);
+    return records_.kept(find_record(find_entries(row), row), column);
   }
 
   const CacheFile cache;
 
  private:
-  // Offsets are checked, because only `build_cache` compares the rows' checksum.
-  const char* find_entry(uint64_t row) const {
+  const char* find_entries(uint64_t row) const {
     if (row >= cache.footer.rows) throw Error("{} has no row {}", cache.name, row);
-    const uint64_t directory = cache.footer.directory_offset;
-    const char* group = base_ + directory + row / kGroupRows * sizeof(uint64_t);
-    budget_.touch(group, sizeof(uint64_t));
-    const uint64_t entry = load<uint64_t>(group) + row % kGroupRows * sizeof(uint64_t);
-    if (entry > directory) cache.refuse();
-    budget_.touch(base_ + entry, 2 * sizeof(uint64_t));
-    __builtin_prefetch(base_ + entry);
-    __builtin_prefetch(base_ + entry + sizeof(uint64_t));
-    return base_ + entry;
+    budget_.touch(base_ + cache.footer.directory_offset + row / kGroupRows * sizeof(uint64_t),
+                  sizeof(uint64_t));
+    const char* entries = cache.entries_of(row);
+    const char* own = entries + row % kGroupRows * sizeof(RowEntry);
+    budget_.touch(own, 2 * sizeof(RowEntry));
+    __builtin_prefetch(own);
+    __builtin_prefetch(own + sizeof(RowEntry));
+    return entries;
   }
 
-  std::string_view find_record(const char* entry) const {
-    const auto [start, end] = load<std::array<uint64_t, 2>>(entry);
-    if (start > end || end > cache.footer.directory_offset ||
-        end - start < layout_.lists_offset()) {
-      cache.refuse();
-    }
-    budget_.touch(base_ + start, end - start);
-    const uint64_t stop = std::min(end, start + kPrefetchBytes);
+  std::string_view find_record(const char* entries, uint64_t row) const {
+    const std::string_view record = cache.record(entries, row);
+    budget_.touch(record.data(), record.size());
+    const uint64_t start = record.data() - base_;
+    const uint64_t stop = start + std::min(record.size(), kPrefetchBytes);
     for (uint64_t at = start - start % kAlignment; at < stop; at += kAlignment) {
       __builtin_prefetch(base_ + at);
     }
-    return {base_ + start, end - start};
+    return record;
   }
 
   const RecordLayout layout_;

@@ -2,15 +2,16 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "common/core/file.h"
-
-struct gzFile_s;
+#include "common/core/read_only_file.h"
 
 namespace oarlock {
 
-// The bytes of a file from start to end, unpacked if it is gzip. Throws InputError.
+// The bytes of a file from start to end, unpacked if it is gzip. Every byte of a gzip file must
+// belong to a sound member, or be a zero between or after them. Throws InputError.
 class InputFile {
  public:
   explicit InputFile(const Path& path);
@@ -22,11 +23,18 @@ class InputFile {
   // Gives fewer than `size` bytes only at the end. `size` is below 2 GiB.
   size_t read(void* out, size_t size);
   // How much of the file on disk has been used.
-  uint64_t position() const;
+  uint64_t position() const { return position_; }
 
  private:
+  struct Gzip;
+
+  size_t read_stored(void* out, size_t size);
+  size_t unpack(void* out, size_t size);
+
   std::string name_;
-  gzFile_s* file_;
+  ReadOnlyFile file_;
+  uint64_t position_ = 0;
+  std::unique_ptr<Gzip> gzip_;  // Null for a plain file.
 };
 
 // Damaged gzip data can unpack to nonsense long before its checksum is reached. Call this before
