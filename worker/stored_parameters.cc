@@ -37,7 +37,10 @@ std::optional<size_t> position_of(std::span<const Id> ids, Id id) {
 }  // namespace
 
 StoredParameters::StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs)
-    : specs_(specs), pieces_per_table_(kPartitions) {
+    : specs_(specs),
+      pieces_per_table_(kPartitions),
+      require_unchanged_([&checkpoint] { checkpoint.require_unchanged(); }) {
+  checkpoint.survive_lost_pages();
   const Layout layout(specs.dense);
   // The shapes are checked first, so that a damaged program cannot ask for gigabytes.
   for (const DenseSpec& spec : specs.dense) checkpoint.read_dense(spec, 0, 0, {});
@@ -50,10 +53,13 @@ StoredParameters::StoredParameters(const Checkpoint& checkpoint, const Parameter
   for (const TableSpec& table : specs.tables) {
     for (size_t p = 0; p < kPartitions; ++p) pieces_.push_back(checkpoint.rows(table, p));
   }
+  require_unchanged();
 }
 
 StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& specs)
-    : specs_(specs), pieces_per_table_(1) {
+    : specs_(specs),
+      pieces_per_table_(1),
+      require_unchanged_([&bundle] { bundle.require_unchanged(); }) {
   const Layout layout(specs.dense);
   for (const DenseSpec& spec : specs.dense) bundle.dense(spec);
   dense_.resize(layout.floats());
@@ -62,6 +68,7 @@ StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& s
     bundle.forget();
   }
   for (const TableSpec& table : specs.tables) pieces_.push_back(bundle.rows(table));
+  require_unchanged();
 }
 
 void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
@@ -89,6 +96,7 @@ void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
       }
     }
   }
+  if (!ids.empty()) require_unchanged();
 }
 
 }  // namespace oarlock

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -35,11 +36,15 @@ class StoredParameters {
   // An id without a row reads as zeros, unless its table is bounded. Thread-safe.
   void read(std::span<const Array<Id>> ids, Rows& rows) const;
 
+  // Throws Error if the files have been overwritten. `read` calls it; so must a user of `pieces`.
+  void require_unchanged() const { require_unchanged_(); }
+
  private:
   const ParameterSpecs& specs_;
   Buffer<float> dense_;
   size_t pieces_per_table_;  // One for each partition, or one in all.
   std::vector<StoredRows> pieces_;
+  std::function<void()> require_unchanged_;
 };
 
 }  // namespace oarlock

@@ -66,11 +66,21 @@ Reading read_through(const SafetensorsReader& reader, const std::string& name, c
 
 }  // namespace
 
+std::string export_checksum(const std::string& program, const std::string& schema,
+                            const std::map<std::string, uint64_t>& tensors) {
+  std::string text = fmt::format("{}\n{}\n", program, schema);
+  for (const auto& [name, sum] : tensors) text += fmt::format("{} {:016x}\n", name, sum);
+  return fmt::format("{:016x}", hash_text(text));
+}
+
 Metadata export_metadata(const std::string& program, const std::string& schema,
                          const std::optional<BundleNotes>& notes) {
   Metadata metadata = {
       {kVersion, std::to_string(kBundleVersion)}, {kProgram, program}, {kSchema, schema}};
-  if (!notes) return metadata;
+  if (!notes) {
+    metadata[kChecksumKey] = export_checksum(program, schema, {});  // Holds its place.
+    return metadata;
+  }
   metadata.insert({{kFormat, "bundle"},
                    {kStep, std::to_string(notes->step)},
                    {kSamples, std::to_string(notes->samples)},
@@ -81,6 +91,7 @@ Metadata export_metadata(const std::string& program, const std::string& schema,
 }
 
 Bundle::Bundle(const Path& path, Verify verify, const Poll& poll) : reader_(path) {
+  reader_.file().survive_lost_pages();
   // Either mark will do, so that damage to one cannot turn the checks off.
   const bool is_bundle = reader_.metadata().contains(kFormat) || reader_.contains(kChecksumsTensor);
   if (is_bundle) {
@@ -91,8 +102,29 @@ Bundle::Bundle(const Path& path, Verify verify, const Poll& poll) : reader_(path
     }
   }
   read_metadata(is_bundle);
+  identity_ = identity();
   verify_tensors(verify, poll);
   forget();
+}
+
+// A hash of the header and the stored checksums, which tell this model from any other.
+uint64_t Bundle::identity() const {
+  const uint64_t header = hash_text(reader_.header());
+  if (!notes_) return header;
+  const std::span<const std::byte> sums = reader_.bytes(kChecksumsTensor);
+  return XXH3_64bits_withSeed(sums.data(), sums.size(), header);
+}
+
+void Bundle::require_unchanged() const {
+  reader_.file().require_unchanged([this] {
+    if ((!notes_ && !checksum_) || identity() != identity_) return false;
+    try {
+      verify_tensors(Verify::kAll, {});
+      return true;
+    } catch (const InputError&) {
+      return false;
+    }
+  });
 }
 
 void Bundle::read_metadata(bool is_bundle) {
@@ -109,7 +141,10 @@ void Bundle::read_metadata(bool is_bundle) {
     if (error == std::errc() && next == end) return value;
     throw InputError("{} is damaged: its {} is {}", path().string(), key, quote(digits));
   };
-  require_version(path().string(), number(kVersion, 0), kBundleVersion);
+  const int version = number(kVersion, 0);
+  require_version(path().string(), version, kBundleVersion);
+  if (!is_bundle && (version > 1 || reader_.metadata().contains(kChecksumKey)))
+    checksum_ = text(kChecksumKey);
   program_ = text(kProgram);
   schema_ = text(kSchema);
   if (!is_bundle) return;
@@ -130,17 +165,23 @@ void Bundle::verify_tensors(Verify verify, const Poll& poll) const {
   }
 
   size_t position = 0;
+  std::map<std::string, uint64_t> sums;
   for (const std::string& name : names) {
     if (name == kChecksumsTensor) continue;
     ++position;
     const bool ids = is_table_ids(reader_, name);
     if (verify == Verify::kAllButTables && (ids || is_table_values(reader_, name))) continue;
-    if (!notes_ && !ids) continue;
+    if (!notes_ && !checksum_ && !ids) continue;
     const Reading reading = read_through(reader_, name, poll);
+    sums[name] = reading.checksum;
     if (notes_ && reading.checksum != reader_.ids(kChecksumsTensor)[position]) {
       throw damaged(fmt::format("the checksum of {} does not match", quote(name)));
     }
     if (!reading.ascending) throw damaged(fmt::format("{} is out of order", quote(name)));
+  }
+  if (checksum_ && sums.size() == names.size() &&
+      export_checksum(program_, schema_, sums) != *checksum_) {
+    throw damaged("its checksum does not match");
   }
 }
 

@@ -3,6 +3,7 @@
 // A model in one file, for serving. docs/serving.md gives the format.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -11,9 +12,16 @@
 
 namespace oarlock {
 
-inline constexpr int kBundleVersion = 1;
+inline constexpr int kBundleVersion = 2;
 // The header's checksum, then those of the other tensors in the order of their names.
 inline constexpr const char* kChecksumsTensor = "oarlock.checksums";
+
+// The metadata key of a plain export's one checksum. Its tensors are the weights alone.
+inline constexpr const char* kChecksumKey = "oarlock.checksum";
+
+// The value of kChecksumKey, from each tensor's own checksum by its name.
+std::string export_checksum(const std::string& program, const std::string& schema,
+                            const std::map<std::string, uint64_t>& tensors);
 
 // What a bundle has beyond a plain export.
 struct BundleNotes {
@@ -21,7 +29,7 @@ struct BundleNotes {
   uint64_t samples = 0;
   // JSON text, each owned by the part of Oarlock that defines it.
   std::string reading = "null";  // The job's keys that say how to read files.
-  std::string rows = "[]";       // Sample rows,
+  std::string rows = "[]";       // Made-up sample rows,
   std::string scores = "[]";     // and the output for each.
 };
 
@@ -29,7 +37,7 @@ struct BundleNotes {
 Metadata export_metadata(const std::string& program, const std::string& schema,
                          const std::optional<BundleNotes>& notes);
 
-// A mapped bundle, or a plain export, which has no notes and no checksums. Damage, and a parameter
+// A mapped bundle, or a plain export, which has no notes. Damage, and a parameter
 // that is not as asked, throw InputError naming the file. Thread-safe.
 class Bundle {
  public:
@@ -48,6 +56,10 @@ class Bundle {
   std::span<const float> dense(const DenseSpec& parameter) const;
   StoredRows rows(const TableSpec& table) const;
 
+  // Call it after reading values, and before using them. Throws Error if the file has been
+  // overwritten in place since it was opened.
+  void require_unchanged() const;
+
   // From now on a read from the disk brings in its own page alone.
   void expect_scattered_reads() const;
   // Takes what has been read out of resident memory. It stays readable.
@@ -56,11 +68,14 @@ class Bundle {
  private:
   void read_metadata(bool is_bundle);
   void verify_tensors(Verify verify, const Poll& poll) const;
+  uint64_t identity() const;
 
   SafetensorsReader reader_;
   std::string program_;
   std::string schema_;
   std::optional<BundleNotes> notes_;
+  std::optional<std::string> checksum_;  // A plain export's, from version 2 on.
+  uint64_t identity_ = 0;
 };
 
 }  // namespace oarlock

@@ -145,6 +145,17 @@ uint64_t Checkpoint::row_count(const TableSpec& table) const {
   return count;
 }
 
+void Checkpoint::survive_lost_pages() const {
+  for (const auto& part : parts_) part->reader.file().survive_lost_pages();
+}
+
+void Checkpoint::require_unchanged() const {
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    const MappedFile& file = parts_[part]->reader.file();
+    file.require_unchanged([&] { return sum_of(file) == manifest_.parts[part]; });
+  }
+}
+
 void Checkpoint::forget() const {
   for (const auto& part : parts_) part->reader.file().forget(0, part->reader.file().bytes().size());
 }

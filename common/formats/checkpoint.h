@@ -62,6 +62,10 @@ class Checkpoint {
   bool has_table(const TableSpec& table) const;
   uint64_t row_count(const TableSpec& table) const;
 
+  // As MappedFile's, for every file.
+  void survive_lost_pages() const;
+  void require_unchanged() const;
+
   // Takes what has been read out of resident memory. It stays readable.
   void forget() const;
 

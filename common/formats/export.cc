@@ -21,14 +21,18 @@ struct Source {
   const std::string& schema;
   std::function<void(const DenseSpec&, size_t first, std::span<float>)> read_dense;
   std::function<std::vector<StoredRows>(const TableSpec&)> pieces;  // Each is sorted by id.
-  std::function<void()> forget;
+  std::function<void()> forget;  // Also throws if the files have been overwritten.
+  std::vector<Path> files;
 };
 
 // Also takes each tensor's checksum as it passes.
 class Writer {
  public:
-  Writer(const Path& path, std::vector<TensorInfo> tensors, const Metadata& metadata)
-      : tensors_(std::move(tensors)), file_(path, tensors_, metadata), sums_(tensors_.size()) {
+  Writer(const Path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
+         Permissions most)
+      : tensors_(std::move(tensors)),
+        file_(path, tensors_, metadata, most),
+        sums_(tensors_.size()) {
     for (XXH3_state_t& sum : sums_) XXH3_64bits_reset(&sum);
   }
 
@@ -38,20 +42,28 @@ class Writer {
     XXH3_64bits_update(&sums_[tensor], values.data(), values.size() * sizeof(T));
   }
 
-  // Into the last tensor.
+  // For a bundle, into its last tensor.
   void append_checksums() {
-    std::map<std::string, uint64_t> by_name;
-    for (size_t i = 0; i + 1 < tensors_.size(); ++i) {
-      by_name[tensors_[i].name] = XXH3_64bits_digest(&sums_[i]);
-    }
     std::vector<uint64_t> sums = {hash_text(file_.header())};
-    for (const auto& entry : by_name) sums.push_back(entry.second);
+    for (const auto& entry : sums_by_name(tensors_.size() - 1)) sums.push_back(entry.second);
     file_.append(tensors_.size() - 1, sums);
+  }
+
+  // For a plain export, into its metadata.
+  void set_checksum(const Source& source) {
+    file_.replace_metadata(kChecksumKey, export_checksum(source.program, source.schema,
+                                                         sums_by_name(tensors_.size())));
   }
 
   void commit() { file_.commit(); }
 
  private:
+  std::map<std::string, uint64_t> sums_by_name(size_t count) const {
+    std::map<std::string, uint64_t> sums;
+    for (size_t i = 0; i < count; ++i) sums[tensors_[i].name] = XXH3_64bits_digest(&sums_[i]);
+    return sums;
+  }
+
   std::vector<TensorInfo> tensors_;
   SafetensorsWriter file_;
   std::vector<XXH3_state_t> sums_;
@@ -108,14 +120,16 @@ void export_from(const Source& source, const ParameterSpecs& specs, const Path& 
   }
   if (notes) tensors.push_back({kChecksumsTensor, DType::kU64, {tensors.size() + 1}});
 
-  Writer writer(path, std::move(tensors), export_metadata(source.program, source.schema, notes));
+  Writer writer(path, std::move(tensors), export_metadata(source.program, source.schema, notes),
+                permissions_from(source.files, path.parent_path()));
   for (size_t i = 0; i < specs.dense.size(); ++i) export_dense(source, specs.dense[i], writer, i);
   for (size_t i = 0; i < specs.tables.size(); ++i) {
     const TableSpec& table = specs.tables[i];
     export_table(source.pieces(table), table.dim, writer, specs.dense.size() + 2 * i);
     source.forget();
   }
-  if (notes) writer.append_checksums();
+  source.forget();
+  notes ? writer.append_checksums() : writer.set_checksum(source);
   writer.commit();
 }
 
@@ -131,8 +145,17 @@ void export_safetensors(const Checkpoint& checkpoint, const ParameterSpecs& spec
     for (size_t p = 0; p < kPartitions; ++p) partitions[p] = checkpoint.rows(table, p);
     return partitions;
   };
+  const auto forget = [&] {
+    checkpoint.require_unchanged();
+    checkpoint.forget();
+  };
   const Manifest& manifest = checkpoint.manifest();
-  export_from({manifest.program, manifest.schema, read_dense, pieces, [&] { checkpoint.forget(); }},
+  export_from({manifest.program,
+               manifest.schema,
+               read_dense,
+               pieces,
+               forget,
+               {manifest_path(checkpoint.folder()), part_path(checkpoint.folder(), 0)}},
               specs, path, notes);
 }
 
@@ -142,7 +165,11 @@ void export_safetensors(const Bundle& bundle, const ParameterSpecs& specs, const
     std::copy_n(bundle.dense(parameter).data() + first, values.size(), values.data());
   };
   const auto pieces = [&](const TableSpec& table) { return std::vector{bundle.rows(table)}; };
-  export_from({bundle.program(), bundle.schema(), read_dense, pieces, [&] { bundle.forget(); }},
+  const auto forget = [&] {
+    bundle.require_unchanged();
+    bundle.forget();
+  };
+  export_from({bundle.program(), bundle.schema(), read_dense, pieces, forget, {bundle.path()}},
               specs, path, notes);
 }
 

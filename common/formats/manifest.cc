@@ -12,7 +12,7 @@ namespace oarlock {
 namespace {
 
 constexpr const char* kCheckpointFormat = "oarlock-checkpoint";
-constexpr int kCheckpointVersion = 1;
+constexpr int kCheckpointVersion = 2;
 
 // The manifest's first member is a checksum of every byte after it. It covers the bytes, not the
 // parsed values, so it does not depend on how a JSON library prints numbers.
@@ -27,7 +27,6 @@ Manifest parse(const Json& json) {
                     .job = json.at("job").dump(),
                     .program = json.at("program").dump(),
                     .schema = json.at("schema").dump(),
-                    .examples = json.value("examples", Json()).dump(),
                     .prior = json.value("prior_steps", PriorSteps()),
                     .loss_sum = json.value("loss_sum", 0.0),
                     .loss_count = json.value("loss_count", 0.0)};
@@ -77,7 +76,6 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
                {"job", Json::parse(manifest.job)},
                {"program", Json::parse(manifest.program)},
                {"schema", Json::parse(manifest.schema)},
-               {"examples", Json::parse(manifest.examples)},
                {"prior_steps", manifest.prior},
                {"loss_sum", manifest.loss_sum},
                {"loss_count", manifest.loss_count}};

@@ -36,7 +36,6 @@ struct Manifest {
   std::string job = "null";
   std::string program = "null";
   std::string schema = "null";
-  std::string examples = "null";  // The first training rows, for a bundle's samples.
   PriorSteps prior;
   double loss_sum = 0;  // Over all steps so far, and its divisor.
   double loss_count = 0;

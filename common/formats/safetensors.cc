@@ -22,8 +22,8 @@ const char* name_of(DType dtype) { return dtype == DType::kU64 ? "U64" : "F32"; 
 }  // namespace
 
 SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors,
-                                     const Metadata& metadata)
-    : file_(path), cursors_(tensors.size()) {
+                                     const Metadata& metadata, Permissions most)
+    : file_(path, most), cursors_(tensors.size()) {
   Json header = {{kMetadataKey, metadata}};
   // The format allows no gaps, so wide types go first: that keeps every tensor aligned.
   uint64_t offset = 0;
@@ -50,10 +50,14 @@ SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorInf
                      path.string(), length, limits::kHeaderBytes);
   }
   header_ = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
-  file_.append(header_);
   for (Cursor& cursor : cursors_) {
-    cursor = {cursor.next + file_.appended(), cursor.end + file_.appended()};
+    cursor = {cursor.next + header_.size(), cursor.end + header_.size()};
   }
+}
+
+void SafetensorsWriter::replace_metadata(const std::string& key, std::string_view value) {
+  const std::string lead = fmt::format(R"("{}":")", key);
+  header_.replace(header_.find(lead) + lead.size(), value.size(), value);
 }
 
 void SafetensorsWriter::put(size_t tensor, std::span<const std::byte> bytes) {
@@ -72,6 +76,7 @@ void SafetensorsWriter::commit() {
   for (const Cursor& cursor : cursors_) {
     if (cursor.next != cursor.end) throw Error("[safetensors] a tensor is not full");
   }
+  file_.write_at(0, header_.data(), header_.size());
   file_.commit(Durability::kSurvivesPowerLoss);
 }
 

@@ -25,8 +25,8 @@ using Metadata = std::map<std::string, std::string>;
 // Writes a safetensors file in bounded memory. The same tensors give the same bytes.
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors,
-                    const Metadata& metadata);
+  SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors, const Metadata& metadata,
+                    Permissions most = Permissions::all);
 
   // Adds to the end of tensor number `tensor`. Tensors may be filled in any order, or by turns.
   void append(size_t tensor, std::span<const float> values) { put(tensor, std::as_bytes(values)); }
@@ -34,6 +34,10 @@ class SafetensorsWriter {
 
   // All that precedes the tensors.
   const std::string& header() const { return header_; }
+
+  // Overwrites the value of a key of the metadata with another of the same length. Neither may
+  // need escaping in JSON.
+  void replace_metadata(const std::string& key, std::string_view value);
 
   // Every tensor must be full.
   void commit();

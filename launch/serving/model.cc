@@ -72,10 +72,8 @@ std::map<std::string, PreparedInput> Model::prepare(std::span<const Row> rows) c
 }
 
 std::vector<SampleRow> Model::samples() const {
-  std::vector<SampleRow> samples = stored_samples(*impl_->stored);
-  if (impl_->stored->bundle() != nullptr) return samples;
-  for (SampleRow& sample : samples) sample.scores = predict(sample.row);
-  return samples;
+  if (impl_->stored->bundle() != nullptr) return stored_samples(*impl_->stored);
+  return made_up_samples(*this, *impl_->stored);
 }
 
 uint64_t Model::step() const { return impl_->stored->notes().step; }
@@ -100,6 +98,7 @@ std::vector<Id> Model::ids(const std::string& table) const {
   for (const StoredRows& piece : impl_->parameters.pieces(impl_->table(table))) {
     all.insert(all.end(), piece.ids.begin(), piece.ids.end());
   }
+  impl_->parameters.require_unchanged();
   if (!std::ranges::is_sorted(all)) std::ranges::sort(all);
   return all;
 }

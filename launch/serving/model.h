@@ -23,7 +23,7 @@ struct LoadOptions {
   std::function<void()> poll;  // If set, called while files are verified. It may throw.
 };
 
-// One of the first training rows, and the model's output for it.
+// A made-up row, and the model's output for it.
 struct SampleRow {
   Row row;
   std::vector<float> scores;

@@ -56,7 +56,6 @@ OpenModel::OpenModel(const Path& path, Bundle::Verify verify, const Poll& poll) 
     const Manifest& manifest = saved_.emplace(path, poll).checkpoint.manifest();
     program_ = saved_->program;
     notes_ = {manifest.step, manifest.samples, reading_keys(manifest.job)};
-    if (manifest.examples != "null") notes_.rows = manifest.examples;
   }
   infer_output(program_);  // A script need not have set one.
 }

@@ -26,7 +26,7 @@ class OpenModel {
   const Path& path() const { return saved_ ? saved_->checkpoint.folder() : bundle_->path(); }
   const Program& program() const { return program_; }
   const std::string& schema_text() const;
-  // For a checkpoint, all but the scores. For a plain export, empty.
+  // For a checkpoint, all but the sample rows and their scores. For a plain export, empty.
   const BundleNotes& notes() const { return notes_; }
 
   // Whether it can turn rows into scores. If not, the next three throw and say why.

@@ -178,6 +178,7 @@ void Origin::fill(Store& store, const Poll& poll) const {
       poll();
     }
   }
+  bundle_->require_unchanged();
 }
 
 }  // namespace oarlock

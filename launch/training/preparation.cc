@@ -8,12 +8,9 @@
 #include "launch/run/prepare.h"
 #include "launch/training/origin.h"
 #include "launch/training/reading.h"
-#include "worker/data/rows.h"
 
 namespace oarlock {
 namespace {
-
-constexpr size_t kExampleRows = 8;
 
 // A run keeps the origin that it began with, whether or not the command names one again.
 void keep_origin(const Manifest& manifest, Job& job) {
@@ -93,7 +90,6 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
     if (script == nullptr) program = program_for(job, *schema);
     manifest.data_fingerprint = data.fingerprint();
     manifest.schema = schema_to_text(*schema);
-    manifest.examples = rows_to_json(first_rows(request, *schema, kExampleRows));
     setup = make_setup(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
     setup.data = std::filesystem::absolute(cache);
     if (const auto valid = validation_request(job, run / "cache", *schema)) {
