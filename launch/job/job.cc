@@ -85,6 +85,13 @@ void parse_evaluation(Settings& s, Job& job) {
   options.min_delta = s.number("train.early_stopping_delta", 0, kNotNegative);
 }
 
+void parse_origin(Settings& s, Job& job) {
+  if (s.has("train.init_from")) {
+    job.init_from = s.text("train.init_from", {});
+    job.init_skip = s.texts("train.init_skip", {});
+  }
+}
+
 void parse_train(Settings& s, Job& job) {
   if (s.has("train.steps") && s.has("train.epochs")) {
     throw s.error("train.steps", "and train.epochs are both set; keep one");
@@ -103,10 +110,7 @@ void parse_train(Settings& s, Job& job) {
     job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
-  if (s.has("train.init_from")) {
-    job.init_from = s.text("train.init_from", {});
-    job.init_skip = s.texts("train.init_skip", {});
-  }
+  parse_origin(s, job);
   if (!job.script) parse_evaluation(s, job);
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
@@ -213,6 +217,7 @@ Job parse_script_job(SettingMap settings) {
   Settings s(std::move(settings));
   s.allow_only(job_keys());
   Job job;
+  parse_origin(s, job);
   parse_supervision(s, job);
   return job;
 }

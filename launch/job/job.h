@@ -71,7 +71,8 @@ struct Job {
 // Touches no file. Throws InputError naming the key.
 Job parse_job(SettingMap settings);
 
-// For `oarlock launch`, where a script in lockstep decides all but [checkpoint] and [cluster].
+// For `oarlock launch`, where a script in lockstep decides all but [checkpoint], [cluster] and the
+// model to start from.
 Job parse_script_job(SettingMap settings);
 
 std::span<const std::string> job_keys();

@@ -99,9 +99,8 @@ Optimizers optimizers_of(const Manifest& manifest, const Program& program) {
   return manifest.job != "null" ? job_of(manifest).optimizers : optimizers_of(program.optimizer());
 }
 
-std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
-                                              const std::function<void(const std::string&)>& warn,
-                                              const Poll& poll) {
+std::unique_ptr<SavedModel> newest_sound_checkpoint(
+    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll) {
   const CheckpointFolder folder(run);
   const std::vector<uint64_t> steps = folder.steps();
   std::unique_ptr<SavedModel> model;
@@ -118,6 +117,13 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                        steps[i + 1]));
     }
   }
+  return model;
+}
+
+std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
+                                              const std::function<void(const std::string&)>& warn,
+                                              const Poll& poll) {
+  std::unique_ptr<SavedModel> model = newest_sound_checkpoint(run, warn, poll);
   if (!model) return nullptr;
   const std::vector<std::string> changes =
       changes_to_training(job_of(model->checkpoint.manifest()), job);

@@ -41,7 +41,10 @@ Job job_of(const Manifest& manifest);
 Optimizers optimizers_of(const Manifest& manifest, const Program& program);
 
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
-// `warn`. Throws InputError if all are damaged, or if `job` would not continue the same training.
+// `warn`. Throws InputError if all are damaged.
+std::unique_ptr<SavedModel> newest_sound_checkpoint(
+    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll);
+// The same, but it also throws if `job` would not continue the same training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll);

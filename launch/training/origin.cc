@@ -50,6 +50,11 @@ std::map<std::string, std::string> meanings_of(const DataOptions& options, const
 
 }  // namespace
 
+bool is_skipped(const Job& job, const std::string& name) {
+  return std::ranges::any_of(job.init_skip,
+                             [&](const auto& pattern) { return skips(pattern, name); });
+}
+
 Origin::Origin(const Path& path, const Poll& poll)
     : path_(path),
       model_(path, Bundle::Verify::kAll, poll),
@@ -70,9 +75,7 @@ void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* sc
   for (const auto& entry : forms) {
     const std::string& name = names.emplace_back(entry.first);
     const auto& [there, here] = entry.second;
-    if (std::ranges::any_of(job.init_skip,
-                            [&](const auto& pattern) { return skips(pattern, name); }))
-      continue;
+    if (is_skipped(job, name)) continue;
     if (there == here) {
       carried_.names.insert(name);
     } else {

@@ -8,6 +8,9 @@
 
 namespace oarlock {
 
+// Whether train.init_skip leaves out the parameter of this name.
+bool is_skipped(const Job& job, const std::string& name);
+
 // The model that train.init_from names: a run, a checkpoint, a bundle or a plain export.
 class Origin {
  public:

@@ -34,6 +34,8 @@ void check_bounds(const Job& job, const ParameterSpecs& specs, Log& log) {
   }
 }
 
+}  // namespace
+
 // A shard at a time, and as many as it takes to keep each small.
 void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
                  const Origin* origin, const ScriptModel* script, const Poll& poll) {
@@ -57,8 +59,6 @@ void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& sp
   }
   folder.commit(0, manifest, 1);
 }
-
-}  // namespace
 
 Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                  const Poll& poll) {

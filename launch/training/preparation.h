@@ -8,6 +8,8 @@
 
 namespace oarlock {
 
+class Origin;
+
 // What a script brings to its job.
 struct ScriptModel {
   Program program;                             // Parameters alone.
@@ -28,5 +30,10 @@ struct Prepared {
 // result.
 Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                  const Poll& poll);
+
+// Writes the checkpoint of step 0, with the values of `script` and then of `origin`, which has been
+// matched. Either may be null. It fills in the manifest's parts.
+void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+                 const Origin* origin, const ScriptModel* script, const Poll& poll);
 
 }  // namespace oarlock
