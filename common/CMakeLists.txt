@@ -1,6 +1,7 @@
 add_library(oarlock_core STATIC
   core/buffer.cc
   core/file.cc
+  core/file_reader.cc
   core/ids.cc
   core/instructions.cc
   core/layout.cc

@@ -42,7 +42,7 @@ bool AsyncShard::apply_once(Push push) {
   const bool finite = sum_.finish(false).finite;
   fills_memory();  // The coordinator then stops the job.
   if (options_.applying) options_.applying(step, false);
-  if (finite && totals.count > 0) store_.apply(sum_.gradient(), when, clip / totals.count);
+  if (finite && totals.count > 0) store_.apply(sum_.gradient(), when, clip / divisor());
   if (options_.applying) options_.applying(step, true);
   sum_.clear();
   if (!finite) return false;

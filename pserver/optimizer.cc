@@ -51,6 +51,13 @@ double decay(const OptimizerOptions& options, double periods) {
 
 }  // namespace
 
+OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
+  if (options.decay_steps == 0) {
+    options.decay_steps = steps > options.warmup_steps ? steps - options.warmup_steps : 1;
+  }
+  return options;
+}
+
 double learning_rate(const OptimizerOptions& options, uint64_t step) {
   if (step < options.warmup_steps) {
     return options.lr * static_cast<double>(step + 1) / static_cast<double>(options.warmup_steps);

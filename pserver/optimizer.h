@@ -29,6 +29,9 @@ struct OptimizerOptions {
   bool rowwise = false;  // Adagrad on tables: one sum for each row, of its mean squares.
 };
 
+// With a decay_steps of 0 replaced by what a run of `steps` has left after the warm-up.
+OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps);
+
 double learning_rate(const OptimizerOptions& options, uint64_t step);
 
 // The arrays kept for each parameter: its weights, then the optimizer's state, which starts at 0.
@@ -50,15 +53,17 @@ struct StepCount {
 Update dense_update(const OptimizerOptions& options, const StepCount& count, double scale);
 Update table_update(const OptimizerOptions& options, const StepCount& count, double scale);
 
+// These three return whether the new weights are all finite.
+
 // The state's planes lie `plane_stride` floats apart.
-void update_dense(const Update& update, const float* gradient, float* weights, float* state,
+bool update_dense(const Update& update, const float* gradient, float* weights, float* state,
                   size_t plane_stride, size_t count);
 
 // `gradient` is [rows, dim], and each row is [planes, dim].
-void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
+bool update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
                  size_t dim);
 // Row-wise Adagrad. Each row is [dim] and then its sum.
-void update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
+bool update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
                          size_t dim);
 
 }  // namespace oarlock

@@ -21,6 +21,31 @@ HWY_INLINE V decayed(D d, const Update& u, V w, V g) {
   return hn::MulAdd(hn::Set(d, u.weight_decay), w, g);
 }
 
+template <class D, class V>
+HWY_INLINE V capped(D d, V g) {
+  return hn::Min(hn::Max(g, hn::Set(d, -kLargestGradient)), hn::Set(d, kLargestGradient));
+}
+
+// Collects whether the vectors that it is shown are all finite, without a branch.
+class FiniteCheck {
+ public:
+  using Tag = hn::ScalableTag<float>;
+
+  template <class D, class V>
+  HWY_INLINE void add(D d, V x) {
+    // Zero times a value is NaN unless that is finite.
+    float* sums = hn::MaxLanes(d) == 1 ? &tail_ : whole_;
+    hn::StoreU(hn::MulAdd(hn::Zero(d), x, hn::LoadU(d, sums)), d, sums);
+  }
+  HWY_INLINE bool passed() const {
+    return tail_ + hn::GetLane(hn::SumOfLanes(Tag(), hn::LoadU(Tag(), whole_))) == 0;
+  }
+
+ private:
+  float whole_[hn::MaxLanes(Tag())] = {};
+  float tail_ = 0;
+};
+
 struct Sgd {
   static constexpr size_t kPlanes = 1;
   template <class D, class V>
@@ -49,7 +74,7 @@ struct Adagrad {
   static constexpr size_t kPlanes = 2;
   template <class D, class V>
   static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t /*stride*/) {
-    g = decayed(d, u, w, g);
+    g = capped(d, decayed(d, u, w, g));
     const V squares = hn::MulAdd(g, g, hn::LoadU(d, state));
     hn::StoreU(squares, d, state);
     return adaptive_step(d, u, w, g, squares);
@@ -60,7 +85,7 @@ struct Adam {
   static constexpr size_t kPlanes = 3;
   template <class D, class V>
   static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t stride) {
-    g = decayed(d, u, w, g);
+    g = capped(d, decayed(d, u, w, g));
     V mean = hn::LoadU(d, state);
     V squares = hn::LoadU(d, state + stride);
     mean = hn::MulAdd(hn::Set(d, u.first_share), hn::Sub(g, mean), mean);
@@ -72,21 +97,27 @@ struct Adam {
 };
 
 // FTRL-Proximal. The state is z, then the sum of squared gradients.
+//
+// The paper derives each weight from z and the rate, and so loses a weight that came from elsewhere
+// or from another rate. This derives z from the weight instead, which is the same while the rate is
+// constant and the weights began at 0. The stored z is needed only where l1 holds a weight at 0.
 struct Ftrl {
   static constexpr size_t kPlanes = 3;
   template <class D, class V>
   static HWY_INLINE V apply(D d, const Update& u, V w, V g, float* state, size_t stride) {
-    const V rate = hn::Set(d, u.rate);
-    const V old_squares = hn::LoadU(d, state + stride);
-    const V squares = hn::MulAdd(g, g, old_squares);
-    const V root = hn::Sqrt(squares);
-    const V sigma = hn::Div(hn::Sub(root, hn::Sqrt(old_squares)), rate);
-    const V z = hn::Add(hn::LoadU(d, state), hn::NegMulAdd(sigma, w, g));
+    g = capped(d, g);
+    const V l1 = hn::Set(d, u.l1);
+    const V squares = hn::MulAdd(g, g, hn::LoadU(d, state + stride));
+    const V unbounded =
+        hn::Add(hn::Div(hn::Add(hn::Set(d, u.beta), hn::Sqrt(squares)), hn::Set(d, u.rate)),
+                hn::Set(d, u.weight_decay));
+    const V divisor = hn::Min(unbounded, hn::Set(d, kLargestFtrlDivisor));
+    const V stored = hn::LoadU(d, state);
+    const V at_zero = hn::IfThenElseZero(hn::Le(hn::Abs(stored), l1), stored);
+    const V implied = hn::Neg(hn::MulAdd(w, divisor, hn::CopySign(l1, w)));
+    const V z = hn::Add(hn::IfThenElse(hn::Eq(w, hn::Zero(d)), at_zero, implied), g);
     hn::StoreU(z, d, state);
     hn::StoreU(squares, d, state + stride);
-    const V l1 = hn::Set(d, u.l1);
-    const V divisor =
-        hn::Add(hn::Div(hn::Add(hn::Set(d, u.beta), root), rate), hn::Set(d, u.weight_decay));
     const V moved = hn::Div(hn::Sub(hn::CopySign(l1, z), z), divisor);
     return hn::IfThenZeroElse(hn::Le(hn::Abs(z), l1), moved);
   }
@@ -94,11 +125,13 @@ struct Ftrl {
 
 template <class Rule>
 HWY_INLINE void apply_rule(const Update& u, const float* gradient, float* weights, float* state,
-                           size_t stride, size_t count) {
+                           size_t stride, size_t count, FiniteCheck& check) {
   for_each_vector(count, [&](auto d, size_t i) HWY_ATTR {
     const auto g = hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, u.scale));
     float* own_state = Rule::kPlanes > 1 ? state + i : nullptr;
-    hn::StoreU(Rule::apply(d, u, hn::LoadU(d, weights + i), g, own_state, stride), d, weights + i);
+    const auto w = Rule::apply(d, u, hn::LoadU(d, weights + i), g, own_state, stride);
+    hn::StoreU(w, d, weights + i);
+    check.add(d, w);
   });
 }
 
@@ -119,44 +152,52 @@ HWY_INLINE void with_rule(const Update& u, const Body& body) {
 
 }  // namespace
 
-// Both take the constants by value: a local copy cannot alias the floats that they write.
+// These take the constants by value: a local copy cannot alias the floats that they write.
 
-void update_dense(const Update u, const float* gradient, float* weights, float* state,
+bool update_dense(const Update u, const float* gradient, float* weights, float* state,
                   size_t stride, size_t count) {
+  FiniteCheck check;
   with_rule(u, [&](auto rule) HWY_ATTR {
-    apply_rule<decltype(rule)>(u, gradient, weights, state, stride, count);
+    apply_rule<decltype(rule)>(u, gradient, weights, state, stride, count, check);
   });
+  return check.passed();
 }
 
-void update_rows(const Update u, const float* gradient, float* const* rows, size_t count,
+bool update_rows(const Update u, const float* gradient, float* const* rows, size_t count,
                  size_t dim) {
   constexpr size_t kAhead = 8;
+  FiniteCheck check;
   with_rule(u, [&](auto rule) HWY_ATTR {
     using Rule = decltype(rule);
     for (size_t r = 0; r < count; ++r) {
       if (r + kAhead < count) prefetch_floats(rows[r + kAhead], Rule::kPlanes * dim);
-      apply_rule<Rule>(u, gradient + r * dim, rows[r], rows[r] + dim, dim, dim);
+      apply_rule<Rule>(u, gradient + r * dim, rows[r], rows[r] + dim, dim, dim, check);
     }
   });
+  return check.passed();
 }
 
-void update_rows_rowwise(const Update u, const float* gradient, float* const* rows, size_t count,
+bool update_rows_rowwise(const Update u, const float* gradient, float* const* rows, size_t count,
                          size_t dim) {
   constexpr size_t kAhead = 8;
+  FiniteCheck check;
   for (size_t r = 0; r < count; ++r, gradient += dim) {
     if (r + kAhead < count) prefetch_floats(rows[r + kAhead], dim + 1);
     float* row = rows[r];
     const auto mean = [&](auto d, size_t i) HWY_ATTR {
-      return decayed(d, u, hn::LoadU(d, row + i),
-                     hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, u.scale)));
+      const auto g = hn::Mul(hn::LoadU(d, gradient + i), hn::Set(d, u.scale));
+      return capped(d, decayed(d, u, hn::LoadU(d, row + i), g));
     };
     const auto square = [&](auto d, size_t i) HWY_ATTR { return hn::Mul(mean(d, i), mean(d, i)); };
     row[dim] += sum_vectors(dim, square) / static_cast<float>(dim);
     const float rate = u.rate / (std::sqrt(row[dim]) + u.epsilon);
     for_each_vector(dim, [&](auto d, size_t i) HWY_ATTR {
-      hn::StoreU(hn::NegMulAdd(hn::Set(d, rate), mean(d, i), hn::LoadU(d, row + i)), d, row + i);
+      const auto w = hn::NegMulAdd(hn::Set(d, rate), mean(d, i), hn::LoadU(d, row + i));
+      hn::StoreU(w, d, row + i);
+      check.add(d, w);
     });
   }
+  return check.passed();
 }
 
 }  // namespace oarlock::HWY_NAMESPACE
@@ -169,19 +210,19 @@ HWY_EXPORT(update_dense);
 HWY_EXPORT(update_rows);
 HWY_EXPORT(update_rows_rowwise);
 
-void update_dense(const Update& update, const float* gradient, float* weights, float* state,
+bool update_dense(const Update& update, const float* gradient, float* weights, float* state,
                   size_t plane_stride, size_t count) {
-  HWY_DYNAMIC_DISPATCH(update_dense)(update, gradient, weights, state, plane_stride, count);
+  return HWY_DYNAMIC_DISPATCH(update_dense)(update, gradient, weights, state, plane_stride, count);
 }
 
-void update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
+bool update_rows(const Update& update, const float* gradient, std::span<float* const> rows,
                  size_t dim) {
-  HWY_DYNAMIC_DISPATCH(update_rows)(update, gradient, rows.data(), rows.size(), dim);
+  return HWY_DYNAMIC_DISPATCH(update_rows)(update, gradient, rows.data(), rows.size(), dim);
 }
 
-void update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
+bool update_rows_rowwise(const Update& update, const float* gradient, std::span<float* const> rows,
                          size_t dim) {
-  HWY_DYNAMIC_DISPATCH(update_rows_rowwise)(update, gradient, rows.data(), rows.size(), dim);
+  return HWY_DYNAMIC_DISPATCH(update_rows_rowwise)(update, gradient, rows.data(), rows.size(), dim);
 }
 
 }  // namespace oarlock

@@ -202,7 +202,7 @@ void Shard::complete_if_able(Outbox& outbox) {
 
   if (alone()) {
     // Our own Ready is the whole verdict, which saves the workers a round trip.
-    commit(verdict_of({&ready, 1}, options_.clip_norm));
+    commit(verdict_of({&ready, 1}, options_.clip_norm, options_.divisor));
     for (const auto& [worker, pull] : early_pulls_) answer(worker, pull, outbox);
     early_pulls_.clear();
   } else {
@@ -217,7 +217,7 @@ void Shard::commit(const Verdict& verdict) {
   if (verdict.apply) {
     const Totals& totals = sum_.totals();
     if (options_.applying) options_.applying(step_, false);
-    if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / totals.count);
+    if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / divisor());
     if (options_.applying) options_.applying(step_, true);
     ++model_step_;
     count(totals);

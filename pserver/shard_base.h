@@ -11,6 +11,7 @@ namespace oarlock {
 struct ShardOptions {
   size_t slices = 1;
   double clip_norm = 0;  // 0: no clipping.
+  double divisor = 0;    // Of every update's summed gradient. 0: the count of its own terms.
   uint64_t first_step = 0;
   uint64_t first_samples = 0;  // Samples in the steps before that one.
   uint64_t steps = UINT64_MAX;
@@ -46,6 +47,8 @@ class ShardBase {
   bool fits_model(const Push& push) const;
   Params read(const Pull& pull);
   void count(const Totals& applied);
+  // Of the gradient in `sum_`.
+  double divisor() const { return options_.divisor > 0 ? options_.divisor : sum_.totals().count; }
   // Whether the memory limit leaves no room for a step after the one in `sum_`. It stays so.
   bool fills_memory();
 

@@ -1,17 +1,29 @@
 #include "pserver/store.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <numeric>
 #include <utility>
 
 #include "common/core/error.h"
+#include "common/core/text.h"
 #include "common/formats/checkpoint.h"
 
 namespace oarlock {
 namespace {
 
 constexpr size_t kPieceRows = 2048;
+
+Error overflow(const std::string& name, uint64_t step, std::span<const float> gradient,
+               double scale) {
+  float largest = 0;
+  for (const float value : gradient) largest = std::max(largest, std::abs(value));
+  return Error(
+      "parameter {} is not finite after step {}, in which its gradient reached {:.3g}; scale "
+      "large inputs down with data.transform, set optimizer.clip_norm, or lower optimizer.lr",
+      quote(name), step + 1, largest * scale);
+}
 
 }  // namespace
 
@@ -201,28 +213,32 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
   pool_->run(states_.size(), [&](size_t t) { find_rows(t, gradient); });
   cut_pieces([&](size_t t) { return states_[t].rows.size(); });
   float* weights = own_plane(0);
-  pool_->run(pieces_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
-    if (task < pieces_.size()) {
-      const auto& [t, part] = pieces_[task];
-      const Table& table = tables_[t];
-      const size_t dim = table.spec().dim;
-      const std::span<float* const> rows(states_[t].rows.data() + part.first, part.size());
-      (table.shape().squares ? update_rows_rowwise : update_rows)(
-          for_tables, states_[t].gradient.values + part.first * dim, rows, dim);
-      if (!table.shape().dated) return;
-      for (float* row : rows) table.set_date(row, table.today());
-      return;
-    }
-    const Block& block = blocks()[task - pieces_.size()];
+  const auto update_piece = [&](size_t t, const Range& part) {
+    const Table& table = tables_[t];
+    const size_t dim = table.spec().dim;
+    const std::span<float* const> rows(states_[t].rows.data() + part.first, part.size());
+    const float* values = states_[t].gradient.values + part.first * dim;
+    if (!(table.shape().squares ? update_rows_rowwise : update_rows)(for_tables, values, rows, dim))
+      throw overflow(table.spec().name, count.step, {values, rows.size() * dim}, scale);
+    if (!table.shape().dated) return;
+    for (float* row : rows) table.set_date(row, table.today());
+  };
+  const auto update_block = [&](const Block& block) {
+    const DenseSpec& spec = options_.specs.dense[block.parameter];
     const size_t offset = offset_of(block);
+    const float* values = gradient.dense + offset;
     if (!gradient.used.empty() && gradient.used[block.parameter] == 0) return;
-    if (options_.specs.dense[block.parameter].assigned) {
-      std::copy_n(gradient.dense + offset, block.size, weights + offset);
-    } else {
-      update_dense(for_dense, gradient.dense + offset, weights + offset,
-                   state_.empty() ? nullptr : state_.data() + offset, ranges_.floats.size(),
-                   block.size);
+    if (spec.assigned) {
+      std::copy_n(values, block.size, weights + offset);
+    } else if (!update_dense(spec.bias ? for_dense.for_bias() : for_dense, values, weights + offset,
+                             state_.empty() ? nullptr : state_.data() + offset,
+                             ranges_.floats.size(), block.size)) {
+      throw overflow(spec.name, count.step, {values, block.size}, scale);
     }
+  };
+  pool_->run(pieces_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
+    if (task < pieces_.size()) return update_piece(pieces_[task].table, pieces_[task].rows);
+    update_block(blocks()[task - pieces_.size()]);
   });
   pool_->run(evictors_.size(), [&](size_t t) { evict(t); });
 }

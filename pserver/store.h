@@ -54,6 +54,7 @@ class Store {
   Store(StoreOptions options, ThreadPool& pool);
 
   const StoreOptions& options() const { return options_; }
+  void set_prior(const PriorSteps& prior) { options_.prior = prior; }
   const ShardRanges& ranges() const { return ranges_; }
   std::span<const Block> blocks() const { return layout_.blocks(ranges_.blocks); }
   // Where a block starts among this shard's dense values.
@@ -63,7 +64,7 @@ class Store {
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names,
-  // and evicts.
+  // and evicts. Throws Error if a weight overflows, as the store could then never be saved.
   void apply(const GradientView& gradient, const StepCount& count, double scale);
 
   // A hash of a sample of the state and of `gradient`, which moves on with `step`. Equal stores

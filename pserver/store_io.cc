@@ -28,8 +28,7 @@ std::vector<Block> dense_pieces(const Store& store) {
 void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const float> values,
                    const std::string& name) {
   if (!all_finite(values)) {
-    throw Error("parameter {} is not finite; try a lower optimizer.lr or set optimizer.clip_norm",
-                quote(name));
+    throw Error("parameter {} is not finite, so it cannot be saved", quote(name));
   }
   writer.append(tensor, values);
 }
@@ -203,7 +202,7 @@ FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll) {
     write_part(
         snapshot, file, poll ? poll : [] {});
     written = true;
-    return sum_of(MappedFile(file), poll);
+    return sum_of(FileReader(file), poll);
   } catch (...) {
     snapshot.release();
     std::error_code ignored;
@@ -218,6 +217,7 @@ FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll)
 }
 
 void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {
+  store.set_prior(with_state ? checkpoint.manifest().prior : PriorSteps());
   carry_over(store, checkpoint, everything(store, with_state), poll);
 }
 

@@ -7,6 +7,7 @@ add_library(oarlock_worker STATIC
   binding.cc
   client.cc
   cpu_backend.cc
+  divisor.cc
   feeds.cc
   given_gradient.cc
   gpu/exchange.cc
@@ -14,6 +15,7 @@ add_library(oarlock_worker STATIC
   gpu/lane.cc
   gpu/resident.cc
   gradient.cc
+  graph/biases.cc
   graph/executor.cc
   graph/fetcher.cc
   graph/layers.cc
@@ -33,6 +35,7 @@ add_library(oarlock_worker STATIC
   id_index.cc
   idx_array.cc
   models/models.cc
+  output_metrics.cc
   scorer.cc
   scoring_batch.cc
   stored_parameters.cc

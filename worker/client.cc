@@ -172,7 +172,7 @@ void Client::judge(const Push& whole) {
   if (!std::isfinite(ready.block_norms[0] + whole.totals.loss)) {
     fault_ = {Activity::kNotFinite, whole.run.first, step_};
   }
-  clip_ = verdict_of({&ready, 1}, options_.clip_norm).clip;
+  clip_ = verdict_of({&ready, 1}, options_.clip_norm, options_.divisor).clip;
 }
 
 void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
@@ -217,7 +217,7 @@ void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
       readies.back().stop |= each.ready->stop;
     }
   }
-  learn(verdict_of(readies, options_.clip_norm), outbox);
+  learn(verdict_of(readies, options_.clip_norm, options_.divisor), outbox);
 }
 
 void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {

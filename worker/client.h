@@ -13,6 +13,7 @@ namespace oarlock {
 struct ClientOptions {
   ParameterSpecs specs;
   double clip_norm = 0;
+  double divisor = 0;  // As ShardOptions'.
   uint64_t first_step = 0;
   Millis retry{1000};           // Between probes, while a request is unanswered.
   bool lockstep = false;        // As ShardOptions::lockstep_workers.

@@ -7,7 +7,7 @@ Trainer::Trainer(const TrainerOptions& options, const Program& program, const Da
     : options_(options),
       data_(data),
       pool_(pool),
-      order_(data.rows(), options.batch, options.seed, options.shuffle_buffer),
+      order_(options.order(data.rows())),
       binding_(program, data.schema()),
       index_(program),
       backend_(backend) {}

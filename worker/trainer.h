@@ -13,11 +13,16 @@
 namespace oarlock {
 
 struct TrainerOptions {
+  SampleOrder order(uint64_t rows) const {
+    return {rows, batch, seed, shuffle_buffer, coarse_order};
+  }
+
   size_t batch = 1;
   size_t slices = 1;
   size_t shuffle_buffer = 0;
   uint64_t seed = 0;                   // Of the sample order.
   std::vector<size_t> counted_tables;  // Those whose pushes need SparseRows::counts.
+  bool coarse_order = false;           // As SampleOrder's. A run keeps the one that it began with.
 };
 
 // Supplies what a Client needs, from a data set and a program.

@@ -36,6 +36,7 @@ struct DenseSpec {
   Initializer initializer;
   // No optimizer runs on it: a step's summed "gradient" is its new value. For a script's buffers.
   bool assigned = false;
+  bool bias = false;  // Weight decay spares it. Not stored: a Program works it out.
 };
 
 struct TableSpec {

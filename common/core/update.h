@@ -9,9 +9,20 @@ namespace oarlock {
 
 enum class OptimizerType { kSgd, kAdagrad, kAdam, kFtrl };
 
+// An optimizer that squares the gradient takes each of its elements as at most this large. A float
+// sum of such squares stops growing before it can overflow.
+inline constexpr float kLargestGradient = 0x1p51F;
+// FTRL divides by the rate. Beyond this divisor a weight no longer moves.
+inline constexpr float kLargestFtrlDivisor = 0x1p90F;
+
 // The step's constants, rounded once.
 struct Update {
   bool operator==(const Update&) const = default;
+  Update for_bias() const {
+    Update spared = *this;
+    spared.weight_decay = 0;
+    return spared;
+  }
 
   OptimizerType type;
   float scale;  // Turns the summed gradient into the clipped mean.
@@ -38,7 +49,7 @@ class ResidentDense {
   // Both are for the gradient that the device computed last. The norms are each block's
   // sum_of_squares.
   virtual std::span<const double> block_norms() const = 0;
-  virtual void apply(const Update& update) = 0;
+  virtual void apply(const Update& update) = 0;  // Biases get its `for_bias`.
 };
 
 }  // namespace oarlock

@@ -29,7 +29,8 @@ Manifest parse(const Json& json) {
                     .schema = json.at("schema").dump(),
                     .prior = json.value("prior_steps", PriorSteps()),
                     .loss_sum = json.value("loss_sum", 0.0),
-                    .loss_count = json.value("loss_count", 0.0)};
+                    .loss_count = json.value("loss_count", 0.0),
+                    .coarse_order = json.value("coarse_order", true)};
   for (const Json& part : json.at("parts")) {
     manifest.parts.push_back({whole_number(part.at("bytes")),
                               std::stoull(part.at("checksum").get<std::string>(), nullptr, 16)});
@@ -55,6 +56,19 @@ FileSum sum_of(const MappedFile& file, const Poll& poll) {
   return {bytes.size(), XXH3_64bits_digest(&state)};
 }
 
+FileSum sum_of(const FileReader& file, const Poll& poll) {
+  std::vector<char> piece(size_t{1} << 20);
+  XXH3_state_t state;
+  XXH3_64bits_reset(&state);
+  for (uint64_t done = 0; done < file.size(); done += piece.size()) {
+    if (poll) poll();
+    const size_t size = std::min(piece.size(), file.size() - done);
+    file.read_at(done, piece.data(), size);
+    XXH3_64bits_update(&state, piece.data(), size);
+  }
+  return {file.size(), XXH3_64bits_digest(&state)};
+}
+
 void to_json(Json& json, const PriorSteps& prior) { json = {prior.all, prior.dense, prior.tables}; }
 
 void from_json(const Json& json, PriorSteps& prior) {
@@ -78,7 +92,8 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
                {"schema", Json::parse(manifest.schema)},
                {"prior_steps", manifest.prior},
                {"loss_sum", manifest.loss_sum},
-               {"loss_count", manifest.loss_count}};
+               {"loss_count", manifest.loss_count},
+               {"coarse_order", manifest.coarse_order}};
   for (const FileSum& part : manifest.parts) {
     json["parts"].push_back(
         {{"bytes", part.bytes}, {"checksum", fmt::format("{:016x}", part.checksum)}});

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/core/file.h"
+#include "common/core/file_reader.h"
 #include "common/core/json_fwd.h"
 #include "common/core/prior_steps.h"
 
@@ -26,6 +27,8 @@ using Poll = std::function<void()>;
 
 // Reads the whole file, without keeping it resident.
 FileSum sum_of(const MappedFile& file, const Poll& poll = {});
+// The same without a mapping, which would take as much address space as the file has bytes.
+FileSum sum_of(const FileReader& file, const Poll& poll = {});
 
 struct Manifest {
   uint64_t step = 0;
@@ -39,6 +42,7 @@ struct Manifest {
   PriorSteps prior;
   double loss_sum = 0;  // Over all steps so far, and its divisor.
   double loss_count = 0;
+  bool coarse_order = false;  // As SampleOrder's.
 };
 
 // As [all, dense, tables].

@@ -22,7 +22,7 @@ Totals& Totals::operator+=(const Totals& other) {
   return *this;
 }
 
-Verdict verdict_of(std::span<const Ready> readies, double clip_norm) {
+Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divisor) {
   Verdict verdict;
   // Two running sums, so that the order of the terms is the same for any number of shards.
   double blocks = 0;
@@ -36,7 +36,7 @@ Verdict verdict_of(std::span<const Ready> readies, double clip_norm) {
   }
   if (readies[0].count > 0) verdict.loss = readies[0].loss / readies[0].count;
   if (clip_norm > 0 && readies[0].count > 0) {
-    const double norm = std::sqrt(blocks + partitions) / readies[0].count;
+    const double norm = std::sqrt(blocks + partitions) / (divisor > 0 ? divisor : readies[0].count);
     if (norm > clip_norm) verdict.clip = clip_norm / norm;
   }
   return verdict;

@@ -106,7 +106,7 @@ struct SparseRows {
 // Sums over samples, not yet divided.
 struct Totals {
   double loss = 0;
-  double count = 0;  // Of terms in the loss: the gradient's divisor.
+  double count = 0;  // Of terms in the loss, each counted by its weight.
   uint64_t samples = 0;
 
   Totals& operator+=(const Totals& other);
@@ -199,7 +199,8 @@ struct Done {
 };
 
 // `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
-Verdict verdict_of(std::span<const Ready> readies, double clip_norm);
+// `divisor` is as ShardOptions'.
+Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divisor = 0);
 
 // One server's file of its shard.
 struct SavedPart {

@@ -11,13 +11,6 @@ Program program_of(const Setup& setup) {
   return program_from_json(setup.program, setup_path(setup.run).string());
 }
 
-OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps) {
-  if (options.decay_steps == 0) {
-    options.decay_steps = steps > options.warmup_steps ? steps - options.warmup_steps : 1;
-  }
-  return options;
-}
-
 // Shared memory mostly has small pages, and a new segment is dear. So the dense values go there
 // only if the peers are sure to be near, and to give them back before each write.
 bool lends_dense(const Setup& setup) {
@@ -44,6 +37,7 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
                 lends_dense(setup)},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
+                .divisor = setup.divisor,
                 .steps = scripts ? UINT64_MAX : setup.steps,
                 .save_periods = save_periods(setup),
                 .lockstep_workers = scripts ? setup.workers : 0,
@@ -140,6 +134,7 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
       trainer_(trainer_options(setup.job, program_.specs()), program_, data_, *backend_, pool),
       worker_({.specs = program_.specs(),
                .clip_norm = setup.job.optimizers.clip_norm,
+               .divisor = setup.divisor,
                .dense_resident = resident_ != nullptr,
                .slices = setup.job.trainer.slices,
                .async = setup.job.async,

@@ -143,6 +143,7 @@ bool may_change_on_resume(const std::string& key) {
                           "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
                           "cluster.",    "data.train",           "data.valid",      "data.cache",
                           "model.path",  "data.max_bad_rows"};
+  if (key.ends_with(".decay_steps")) return true;
   return key != "data.valid_fraction" &&
          std::any_of(prefixes.begin(), prefixes.end(),
                      [&](std::string_view prefix) { return key.starts_with(prefix); });
@@ -207,7 +208,8 @@ Job parse_job(SettingMap settings) {
     parse_model(s, job);
   }
   job.tables = parse_tables(s);
-  job.optimizers = parse_optimizers(s);
+  job.optimizers = parse_optimizers(s, !job.script && job.model.type != ModelType::kLinear &&
+                                           job.model.type != ModelType::kProgram);
   parse_train(s, job);
   parse_supervision(s, job);
   return job;

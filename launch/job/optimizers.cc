@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "common/core/limits.h"
 
@@ -27,7 +28,7 @@ void parse_schedule(Settings& s, const std::string& table, OptimizerOptions& o) 
   }
 }
 
-OptimizerOptions parse_optimizer(Settings& s, const std::string& table) {
+OptimizerOptions parse_optimizer(Settings& s, const std::string& table, bool stacked) {
   OptimizerOptions o;
   constexpr size_t kRowwise = 4;
   const size_t type = s.choice(table + "type", static_cast<size_t>(OptimizerType::kAdam),
@@ -53,7 +54,8 @@ OptimizerOptions parse_optimizer(Settings& s, const std::string& table) {
       break;
     case OptimizerType::kFtrl:
       o.l1 = s.number(table + "l1", 0, kNotNegative);
-      o.beta = s.number(table + "beta", o.beta, kPositive);
+      // Factors that start small have mean gradients far below 1, which that beta would drown.
+      o.beta = s.number(table + "beta", stacked ? 0.001 : o.beta, kPositive);
       break;
   }
   parse_schedule(s, table, o);
@@ -70,10 +72,24 @@ std::vector<std::string> optimizer_keys() {
   return keys;
 }
 
-Optimizers parse_optimizers(Settings& s) {
+Optimizers parse_optimizers(Settings& s, bool stacked) {
   for (const std::string key : kKeys) s.inherit("optimizer.sparse." + key, "optimizer." + key);
-  return {parse_optimizer(s, "optimizer."), parse_optimizer(s, "optimizer.sparse."),
+  return {parse_optimizer(s, "optimizer.", stacked),
+          parse_optimizer(s, "optimizer.sparse.", stacked),
           s.number("optimizer.clip_norm", 0, kNotNegative)};
+}
+
+std::string spent_schedule(const Optimizers& optimizers, const ParameterSpecs& specs,
+                           uint64_t steps) {
+  const auto is_spent = [&](const OptimizerOptions& options) {
+    return learning_rate(spanning_run(options, steps), steps - 1) <
+           std::numeric_limits<float>::min();
+  };
+  const bool dense = !specs.dense.empty() && optimizers.dense.lr > 0;
+  const bool tables = !specs.tables.empty() && optimizers.table.lr > 0;
+  if ((dense && !is_spent(optimizers.dense)) || (tables && !is_spent(optimizers.table))) return "";
+  if (dense) return "optimizer.decay_steps";
+  return tables ? "optimizer.sparse.decay_steps" : "";
 }
 
 SettingMap optimizer_settings(const Attributes& optimizer, const std::string& origin) {

@@ -21,7 +21,13 @@ struct Optimizers {
 };
 
 std::vector<std::string> optimizer_keys();
-Optimizers parse_optimizers(Settings& settings);
+// `stacked`: the model is a built-in one whose layers or embeddings multiply each other.
+Optimizers parse_optimizers(Settings& settings, bool stacked = false);
+
+// The key of the schedule that leaves the last of so many steps without a rate for any parameter.
+// Empty if there is none. An `lr` of 0 asks for that, and is no schedule's doing.
+std::string spent_schedule(const Optimizers& optimizers, const ParameterSpecs& specs,
+                           uint64_t steps);
 
 // A program's optimizer as a job file's keys.
 SettingMap optimizer_settings(const Attributes& optimizer, const std::string& origin);

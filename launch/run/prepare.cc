@@ -45,6 +45,15 @@ uint64_t steps_of(const Job& job, uint64_t steps_per_epoch) {
   return job.steps > 0 ? job.steps : job.epochs * steps_per_epoch;
 }
 
+void require_rate_to_the_end(const Job& job, const ParameterSpecs& specs, uint64_t steps) {
+  const std::string key = spent_schedule(job.optimizers, specs, steps);
+  if (key.empty()) return;
+  throw InputError(
+      "{}: the schedule brings the rate to 0 before step {}, where the run ends, so its last steps "
+      "would learn nothing; raise it, or shorten the run",
+      key, steps);
+}
+
 }  // namespace
 
 RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
@@ -166,7 +175,10 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
   setup.steps_per_epoch = divide_up(rows, job.trainer.batch);
   setup.steps = steps_of(job, setup.steps_per_epoch);
   setup.program = program_to_json(program);
-  if (from == nullptr) return setup;
+  if (from == nullptr) {
+    require_rate_to_the_end(job, program.specs(), setup.steps);
+    return setup;
+  }
 
   if ((job.script || job.model.type == ModelType::kProgram) &&
       setup.program != program_to_json(from->program)) {
@@ -183,6 +195,7 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
   setup.first_samples = manifest.samples;
   setup.has_start = manifest.step == 0 || !job.init_from.empty() || job.script;
   setup.prior = manifest.prior;
+  setup.job.trainer.coarse_order = manifest.coarse_order;
   // A `--set` that was given at the start is easily forgotten here.
   const uint64_t planned = steps_of(job_of(manifest), setup.steps_per_epoch);
   if (setup.steps < manifest.step && manifest.step < planned) {
@@ -195,10 +208,16 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
     log.warning(
         fmt::format("the run was to have {} steps, and now ends at step {}", planned, setup.steps));
   }
-  if (job.optimizers.span_run() && setup.steps != planned) {
-    log.warning(
-        "the rate's schedule spans the run, so the new length changes it; set "
-        "optimizer.decay_steps in runs that may be extended");
+  // A run may always go on to the end that it has been stored with.
+  const bool as_stored =
+      setup.steps <= planned &&
+      !spent_schedule(job_of(manifest).optimizers, program.specs(), planned).empty();
+  if (manifest.step < setup.steps && !as_stored) {
+    require_rate_to_the_end(job, program.specs(), setup.steps);
+  }
+  if (job.optimizers.span_run() && manifest.step < setup.steps && setup.steps != planned) {
+    log.info(fmt::format("without optimizer.decay_steps, the rate follows the curve for {} steps",
+                         setup.steps));
   }
   return setup;
 }

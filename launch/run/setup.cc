@@ -84,6 +84,8 @@ void write_setup(const Setup& setup, const Path& file) {
                {"overrides", setup.overrides},
                {"valid_data", setup.valid_data.string()},
                {"rows", setup.rows},
+               {"divisor", setup.divisor},
+               {"coarse_order", setup.job.trainer.coarse_order},
                {"has_start", setup.has_start},
                {"prior_steps", setup.prior},
                {"build", setup.build},
@@ -112,6 +114,7 @@ Setup read_setup(const Path& run, const Path& file) {
                 .overrides = json.value("overrides", std::vector<std::string>()),
                 .valid_data = json.value("valid_data", ""),
                 .rows = json.value("rows", uint64_t{0}),
+                .divisor = json.value("divisor", 0.0),
                 .has_start = json.value("has_start", false),
                 .prior = json.value("prior_steps", PriorSteps()),
                 .replicas = json.value("replicas", size_t{1}),
@@ -119,6 +122,7 @@ Setup read_setup(const Path& run, const Path& file) {
                 .instructions = json.value("instructions", ""),
                 .key_file = json.value("key_file", ""),
                 .encrypt = json.value("encrypt", false)};
+    setup.job.trainer.coarse_order = json.value("coarse_order", true);
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {

@@ -31,6 +31,7 @@ struct Setup {
   std::vector<std::string> overrides;
   Path valid_data;  // Empty if there is none.
   uint64_t rows = 0;
+  double divisor = 0;  // As ShardOptions'.
 
   uint64_t steps_per_epoch = 1;
   uint64_t steps = 0;

@@ -13,21 +13,27 @@ RowScorer::RowScorer(const Program& program, const StoredParameters& parameters,
       pool_(threads),
       kernels_(pool_) {}
 
-std::unique_ptr<ScoringBatch> RowScorer::take_batch() {
+std::unique_ptr<RowScorer::Batch> RowScorer::take_batch() {
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
-    std::unique_ptr<ScoringBatch> batch = std::move(idle_.back());
+    std::unique_ptr<Batch> batch = std::move(idle_.back());
     idle_.pop_back();
     return batch;
   }
-  return std::make_unique<ScoringBatch>(program_, kernels_, std::vector{*program_.output()});
+  return std::make_unique<Batch>(program_, kernels_);
 }
 
 std::vector<float> RowScorer::predict_batch(std::span<const Row> rows, size_t first) {
-  std::unique_ptr<ScoringBatch> batch = take_batch();
-  reader_.read(rows, first, batch->rows.samples);
-  batch->run(binding_, parameters_, pool_);
-  const Operand& output = batch->executor.value(*program_.output());
-  std::vector<float> scores(output.values, output.values + output.size());
+  std::unique_ptr<Batch> batch = take_batch();
+  auto& [bound, feed, scoring] = *batch;
+  reader_.read(rows, first, bound.samples);
+  binding_.bind(bound, feed);
+  std::vector<float> scores;
+  for (Range part; part.end < feed.samples;) {
+    part = scoring.fitting(feed, {part.end, feed.samples}, ScoringBatch::kThreadFloats);
+    scoring.run(feed, part, parameters_, pool_);
+    const Operand& output = scoring.value(*program_.output());
+    scores.insert(scores.end(), output.values, output.values + output.size());
+  }
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(batch));
   return scores;

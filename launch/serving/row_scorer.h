@@ -24,7 +24,16 @@ class RowScorer {
   std::map<std::string, PreparedInput> prepare(std::span<const Row> rows) const;
 
  private:
-  std::unique_ptr<ScoringBatch> take_batch();
+  struct Batch {
+    Batch(const Program& program, Kernels& kernels)
+        : scoring(program, kernels, {*program.output()}) {}
+
+    BoundSamples rows;
+    Feed feed;
+    ScoringBatch scoring;
+  };
+
+  std::unique_ptr<Batch> take_batch();
   std::vector<float> predict_batch(std::span<const Row> rows, size_t first);
 
   const Program& program_;
@@ -36,7 +45,7 @@ class RowScorer {
 
   // A new batch costs more than scoring a row, so each is kept for the next call.
   std::mutex mutex_;
-  std::vector<std::unique_ptr<ScoringBatch>> idle_;
+  std::vector<std::unique_ptr<Batch>> idle_;
 };
 
 }  // namespace oarlock

@@ -8,6 +8,7 @@
 #include "launch/run/prepare.h"
 #include "launch/training/origin.h"
 #include "launch/training/reading.h"
+#include "worker/divisor.h"
 
 namespace oarlock {
 namespace {
@@ -92,6 +93,9 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
     manifest.schema = schema_to_text(*schema);
     setup = make_setup(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
     setup.data = std::filesystem::absolute(cache);
+    if (script == nullptr) {
+      setup.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
+    }
     if (const auto valid = validation_request(job, run / "cache", *schema)) {
       setup.valid_data = std::filesystem::absolute(build_cache_aloud(*valid, pool, log, poll));
     }
@@ -104,6 +108,7 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
   manifest.job = settings_to_json(job.resolved);
   manifest.program = setup.program;
   manifest.prior = setup.prior;
+  manifest.coarse_order = setup.job.trainer.coarse_order;
   if (!from && (origin || script != nullptr)) {
     setup.has_start = true;
     prepared.write_start = [=, &poll, specs = program.specs()] {

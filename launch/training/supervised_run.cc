@@ -81,7 +81,7 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
 std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
   constexpr size_t kMostNamed = 20;
   const TrainerOptions& options = setup_.job.trainer;
-  const SampleOrder order(setup_.rows, options.batch, options.seed, options.shuffle_buffer);
+  const SampleOrder order = options.order(setup_.rows);
   const size_t batch = order.batch_rows(step);
   const size_t first = even_part(batch, options.slices, slices.first).first;
   std::vector<uint64_t> rows(even_part(batch, options.slices, slices.end - 1).end - first);

@@ -35,7 +35,8 @@ TEST(SampleOrder, UsesEachRowOnceHoweverBatchesAreCut) {
     const auto batch = *rc::gen::inRange<size_t>(1, 200);
     const auto buffer = *rc::gen::inRange<size_t>(0, 400);
     const auto epoch = *rc::gen::inRange<uint64_t>(0, uint64_t{1} << 36);
-    const SampleOrder order(count, batch, *rc::gen::arbitrary<uint64_t>(), buffer);
+    const SampleOrder order(count, batch, *rc::gen::arbitrary<uint64_t>(), buffer,
+                            *rc::gen::arbitrary<bool>());
     Numbers rows = epoch_of(order, epoch);
     RC_ASSERT(epoch_of(order, epoch, 7) == rows);
     Numbers all(count);
@@ -76,14 +77,34 @@ TEST(SampleOrder, SortedDataGivesBalancedBatches) {
   }
 }
 
-TEST(SampleOrder, AWindowStaysInFewPlacesOfAHugeFile) {
-  const SampleOrder order(uint64_t{1} << 40, 4096, 1, 65'536);
-  Numbers rows(4096);
-  order.rows_of(uint64_t{1} << 47, 0, rows.size(), rows.data());
-  std::set<uint64_t> places;
-  for (const uint64_t row : rows) places.insert(row / 2048);
-  EXPECT_GE(places.size(), 32);
-  EXPECT_LE(places.size(), 64);
+TEST(SampleOrder, DataSortedIntoManyClassesGivesMixedBatchesAtAnySize) {
+  constexpr uint64_t kClasses = 1000;
+  for (const uint64_t count : {uint64_t{600'000}, uint64_t{50'000'000}, uint64_t{1} << 40}) {
+    const SampleOrder order(count, 256, 1, kDefaultShuffleBuffer);
+    Numbers rows(256);
+    std::set<uint64_t> all;
+    for (uint64_t step = 1000; step < 1040; ++step) {
+      order.rows_of(step, 0, rows.size(), rows.data());
+      std::set<uint64_t> classes;
+      for (const uint64_t row : rows) classes.insert(row * kClasses / count);
+      EXPECT_GT(classes.size(), 205);  // A full shuffle has 226, give or take 5.
+      all.merge(classes);
+    }
+    EXPECT_GT(all.size(), kClasses - 3);
+  }
+}
+
+TEST(SampleOrder, AWindowTakesWholeBlocksAndTheNextGoesOnFromThem) {
+  const SampleOrder order(uint64_t{1} << 40, 4096, 1, 4096);
+  const auto blocks_of = [&](uint64_t step, uint64_t shift) {
+    Numbers rows(4096);
+    order.rows_of(step, 0, rows.size(), rows.data());
+    std::set<uint64_t> blocks;
+    for (const uint64_t row : rows) blocks.insert(row / kShuffleBlockRows + shift);
+    return blocks;
+  };
+  EXPECT_EQ(blocks_of(7, 0).size(), 4096 / kShuffleBlockRows);
+  EXPECT_EQ(blocks_of(7, 1), blocks_of(8, 0));
 }
 
 }  // namespace

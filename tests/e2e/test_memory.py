@@ -86,3 +86,32 @@ def test_a_table_that_outgrows_its_memory_is_a_clear_error(oarlock, tmp_path, li
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (512 * MIB, 512 * MIB)),
     )
     assert only_error(result.stderr).startswith(f"error: pserver 0: {words}")
+
+
+@pytest.mark.slow
+def test_the_checkpoint_at_the_memory_limit_needs_no_address_space(oarlock, tmp_path):
+    job = write_job(tmp_path, {"model.dim": 1024}, "libsvm", "fm")
+    write_libsvm(tmp_path / "train.svm", [(i % 2 * 2 - 1, {i: 1}) for i in range(100_000)])
+    result = oarlock.run(
+        *("train", job, "--out", "run", "--threads", 1),
+        expect=1,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (600 * MIB, 600 * MIB)),
+    )
+    assert "its parameters take" in only_error(result.stderr)
+    assert list(oarlock.checkpoints("run")) == [oarlock.json("status", "run")["step"]]
+
+
+@pytest.mark.slow
+def test_scoring_wide_rows_takes_about_the_memory_of_training(oarlock, tmp_path):
+    """256 rows have 1.2 GB of scores and probabilities."""
+    (tmp_path / "text").write_text(" ".join(f"w{i * 7 % 5000}" for i in range(40_000)))
+    settings = {"data.format": "text", "data.train": "text", "data.tokens": "words"}
+    settings |= {"data.window": 128, "model.type": "gru", "model.hidden": [16], "train.batch": 4}
+    job = write_toml(tmp_path / "job.toml", settings | {"train.steps": 30})
+    training = peak_bytes(oarlock.start("train", job, "--out", "run"))
+    results = []
+    for threads in (1, 4):
+        process = oarlock.start("eval", "run", "--data", "text", "--json", "--threads", threads)
+        assert peak_bytes(process) < training + 64 * MIB
+        results.append(json.loads(process.stdout)["valid"])
+    assert results[0] == results[1]

@@ -116,11 +116,12 @@ def test_resume_starts_finishes_and_extends(oarlock, tmp_path, job):
     assert oarlock.export("run") == oarlock.trained(job, *longer)
 
 
-def test_extending_warns_of_a_schedule_that_spans_the_run(oarlock, job):
+def test_an_extended_run_follows_the_curve_of_its_new_length(oarlock, job):
     linear = overrides({"optimizer.schedule": "linear"})
-    oarlock.train(job, "run", *linear)
-    result = oarlock.run("train", job, "--out", "run", "--resume", *linear, *steps(30))
-    assert "optimizer.decay_steps" in result.stderr
+    for run, period in (("a", {}), ("b", {"optimizer.decay_steps": 30})):
+        oarlock.train(job, run, *linear)
+        oarlock.train(job, run, "--resume", *linear, *steps(30), *overrides(period))
+    assert oarlock.export("a") == oarlock.export("b") != oarlock.trained(job, *linear)
 
 
 @pytest.mark.parametrize(

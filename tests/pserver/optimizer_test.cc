@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include "common/core/vector_math.h"
 #include "tests/pserver/reference.h"
 #include "tests/support/targets.h"
 
@@ -76,9 +77,63 @@ TEST_P(Optimizer, ARateOfZeroLeavesTheWeights) {
   EXPECT_THAT(std::span(planes).first(kCount), testing::Each(0.5F));
 }
 
+TEST_P(Optimizer, ItsStateStaysFiniteUnderHugeGradients) {
+  if (options_.type == OptimizerType::kSgd) return;
+  std::vector<float> planes(plane_count(options_) * kCount);
+  for (uint64_t step = 0; step < 100; ++step) {
+    update(options_, step, sparse_, std::vector<float>(kCount, 3e38F).data(), planes);
+  }
+  EXPECT_TRUE(all_finite(planes));
+  EXPECT_LT(planes[0], -options_.lr);
+}
+
 INSTANTIATE_TEST_SUITE_P(Every, Optimizer,
                          testing::Combine(testing::Range<size_t>(0, every_optimizer().size()),
                                           testing::Bool()));
+
+TEST(Ftrl, IsTheTextbooksAtAConstantRateFromZero) {
+  const OptimizerOptions options = every_optimizer().back();
+  for_each_target([&] {
+    std::mt19937 random(1);
+    std::normal_distribution<float> normal;
+    std::vector<float> planes(3 * kCount);
+    std::vector<ReferenceWeight> expected(kCount);
+    size_t zeros = 0;
+    for (uint64_t step = 0; step < 200; ++step) {
+      std::vector<float> gradient(kCount);
+      for (float& g : gradient) g = normal(random);
+      update(options, step, true, gradient.data(), planes);
+      for (size_t i = 0; i < kCount; ++i) {
+        expected[i].textbook_ftrl(options, options.lr, gradient[i] * 0.25);
+        ASSERT_NEAR(planes[i], expected[i].value, 2e-5);
+        ASSERT_EQ(planes[i] == 0, expected[i].value == 0);
+        ASSERT_NEAR(planes[kCount + i], expected[i].m, 2e-4);
+        zeros += planes[i] == 0 ? 1 : 0;
+      }
+    }
+    EXPECT_GT(zeros, 100);
+  });
+}
+
+TEST(Ftrl, KeepsItsWeightsAtTheSmallestRates) {
+  std::vector<float> planes(3 * kCount, 1000);
+  update({.type = OptimizerType::kFtrl, .lr = 2e-38}, 0, false,
+         std::vector<float>(kCount, 1).data(), planes);
+  EXPECT_THAT(std::span(planes).first(kCount), testing::Each(1000));
+}
+
+TEST(Update, SaysWhenAnyWeightOverflows) {
+  for_each_target([&] {
+    for (const size_t place : {size_t{0}, size_t{5}, kCount - 1}) {
+      std::vector<float> weights(kCount);
+      std::vector<float> gradient(kCount);
+      gradient[place] = 2e38F;
+      const Update step = dense_update({.lr = 1}, 0, 1);
+      EXPECT_TRUE(update_dense(step, gradient.data(), weights.data(), nullptr, 0, kCount));
+      EXPECT_FALSE(update_dense(step, gradient.data(), weights.data(), nullptr, 0, kCount));
+    }
+  });
+}
 
 TEST(Schedule, RisesThroughTheWarmUpThenFollowsItsCurve) {
   // At 0, 1/3, 1 and 3 periods after the warm-up.

@@ -46,13 +46,21 @@ struct ReferenceWeight {
                         : rate * (m / first) / (std::sqrt(v / second) + o.epsilon);
         break;
       }
-      case OptimizerType::kFtrl:
-        m += g - (std::sqrt(v + g * g) - std::sqrt(v)) / rate * value;
-        v += g * g;
-        value = std::abs(m) <= o.l1 ? 0
-                                    : -(m - (m < 0 ? -o.l1 : o.l1)) /
-                                          ((o.beta + std::sqrt(v)) / rate + o.weight_decay);
+      case OptimizerType::kFtrl: {
+        // The linear term z that makes the present weight the minimum at this rate.
+        const double divisor = (o.beta + std::sqrt(v)) / rate + o.weight_decay;
+        if (value != 0) m = -value * divisor - std::copysign(o.l1, value);
+        textbook_ftrl(o, rate, g);
+      }
     }
+  }
+
+  void textbook_ftrl(const OptimizerOptions& o, double rate, double g) {
+    m += g - (std::sqrt(v + g * g) - std::sqrt(v)) / rate * value;
+    v += g * g;
+    value = std::abs(m) <= o.l1
+                ? 0
+                : -(m - std::copysign(o.l1, m)) / ((o.beta + std::sqrt(v)) / rate + o.weight_decay);
   }
 
   double value = 0;

@@ -12,8 +12,8 @@
 namespace oarlock {
 namespace {
 
-// The rows are cut into this many lanes, and a window takes one block from each. So even sorted
-// data gives every window a fair sample, and a reader has few places of the file in use at once.
+// The rows are cut into lanes, and a window takes one block from each. So even sorted data gives
+// every window a fair sample. This is the least number of lanes.
 constexpr uint64_t kLanes = 32;
 
 // A keyed permutation of [0, size): a Feistel network on the next power of two, applied again
@@ -58,24 +58,23 @@ uint64_t draw_key(const RandomStream& random, uint64_t epoch, uint64_t counter) 
 // the first `rows % windows` have one more, from those that the lanes leave over.
 class Window {
  public:
-  Window(uint64_t rows, uint64_t windows, const RandomStream& random, uint64_t epoch,
+  Window(uint64_t rows, uint64_t windows, bool coarse, const RandomStream& random, uint64_t epoch,
          uint64_t position)
       : rows_(rows),
+        windows_(windows),
+        coarse_(coarse),
         base_(rows / windows),
-        block_rows_(divide_up(base_, kLanes)),
-        // Turning the whole file moves the edges of the blocks every epoch.
-        turn_(draw_key(random, epoch, kLanes) % rows) {
+        block_rows_(std::min(divide_up(base_, kLanes), coarse ? base_ : kShuffleBlockRows)),
+        epoch_key_(draw_key(random, epoch, kLanes)) {
     const uint64_t longer = rows % windows;
-    const uint64_t index =
-        position < longer * (base_ + 1) ? position / (base_ + 1) : (position - longer) / base_;
-    begin_ = index * base_ + std::min(index, longer);
-    end_ = begin_ + base_ + (index < longer ? 1 : 0);
-    left_over_ = windows * base_ + index;
-    order_ = Permutation(end_ - begin_, draw_key(random, epoch, kLanes + 1 + index));
+    index_ = position < longer * (base_ + 1) ? position / (base_ + 1) : (position - longer) / base_;
+    begin_ = index_ * base_ + std::min(index_, longer);
+    end_ = begin_ + base_ + (index_ < longer ? 1 : 0);
+    order_ = Permutation(end_ - begin_, draw_key(random, epoch, kLanes + 1 + index_));
+    if (!coarse) return;
+    turn_ = epoch_key_ % rows;  // Turning the whole file moves the edges of the blocks every epoch.
     for (uint64_t lane = 0; lane * block_rows_ < base_; ++lane) {
-      const uint64_t block = Permutation(windows, draw_key(random, epoch, lane))(index);
-      const uint64_t size = std::min(block_rows_, base_ - lane * block_rows_);
-      block_starts_[lane] = lane * block_rows_ * windows + block * size;
+      coarse_blocks_[lane] = Permutation(windows, draw_key(random, epoch, lane))(index_);
     }
   }
 
@@ -83,30 +82,44 @@ class Window {
 
   uint64_t row_at(uint64_t position) const {
     const uint64_t slot = order_(position - begin_);
-    const uint64_t row =
-        turn_ +
-        (slot == base_ ? left_over_ : block_starts_[slot / block_rows_] + slot % block_rows_);
+    const uint64_t row = turn_ + (slot == base_ ? windows_ * base_ + index_ : lane_row(slot));
     return row < rows_ ? row : row - rows_;
   }
 
  private:
+  uint64_t lane_row(uint64_t slot) const {
+    const uint64_t lane = slot / block_rows_;
+    const uint64_t first_slot = lane * block_rows_;
+    const uint64_t size = std::min(block_rows_, base_ - first_slot);
+    // An epoch enters each lane at a random block and goes on from there, so reading ahead pays.
+    const uint64_t block =
+        coarse_ ? coarse_blocks_[lane] : (key_of(epoch_key_ + lane) / 2 + index_) % windows_;
+    return first_slot * windows_ + block * size + slot - first_slot;
+  }
+
   uint64_t rows_;
+  uint64_t windows_;
+  bool coarse_;
   uint64_t base_;
   uint64_t block_rows_;
-  uint64_t turn_;
+  uint64_t epoch_key_;
+  uint64_t turn_ = 0;
+  uint64_t index_ = 0;
   uint64_t begin_ = 0;
   uint64_t end_ = 0;
-  uint64_t left_over_ = 0;
   Permutation order_{1, 0};
-  std::array<uint64_t, kLanes> block_starts_{};
+  std::array<uint64_t, kLanes> coarse_blocks_{};
 };
 
 }  // namespace
 
-SampleOrder::SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer)
+SampleOrder::SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer,
+                         bool coarse)
     : rows_(rows),
       batch_(batch),
       windows_(shuffle_buffer <= 1 ? 0 : divide_up(rows, shuffle_buffer)),
+      // One window holds every row, whatever its blocks.
+      coarse_(coarse || windows_ == 1),
       random_(seed, "sample order") {
   if (rows == 0 || batch == 0) throw Error("cannot order {} rows in batches of {}", rows, batch);
 }
@@ -124,7 +137,7 @@ void SampleOrder::rows_of(uint64_t step, size_t first, size_t count, uint64_t* o
   uint64_t position = step % steps_per_epoch() * batch_ + first;
   if (windows_ == 0) return std::iota(out, out + count, position);
   for (const uint64_t end = position + count; position < end;) {
-    const Window window(rows_, windows_, random_, step / steps_per_epoch(), position);
+    const Window window(rows_, windows_, coarse_, random_, step / steps_per_epoch(), position);
     while (position < std::min(end, window.end())) *out++ = window.row_at(position++);
   }
 }

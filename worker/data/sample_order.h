@@ -8,13 +8,17 @@
 namespace oarlock {
 
 inline constexpr size_t kDefaultShuffleBuffer = size_t{1} << 16;
+inline constexpr uint64_t kShuffleBlockRows = 16;
 
-// Which rows each step trains on. Every epoch shuffles blocks of neighbouring rows, then shuffles
-// the rows within windows of about `shuffle_buffer`, and so uses each row exactly once.
+// Which rows each step trains on. An epoch uses each row exactly once. It is cut into windows of
+// about `shuffle_buffer` rows; each takes blocks of kShuffleBlockRows neighbours from all over the
+// data, and shuffles their rows.
 class SampleOrder {
  public:
-  // A `shuffle_buffer` of 0 or 1 keeps the order of the files.
-  SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer);
+  // A `shuffle_buffer` of 0 or 1 keeps the order of the files. With `coarse` a window has only 32
+  // blocks, as in the runs whose checkpoints began at version 1.
+  SampleOrder(uint64_t rows, size_t batch, uint64_t seed, size_t shuffle_buffer,
+              bool coarse = false);
 
   uint64_t steps_per_epoch() const;
   // Steps count from 0, over all epochs. The last batch of an epoch may be short.
@@ -27,6 +31,7 @@ class SampleOrder {
   uint64_t rows_;
   size_t batch_;
   uint64_t windows_;  // In an epoch. 0: no shuffling.
+  bool coarse_;
   RandomStream random_;
 };
 

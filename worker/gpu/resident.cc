@@ -48,7 +48,15 @@ void GpuBackend::measure(const RunSum& sum) {
 // It is not waited for, so the host updates its tables meanwhile.
 void GpuBackend::apply(const Update& update) {
   Lane& first = *lanes_[0];
-  first.queue().add(Optimize{update, shape_.dense, whole_->values.data(), first.planes()});
+  const std::vector<DenseSpec>& dense = program_.specs().dense;
+  const auto own = [&](size_t p) { return dense[p].bias ? update.for_bias() : update; };
+  // Neighbours with the same update share a kernel.
+  for (size_t p = 0, end = 0; p < dense.size(); p = end) {
+    while (end < dense.size() && own(end) == own(p)) ++end;
+    const size_t offset = layout_.offset(p);
+    first.queue().add(Optimize{own(p), layout_.offset(end) - offset, shape_.dense,
+                               whole_->values.data() + offset, first.planes() + offset});
+  }
   first.queue().flush();
 }
 

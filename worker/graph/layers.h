@@ -111,7 +111,9 @@ Value softmax_loss(Value logits, Value labels);
 // penalties on parameters. `optimizer` has a job file's keys: {{"type", "sgd"}, {"lr", 0.01}}.
 void minimize(Value loss, Attributes optimizer);
 
-// The first of the loss operators that the program's loss depends on, or null.
+// The main one of the loss operators that the program's loss depends on, or null. One that compares
+// with a label comes before any that does not; then the one whose scores lie nearest before the
+// output; then the first.
 const Node* loss_operator(const Program& program);
 
 // If the program has no output, takes the prediction that its loss operator implies.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "worker/graph/layers.h"
@@ -58,12 +59,28 @@ void minimize(Value loss, Attributes optimizer) {
 
 const Node* loss_operator(const Program& program) {
   if (!program.loss()) return nullptr;
+  const std::vector<Node>& nodes = program.nodes();
   const std::vector<bool> needed = program.needed_by(std::vector{*program.loss()});
-  for (size_t i = 0; i < needed.size(); ++i) {
-    const Node& node = program.nodes()[i];
-    if (needed[i] && node.op != nullptr && node.op->name.ends_with("_loss")) return &node;
+  std::vector<size_t> losses;
+  std::vector<size_t> scores;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    if (!needed[i] || nodes[i].op == nullptr || !nodes[i].op->name.ends_with("_loss")) continue;
+    losses.push_back(i);
+    scores.push_back(nodes[i].inputs[0]);
   }
-  return nullptr;
+  if (losses.empty()) return nullptr;
+  const std::vector<bool> served =
+      program.output() ? program.needed_by(std::vector{*program.output()}) : std::vector<bool>();
+  const std::vector<std::string> features = program.inputs_of(scores);
+  const auto is_label = [&](const std::string& name) {
+    return std::ranges::find(features, name) == features.end();
+  };
+  const auto rank = [&](size_t loss) {
+    const size_t own = nodes[loss].inputs[0];
+    return std::pair(std::ranges::any_of(program.inputs_of({&nodes[loss].inputs[1], 1}), is_label),
+                     !served.empty() && served[own] ? own + 1 : 0);
+  };
+  return &nodes[*std::ranges::max_element(losses, {}, rank)];
 }
 
 void infer_output(Program& program) {

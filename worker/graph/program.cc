@@ -6,6 +6,7 @@
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "worker/graph/biases.h"
 
 namespace oarlock {
 namespace {
@@ -26,6 +27,12 @@ const ValueType& Value::type() const { return program->nodes().at(node).type; }
 
 Value Program::add(Node node) {
   check_shape(node.type.shape);
+  // A value without rows, such as a penalty, says nothing of a parameter's part in the model.
+  for (size_t i = 0; node.type.rows && i < node.inputs.size(); ++i) {
+    const Node& input = nodes_[node.inputs[i]];
+    if (input.kind != Node::Kind::kParameter) continue;
+    specs_.dense[input.index].bias = takes_as_bias(node, i, input.type.shape);
+  }
   nodes_.push_back(std::move(node));
   return {this, nodes_.size() - 1};
 }
@@ -97,7 +104,7 @@ Value Program::parameter(const std::string& name, const Shape& shape,
   }
   admit(name, initializer, type.width());
   const Value result = add({Node::Kind::kParameter, type, specs_.dense.size()});
-  specs_.dense.push_back({name, shape, initializer, assigned});
+  specs_.dense.push_back({name, shape, initializer, assigned, is_named_like_a_bias(name, shape)});
   dense_elements_ += type.width();
   parameter_nodes_[name] = result.node;
   return result;

@@ -36,17 +36,18 @@ struct BlockNorms {
   Pointer<double> norms;
 };
 
-// As update_dense. `planes` is [planes, count]: the weights, then the state.
+// As update_dense. `planes` is [planes, stride]: the weights, then the state.
 struct Optimize {
   bool operator==(const Optimize&) const = default;
   OARLOCK_PORTABLE size_t threads() const { return count; }
   OARLOCK_PORTABLE void operator()(size_t i) const {
-    planes[i] = moved(planes[i], gradient[i] * u.scale, count + i, 2 * count + i);
+    planes[i] = moved(planes[i], gradient[i] * u.scale, stride + i, 2 * stride + i);
   }
 
   OARLOCK_PORTABLE float moved(float w, float g, size_t first, size_t second) const {
-    if (u.type == OptimizerType::kFtrl) return u.rate > 0 ? ftrl(w, g, first, second) : w;
+    if (u.type == OptimizerType::kFtrl) return u.rate > 0 ? ftrl(w, capped(g), first, second) : w;
     g = fmaf(u.weight_decay, w, g);
+    if (u.type != OptimizerType::kSgd) g = capped(g);
     if (u.type == OptimizerType::kAdagrad) {
       g /= sqrtf(planes[first] = fmaf(g, g, planes[first])) + u.epsilon;
     } else if (u.type == OptimizerType::kAdam) {
@@ -62,16 +63,20 @@ struct Optimize {
   }
 
   OARLOCK_PORTABLE float ftrl(float w, float g, size_t first, size_t second) const {
-    const float old_squares = planes[second];
-    const float root = sqrtf(planes[second] = fmaf(g, g, old_squares));
-    const float sigma = (root - sqrtf(old_squares)) / u.rate;
-    const float z = planes[first] += fmaf(-sigma, w, g);
-    if (fabsf(z) <= u.l1) return 0;
-    return (copysignf(u.l1, z) - z) / ((u.beta + root) / u.rate + u.weight_decay);
+    const float root = sqrtf(planes[second] = fmaf(g, g, planes[second]));
+    const float divisor = fminf((u.beta + root) / u.rate + u.weight_decay, kLargestFtrlDivisor);
+    const float at_zero = fabsf(planes[first]) <= u.l1 ? planes[first] : 0;
+    const float z = planes[first] = (w == 0 ? at_zero : -fmaf(w, divisor, copysignf(u.l1, w))) + g;
+    return fabsf(z) <= u.l1 ? 0 : (copysignf(u.l1, z) - z) / divisor;
+  }
+
+  OARLOCK_PORTABLE static float capped(float g) {
+    return fminf(fmaxf(g, -kLargestGradient), kLargestGradient);
   }
 
   Update u;
   size_t count;
+  size_t stride;
   Pointer<const float> gradient;
   Pointer<float> planes;
 };
