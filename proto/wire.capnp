@@ -12,12 +12,23 @@ struct Span {
   halves @2 :Bool;  # Floats, of which only the upper 16 bits are there.
 }
 
+struct RowAge {
+  date @0 :UInt64;
+  id @1 :UInt64;
+}
+
+struct Surplus {
+  rows @0 :Int64;
+  candidates @1 :Span;
+}
+
 struct Verdict {
   apply @0 :Bool;
   save @1 :Bool;
   stop @2 :Bool;
   clip @3 :Float64;
   loss @4 :Float64;
+  oldestKept @5 :List(RowAge);
 }
 
 struct Pull {
@@ -71,6 +82,7 @@ struct Ready {
   loss @7 :Float64;
   digest @8 :UInt64;
   slice @9 :UInt64;
+  surpluses @10 :List(Surplus);
 }
 
 struct Ahead {

@@ -16,6 +16,12 @@ class Admission {
   SparseView admit(const SparseView& gradient, const uint32_t* occurrences, const Table& table,
                    Table& counts);
 
+  // Whether `admit` would give a row to an id that has none, on so many more occurrences.
+  bool is_due(Id id, uint32_t occurrences, const Table& counts) const {
+    const float* count = counts.find(id);
+    return (count != nullptr ? static_cast<uint64_t>(*count) : 0) + occurrences >= min_count_;
+  }
+
  private:
   uint32_t min_count_;
   Buffer<uint32_t> numbers_;

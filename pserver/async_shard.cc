@@ -42,7 +42,11 @@ bool AsyncShard::apply_once(Push push) {
   const bool finite = sum_.finish(false).finite;
   fills_memory();  // The coordinator then stops the job.
   if (options_.applying) options_.applying(step, false);
-  if (finite && totals.count > 0) store_.apply(sum_.gradient(), when, clip / divisor());
+  if (finite && totals.count > 0) {
+    // No verdict joins the shards, so each keeps to its own share of max_rows.
+    const Ready own{.surpluses = store_.surpluses(sum_.gradient(), step)};
+    store_.apply(sum_.gradient(), when, clip / divisor(), oldest_kept({&own, 1}));
+  }
   if (options_.applying) options_.applying(step, true);
   sum_.clear();
   if (!finite) return false;

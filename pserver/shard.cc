@@ -194,6 +194,7 @@ void Shard::complete_if_able(Outbox& outbox) {
   }
   Ready ready = sum_.finish(options_.clip_norm > 0);
   ready.step = step_;
+  ready.surpluses = store_.surpluses(sum_.gradient(), model_step_);
   if (options_.replicated) ready.digest = store_.digest(sum_.gradient(), step_);
   ready.stop = fills_memory() || step_ + 1 >= options_.steps || plan_.stop;
   const auto due = [&](uint64_t period) { return (step_ + 1) % period == 0; };
@@ -217,7 +218,8 @@ void Shard::commit(const Verdict& verdict) {
   if (verdict.apply) {
     const Totals& totals = sum_.totals();
     if (options_.applying) options_.applying(step_, false);
-    if (totals.count > 0) store_.apply(sum_.gradient(), model_step_, verdict.clip / divisor());
+    if (totals.count > 0)
+      store_.apply(sum_.gradient(), model_step_, verdict.clip / divisor(), verdict.oldest_kept);
     if (options_.applying) options_.applying(step_, true);
     ++model_step_;
     count(totals);

@@ -51,15 +51,19 @@ Store::Store(StoreOptions options, ThreadPool& pool)
   for (size_t t = 0; t < states_.size(); ++t) {
     tables_.emplace_back(specs.tables[t], specs.seed,
                          row_shape(options_.table_optimizer, bounds[t]), ranges_.partitions);
-    evictors_.emplace_back(bounds[t].evict_after_steps, bounds[t].max_rows);
+    evictors_.emplace_back(bounds[t].evict_after_steps, ranges_.partitions.size());
   }
+  waiting_shares_.resize(states_.size());
   for (size_t t = 0; t < states_.size(); ++t) {
     if (bounds[t].admits_all()) continue;
     states_[t].admission.emplace(bounds[t].min_count);
     states_[t].counts = tables_.size();
     tables_.emplace_back(counts_of(specs.tables[t]), 0, kCountShape, ranges_.partitions);
-    evictors_.emplace_back(bounds[t].evict_after_steps,
-                           bounds[t].max_rows * TableBounds::kWaitingPerRow);
+    evictors_.emplace_back(bounds[t].evict_after_steps, ranges_.partitions.size());
+    std::vector<uint64_t>& shares = waiting_shares_.emplace_back();
+    for (size_t p = 0; bounds[t].max_rows > 0 && p < kPartitions; ++p) {
+      shares.push_back(even_part(bounds[t].most_waiting(), kPartitions, p).size());
+    }
   }
   if (std::ranges::none_of(bounds, &TableBounds::evicts)) evictors_.clear();
   for (Table& table : tables_) table.set_today(options_.prior.all);
@@ -197,8 +201,46 @@ void Store::find_rows(size_t table, const GradientView& gradient) {
   last.weights = {};
 }
 
-void Store::apply(const GradientView& gradient, const StepCount& count, double scale) {
+Surplus Store::surplus(size_t table, const GradientView& gradient, uint64_t step) {
+  const uint64_t max_rows = options_.bounds[table].max_rows;
+  if (max_rows == 0) return {};
+  TableState& state = states_[table];
+  const std::span<const Id> ids = gradient.tables[table].ids;
+  std::vector<uint32_t> numbers(ids.size());
+  tables_[table].find(ids, numbers.data());
+  Evictor::Step& use = state.use;
+  use.date = std::max(tables_[table].today(), options_.prior.all + step);
+  use.ids.clear();
+  use.is_new.clear();
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const bool absent = numbers[i] == RowIndex::kAbsent;
+    if (absent && state.admission &&
+        !state.admission->is_due(ids[i], gradient.counts[table][i], tables_[state.counts]))
+      continue;
+    use.ids.push_back(ids[i]);
+    use.is_new.push_back(absent ? 1 : 0);
+  }
+  return evictors_[table].surplus(tables_[table], use, max_rows);
+}
+
+std::vector<Surplus> Store::surpluses(const GradientView& gradient, uint64_t step) {
+  const auto is_capped = [](const TableBounds& bounds) { return bounds.max_rows > 0; };
+  std::vector<Surplus> all(std::ranges::any_of(options_.bounds, is_capped) ? states_.size() : 0);
+  pool_->run(all.size(), [&](size_t t) { all[t] = surplus(t, gradient, step); });
+  return all;
+}
+
+void Store::apply(const GradientView& gradient, const StepCount& count, double scale,
+                  std::span<const RowAge> oldest_kept) {
   if (copy_budget_) copy_budget_->wait_to_start_step();
+  // The candidates are found anew, since a replica that replays a step has offered none.
+  pool_->run(std::min(oldest_kept.size(), states_.size()), [&](size_t t) {
+    if (oldest_kept[t] == RowAge()) return;
+    const Surplus offer = surplus(t, gradient, count.step);
+    for (const RowAge& row : offer.candidates) {
+      if (row < oldest_kept[t]) states_[t].leaving.push_back(row.id);
+    }
+  });
   const PriorSteps& prior = options_.prior;
   const Update for_dense =
       dense_update(options_.dense_optimizer, {count.step, prior.dense + count.updates}, scale);
@@ -240,11 +282,18 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
     if (task < pieces_.size()) return update_piece(pieces_[task].table, pieces_[task].rows);
     update_block(blocks()[task - pieces_.size()]);
   });
-  pool_->run(evictors_.size(), [&](size_t t) { evict(t); });
+  pool_->run(evictors_.size(), [&](size_t t) {
+    if (t < states_.size()) {
+      tables_[t].remove(states_[t].leaving);
+      states_[t].leaving.clear();
+    }
+    evict(t);
+  });
 }
 
-void Store::evict(size_t table) {
-  if (!evictors_.empty()) evictors_[table].evict(tables_[table]);
+void Store::evict(size_t table, std::span<const uint64_t> shares) {
+  if (evictors_.empty()) return;
+  evictors_[table].evict(tables_[table], shares.empty() ? waiting_shares_[table] : shares);
 }
 
 uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {

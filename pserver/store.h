@@ -63,9 +63,14 @@ class Store {
   // Changes nothing, and what it returns never changes. `ids` has an array for each table.
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
+  // As Ready's, for the gradient of that step. Changes no parameter.
+  std::vector<Surplus> surpluses(const GradientView& gradient, uint64_t step);
+
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names,
   // and evicts. Throws Error if a weight overflows, as the store could then never be saved.
-  void apply(const GradientView& gradient, const StepCount& count, double scale);
+  // `oldest_kept` is as Verdict's.
+  void apply(const GradientView& gradient, const StepCount& count, double scale,
+             std::span<const RowAge> oldest_kept = {});
 
   // A hash of a sample of the state and of `gradient`, which moves on with `step`. Equal stores
   // give equal ones.
@@ -76,8 +81,8 @@ class Store {
   // Likewise for some rows of any table. It takes those that are its own.
   void assign_rows(Table& table, std::span<const Id> ids, const float* values);
 
-  // As `apply` does last, for a table whose rows have come from elsewhere.
-  void evict(size_t table);
+  // For one of all tables, whose rows have come from elsewhere. `shares` are as Evictor's.
+  void evict(size_t table, std::span<const uint64_t> shares = {});
 
   // Of the parameters and all that is kept with them.
   size_t bytes() const;
@@ -134,8 +139,11 @@ class Store {
     // Of the step that is being applied.
     SparseView gradient;
     Buffer<float*> rows;
+    Buffer<Id> leaving;  // For max_rows.
+    Evictor::Step use;
   };
 
+  Surplus surplus(size_t table, const GradientView& gradient, uint64_t step);
   void find_rows(size_t table, const GradientView& gradient);
   // Cuts the tables' ids into pieces for the pool.
   template <typename CountIds>
@@ -160,6 +168,7 @@ class Store {
   Array<float> rounded_;  // Of the present weights, or empty.
   std::vector<TableState> states_;
   std::vector<Evictor> evictors_;  // One for each of all tables, unless none evicts.
+  std::vector<std::vector<uint64_t>> waiting_shares_;  // For each of all tables, as Evictor's.
   std::vector<Rows> pieces_;
 };
 

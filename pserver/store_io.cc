@@ -126,7 +126,23 @@ struct Source {
   std::function<StoredRows(const TableSpec&, size_t partition)> rows;
   // Called when about kPieceFloats have been read, to drop them from memory and to poll.
   std::function<void()> piece_done;
+  // The rows in each of all partitions. Unset if the source is sure to keep to max_rows.
+  std::function<std::vector<uint64_t>(const TableSpec&)> partition_sizes;
 };
+
+// What each partition keeps of a stored table that has more than `max_rows`, in proportion to what
+// it has. Empty if all rows fit.
+std::vector<uint64_t> shares_of(std::vector<uint64_t> sizes, uint64_t max_rows) {
+  const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+  if (total <= max_rows) return {};
+  __uint128_t owed = 0;
+  for (uint64_t& size : sizes) {
+    owed += __uint128_t{size} * max_rows;
+    size = static_cast<uint64_t>(owed / total);
+    owed %= total;
+  }
+  return sizes;
+}
 
 void restore_table(Store& store, size_t index, const Source& source, bool with_state,
                    bool with_dates) {
@@ -137,6 +153,12 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
   const size_t piece_rows = divide_up(kPieceFloats, width);
   Buffer<float*> rows;
   size_t resident_rows = 0;
+  const uint64_t max_rows =
+      index < store.tables().size() ? store.options().bounds[index].max_rows : 0;
+  std::vector<uint64_t> shares;
+  if (max_rows > 0 && source.partition_sizes) {
+    shares = shares_of(source.partition_sizes(table.spec()), max_rows);
+  }
   for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
     const StoredRows stored = source.rows(table.spec(), partition);
     const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
@@ -163,7 +185,7 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
       }
     }
     // The bounds may be tighter than they were, and so keep the rest from ever being in memory.
-    if (partition + 1 == table.neighbours(partition).end) store.evict(index);
+    if (partition + 1 == table.neighbours(partition).end) store.evict(index, shares);
   }
   source.piece_done();
 }
@@ -243,7 +265,8 @@ void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, con
     checkpoint.forget();
     if (poll) poll();
   };
-  restore(store, {checkpoint.folder(), read_dense, rows, piece_done}, carried);
+  const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
+  restore(store, {checkpoint.folder(), read_dense, rows, piece_done, sizes}, carried);
 }
 
 void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace oarlock {
@@ -8,11 +9,14 @@ namespace oarlock {
 struct TableBounds {
   // Counts are kept as floats, which are exact up to here.
   static constexpr uint32_t kLargestCount = 1U << 24;
-  // With max_rows, this many times as many ids may be waiting for a row.
   static constexpr uint64_t kWaitingPerRow = 4;
 
   bool admits_all() const { return min_count <= 1; }
   bool evicts() const { return evict_after_steps > 0 || max_rows > 0; }
+  // The ids that may be waiting for a row, or 0. Each partition gets an even share, so never few.
+  uint64_t most_waiting() const {
+    return max_rows > 0 ? std::max<uint64_t>(kWaitingPerRow * max_rows, 1U << 16) : 0;
+  }
 
   uint32_t min_count = 1;
   uint64_t evict_after_steps = 0;  // For these two, 0 means no bound.

@@ -156,6 +156,16 @@ void Checkpoint::require_unchanged() const {
   }
 }
 
+std::vector<uint64_t> Checkpoint::partition_sizes(const TableSpec& table) const {
+  std::vector<uint64_t> sizes(kPartitions);
+  for (size_t p = 0; p < kPartitions; ++p) {
+    const size_t part = part_of_partition_[p];
+    const Range partitions = even_part(kPartitions, parts_.size(), part);
+    sizes[p] = rows_in_part(parts_[part]->reader, partitions, table, p).ids.size();
+  }
+  return sizes;
+}
+
 void Checkpoint::forget() const {
   for (const auto& part : parts_) part->reader.file().forget(0, part->reader.file().bytes().size());
 }

@@ -61,6 +61,8 @@ class Checkpoint {
   StoredRows rows(const TableSpec& table, size_t partition, const Poll& poll = {}) const;
   bool has_table(const TableSpec& table) const;
   uint64_t row_count(const TableSpec& table) const;
+  // The same for each partition. It verifies no part, as a server reads only its own.
+  std::vector<uint64_t> partition_sizes(const TableSpec& table) const;
 
   // As MappedFile's, for every file.
   void survive_lost_pages() const;

@@ -61,6 +61,7 @@ class Encoder {
     out.setSlice(ready.slice);
     out.setBlockNorms({ready.block_norms.data(), ready.block_norms.size()});
     out.setPartitionNorms({ready.partition_norms.data(), ready.partition_norms.size()});
+    put_all(out.initSurpluses(count_of(ready.surpluses)), ready.surpluses);
   }
 
   void operator()(const Ahead& ahead) {
@@ -262,12 +263,23 @@ class Encoder {
     out.setSource(copy.source);
   }
 
-  static void put(wire::Verdict::Builder out, const Verdict& verdict) {
+  void put(wire::Surplus::Builder out, const Surplus& surplus) {
+    out.setRows(surplus.rows);
+    put(out.initCandidates(), surplus.candidates);
+  }
+
+  static void put(wire::RowAge::Builder out, const RowAge& age) {
+    out.setDate(age.date);
+    out.setId(age.id);
+  }
+
+  void put(wire::Verdict::Builder out, const Verdict& verdict) {
     out.setApply(verdict.apply);
     out.setSave(verdict.save);
     out.setStop(verdict.stop);
     out.setClip(verdict.clip);
     out.setLoss(verdict.loss);
+    put_all(out.initOldestKept(count_of(verdict.oldest_kept)), verdict.oldest_kept);
   }
 
   template <typename T>
@@ -349,7 +361,10 @@ class Decoder {
   }
 
   static Verdict get(wire::Verdict::Reader in) {
-    return {in.getApply(), in.getSave(), in.getStop(), in.getClip(), in.getLoss()};
+    Verdict verdict{in.getApply(), in.getSave(), in.getStop(), in.getClip(), in.getLoss()};
+    for (const auto age : in.getOldestKept())
+      verdict.oldest_kept.push_back({age.getDate(), age.getId()});
+    return verdict;
   }
 
   Pull get(wire::Pull::Reader in) const {
@@ -390,13 +405,15 @@ class Decoder {
             array<float>(in.getValues())};
   }
 
-  static Ready get(wire::Ready::Reader in) {
+  Ready get(wire::Ready::Reader in) const {
     Ready ready{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
     ready.loss = in.getLoss();
     ready.digest = in.getDigest();
     ready.slice = in.getSlice();
     for (const double part : in.getBlockNorms()) ready.block_norms.push_back(part);
     for (const double part : in.getPartitionNorms()) ready.partition_norms.push_back(part);
+    for (const auto surplus : in.getSurpluses())
+      ready.surpluses.push_back({surplus.getRows(), array<RowAge>(surplus.getCandidates())});
     return ready;
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace oarlock {
@@ -22,6 +23,30 @@ Totals& Totals::operator+=(const Totals& other) {
   return *this;
 }
 
+std::vector<RowAge> oldest_kept(std::span<const Ready> readies) {
+  std::vector<RowAge> kept;
+  std::vector<RowAge> candidates;
+  const size_t tables = readies[0].surpluses.size();
+  for (size_t t = 0; t < tables; ++t) {
+    double rows = 0;  // Unlike an integer, it cannot overflow on a malformed message.
+    candidates.clear();
+    for (const Ready& ready : readies) {
+      if (ready.surpluses.size() != tables) continue;
+      const Surplus& surplus = ready.surpluses[t];
+      rows += static_cast<double>(surplus.rows);
+      candidates.insert(candidates.end(), surplus.candidates.begin(), surplus.candidates.end());
+    }
+    if (rows <= 0) continue;
+    kept.resize(tables);
+    kept[t] = {UINT64_MAX, 0};
+    if (rows >= static_cast<double>(candidates.size())) continue;
+    const auto first_kept = candidates.begin() + static_cast<ptrdiff_t>(rows);
+    std::nth_element(candidates.begin(), first_kept, candidates.end());
+    kept[t] = *first_kept;
+  }
+  return kept;
+}
+
 Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divisor) {
   Verdict verdict;
   // Two running sums, so that the order of the terms is the same for any number of shards.
@@ -34,6 +59,7 @@ Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divi
     for (const double part : ready.block_norms) blocks += part;
     for (const double part : ready.partition_norms) partitions += part;
   }
+  verdict.oldest_kept = oldest_kept(readies);
   if (readies[0].count > 0) verdict.loss = readies[0].loss / readies[0].count;
   if (clip_norm > 0 && readies[0].count > 0) {
     const double norm = std::sqrt(blocks + partitions) / (divisor > 0 ? divisor : readies[0].count);

@@ -52,6 +52,22 @@ struct Stamp {
 
 // ---- Between workers and shards. Ids are distinct and in ascending order of their keys. ----
 
+// Orders a table's rows for eviction, the first to go first.
+struct RowAge {
+  uint64_t date = 0;  // The step that last used the row.
+  Id id = 0;
+
+  auto operator<=>(const RowAge&) const = default;  // NOLINT(modernize-use-nullptr): its hidden 0
+};
+
+// Where a step would leave one shard's part of a table, if max_rows evicted nothing.
+struct Surplus {
+  int64_t rows = 0;  // Beyond the shard's share of max_rows. The table is over if their sum is.
+  Array<RowAge> candidates;  // The rows that may go; at least as many as the step adds.
+
+  bool operator==(const Surplus&) const = default;
+};
+
 // What to do with a step's gradient. Every worker derives the same one from the shards' Ready.
 struct Verdict {
   bool apply = true;  // False if a value is not finite.
@@ -59,6 +75,8 @@ struct Verdict {
   bool stop = false;  // No step follows.
   double clip = 1;    // Multiplies the gradient.
   double loss = 0;    // The step's mean.
+  // For each table, the oldest of its Surplus::candidates that stays. Empty if all stay.
+  std::vector<RowAge> oldest_kept;
 
   bool operator==(const Verdict&) const = default;
 };
@@ -154,6 +172,7 @@ struct Ready {
   double loss = 0;
   uint64_t digest = 0;  // With replicas, a hash of a sample of the shard's state.
   size_t slice = 0;  // In asynchronous mode, where this says only that the slice has been applied.
+  std::vector<Surplus> surpluses;  // For each table. Empty unless one has a max_rows.
 
   bool operator==(const Ready&) const = default;
 };
@@ -197,6 +216,9 @@ struct Done {
 
   bool operator==(const Done&) const = default;
 };
+
+// As Verdict's: so many of the oldest candidates go that each table is left with its max_rows.
+std::vector<RowAge> oldest_kept(std::span<const Ready> readies);
 
 // `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
 // `divisor` is as ShardOptions'.

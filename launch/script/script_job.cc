@@ -74,8 +74,7 @@ void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional
                     : link_in_process(options_.run, job_, model_, options_.poll);
   if (claim_) claim_->keep();
   model_.values.clear();
-  const TrainerOptions& trainer = job_.trainer;
-  order_.emplace(setup().rows, trainer.batch, trainer.seed, trainer.shuffle_buffer);
+  order_ = setup().job.trainer.order(setup().rows);
 }
 
 Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool labels) const {

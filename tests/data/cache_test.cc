@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "tests/data/fixture.h"
+#include "worker/data/block_reader.h"
 
 namespace oarlock {
 namespace {
@@ -135,6 +136,26 @@ size_t peak_rise(const std::function<void()>& work) {
   const size_t before = memory_mib("VmHWM:");
   work();
   return std::max(memory_mib("VmHWM:"), before) - before;
+}
+
+TEST_F(Cache, BlocksHoldTheMappedRecordsOnSeveralThreads) {
+  options.columns = {{.name = "2", .split = "|"}};
+  std::string text;
+  for (int i = 0; i < 2100; ++i) text += fmt::format("{},1,a{}\n", i, i % 3 == 0 ? "" : "|b");
+  request.files.files = {folder.write("lists", text)};
+  const CacheFile cache(build());
+  BlockReader reader(cache, 256);
+  const SampleOrder order(2100, 100, 1, 256);
+  ThreadPool(3).run(order.steps_per_epoch(), [&](size_t step) {
+    std::vector<uint64_t> rows(100);
+    order.rows_of(step, 0, rows.size(), rows.data());
+    std::vector<std::shared_ptr<const BlockReader::Block>> blocks;
+    reader.find(rows, blocks);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      EXPECT_EQ(blocks[i]->record(rows[i]), cache.record(cache.entries_of(rows[i]), rows[i]));
+    }
+    EXPECT_THROW(reader.find(std::vector<uint64_t>{2100}, blocks), Error);
+  });
 }
 
 TEST_F(Cache, MemoryStaysFarBelowTheSizeOfTheData) {

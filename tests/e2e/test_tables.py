@@ -13,7 +13,7 @@ ROWS = log(2000)
 ALL_BOUNDS = {
     "tables.min_count": 2,
     "tables.evict_after_steps": 9,
-    "tables.item.max_rows": 700,
+    "tables.item.max_rows": 60,
     "optimizer.type": "rowwise_adagrad",
     "optimizer.clip_norm": 0.3,
 }
@@ -42,10 +42,19 @@ def test_rows_go_once_they_have_not_been_used_for_so_many_steps(oarlock, tmp_pat
     assert unseen["item"] == pytest.approx(sum(row[3] not in recent for row in ROWS) / len(ROWS))
 
 
+@pytest.mark.parametrize("layout", [LOCAL, cluster(2, 3)])
+def test_no_row_goes_before_the_table_is_full(oarlock, tmp_path, layout):
+    items = len({row[3] for row in ROWS})
+    job = write_log_job(tmp_path, ROWS)
+    enough = overrides({"tables.item.max_rows": items})
+    assert oarlock.trained(job, *enough, *layout) == oarlock.trained(job)
+    oarlock.train(job, "run", *overrides({"tables.item.max_rows": items - 1}), *layout)
+    assert table_sizes(oarlock, "run")["item"] == items - 1
+
+
 def test_bounds_give_the_same_bits_on_any_layout_and_through_a_restore(oarlock, tmp_path):
     job = write_log_job(tmp_path, ROWS, ALL_BOUNDS)
-    result = oarlock.run("train", job, "--out", "run", *steps(17), *cluster(2, 3))
-    assert 'at 700 table "item" will evict rows well before' in result.stderr
+    oarlock.train(job, "run", *steps(17), *cluster(2, 3))
     oarlock.train(job, "run", "--resume", *cluster(3, 2), "--replicas", 2)
     assert oarlock.export("run") == oarlock.trained(job, "--threads", 1)
     assert oarlock.export("run") != oarlock.trained(job, *overrides({"tables.item.max_rows": 0}))

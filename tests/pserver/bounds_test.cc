@@ -22,31 +22,50 @@ struct Row {
 };
 using Rows = std::map<Id, Row>;
 
+using Ages = std::map<size_t, std::set<RowAge>>;  // By partition.
+
+Ages ages_of(const Rows& rows) {
+  Ages partitions;
+  for (const auto& [id, row] : rows) partitions[partition_of(id)].insert({row.date, id});
+  return partitions;
+}
+
 struct Rules {
-  void evict(Rows& from, uint64_t most, uint64_t step) const {
-    std::map<size_t, std::set<std::pair<uint64_t, Id>>> partitions;
-    for (const auto& [id, row] : from) partitions[partition_of(id)].emplace(row.date, id);
-    for (const auto& [partition, oldest_first] : partitions) {
-      size_t left = oldest_first.size();
-      for (const auto& [date, id] : oldest_first) {
-        const bool old = bounds.evict_after_steps > 0 && step - date >= bounds.evict_after_steps;
-        if (old || (most > 0 && left > even_part(most, kPartitions, partition).size()))
-          left -= from.erase(id);
-      }
+  void expire(Rows& from, uint64_t step) const {
+    std::erase_if(from, [&](const auto& entry) {
+      return bounds.evict_after_steps > 0 && step - entry.second.date >= bounds.evict_after_steps;
+    });
+  }
+
+  void keep_to_max_rows(std::map<size_t, size_t> added) {
+    std::set<RowAge> candidates;
+    for (const auto& [partition, ages] : ages_of(rows)) {
+      if (added[partition] == 0 && bounds.max_rows >= 16 * kPartitions) continue;
+      const auto count = static_cast<ptrdiff_t>(std::min(ages.size(), added[partition] + 1));
+      candidates.insert(ages.begin(), std::next(ages.begin(), count));
+    }
+    for (auto row = candidates.begin(); rows.size() > bounds.max_rows; ++row) rows.erase(row->id);
+    for (const auto& [partition, ages] : ages_of(waiting)) {
+      const size_t share = even_part(bounds.most_waiting(), kPartitions, partition).size();
+      size_t left = ages.size();
+      for (auto row = ages.begin(); left > share; ++row) left -= waiting.erase(row->id);
     }
   }
 
   void train(const Occurrences& ids, uint64_t step) {
+    std::map<size_t, size_t> added;
     for (const auto& [id, count] : ids) {
       if (!rows.contains(id)) {
         waiting[id] = {waiting[id].value + static_cast<float>(count), step};
         if (waiting[id].value < static_cast<float>(bounds.min_count)) continue;
         waiting.erase(id);
+        ++added[partition_of(id)];
       }
       rows[id] = {rows[id].value + 1, bounds.evicts() ? step : 0};
     }
-    evict(rows, bounds.max_rows, step);
-    evict(waiting, 4 * bounds.max_rows, step);
+    expire(rows, step);
+    expire(waiting, step);
+    if (bounds.max_rows > 0) keep_to_max_rows(added);
   }
 
   TableBounds bounds;
@@ -58,17 +77,32 @@ Store make_store(const TableBounds& bounds, ThreadPool& pool, size_t shard = 0, 
   return {{{.tables = {{"t", 3}}}, {}, {.lr = 1}, shard, shards, {bounds}}, pool};
 }
 
-void train(Store& store, const Occurrences& occurrences, uint64_t step) {
-  std::vector<Id> ids;
-  std::vector<uint32_t> counts;
-  for (const auto& [id, count] : occurrences) {
-    if (!store.ranges().partitions.contains(partition_of(id))) continue;
-    ids.push_back(id);
-    counts.push_back(count);
+void train(std::span<Store> stores, const Occurrences& occurrences, uint64_t step) {
+  std::map<uint64_t, std::pair<Id, uint32_t>> by_key;
+  for (const auto& entry : occurrences) by_key[key_of(entry.first)] = entry;
+  const std::vector<float> values(3 * occurrences.size(), -1);
+  std::vector<std::vector<Id>> ids(stores.size());
+  std::vector<std::vector<uint32_t>> counts(stores.size());
+  const auto gradient = [&](size_t s) {
+    return GradientView{nullptr, {{ids[s], values.data()}}, {counts[s].data()}};
+  };
+  std::vector<Ready> readies;
+  for (size_t s = 0; s < stores.size(); ++s) {
+    for (const auto& [key, entry] : by_key) {
+      if (!stores[s].ranges().partitions.contains(partition_of_key(key))) continue;
+      ids[s].push_back(entry.first);
+      counts[s].push_back(entry.second);
+    }
+    if (step % 2 == 1) stores[s].read(std::vector{Array<Id>(ids[s])});
+    readies.push_back({.surpluses = stores[s].surpluses(gradient(s), step)});
   }
-  const std::vector<float> gradient(3 * ids.size(), -1);
-  if (step % 2 == 1) store.read(std::vector{Array<Id>(ids)});
-  store.apply({nullptr, {{ids, gradient.data()}}, {counts.data()}}, step, 1);
+  const Verdict verdict = verdict_of(readies, 0);
+  for (size_t s = 0; s < stores.size(); ++s)
+    stores[s].apply(gradient(s), step, 1, verdict.oldest_kept);
+}
+
+void train(Store& store, const Occurrences& occurrences, uint64_t step) {
+  train({&store, 1}, occurrences, step);
 }
 
 Rows rows_of(std::span<const Store> stores, size_t index) {
@@ -95,8 +129,49 @@ Occurrences some_ids(std::mt19937_64& random, uint64_t step) {
   return ids;
 }
 
-const std::vector<TableBounds> kBounds = {
-    {3}, {1, 1}, {1, 9}, {1, 0, 500}, {1, 0, 70'000}, {2, 12, 30'000}, {5, 0, 9000}};
+const std::vector<TableBounds> kBounds = {{3},         {1, 1},       {1, 9},       {1, 0, 50},
+                                          {1, 0, 900}, {1, 9, 1100}, {2, 12, 400}, {5, 0, 9000}};
+
+std::vector<Store> restored(std::span<const Store> stores, uint64_t steps,
+                            const TableBounds& bounds, ThreadPool& pool, size_t shards) {
+  const TempFolder folder;
+  Manifest manifest{.step = steps};
+  for (const Store& store : stores) manifest.parts.push_back(save_store(store, folder.path()));
+  write_manifest(folder.path(), manifest);
+  std::vector<Store> result;
+  for (size_t i = 0; i < shards; ++i) {
+    restore_store(result.emplace_back(make_store(bounds, pool, i, shards)),
+                  Checkpoint(folder.path()));
+  }
+  return result;
+}
+
+TEST(Bounds, ATableFillsToMaxRowsAndThenLosesOldRows) {
+  ThreadPool pool(1);
+  for (const uint64_t max_rows : {100, 2000, 20'000}) {
+    const TableBounds bounds{1, 0, max_rows};
+    Rules rules{bounds};
+    std::vector<Store> stores;
+    for (size_t i = 0; i < 3; ++i) stores.push_back(make_store(bounds, pool, i, 3));
+    constexpr Id kPopular = 10;
+    for (uint64_t step = 0, next = kPopular; step < 24; ++step) {
+      Occurrences ids;
+      for (Id id = 0; id < kPopular; ++id) ids[id] = 1;
+      while (ids.size() < kPopular + max_rows / 16) ids[next++] = 1;
+      rules.train(ids, step);
+      train(stores, ids, step);
+      ASSERT_EQ(rules.rows.size(), std::min(next, max_rows));
+    }
+    const Rows rows = rows_of(stores, 0);
+    EXPECT_TRUE(rows == rules.rows);
+    for (Id id = 0; id < kPopular; ++id) EXPECT_EQ(rows.at(id).value, 24);
+
+    EXPECT_TRUE(rows_of(restored(stores, 24, bounds, pool, 2), 0) == rows);
+    const Rows fewer = rows_of(restored(stores, 24, {1, 0, max_rows / 3}, pool, 1), 0);
+    EXPECT_EQ(fewer.size(), max_rows / 3);
+    EXPECT_TRUE(rows_of(restored(stores, 24, {1, 0, max_rows / 3}, pool, 5), 0) == fewer);
+  }
+}
 
 TEST(Bounds, FollowTheirRulesThroughRestoresOnAnyLayout) {
   ThreadPool pool(1);
@@ -108,20 +183,10 @@ TEST(Bounds, FollowTheirRulesThroughRestoresOnAnyLayout) {
     for (uint64_t step = 0; step < 45; ++step) {
       const Occurrences ids = some_ids(random, step);
       rules.train(ids, step);
-      for (Store& store : stores) train(store, ids, step);
+      train(stores, ids, step);
       ASSERT_TRUE(rows_of(stores, 0) == rules.rows) << "step " << step;
       ASSERT_TRUE(rows_of(stores, 1) == rules.waiting) << "step " << step;
-      if (step % 15 != 14) continue;
-      const TempFolder folder;
-      Manifest manifest{.step = step + 1};
-      for (const Store& store : stores) manifest.parts.push_back(save_store(store, folder.path()));
-      write_manifest(folder.path(), manifest);
-      const size_t shards = stores.size() % 4 + 2;
-      stores.clear();
-      for (size_t i = 0; i < shards; ++i) {
-        restore_store(stores.emplace_back(make_store(bounds, pool, i, shards)),
-                      Checkpoint(folder.path()));
-      }
+      if (step % 15 == 14) stores = restored(stores, step + 1, bounds, pool, stores.size() % 4 + 2);
     }
     EXPECT_FALSE(rules.rows.empty());
   }
@@ -171,7 +236,7 @@ TEST(Bounds, EndlessNewIdsTakeNoMoreMemoryEvenDuringSaves) {
       snapshot = store.snapshot();
     }
     Occurrences ids;
-    for (Id id = step * 500; id < (step + 1) * 500; ++id) ids[id] = 1 + id % 2;
+    for (Id id = step * 2000; id < (step + 1) * 2000; ++id) ids[id] = 1 + id % 2;
     train(store, ids, step);
     if (step == 100) settled = store.bytes();
   }

@@ -3,10 +3,9 @@
 import json
 
 import numpy as np
+import oarlock as ol
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
-
-import oarlock as ol
 
 X = np.random.default_rng(1).normal(size=(300, 2)).round(3)
 Y = (X[:, 0] + X[:, 1] / 2 + np.random.default_rng(2).normal(size=300) / 2 > 0).astype(int)

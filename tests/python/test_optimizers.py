@@ -1,9 +1,8 @@
 """Which parameters weight decay shrinks, and what FTRL does with values that it is given."""
 
 import numpy as np
-import pytest
-
 import oarlock as ol
+import pytest
 
 
 def test_weight_decay_spares_what_a_stored_program_uses_as_biases(tmp_path):

@@ -219,8 +219,10 @@ std::vector<State> Model::serial_run() const {
           gradient(step, range, pulled[0], {params.dense.data(), {params.rows[0].data()}})[0];
       push.run = {0, range.size()};
       sum.add(std::move(push));
-      const Ready ready = sum.finish(true);
-      whole.apply(sum.gradient(), step, verdict_of({&ready, 1}, clip_norm).clip / ready.count);
+      Ready ready = sum.finish(true);
+      ready.surpluses = whole.surpluses(sum.gradient(), step);
+      const Verdict verdict = verdict_of({&ready, 1}, clip_norm);
+      whole.apply(sum.gradient(), step, verdict.clip / ready.count, verdict.oldest_kept);
       sum.clear();
     }
   }

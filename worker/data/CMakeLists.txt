@@ -1,4 +1,5 @@
 add_library(oarlock_data STATIC
+  block_reader.cc
   build_cache.cc
   cache_file.cc
   column_settings.cc

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "common/core/error.h"
+#include "worker/data/block_reader.h"
 #include "worker/data/cache_file.h"
 #include "worker/data/record_reader.h"
 
@@ -14,6 +15,12 @@ namespace {
 
 constexpr size_t kLookAhead = 8;
 constexpr size_t kPrefetchBytes = 512;
+
+[[gnu::always_inline]] inline void prefetch(std::string_view record) {
+  const size_t size = std::min(record.size(), kPrefetchBytes);
+  for (size_t at = 0; at < size; at += kAlignment) __builtin_prefetch(record.data() + at);
+  __builtin_prefetch(record.data() + size - 1);
+}
 
 // Keeps the resident part of a mapping within a budget, by dropping all of it whenever too much
 // has been touched. Thread-safe; a race costs at most a few page faults.
@@ -25,9 +32,11 @@ class ResidentBudget {
         limit_(bytes >> kRegionBits),
         touched_(region_of(&file.text().back()) - first_ + 1) {}
 
+  bool holds_whole_file() const { return touched_.size() <= limit_; }
+
   // Call before reading these bytes; `size` is not 0.
   void touch(const char* data, size_t size) const {
-    if (touched_.size() <= limit_) return;
+    if (holds_whole_file()) return;
     for (size_t region = region_of(data); region <= region_of(data + size - 1); ++region) {
       if (!touched_[region - first_].load(std::memory_order_relaxed)) admit(region - first_);
     }
@@ -58,12 +67,12 @@ class ResidentBudget {
   mutable size_t count_ = 0;
 };
 
-// Room for one shuffle window, and for the partly used regions at the ends of its blocks.
+// A cache of up to this size stays resident as a whole.
 size_t resident_bytes(const CacheFooter& footer, size_t shuffle_buffer) {
-  constexpr double kEnds = 96 << 20;
+  constexpr double kLeast = 96 << 20;
   constexpr double kMost = 4.0 * (1 << 30);
   const double row = static_cast<double>(footer.file_bytes) / static_cast<double>(footer.rows);
-  return static_cast<size_t>(std::min(kMost, kEnds + row * static_cast<double>(shuffle_buffer)));
+  return static_cast<size_t>(std::min(kMost, kLeast + row * static_cast<double>(shuffle_buffer)));
 }
 
 }  // namespace
@@ -75,12 +84,30 @@ class Dataset::Reader {
         layout_(cache.footer.layout),
         base_(cache.mapped.text().data()),
         records_(layout_, cache.schema, cache.damage_message()),
-        budget_(cache.mapped, resident_bytes(cache.footer, shuffle_buffer)) {}
+        budget_(cache.mapped, resident_bytes(cache.footer, shuffle_buffer)),
+        blocks_(budget_.holds_whole_file() ? nullptr
+                                           : std::make_unique<BlockReader>(cache, shuffle_buffer)) {
+  }
 
   void read(std::span<const uint64_t> rows, Samples& out) const {
     const FlushSubnormals flush;  // The same bits on and off the pool.
     records_.start(rows.size(), out);
+    const bool in_order =
+        rows.size() >= kShuffleBlockRows && rows.back() - rows.front() == rows.size() - 1;
+    blocks_ && !in_order ? read_blocks(rows, out) : read_mapped(rows, out);
+    if (cache.mapped.lost_pages()) cache.refuse();
+    RecordReader::finish(out);
+  }
 
+  std::string_view kept(uint64_t row, size_t column) const {
+    if (column >= layout_.kept) throw Error("{} keeps no column {}", cache.name, column);
+    return records_.kept(find_record(find_entries(row), row), column);
+  }
+
+  const CacheFile cache;
+
+ private:
+  void read_mapped(std::span<const uint64_t> rows, Samples& out) const {
     // A row's index entry and then its record are each asked for kLookAhead rows before their use,
     // so that the cache misses overlap the copying.
     std::array<const char*, kLookAhead> entries{};
@@ -96,18 +123,24 @@ class Dataset::Reader {
         records[slot] = {find_record(entries[slot], rows[i - kLookAhead]), entries[slot]};
       if (i < rows.size()) entries[slot] = find_entries(rows[i]);
     }
-    if (cache.mapped.lost_pages()) cache.refuse();
-    RecordReader::finish(out);
   }
 
-  std::string_view kept(uint64_t row, size_t column) const {
-    if (column >= layout_.kept) throw Error("{} keeps no column {}", cache.name, column);
-    return records_.kept(find_record(find_entries(row), row), column);
+  void read_blocks(std::span<const uint64_t> rows, Samples& out) const {
+    std::vector<std::shared_ptr<const BlockReader::Block>> blocks;
+    blocks_->find(rows, blocks);
+    for (size_t i = 0; i < rows.size(); ++i) __builtin_prefetch(blocks[i]->entries(rows[i]));
+    for (size_t i = 0; i < rows.size() + kLookAhead; ++i) {
+      if (i < rows.size()) prefetch(blocks[i]->record(rows[i]));
+      if (i < kLookAhead) continue;
+      const size_t place = i - kLookAhead;
+      const uint64_t row = rows[place];
+      const std::string_view record = blocks[place]->record(row);
+      const auto entry = load<RowEntry>(blocks[place]->entries(row));
+      if (entry.checksum != RowEntry::checksum_of(record, row)) cache.refuse();
+      records_.read(record, place, out);
+    }
   }
 
-  const CacheFile cache;
-
- private:
   const char* find_entries(uint64_t row) const {
     if (row >= cache.footer.rows) throw Error("{} has no row {}", cache.name, row);
     budget_.touch(base_ + cache.footer.directory_offset + row / kGroupRows * sizeof(uint64_t),
@@ -123,11 +156,7 @@ class Dataset::Reader {
   std::string_view find_record(const char* entries, uint64_t row) const {
     const std::string_view record = cache.record(entries, row);
     budget_.touch(record.data(), record.size());
-    const uint64_t start = record.data() - base_;
-    const uint64_t stop = start + std::min(record.size(), kPrefetchBytes);
-    for (uint64_t at = start - start % kAlignment; at < stop; at += kAlignment) {
-      __builtin_prefetch(base_ + at);
-    }
+    prefetch(record);
     return record;
   }
 
@@ -135,6 +164,7 @@ class Dataset::Reader {
   const char* const base_;
   const RecordReader records_;
   const ResidentBudget budget_;
+  const std::unique_ptr<BlockReader> blocks_;  // Null if the whole cache stays resident.
 };
 
 Dataset::Dataset(const Path& cache, size_t shuffle_buffer)

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <shared_mutex>
+#include <span>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "common/core/file_reader.h"
+#include "worker/data/cache_file.h"
+
+namespace oarlock {
+
+// Reads the rows of a large cache in a SampleOrder. A shuffle window is in thousands of places at
+// once, and a mapping may bring in megabytes round each. So this copies blocks of neighbouring rows
+// instead, and keeps the newest, enough for a window. Thread-safe.
+class BlockReader {
+ public:
+  class Block {
+   public:
+    Block(const CacheFile& cache, const FileReader& file, uint64_t first, size_t rows);
+
+    size_t bytes() const { return sizeof(Block) + bytes_.size(); }
+    // Its entry, and the next row's.
+    const char* entries(uint64_t row) const { return &bytes_[(row - first_) * sizeof(RowEntry)]; }
+    std::string_view record(uint64_t row) const {
+      const auto [own, next] = load<std::array<RowEntry, 2>>(entries(row));
+      return {bytes_.data() + (origin_ - own.distance), size_t{own.distance} - next.distance};
+    }
+
+   private:
+    uint64_t first_;
+    uint64_t origin_;     // Where in `bytes_` the entries' distances count back from.
+    Buffer<char> bytes_;  // The entries, then the records.
+  };
+
+  // `cache` must outlive it.
+  BlockReader(const CacheFile& cache, size_t shuffle_buffer);
+
+  // The block of each of the rows. Throws Error if the file has been damaged.
+  void find(std::span<const uint64_t> rows, std::vector<std::shared_ptr<const Block>>& blocks);
+
+ private:
+  std::shared_ptr<const Block> load_block(uint64_t number);
+
+  const CacheFile& cache_;
+  FileReader file_;
+  int block_bits_;
+  size_t most_bytes_;
+
+  std::shared_mutex mutex_;
+  std::unordered_map<uint64_t, std::shared_ptr<const Block>> blocks_;  // By number.
+  std::deque<uint64_t> arrivals_;                                      // Their numbers, oldest first.
+  size_t bytes_ = 0;
+};
+
+}  // namespace oarlock
