@@ -85,7 +85,9 @@ Json numbers(std::span<const float> values) {
   return list;
 }
 
-Json describe_columns(const DataOptions& options, const Schema& schema) {
+Json describe_columns(const Job& job, const Schema& schema) {
+  const DataOptions& options = job.data;
+  const bool built_in = job.model.type != ModelType::kProgram;  // A program has its own tables.
   Json columns = Json::array();
   const auto add = [&](const std::string& name, const char* kind) -> Json& {
     return columns.emplace_back(Json{{"name", name}, {"kind", kind}});
@@ -106,10 +108,15 @@ Json describe_columns(const DataOptions& options, const Schema& schema) {
     Json& column = add(schema.sparse_names[i], source.bucketed ? "bucket"
                                                : ids.list      ? "list"
                                                                : "id");
-    column["table"] = ids.table;
-    if (ids.list && !schema.is_text()) column["pool"] = kPoolerNames[static_cast<size_t>(ids.pool)];
+    if (built_in) column["table"] = ids.table;
+    if (const FieldType type = schema.reading(schema.sparse_names[i]).type;
+        type != FieldType::kAuto) {
+      column["type"] = kFieldTypeNames[static_cast<size_t>(type)];
+    }
+    if (built_in && ids.list && !schema.is_text())
+      column["pool"] = kPoolerNames[static_cast<size_t>(ids.pool)];
     if (ids.weighted) column["weighted"] = true;
-    if (source.bucketed) column["boundaries"] = numbers(source.boundaries);
+    if (source.bucketed) column["boundaries"] = source.boundaries;
   }
   return columns;
 }
@@ -197,7 +204,7 @@ std::string columns_as_text(const Json& columns) {
   for (const Json& column : columns) {
     text += fmt::format("  {:<22} {}", show(column["name"]), column["kind"].get<std::string>());
     if (column.contains("weighted")) text += ", weighted";
-    for (const char* key : {"transform", "pool", "table", "boundaries"}) {
+    for (const char* key : {"type", "transform", "pool", "table", "boundaries"}) {
       if (column.contains(key) && column[key] != column["name"]) {
         text += fmt::format(", {} {}", key, show(column[key]));
       }
@@ -255,14 +262,14 @@ void check_command(const TrainArguments& arguments, Log& log) {
   const Dataset data(build_cache_aloud(request, pool, log, poll));
   const Schema& schema = data.schema();
   const Program program = program_for(job, schema);
-  Json report = {{"rows", data.rows()}, {"columns", describe_columns(job.data, schema)}};
+  Json report = {{"rows", data.rows()}, {"columns", describe_columns(job, schema)}};
   const size_t shown = std::min<uint64_t>(kShownRows, data.rows());
   const Json raw = Json::parse(rows_to_json(first_rows(request, schema, shown, true)));
   for (size_t i = 0; i < raw.size(); ++i) {
     report["first_rows"].push_back(describe_row(job.data, data, i, raw[i]));
   }
-  if (const auto valid = validation_request(job, folder, schema)) {
-    report["valid_rows"] = Dataset(build_cache_aloud(*valid, pool, log, poll)).rows();
+  if (const auto valid = build_validation(job, folder, data, false, pool, log, poll)) {
+    report["valid_rows"] = Dataset(*valid).rows();
   }
   scratch.reset();  // The cache stays mapped.
 

@@ -3,6 +3,8 @@
 
 #include "common/core/limits.h"
 #include "launch/job/sections.h"
+#include "worker/data/csv_head.h"
+#include "worker/data/encoding.h"
 
 namespace oarlock {
 namespace {
@@ -46,6 +48,20 @@ void parse_delimiter(Settings& s, DataOptions& data) {
   }
 }
 
+void parse_encoding(Settings& s, DataOptions& data) {
+  if (!s.has("data.encoding")) return;
+  const std::string name = s.text("data.encoding", {});
+  // After a slash, iconv takes orders to drop or to replace what it cannot read.
+  if (name.empty() || name.find('/') != name.npos) {
+    throw s.error("data.encoding", "must be the name of an encoding, such as \"windows-1252\"");
+  }
+  // "utf-8-sig" and "latin-1" are Python's names, which iconv does not know.
+  const std::string folded = fold_case(name);
+  if (folded == "utf-8" || folded == "utf8" || folded == "utf-8-sig") return;
+  data.encoding = folded == "latin-1" ? "latin1" : name;
+  const Transcoder is_known(data.encoding, "UTF-8");
+}
+
 ColumnSpec one_column(Settings& s, const std::string& key) {
   const std::vector<ColumnSpec> specs = columns(s, key);
   if (specs.size() != 1) throw s.error(key, "must name one column");
@@ -70,12 +86,12 @@ void parse_column_transform(Settings& s, const std::string& prefix, ColumnOption
   if (s.has(buckets)) column.buckets = s.whole(buckets, {}, 2, limits::kBuckets);
   if (s.has(boundaries)) {
     column.boundaries = s.numbers(boundaries, {-kLargest, kLargest});
-    const std::vector<float> cuts(column.boundaries.begin(), column.boundaries.end());
+    const std::vector<double>& cuts = column.boundaries;
     if (cuts.empty() || cuts.size() >= limits::kBuckets) {
       throw s.error(boundaries, fmt::format("takes from 1 to {} numbers", limits::kBuckets - 1));
     }
     if (std::adjacent_find(cuts.begin(), cuts.end(), std::greater_equal()) != cuts.end()) {
-      throw s.error(boundaries, "must ascend, and differ even as float32");
+      throw s.error(boundaries, "must ascend");
     }
   }
   const bool bucketed = s.has(buckets) || s.has(boundaries);
@@ -91,7 +107,16 @@ ColumnOptions parse_column(Settings& s, const std::string& name) {
   const std::string prefix = fmt::format("data.columns.{}.", name);
   ColumnOptions column{name};
   parse_column_transform(s, prefix, column);
-  column.split = optional_text(s, prefix + "split");
+  if (s.has(prefix + "split")) {
+    const std::vector<std::string> split = s.texts(prefix + "split", {});
+    if (split.size() != 1) throw s.error(prefix + "split", "takes one text");
+    column.split = split[0];
+    column.whole = column.split.empty();
+  }
+  if (s.has(prefix + "type")) {
+    column.type = static_cast<FieldType>(s.choice(prefix + "type", {}, kFieldTypeNames));
+  }
+  if (s.has(prefix + "missing")) column.missing = s.texts(prefix + "missing", {});
   column.weight_separator = optional_text(s, prefix + "weight_separator");
   column.table = optional_text(s, prefix + "table");
   if (s.has(prefix + "weights")) column.weights = one_column(s, prefix + "weights");
@@ -143,15 +168,15 @@ void parse_text(Settings& s, DataOptions& data) {
 }  // namespace
 
 std::vector<std::string> data_keys() {
-  std::vector<std::string> keys = {"format",         "train",  "valid",     "train_labels",
-                                   "valid_labels",   "header", "delimiter", "comment",
-                                   "missing",        "label",  "positive",  "dense",
-                                   "sparse",         "scale",  "transform", "shuffle_buffer",
-                                   "cache",          "tokens", "window",    "vocabulary",
-                                   "valid_fraction", "weight", "buckets",   "max_bad_rows"};
+  std::vector<std::string> keys = {
+      "format",         "train",     "valid",   "train_labels", "valid_labels",
+      "header",         "delimiter", "comment", "missing",      "label",
+      "positive",       "dense",     "sparse",  "scale",        "transform",
+      "shuffle_buffer", "cache",     "tokens",  "window",       "vocabulary",
+      "valid_fraction", "weight",    "buckets", "max_bad_rows", "encoding"};
   for (const std::string_view key :
        Names{"transform", "buckets", "boundaries", "split", "weight_separator", "weights",
-             "max_length", "table", "pool"}) {
+             "max_length", "table", "pool", "type", "missing"}) {
     keys.push_back(fmt::format("columns.*.{}", key));
   }
   return keys;
@@ -175,9 +200,14 @@ void parse_data(Settings& s, Job& job) {
   if (text ? s.has("data.label") : data.format != DataFormat::kIdx) {
     data.max_bad_rows = s.whole("data.max_bad_rows", 0, 0, INT64_MAX);
   }
+  if (data.format != DataFormat::kIdx) parse_encoding(s, data);
   if (text) return parse_text(s, data);
-  data.scale = s.number("data.scale", 1, {-kLargest, kLargest});
-  data.transform = static_cast<Transform>(s.choice("data.transform", 0, kTransformNames));
+  // No default is stored for these two, because setting either one means something.
+  data.automatic = !s.has("data.scale") && !s.has("data.transform");
+  if (s.has("data.scale")) data.scale = s.number("data.scale", 1, {-kLargest, kLargest});
+  if (s.has("data.transform")) {
+    data.transform = static_cast<Transform>(s.choice("data.transform", {}, kTransformNames));
+  }
   if (is_table(data.format)) parse_table(s, data);
 }
 

@@ -33,11 +33,10 @@ Row table_row(const Schema& schema, size_t row) {
   Row fields;
   for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
     const IdSource& source = schema.id_source(i);
-    const auto number = static_cast<int64_t>(small_number(row, i));
-    Field& field = fields[schema.sparse_names[i]] = number;
-    if (const std::vector<float>& cuts = source.boundaries; !cuts.empty()) {
+    Field& field = fields[schema.sparse_names[i]] = std::to_string(small_number(row, i));
+    if (const std::vector<double>& cuts = source.boundaries; !cuts.empty()) {
       const size_t at = row * cuts.size() / kSampleRows;
-      field = (double{cuts[at]} + (at + 1 < cuts.size() ? cuts[at + 1] : cuts[at] + 1)) / 2;
+      field = (cuts[at] + (at + 1 < cuts.size() ? cuts[at + 1] : cuts[at] + 1)) / 2;
     }
     if (!source.weights_name.empty()) fields[source.weights_name] = 0.5;
   }

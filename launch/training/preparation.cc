@@ -82,7 +82,11 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
   } else {
     ThreadPool pool(threads);
     CacheRequest request = training_request(job, run / "cache");
-    if (from && !job.init_from.empty()) request.inherited = &schema.emplace(from->schema());
+    if (from) schema = from->schema();
+    // Any other run fits the same schema again, and so finds the cache that it began with.
+    if (from && (!job.init_from.empty() || schema->rules != request.rules())) {
+      request.inherited = &*schema;
+    }
     if (origin) request.inherited = origin->schema();
     const Path cache = build_cache_aloud(request, pool, log, poll);
     request.inherited = nullptr;
@@ -96,8 +100,9 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
     if (script == nullptr) {
       setup.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
     }
-    if (const auto valid = validation_request(job, run / "cache", *schema)) {
-      setup.valid_data = std::filesystem::absolute(build_cache_aloud(*valid, pool, log, poll));
+    if (const auto valid =
+            build_validation(job, run / "cache", data, from != nullptr, pool, log, poll)) {
+      setup.valid_data = std::filesystem::absolute(*valid);
     }
   }
   check_bounds(job, program.specs(), log);

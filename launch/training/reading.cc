@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "worker/data/validation.h"
+
 namespace oarlock {
 
 Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
@@ -26,16 +28,25 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
 CacheRequest training_request(const Job& job, const Path& folder) {
   CacheRequest request{job.data, job.train_files, job.cache.value_or(folder)};
   request.valid_fraction = job.valid_fraction;
+  request.stall = job.deadlines.stall;
   return request;
 }
 
-std::optional<CacheRequest> validation_request(const Job& job, const Path& folder,
-                                               const Schema& schema) {
+std::optional<Path> build_validation(const Job& job, const Path& folder, const Dataset& training,
+                                     bool resumed, ThreadPool& pool, Log& log,
+                                     const std::function<void()>& poll) {
   CacheRequest request = training_request(job, folder);
   request.held_out = job.valid_fraction > 0;
   if (!request.held_out) request.files = job.valid_files;
-  request.schema = &schema;
-  return request.files.files.empty() ? std::nullopt : std::optional(request);
+  if (request.files.files.empty()) return std::nullopt;
+  request.schema = &training.schema();
+  // A run that began without these checks must still resume.
+  request.validates = !resumed || request.rules() != ReadingRules::kVerbatim;
+  const Path cache = build_cache_aloud(request, pool, log, poll);
+  if (request.held_out && !resumed) {
+    check_held_out_classes(training, Dataset(cache), job.data.label_kind, !job.init_from.empty());
+  }
+  return cache;
 }
 
 }  // namespace oarlock

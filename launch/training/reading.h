@@ -12,8 +12,10 @@ Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
 
 // `folder` is for a job without data.cache.
 CacheRequest training_request(const Job& job, const Path& folder);
-// Nothing if the job has no validation rows.
-std::optional<CacheRequest> validation_request(const Job& job, const Path& folder,
-                                               const Schema& schema);
+// The cache of the job's validation rows, if it has any. Throws InputError if they could not tell a
+// good model from a bad one. `resumed` says that the run has a checkpoint.
+std::optional<Path> build_validation(const Job& job, const Path& folder, const Dataset& training,
+                                     bool resumed, ThreadPool& pool, Log& log,
+                                     const std::function<void()>& poll);
 
 }  // namespace oarlock

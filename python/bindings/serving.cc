@@ -8,6 +8,7 @@
 #include "launch/serving/model.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
+#include "worker/data/spelling.h"
 
 // python/oarlock/_rows.py has brought each value of a row to one of a few plain types.
 
@@ -105,6 +106,14 @@ void bind_serving(nb::module_& module) {
     std::vector<Id> ids;
     ids.reserve(texts.size());
     for (const nb::handle text : texts) ids.push_back(hash_text(text_of(text)));
+    return to_numpy(std::move(ids));
+  });
+  module.def("standard_hash", [](const nb::list& texts) {
+    std::vector<Id> ids;
+    std::string buffer;
+    for (const nb::handle text : texts) {
+      ids.push_back(hash_text(standard_cell({text_of(text)}, FieldType::kAuto, buffer).text));
+    }
     return to_numpy(std::move(ids));
   });
   nb::class_<Model>(module, "Model")

@@ -4,14 +4,15 @@ import itertools
 import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any, TypeAlias
+from uuid import UUID
 
 import numpy as np
 
 from oarlock.errors import InputError
-from oarlock.hashing import text_of
+from oarlock.hashing import field_text, text_of
 
 # A tuple is ids and their weights. A list is all of an IDX item's values.
 Field: TypeAlias = (
@@ -23,31 +24,41 @@ Row: TypeAlias = dict[str, Field]
 _CHUNK_ROWS = 4096
 _PLAIN = frozenset((str, bytes, int, float, type(None)))
 _LISTS = (list, tuple, np.ndarray)
+_TIMES_AND_UUIDS = (timedelta, np.timedelta64, np.datetime64, UUID)
+_FLOAT_DIGITS = 15
 _EXPECTED = "rows must be a list of dicts, a dict of columns, a pandas frame or an Arrow table"
 
 
 def _is_missing(value: object) -> bool:
     if isinstance(value, float | np.floating):
         return math.isnan(value)
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(value))
     pandas = sys.modules.get("pandas")
     return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
-def _piece(column: Any, first: int) -> Any:
-    """One chunk of a column."""
+def _piece(column: Any, first: int, verbatim: bool) -> Any:
+    """One chunk of a column. `verbatim` is for a model that has version 1 of the reading rules."""
     place = slice(first, first + _CHUNK_ROWS)
     piece = column.iloc[place] if hasattr(column, "iloc") else column[place]
     # Widening a float32 would change its text, and hide that it is too large to be an id.
-    # A duration counts in its column's unit.
+    # Under the verbatim rules, a duration counts in its column's unit.
+    if hasattr(piece, "to_arrow") and not verbatim:  # polars
+        piece = piece.to_arrow()
     if hasattr(piece, "to_pylist"):
         kind = str(piece.type)
         if kind == "float" or ("list<" in kind and ": float>" in kind):
+            return np.asarray(piece)
+        if kind.startswith(("duration", "timestamp")) and not verbatim:
             return np.asarray(piece)
         return (piece.cast("int64") if kind.startswith("duration") else piece).to_pylist()
     kind = str(getattr(piece, "dtype", "")).lower()
     if kind in ("float32", "float[pyarrow]"):
         return np.asarray(piece, np.float32)
-    if kind.startswith("timedelta64"):
+    if isinstance(piece, np.ndarray) and piece.dtype.kind in "mM" and not verbatim:
+        return piece  # `tolist` would make integers of nanoseconds.
+    if kind.startswith("timedelta64") and verbatim:
         return [None if np.isnat(t) else int(t.astype(np.int64)) for t in np.asarray(piece)]
     return piece.tolist() if hasattr(piece, "tolist") else piece
 
@@ -56,7 +67,10 @@ def _columns_of(rows: Any) -> Mapping[Any, Any] | None:
     if hasattr(rows, "column_names"):  # Arrow
         return dict(zip(rows.column_names, rows.columns, strict=True))
     if hasattr(rows, "iloc") and hasattr(rows, "columns"):  # pandas
-        return dict(rows.items())
+        index = {name: rows.index.get_level_values(name) for name in rows.index.names if name}
+        return index | dict(rows.items())
+    if hasattr(rows, "get_columns"):  # polars
+        return {column.name: column for column in rows.get_columns()}
     return rows if isinstance(rows, Mapping) else None
 
 
@@ -69,9 +83,16 @@ class RowConverter:
         self._wanted = {name.lower() for name in columns}
         sources = itertools.zip_longest(schema["sparse_names"], schema.get("id_sources", []))
         self._hashed = {name.lower() for name, how in sources if "boundaries" not in (how or {})}
+        self._verbatim = "rules" not in schema
+        self._text = text_of if self._verbatim else field_text
         self._numbers = reading.get("data.format") == "idx"
         # What stands for a missing item, which must keep its place beside a list of weights.
         self._gap: list[str] = list(reading.get("data.missing", []))[:1]
+        self._gaps: dict[str, list[str]] = {
+            name.lower(): own["missing"][:1]
+            for name, own in schema.get("readings", {}).items()
+            if "missing" in own
+        }
 
     def chunks(self, rows: object) -> Iterator[tuple[int, list[Row]]]:
         """The rows in bounded pieces, each with the number of its first. There is at least one."""
@@ -106,7 +127,8 @@ class RowConverter:
                     f"{len(columns[names[0]])}"
                 )
         for first in range(0, len(columns[names[0]]) if names else 0, _CHUNK_ROWS):
-            for values in zip(*(_piece(columns[name], first) for name in names), strict=True):
+            pieces = [_piece(columns[name], first, self._verbatim) for name in names]
+            for values in zip(*pieces, strict=True):
                 yield dict(zip(names, values, strict=True))
 
     def _row(self, number: int, given: object) -> Row:
@@ -123,31 +145,38 @@ class RowConverter:
                 row[name] = None
             else:
                 try:
-                    row[name] = self._field(value, name.lower() in self._hashed)
+                    row[name] = self._field(value, name.lower())
                 except (TypeError, ValueError) as error:
                     raise InputError(f'row {number}: column "{name}": {error}') from None
         return row
 
-    def _field(self, value: object, hashed: bool) -> Field:
+    def _field(self, value: object, name: str) -> Field:
         if _is_missing(value):
             return None
         if isinstance(value, Mapping):
-            return self._list(value.items())
+            return self._list(value.items(), name)
         if isinstance(value, _LISTS) and self._numbers:
             return list(np.asarray(value, np.float32).ravel().tolist())
         if isinstance(value, _LISTS):
-            return self._list(value)
+            return self._list(value, name)
+        if isinstance(value, _TIMES_AND_UUIDS) and not self._verbatim:
+            return field_text(value)
         if isinstance(value, int | np.integer | np.bool_):
             return int(value)
-        if isinstance(value, float | np.floating):
-            return text_of(value) if hashed else float(str(value))
+        if isinstance(value, float | np.floating | Decimal):
+            if name not in self._hashed and not isinstance(value, Decimal):
+                return float(str(value))
+            # As a number where that loses nothing, for the model must know that it was not text.
+            text = text_of(value)
+            exact = len(text) <= _FLOAT_DIGITS and not self._verbatim
+            return float(text) if exact else text
         if isinstance(value, str | bytes):
             return value
-        if isinstance(value, Decimal | date | time):
+        if isinstance(value, date | time):
             return text_of(value)
         raise InputError(f"it must be text, a number or a list, not {type(value).__name__}")
 
-    def _list(self, entries: Iterable[Any]) -> Field:
+    def _list(self, entries: Iterable[Any], name: str) -> Field:
         items: list[str | bytes] = []
         weights: list[float] = []
         for entry in entries:
@@ -156,10 +185,10 @@ class RowConverter:
                 if len(pair) != 2:
                     raise InputError(f"a weighted id must be a pair, not {entry!r}")
                 if not _is_missing(pair[0]) and not _is_missing(pair[1]):
-                    items.append(text_of(pair[0]))
+                    items.append(self._text(pair[0]))
                     weights.append(float(pair[1]))
             elif not _is_missing(entry):
-                items.append(text_of(entry))
+                items.append(self._text(entry))
             else:
-                items += self._gap
+                items += self._gaps.get(name, self._gap)
         return items, weights

@@ -23,14 +23,14 @@ _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0
 def housing(path: str | os.PathLike[str]) -> tuple[HousingReader, HousingReader]:
     """Returns readers of the first 80% of `housing.data`, for training, and of the rest.
 
-    A sample is 13 features and a price, as float64 arrays of shape [13] and [1]. As in Paddle,
-    a feature becomes (x - mean) / (max - min), with statistics that include the test rows.
+    A sample is 13 features and a price, as float64 arrays of shape [13] and [1]. A feature
+    becomes (x - mean) / (max - min), with the statistics of the training rows.
     """
     table = _housing_table(Path(path))
     features, prices = table[:, :-1], table[:, -1:]
-    spread = features.max(axis=0) - features.min(axis=0)
-    features = (features - features.mean(axis=0)) / np.where(spread > 0, spread, 1)
     split = len(table) * 4 // 5
+    spread = np.ptp(features[:split], axis=0)
+    features = (features - features[:split].mean(axis=0)) / np.where(spread > 0, spread, 1)
 
     def reader(rows: range) -> HousingReader:
         # Copies, so that changing a sample does not change the next pass.

@@ -1,16 +1,15 @@
 """Trains a job file's model from Python, on files, pandas frames or Arrow tables."""
 
-import hashlib
 import json
 import os
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oarlock._frame_files import FrameFiles
 from oarlock._settings import overrides
 from oarlock.errors import Error, InputError
 
@@ -39,12 +38,13 @@ def train(
     A KeyboardInterrupt is raised again once the job has checkpointed.
     """
     settings = dict(set or {})
+    frames = None
     for name, rows in (("train", train), ("valid", valid)):
         if _names_files(rows):
             settings[f"data.{name}"] = rows
         elif rows is not None:
-            folder = _cache_folder(Path(job), Path(out), settings) / "frames"
-            settings[f"data.{name}"] = _store(rows, name, folder)
+            frames = frames or FrameFiles(Path(job), Path(out), settings, resume)
+            settings[f"data.{name}"] = frames.store(rows, name)
             if name == "train":
                 settings["data.format"] = "parquet"
     if valid is not None:
@@ -64,52 +64,6 @@ def train(
 def _names_files(rows: object) -> bool:
     items = rows if isinstance(rows, list | tuple) else [rows]
     return all(isinstance(item, str | os.PathLike) for item in items)
-
-
-def _cache_folder(job: Path, out: Path, settings: Mapping[str, Any]) -> Path:
-    """Frames lie with the caches, so that jobs which share those also find the same files."""
-    if "data.cache" in settings:
-        return Path(settings["data.cache"])
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    try:
-        data = tomllib.loads(job.read_text(encoding="utf-8-sig")).get("data")
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read the job file {job}: {error}") from None
-    cache = data.get("cache") if isinstance(data, dict) else None
-    return job.parent / cache if isinstance(cache, str) else out / "cache"
-
-
-def _store(rows: Any, name: str, folder: Path) -> Path:
-    """Writes Parquet that is named by its content. A file that is there keeps its time."""
-    try:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-    except ImportError as error:
-        raise Error("frames and tables need pyarrow: pip install 'oarlock[parquet]'") from error
-    try:
-        if hasattr(rows, "iloc"):
-            named = any(level is not None for level in rows.index.names)
-            rows = pa.Table.from_pandas(rows, preserve_index=named)
-        table = pa.table(rows).replace_schema_metadata().combine_chunks()
-    except (pa.ArrowException, AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"{name} is neither paths nor a table that Arrow takes: {error}") from None
-
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        written = Path(scratch) / "rows"
-        digest = hashlib.sha256()
-        with written.open("w+b") as file:
-            pq.write_table(table, file, row_group_size=1 << 16)
-            file.seek(0)
-            while piece := file.read(1 << 20):
-                digest.update(piece)
-        path = folder / f"{digest.hexdigest()[:32]}.parquet"
-        if not path.exists():
-            written.replace(path)
-    return path.absolute()
 
 
 def _run(arguments: list[str]) -> str:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable
-from datetime import date, datetime, time, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import overload
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,26 @@ def text_of(value: object) -> str | bytes:
     if abs(float(value)) >= 2 ** (np.finfo(type(value)).nmant + 1):
         raise InputError(f"the float {value} is too large to be an exact id; use integers or text")
     return str(int(value)) if value == int(value) else str(value)
+
+
+def field_text(value: object) -> str | bytes:
+    """`text_of`, and a spelling that models read for the types which `hash` does not take."""
+    if isinstance(value, UUID):
+        return str(value)
+    if isinstance(value, np.datetime64):
+        coarse = np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "h", "m")
+        return str(value.astype("datetime64[s]") if coarse else value)
+    if isinstance(value, np.timedelta64):
+        days, rest = divmod(value, np.timedelta64(1, "D"))
+        nanos = int(rest.astype("timedelta64[ns]").astype(np.int64))
+    elif isinstance(value, timedelta):
+        days = value.days
+        nanos = value.seconds * 10**9 + value.microseconds * 1000 + getattr(value, "nanoseconds", 0)
+    else:
+        return text_of(value)
+    seconds = nanos // 10**9
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{int(days)} days {clock}.{nanos % 10**9:09}"
 
 
 @overload

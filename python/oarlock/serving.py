@@ -4,7 +4,7 @@ import atexit
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -15,8 +15,9 @@ from oarlock import _core
 from oarlock._checks import whole
 from oarlock._dense_part import DensePart
 from oarlock._rows import RowConverter
-from oarlock.errors import Error
+from oarlock.errors import Error, InputError
 from oarlock.feeding import pack
+from oarlock.hashing import field_text
 from oarlock.input_types import InputType
 
 _Arguments = ParamSpec("_Arguments")
@@ -63,6 +64,12 @@ class _NativeCalls:
 _without_gil = _NativeCalls()
 atexit.register(_without_gil.close)
 os.register_at_fork(after_in_child=_without_gil.reset)
+
+
+def _could_be_id(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        return False
+    return -(2**63) <= int(value) < 2**64
 
 
 class Sample(NamedTuple):
@@ -131,7 +138,34 @@ class Model:
         return _without_gil(self._native.ids, table)
 
     def rows(self, table: str, ids: object) -> NDArray[np.float32]:
-        """[ids, width] for ids such as `hash` gives. An id without a row reads as zeros."""
+        """[ids, width] for ids such as `hash` gives, or for the column's own values.
+
+        What has no row reads as zeros.
+        """
+        if not (self.schema or {}).get("column_names") or not isinstance(ids, Iterable):
+            return self._rows_of_ids(table, ids)
+        if isinstance(ids, str | bytes):
+            raise InputError("ids must be a list or an array; put a single one in a list")
+        # A hash has 64 bits, so no whole number has a row both as an id and as a value.
+        values: Any = ids
+        if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
+            found = self._rows_of_ids(table, ids)
+        else:
+            plain = getattr(ids, "to_pylist", None) or getattr(ids, "tolist", None)
+            values = plain() if plain else list(ids)
+            given = [i for i, value in enumerate(values) if _could_be_id(value)]
+            known = self._rows_of_ids(table, [values[i] for i in given])
+            found = np.zeros((len(values), known.shape[1]), np.float32)
+            found[given] = known
+        standard = "rules" in (self.schema or {})
+        for hashes in (_core.hash, _core.standard_hash) if standard else (_core.hash,):
+            absent = np.flatnonzero(~found.any(axis=1))
+            found[absent] = self._rows_of_ids(
+                table, hashes([field_text(values[i]) for i in absent])
+            )
+        return found
+
+    def _rows_of_ids(self, table: str, ids: object) -> NDArray[np.float32]:
         packed = pack("ids", InputType("integer", None), ids)
         return _without_gil(self._native.rows, table, packed.ids)
 
@@ -152,7 +186,9 @@ class Model:
         """What ONNX Runtime needs to score these rows with the model that `export_onnx` writes."""
         plain = [row for _, chunk in self._converter.chunks(rows) for row in chunk]
         prepared = self._native.prepare(plain)
-        return {each.name: each.make(prepared, self.rows) for each in self._dense_part.inputs}
+        return {
+            each.name: each.make(prepared, self._rows_of_ids) for each in self._dense_part.inputs
+        }
 
     @cached_property
     def _nodes(self) -> list[dict[str, Any]]:

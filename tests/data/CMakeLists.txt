@@ -1,4 +1,4 @@
 oarlock_test(data_test
   SOURCES bad_rows_test.cc cache_test.cc columns_test.cc csv_test.cc formats_test.cc
-    held_out_test.cc rows_test.cc sample_order_test.cc text_test.cc
+    held_out_test.cc meaning_test.cc rows_test.cc sample_order_test.cc text_test.cc
   LIBRARIES oarlock_data ZLIB::ZLIB)

@@ -101,14 +101,14 @@ TEST_F(Columns, BucketsDoNotDependOnThreadsOrFiles) {
   std::string second = first;
   for (int i = 0; i < kRows; ++i) (i < 70'001 ? first : second) += fmt::format("0,{}\n", i);
   const Schema whole = load(first + second.substr(4), 1).schema();
-  const std::vector<float>& cuts = whole.id_sources[0].boundaries;
+  const std::vector<double>& cuts = whole.id_sources[0].boundaries;
   ASSERT_EQ(cuts.size(), 9);
   for (size_t i = 0; i < cuts.size(); ++i) EXPECT_NEAR(cuts[i] / kRows, 0.1 * (i + 1), 0.01);
   request.files.files = {folder.write("1", first), folder.write("2", second)};
   EXPECT_EQ(Dataset(build(3)).schema(), whole);
 }
 
-std::vector<float> boundaries(const std::map<float, int>& counts, size_t buckets) {
+std::vector<double> boundaries(const std::map<float, int>& counts, size_t buckets) {
   Quantiles quantiles;
   for (const auto& [value, count] : counts) {
     for (int i = 0; i < count; ++i) quantiles.add(value);
@@ -147,7 +147,8 @@ TEST_F(Columns, InheritsWhatWasFittedForTheSameNameAndTransform) {
   request.inherited = &earlier;
   options.columns.push_back({.name = "q", .transform = Transform::kRange});
   const Schema later = load("y,new,n,q,P\n1,5,100,10,10\n0,7,200,30,30\n").schema();
-  EXPECT_THAT(later.shift, ElementsAre(6, 20, 1));
+  EXPECT_THAT(later.dense_names, ElementsAre("p", "q", "new"));
+  EXPECT_THAT(later.shift, ElementsAre(1, 20, 6));
   EXPECT_THAT(later.id_sources[0].boundaries, ElementsAre(5));
   EXPECT_EQ(later.classes, 5);
   request.inherited = nullptr;

@@ -74,7 +74,7 @@ TEST_F(Csv, NamesTheFirstBadRow) {
               refuses("in:5: column 1 (\"x\"): \"two\" is not a number"));
   EXPECT_THAT(loading("y,x,city\n1,2\n"), refuses("in:2: column 2 (\"city\")", "2 fields"));
   EXPECT_THAT(loading("y,x,city\n?,2,a\n"), refuses("in:2: column 0", "label is missing"));
-  EXPECT_THAT(loading("y,x,city\n1,nan,a\n"), refuses("in:2", "finite", "data.missing"));
+  EXPECT_THAT(loading("y,x,city\n1,inf,a\n"), refuses("in:2", "finite", "data.missing"));
   EXPECT_THAT(loading("y,x,city\n1,1e39,a\n"), refuses("in:2", "float32"));
   EXPECT_THAT(loading("y,x,city\n1,+-1,a\n"), refuses("in:2", "not a number"));
   EXPECT_THAT(loading("y,x,city\n"), refuses("no rows"));
@@ -145,7 +145,7 @@ TEST_F(Csv, FitsTransformsWithoutMissingValues) {
   const Dataset train = load(text);
   EXPECT_THAT(to_vector(read_all(train).dense), ElementsAre(0.5, 0, 0, 0, 0, 0, -0.5, 0, 0));
   use_schema_of(train);
-  EXPECT_THAT(to_vector(read_all(load("none,SAME,x,y\n4,9,7,0\n")).dense), ElementsAre(2, 0, 0));
+  EXPECT_THAT(to_vector(read_all(load("none,SAME,x,y\n4,9,7,0\n")).dense), ElementsAre(2, 4, 0));
 }
 
 TEST_F(Csv, RefusesToFitAColumnWhoseRangeOverflows) {
@@ -192,8 +192,8 @@ TEST_F(Csv, ChecksLabels) {
 TEST_F(Csv, PositiveMustMatchInTrainingAndWarnsElsewhere) {
   options.label_kind = LabelKind::kBinary;
   options.positive = {">50K"};
-  const std::string dotted = "y,x,city\n>50K.,1,a\n";
-  EXPECT_THAT(loading(dotted), refuses("data.positive", "\">50K.\""));
+  const std::string dotted = "y,x,city\n<=50K.,1,a\n";
+  EXPECT_THAT(loading(dotted), refuses("data.positive", "\"<=50K.\""));
   std::vector<std::string> warnings;
   request.warn = [&](const std::string& text) { warnings.push_back(text); };
   const Dataset train = load("y,x,city\n<=50K,1,a\n>50K,1,a\n");
@@ -201,11 +201,13 @@ TEST_F(Csv, PositiveMustMatchInTrainingAndWarnsElsewhere) {
   use_schema_of(train);
   load(dotted);
   build();  // From the cache.
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr(">50K."), HasSubstr(">50K.")));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("<=50K."), HasSubstr("<=50K.")));
 }
 
-TEST_F(Csv, HeaderNamesNeedNotBeUtf8) {
+TEST_F(Csv, HeaderNamesNeedNotBeUtf8UnderTheVerbatimRules) {
   options.sparse = options.dense = {};
+  const Schema earlier{.rules = ReadingRules::kVerbatim};
+  request.inherited = &earlier;
   use_schema_of(load("y,Gr\xf6\xdf\n1,2\n"));
   EXPECT_THAT(to_vector(read_all(load("Gr\xf6\xdf,y\n3,1\n")).dense), ElementsAre(3));
 }
@@ -214,6 +216,7 @@ TEST_F(Csv, QuotedTextSurvivesAnyCutIntoChunks) {
   options.comment = "#";
   options.missing.clear();
   options.delimiter = ',';
+  options.columns = {{.name = "city", .type = FieldType::kText}};
   const auto any_text =
       rc::gen::container<std::string>(rc::gen::elementOf(std::string("a\",\n #")));
   EXPECT_TRUE(rc::check([&] {

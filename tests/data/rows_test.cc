@@ -46,7 +46,7 @@ class Rows : public DataTest {
                .max_bad_rows = 1};
     options.columns = {{.name = "tags", .split = "|", .weights = "w"},
                        {.name = "n", .transform = Transform::kBucket}};
-    return load("y,x,n,item,tags,w\n1,0.3,7,42,a|7,0.5|2\n1,bad,,,,\n0,,9,42,b,3\n0,5,?,\xff,,\n");
+    return load("y,x,n,item,tags,w\n1,0.3,7,42,a|7,0.5|2\n1,bad,,,,\n0,,9,42,b,3\n0,5,?,ÿ,,\n");
   }
 };
 
@@ -60,7 +60,7 @@ TEST_F(Rows, OfATableGiveWhatItsFileDoes) {
         {"item", int64_t{42}},
         {"tags", "b"},
         {"w", std::vector{3.0F}}},
-       {{"x", int64_t{5}}, {"n", {}}, {"item", "\xff"}, {"tags", IdList{}}, {"other", 1.0}}});
+       {{"x", int64_t{5}}, {"n", {}}, {"item", "ÿ"}, {"tags", IdList{}}, {"other", 1.0}}});
   EXPECT_FALSE(first_rows(request, data.schema(), 1)[0].contains("y"));
 }
 

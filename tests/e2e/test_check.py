@@ -63,7 +63,9 @@ def test_takes_the_other_formats(oarlock, tmp_path):
     [
         ({"item.spilt": "|"}, 'did you mean "split"'),
         ({"itme.split": "|"}, 'did you mean "item"'),
-        ({"item.split": ""}, "not empty"),
+        ({"item.table": ""}, "not empty"),
+        ({"item.type": "date"}, "auto, text, number"),
+        ({"age.type": "text"}, "holds numbers"),
         ({"item.pool": "max"}, "sum, mean, gru"),
         ({"age.buckets": 1}, "from 2 to 4096"),
         ({"age.boundaries": [2, 1]}, "must ascend"),

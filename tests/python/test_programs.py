@@ -52,10 +52,13 @@ def test_fit_a_line(run, command, exported, shared_data, tmp_path):
 def test_paddles_weights_give_their_known_errors(shared_data):
     program, loss = housing_line()
     executor = ol.Executor(program)
-    readers = ol.datasets.housing(shared_data / "housing/housing.data")
+    # Paddle scaled the features by all rows, the test rows included.
+    table = np.loadtxt(shared_data / "housing/housing.data")
+    x = (table[:, :-1] - table[:, :-1].mean(axis=0)) / np.ptp(table[:, :-1], axis=0)
+    samples = list(zip(x, table[:, -1:], strict=True))
 
     def errors():
-        return [float(executor.run(list(reader()), [loss])[0]) for reader in readers]
+        return [float(executor.run(part, [loss])[0]) for part in (samples[:404], samples[404:])]
 
     executor.parameters.init_from_fluid(shared_data / "paddle/fit_a_line.fluid.tar")
     assert errors() == pytest.approx([83.9350, 23.1420], abs=1e-3)

@@ -46,8 +46,8 @@ def test_housing(shared_data):
     train, test = (list(reader()) for reader in housing(shared_data / "housing/housing.data"))
     assert (len(train), len(test)) == (404, 102)
     for (x, y), first, price in (
-        (train[0], [-0.04054410, 0.06636364, -0.32356227], 24.0),
-        (test[0], [0.42616306, -0.11363636, 0.25525005], 8.5),
+        (train[0], [-0.02146321, 0.03767327, -0.28552309], 24.0),
+        (test[0], [0.44524395, -0.14232673, 0.34131295], 8.5),
     ):
         assert (x.shape, x.dtype, y.tolist()) == ((13,), np.float64, [price])
         np.testing.assert_allclose(x[:3], first, atol=1e-8)
@@ -59,7 +59,7 @@ def test_housing_text(tmp_path):
         ("\ufeff" + "".join("7 " + f"{n}\t" * 13 + "\r\n\r\n" for n in range(5))).encode()
     )
     [(x, y)] = housing(path)[1]()
-    assert (x.tolist(), y.tolist()) == ([0] + [0.5] * 12, [4])
+    assert (x.tolist(), y.tolist()) == ([0] + [2.5 / 3] * 12, [4])
     for line in ("1 " * 13, "1 " * 13 + "nan", "1 " * 13 + "2,5"):
         path.write_text("1 " * 14 + "\n" + line)
         with pytest.raises(InputError, match="line 2"):

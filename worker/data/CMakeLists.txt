@@ -2,19 +2,25 @@ add_library(oarlock_data STATIC
   block_reader.cc
   build_cache.cc
   cache_file.cc
+  cell.cc
   column_settings.cc
   columns.cc
   csv_head.cc
   csv_reader.cc
   dataset.cc
   distinct_ids.cc
+  encoding.cc
+  field_reader.cc
   fields.cc
   fit.cc
   held_out.cc
+  id_notes.cc
   idx_reader.cc
   input_file.cc
   labels.cc
   libsvm_reader.cc
+  line_form.cc
+  lists.cc
   numbers.cc
   parquet_reader.cc
   python_process.cc
@@ -24,11 +30,13 @@ add_library(oarlock_data STATIC
   rows_json.cc
   sample_order.cc
   schema.cc
+  spelling.cc
   table_encoder.cc
   table_reader.cc
   text_file.cc
   text_reader.cc
-  tokens.cc)
+  tokens.cc
+  validation.cc)
 target_link_libraries(oarlock_data PUBLIC oarlock_core PRIVATE deps::xxhash ZLIB::ZLIB)
 # The command carries its Parquet script, so it needs only pyarrow of the Python that it finds.
 file(READ parquet_stream.py PARQUET_STREAM)

@@ -41,14 +41,15 @@ class CacheKey {
     // Naming every field stops the build when an option is added and not hashed.
     const auto& [format, header, delimiter, comment, missing, label, dense, sparse, tokens, window,
                  vocabulary, label_kind, positive, classes, scale, transform, buckets, weight,
-                 columns, max_bad_rows] = request.options;
+                 columns, max_bad_rows, automatic, encoding] = request.options;
     add_all(kCacheVersion, format, header, delimiter, comment, missing, label, dense, sparse,
             tokens, window, vocabulary, label_kind, positive, classes, scale, transform, buckets,
-            weight, columns, max_bad_rows, request.labels, request.keep, request.valid_fraction,
-            request.held_out, request.schema != nullptr ? schema_to_text(*request.schema) : "",
-            request.files.files);
+            weight, columns, max_bad_rows, automatic, encoding, request.labels, request.keep,
+            request.valid_fraction, request.held_out,
+            request.schema != nullptr ? schema_to_text(*request.schema) : "", request.files.files);
     const bool inherits = request.schema == nullptr && request.inherited != nullptr;
     add(inherits ? schema_to_text(*request.inherited) : "");
+    add(request.validates && !request.held_out);
     if (request.labels && format == DataFormat::kIdx) add(request.files.label_files);
   }
 
@@ -93,9 +94,9 @@ class CacheKey {
   }
   void add(const ColumnOptions& options) {
     const auto& [name, transform, buckets, boundaries, split, weight_separator, weights, max_length,
-                 table, pool] = options;
+                 table, pool, whole, type, missing] = options;
     add_all(name, transform, buckets, boundaries, split, weight_separator, weights, max_length,
-            table, pool);
+            table, pool, whole, type, missing);
   }
   void add(const Path& path) {
     const FileStamp& stamp = stamps_.emplace_back(path, stamp_of(path)).second;
@@ -154,14 +155,20 @@ std::optional<std::string> reuse(const Path& path, const std::function<void(doub
   return cache->warning;
 }
 
-// Throws for training files; for others it returns a warning. Empty if all is well.
+// Throws if `positive` matches no label, unless the rows could simply all be negative: then it
+// returns a warning. Empty if all is well.
 std::string check_positive(const CacheRequest& request, const LabelNotes& labels) {
   if (!request.labels || request.options.positive.empty() || labels.largest > 0) return "";
   const std::vector<Path>& files = request.files.files;
   std::string message = fmt::format(
       "data.positive: no label in {}{} is listed there; the first one is {}", files[0].string(),
       files.size() > 1 ? " or the files after it" : "", quote(labels.other));
-  if (request.schema == nullptr) throw InputError("{}", message);
+  // Held-out rows come from the training files, so their labels are spelled alike.
+  const bool misspelled =
+      request.validates || (labels.several_others && request.rules() != ReadingRules::kVerbatim);
+  if (request.schema == nullptr || (misspelled && !request.held_out)) {
+    throw InputError("{}", message);
+  }
   return message + "\n";
 }
 
@@ -193,7 +200,7 @@ class Builder {
       : request_(request),
         schema_(schema),
         writer_(path, cache_permissions(request)),
-        fit_(request.options.transform, schema, request.inherited) {}
+        fit_(request.options, schema, request.inherited) {}
 
   void add(const RecordBlock& block) {
     writer_.add(block);
@@ -260,7 +267,7 @@ void build_held_out(CacheRequest request, const CacheKey& parsed, Schema& schema
   if (schema.classes > 0 && builder.labels.largest >= static_cast<float>(schema.classes)) {
     throw InputError(
         "data.valid_fraction: the held-out rows have the class {}, and the others only 0 to {}; "
-        "shuffle the rows, or set model.classes",
+        "shuffle the rows or, if the class is rare, set model.classes",
         builder.labels.largest, schema.classes - 1);
   }
   builder.commit({});
@@ -272,6 +279,7 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
   const FlushSubnormals flush;  // As on the pool, so no value depends on its thread.
   const DataOptions& options = request.options;
   Schema schema = request.schema == nullptr ? Schema() : *request.schema;
+  schema.rules = request.rules();
   Builder builder(request, key.path_in(request.folder), schema);
   // Text is cut by its reader, because its ids depend on where.
   std::optional<Spool> spool;
@@ -280,9 +288,11 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
   }
   BadRows bad;
   LabelNotes all;
+  std::vector<IdNotes> ids;
   const auto add = [&](const RecordBlock& block) {
     add_bad_rows(bad, block.bad, options.max_bad_rows);
     all.add(block.labels);
+    add_id_notes(ids, block.ids);
     spool ? spool->add(block) : builder.add(block);
   };
   // A prediction for each row is told from the others only by its place.
@@ -294,6 +304,7 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
     throw;
   }
   key.require_unchanged_files();
+  settle_id_notes(ids, schema);
   builder.labels.other = all.other;
   if (spool) add_side(request, *spool, advance, builder);
   builder.fit();

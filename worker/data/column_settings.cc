@@ -24,7 +24,12 @@ struct Merged : ColumnOptions {
       weight_separator = later.weight_separator;
       weights_column = section.weights;
     }
-    if (!later.split.empty()) split = later.split;
+    if (!later.split.empty() || later.whole) {
+      split = later.split;
+      whole = later.whole;
+    }
+    if (later.type) type = later.type;
+    if (later.missing) missing = later.missing;
     if (later.max_length > 0) max_length = later.max_length;
     if (!later.table.empty()) table = later.table;
     if (later.pool) pool = later.pool;
@@ -32,6 +37,10 @@ struct Merged : ColumnOptions {
 
   bool weighted() const { return weights_column || !weight_separator.empty(); }
   bool shapes_list() const { return !split.empty() || weighted() || max_length > 0; }
+
+  bool shapes_feature() const {
+    return shapes_list() || whole || transform || pool || !table.empty();
+  }
 
   std::optional<size_t> weights_column;
 };
@@ -54,6 +63,11 @@ class Settler {
       for (const size_t column : section.columns) {
         merged_[column].add(section);
         if (used[column]) continue;
+        const bool read = column == columns_.label || column == columns_.weight ||
+                          std::ranges::any_of(sections, [&](const ColumnSection& other) {
+                            return other.weights == column;
+                          });
+        if (read && !merged_[column].shapes_feature()) continue;
         std::vector<std::string> others;
         for (size_t i = 0; i < used.size(); ++i) {
           if (used[i]) others.push_back(names_[i]);
@@ -68,9 +82,14 @@ class Settler {
     const Transform usual = request_.options.transform;
     for (const size_t column : std::exchange(columns_.dense, {})) {
       Merged& own = merged_[column];
-      own.transform = own.transform.value_or(usual);
-      own.transform == Transform::kBucket ? columns_.sparse.push_back(column) : add_dense(column);
+      if (!own.transform) own.transform = request_.options.automatic ? automatic(column) : usual;
+      (own.transform == Transform::kBucket ? columns_.sparse : columns_.dense).push_back(column);
     }
+    if (const Schema* inherited = request_.inherited) {
+      follow_order(inherited->dense_names, columns_.dense);
+      follow_order(inherited->sparse_names, columns_.sparse);
+    }
+    for (const size_t column : columns_.dense) add_dense(column);
     if (columns_.sparse.size() > limits::kSparseColumns) {
       throw InputError("data.sparse: {} columns are more than the limit of {}",
                        columns_.sparse.size(), limits::kSparseColumns);
@@ -80,12 +99,15 @@ class Settler {
       schema_.sparse_columns[i].table = table_of(columns_.sparse[i]);
     }
     schema_.dense_width = columns_.dense.size();
+    for (const size_t column : columns_.used()) add_reading(column);
 
     // What goes without saying is not stored.
     const auto forget = [](auto& values, const auto& plain) {
       if (std::all_of(values.begin(), values.end(), plain)) values.clear();
     };
-    forget(schema_.transforms, [&](Transform transform) { return transform == usual; });
+    if (schema_.rules == ReadingRules::kVerbatim) {
+      forget(schema_.transforms, [&](Transform transform) { return transform == usual; });
+    }
     forget(schema_.id_sources, [](const IdSource& source) { return source == IdSource(); });
     size_t index = 0;
     forget(schema_.sparse_columns, [&](const SparseColumn& column) {
@@ -99,12 +121,51 @@ class Settler {
                      problem);
   }
 
+  // The transform of a dense column of which the job says nothing.
+  Transform automatic(size_t column) const {
+    const Schema* inherited = request_.inherited;
+    const size_t from =
+        inherited != nullptr ? find_name(inherited->dense_names, names_[column]) : SIZE_MAX;
+    if (from == SIZE_MAX) return Transform::kUndecided;
+    if (!inherited->transforms.empty()) return inherited->transforms[from];
+    return inherited->shift.empty() ? Transform::kNone : Transform::kStandardize;
+  }
+
+  // A model's weights go by position, so its columns keep their places. New ones come last.
+  void follow_order(std::span<const std::string> earlier, std::vector<size_t>& columns) const {
+    std::map<size_t, size_t> places;
+    for (const size_t column : columns) places[column] = find_name(earlier, names_[column]);
+    std::ranges::stable_sort(columns, {}, [&](size_t column) { return places[column]; });
+  }
+
+  void add_reading(size_t column) {
+    const Merged& own = merged_[column];
+    const bool hashed =
+        own.transform != Transform::kBucket && std::ranges::count(columns_.sparse, column) > 0;
+    if (own.type == FieldType::kText && !hashed && column != columns_.label) {
+      refuse(column, "holds numbers, so its type cannot be text; list it in data.sparse");
+    }
+    ColumnReading reading;
+    const Schema* inherited = request_.inherited;
+    const size_t from =
+        inherited != nullptr ? find_name(inherited->sparse_names, names_[column]) : SIZE_MAX;
+    if (from != SIZE_MAX) {
+      reading = inherited->reading(inherited->sparse_names[from]);
+    } else if (hashed && head_.is_parquet() && head_.decimals[column] &&
+               schema_.rules != ReadingRules::kVerbatim) {
+      reading.type = FieldType::kNumber;  // In text, the same decimals have zeros at their ends.
+    }
+    reading.type = own.type.value_or(reading.type);
+    reading.whole |= own.whole;
+    if (own.missing) reading.missing = own.missing;
+    if (reading != ColumnReading()) schema_.readings[names_[column]] = std::move(reading);
+  }
+
   void add_dense(size_t column) {
     const Merged& own = merged_[column];
-    if (own.shapes_list() || !own.table.empty() || own.pool) {
+    if (own.shapes_list() || own.whole || !own.table.empty() || own.pool) {
       refuse(column, "is dense, and these settings are for ids; list it in data.sparse");
     }
-    columns_.dense.push_back(column);
     schema_.dense_names.push_back(names_[column]);
     schema_.transforms.push_back(*own.transform);
   }
@@ -117,7 +178,10 @@ class Settler {
     if (own.transform == Transform::kBucket) {
       if (list || own.shapes_list()) refuse(column, "is bucketed, so it must hold one number");
       source.bucketed = true;
-      source.boundaries.assign(own.boundaries.begin(), own.boundaries.end());
+      source.boundaries = own.boundaries;
+      if (schema_.rules == ReadingRules::kVerbatim) {
+        for (double& boundary : source.boundaries) boundary = static_cast<float>(boundary);
+      }
       if (own.boundaries.empty()) {
         source.buckets = own.buckets > 0 ? own.buckets : request_.options.buckets;
       }

@@ -8,7 +8,9 @@
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "worker/data/column_settings.h"
+#include "worker/data/encoding.h"
 #include "worker/data/numbers.h"
+#include "worker/data/spelling.h"
 
 namespace oarlock {
 namespace {
@@ -17,9 +19,9 @@ constexpr std::string_view kNoHeader = "if the file has no header, set data.head
 
 // Names are stored as JSON, which must be UTF-8, so other bytes are written as escapes.
 std::string storable(std::string_view name) {
+  if (utf8_length(name) == name.size()) return std::string(name);
   const std::string escaped = fmt::format("{:?}", name);
-  return escaped.find("\\x") == std::string::npos ? std::string(name)
-                                                  : escaped.substr(1, escaped.size() - 2);
+  return escaped.substr(1, escaped.size() - 2);
 }
 
 std::optional<size_t> parse_position(std::string_view text) {
@@ -86,7 +88,10 @@ class ColumnFinder {
       throw InputError("{}: {} holds lists, but single values in the first training file", place_,
                        columns_.describe(column));
     }
-    if (!head_.is_parquet() && list && schema_.id_source(index).split.empty()) {
+    const auto in_brackets = [&](const auto& row) { return row[column].starts_with('['); };
+    const bool printed =
+        schema_.rules != ReadingRules::kVerbatim && std::ranges::any_of(head_.rows, in_brackets);
+    if (!head_.is_parquet() && list && schema_.id_source(index).split.empty() && !printed) {
       throw InputError(
           "{}: {} held lists in training, and the job has no data.columns.{}.split to find them "
           "in text; give a Parquet file",
@@ -103,16 +108,27 @@ class ColumnFinder {
       }
     } else {
       names = schema_.column_names;
-      if (!request_.labels && head_.width < names.size()) std::erase(names, schema_.label_name);
-      if (!request_.labels && head_.width < names.size()) std::erase(names, schema_.weight_name);
-      if (head_.width != names.size()) {
-        throw InputError("{}: the rows have {} fields{}, but training rows have {}", place_,
-                         head_.width,
-                         head_.is_parquet() ? "" : " between " + delimiter_name(head_.delimiter),
-                         schema_.column_names.size());
+      if (!request_.labels && head_.width < names.size()) {
+        std::erase(names, schema_.label_name);
+        // A file that is one short could lack either of the two.
+        const bool keeps_weight =
+            schema_.rules == ReadingRules::kVerbatim && head_.width == names.size();
+        if (!keeps_weight) std::erase(names, schema_.weight_name);
       }
+      if (head_.width != names.size()) refuse_width();
     }
     for (size_t i = 0; i < names.size(); ++i) by_name_[fold_case(names[i])].push_back(i);
+  }
+
+  [[noreturn]] void refuse_width() const {
+    throw InputError(
+        "{}: the rows have {} fields{}, but training rows have {}{}", place_, head_.width,
+        head_.is_parquet() ? "" : " between " + delimiter_name(head_.delimiter),
+        schema_.column_names.size(),
+        request_.labels
+            ? ""
+            : fmt::format("; as data.header is false, give every column, or all but the label{}",
+                          schema_.sample_weights ? " and the weight" : ""));
   }
 
   bool is_unnamed(size_t column) const { return options_.header && head_.header[column].empty(); }
@@ -223,7 +239,9 @@ class ColumnFinder {
     schema_.sample_weights = columns_.weight.has_value();
     // The schema is part of an export, which a header's order and unused names must not change.
     for (const size_t column : columns_.used()) schema_.column_names.push_back(names[column]);
-    if (!options_.header) schema_.column_names = std::move(names);
+    if (options_.header) return;
+    schema_.column_names = std::move(names);
+    if (schema_.rules != ReadingRules::kVerbatim) schema_.delimiter = head_.delimiter;
   }
 
   std::vector<ColumnSection> find_sections() {
@@ -289,7 +307,10 @@ class ColumnFinder {
     const std::vector<std::string>& header = head_.header;
     if (!columns_.numeric.empty()) {
       return std::all_of(columns_.numeric.begin(), columns_.numeric.end(), [&](size_t column) {
-        return parse_number(header[column]) || is_missing(header[column], options_);
+        const std::string& field = header[column];
+        return parse_number(field) || is_missing(field, options_) ||
+               (schema_.rules != ReadingRules::kVerbatim &&
+                (parse_quantity(field) || is_missing_word(field)));
       });
     }
     if (!columns_.label) return false;
@@ -351,7 +372,7 @@ std::vector<size_t> FileColumns::used() const {
   return all;
 }
 
-std::vector<std::string> expected_names(const CacheRequest& request, const Schema& schema) {
+ExpectedHead expected_head(const CacheRequest& request, const Schema& schema) {
   std::vector<std::string> names = schema.column_names;
   const auto add = [&](const ColumnSpec& spec) {
     if (const auto* text = std::get_if<std::string>(&spec)) names.push_back(*text);
@@ -362,7 +383,14 @@ std::vector<std::string> expected_names(const CacheRequest& request, const Schem
   std::for_each(options.dense.begin(), options.dense.end(), add);
   std::for_each(options.sparse.begin(), options.sparse.end(), add);
   std::erase_if(names, [](const std::string& name) { return parse_range(name).has_value(); });
-  return names;
+  ExpectedHead head{.names = std::move(names), .empty_rows = !request.labels};
+  if (!options.header && has_columns(schema) && schema.rules != ReadingRules::kVerbatim) {
+    head.delimiter = schema.delimiter;
+    head.label = find_name(schema.column_names, schema.label_name);
+    head.widths = {schema.column_names.size()};
+    if (!request.labels) head.widths.push_back(head.widths[0] - (schema.sample_weights ? 2 : 1));
+  }
+  return head;
 }
 
 FileColumns find_columns(const CacheRequest& request, const std::string& file,

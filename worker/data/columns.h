@@ -28,8 +28,7 @@ struct FileColumns {
   std::vector<size_t> unnamed;  // Spare columns in the header, which must stay empty.
 };
 
-// The names that the header of a file for this request is likely to have.
-std::vector<std::string> expected_names(const CacheRequest& request, const Schema& schema);
+ExpectedHead expected_head(const CacheRequest& request, const Schema& schema);
 
 // If `schema` has no columns yet, picks them as the options say and notes them there. Otherwise
 // finds the schema's columns in this file. Throws InputError.

@@ -41,9 +41,10 @@ struct Sample {
   size_t agreeing = 0;  // How many rows have it.
 };
 
-Sample take_sample(std::string_view text, char delimiter, const std::string& comment) {
+Sample take_sample(std::string_view text, char delimiter, const std::string& comment,
+                   bool empty_rows) {
   Sample sample{.delimiter = delimiter};
-  FieldSplitter splitter(delimiter, comment);
+  FieldSplitter splitter(delimiter, comment, empty_rows);
   std::map<size_t, size_t> counts;
   uint64_t line = 1;
   for (std::string_view rest = text; !rest.empty() && sample.rows.size() < kMostRows;) {
@@ -53,7 +54,7 @@ Sample take_sample(std::string_view text, char delimiter, const std::string& com
       splitter.split(rest);
       line += splitter.lines();
       width = splitter.fields().size();
-      if (width == 0) continue;
+      if (width == 0 || (empty_rows && width == 1 && splitter.fields()[0].empty())) continue;
       row.fields.assign(splitter.fields().begin(), splitter.fields().end());
     } catch (const BadField& bad) {
       row.bad = bad;
@@ -71,23 +72,111 @@ Sample take_sample(std::string_view text, char delimiter, const std::string& com
   return sample;
 }
 
-// The delimiter that splits most rows alike. Commas also stand in numbers, so they lose a tie.
-// Bars and blanks often stand in text, so they must win clearly.
-Sample best_sample(std::string_view text, const DataOptions& options) {
-  if (options.delimiter) return take_sample(text, *options.delimiter, options.comment);
-  Sample best = take_sample(text, ',', options.comment);
-  for (const char delimiter : {';', '\t', '|', ' '}) {
-    Sample sample = take_sample(text, delimiter, options.comment);
-    const bool wins =
-        delimiter == '|' || delimiter == ' '
-            ? sample.agreeing > 2 * best.agreeing && 2 * sample.agreeing >= sample.rows.size()
-            : sample.agreeing > 0 && sample.agreeing >= best.agreeing;
-    if (wins) best = std::move(sample);
-  }
-  return best;
+using NameSet = std::unordered_set<std::string>;  // Of `fold_case`d names.
+
+size_t count_names(const Line& row, const NameSet& wanted) {
+  size_t found = 0;
+  for (const std::string& field : row.fields) found += wanted.count(fold_case(field));
+  return found;
 }
 
-size_t find_header(const Sample& sample, std::span<const std::string> names) {
+bool is_a_split(char delimiter, const DataOptions& options) {
+  return std::ranges::any_of(
+      options.columns, [&](const ColumnOptions& own) { return own.split.starts_with(delimiter); });
+}
+
+// Whether `sample` splits more rows alike than `best`. Commas also stand in numbers, so they lose a
+// tie. Bars and blanks often stand in text, as does the `split` of a list, so those must win
+// clearly.
+bool is_more_regular(const Sample& sample, const Sample& best, const DataOptions& options) {
+  const char delimiter = sample.delimiter;
+  if (delimiter == '|' || delimiter == ' ' || is_a_split(delimiter, options)) {
+    return sample.agreeing > 2 * best.agreeing && 2 * sample.agreeing >= sample.rows.size();
+  }
+  return sample.agreeing > 0 && sample.agreeing >= best.agreeing;
+}
+
+bool sets_off_labels(const Sample& sample, const DataOptions& options,
+                     const ExpectedHead& expected) {
+  if (sample.delimiter == '\t') return true;
+  if (is_a_split(sample.delimiter, options) || sample.agreeing < sample.rows.size()) return false;
+  const auto has_label = [&](const Line& row) {
+    if (expected.label >= row.fields.size()) return false;
+    const std::string& label = row.fields[expected.label];
+    if (options.label_kind != LabelKind::kBinary) return parse_number(label).has_value();
+    return label == "0" || label == "1" || label == "-1" ||
+           std::ranges::count(options.positive, label) > 0;
+  };
+  return options.positive.empty() ? std::ranges::all_of(sample.rows, has_label)
+                                  : std::ranges::any_of(sample.rows, has_label);
+}
+
+// Of one sample for each delimiter, the one that gives rows a width that the model can read.
+std::optional<Sample> known_sample(std::vector<Sample> samples, const DataOptions& options,
+                                   const ExpectedHead& expected, const std::string& file) {
+  const auto width_of = [](const Sample& sample) {
+    return 2 * sample.agreeing >= sample.rows.size() ? sample.width : 1;
+  };
+  std::erase_if(samples, [&](const Sample& sample) {
+    const size_t width = width_of(sample);
+    return std::ranges::count(expected.widths, width) == 0 ||
+           (width == 1 && sample.delimiter != expected.delimiter);
+  });
+  const auto trained = std::ranges::find(samples, expected.delimiter, &Sample::delimiter);
+  if (trained != samples.end()) {
+    if (width_of(*trained) > 1) return *trained;
+    // Any line passes for one field, even if another delimiter sets off a label in it.
+    std::erase_if(samples, [&](const Sample& sample) {
+      return sample.delimiter != expected.delimiter && !sets_off_labels(sample, options, expected);
+    });
+    // No id is written with a bare tab in it.
+    for (const Sample& sample : samples) {
+      if (sample.delimiter == '\t' && sample.width > 1) return sample;
+    }
+  }
+  if (samples.size() > 1) {
+    throw InputError(
+        "{}: its rows fit the model both when split at {} and at {}; separate the fields by {}, as "
+        "in training, or set data.delimiter",
+        file, delimiter_name(samples[0].delimiter), delimiter_name(samples[1].delimiter),
+        delimiter_name(expected.delimiter));
+  }
+  return samples.empty() ? std::nullopt : std::optional(samples[0]);
+}
+
+// The delimiter that finds most of the wanted names in a header; among equals, the most regular.
+Sample best_sample(std::string_view text, const DataOptions& options, const ExpectedHead& expected,
+                   const NameSet& wanted, const std::string& file) {
+  const auto take = [&](char delimiter) {
+    return take_sample(text, delimiter, options.comment, expected.empty_rows && !options.header);
+  };
+  if (options.delimiter) return take(*options.delimiter);
+  std::vector<Sample> samples;
+  for (const char delimiter : {',', ';', '\t', '|', ' '}) samples.push_back(take(delimiter));
+  if (!expected.widths.empty()) {
+    if (std::optional<Sample> known = known_sample(samples, options, expected, file)) return *known;
+  }
+  const auto names_in = [&](const Sample& sample) {
+    size_t most = 0;
+    for (size_t i = 0; options.header && i < sample.rows.size(); ++i) {
+      most = std::max(most, count_names(sample.rows[i], wanted));
+    }
+    return most;
+  };
+  const Sample* best = &samples[0];
+  for (const Sample& sample : std::span(samples).subspan(1)) {
+    const auto order = names_in(sample) <=> names_in(*best);
+    // A header of one name is found by every delimiter, and its rows are not to be split.
+    const bool alone = names_in(*best) == 1 && best->rows[0].fields.size() == 1 &&
+                       count_names(best->rows[0], wanted) == 1;
+    if (order > 0 || (order == 0 && !alone && is_more_regular(sample, *best, options))) {
+      best = &sample;
+    }
+  }
+  return *best;
+}
+
+size_t find_header(const Sample& sample, const NameSet& wanted) {
   const std::vector<Line>& rows = sample.rows;
   // The header is no later than the first row that fills the table.
   const auto fills = [&](const Line& row) {
@@ -96,14 +185,10 @@ size_t find_header(const Sample& sample, std::span<const std::string> names) {
   size_t last = std::find_if(rows.begin(), rows.end(), fills) - rows.begin();
   if (last == rows.size()) last = 0;
 
-  std::unordered_set<std::string> wanted;
-  for (const std::string& name : names) wanted.insert(fold_case(name));
   size_t header = last;
   size_t most = 0;
   for (size_t i = last + 1; i-- > 0;) {
-    size_t found = 0;
-    for (const std::string& field : rows[i].fields) found += wanted.count(fold_case(field));
-    if (found > most) {
+    if (const size_t found = count_names(rows[i], wanted); found > most) {
       most = found;
       header = i;
     }
@@ -119,21 +204,24 @@ size_t find_header(const Sample& sample, std::span<const std::string> names) {
 
 }  // namespace
 
-TableHead read_head(TextFile& file, const DataOptions& options,
-                    std::span<const std::string> names) {
+TableHead read_head(TextFile& file, const DataOptions& options, const ExpectedHead& expected) {
+  NameSet wanted;
+  for (const std::string& name : expected.names) wanted.insert(fold_case(name));
   Sample sample;
   for (size_t size = kSampleBytes;; size *= 4) {
     const std::string_view text = file.peek(size);
-    sample = best_sample(text, options);
+    sample = best_sample(text, options, expected, wanted, file.name());
     if (sample.rows.size() >= kEnoughRows || file.ends_within(size)) break;
     if (size < limits::kLineBytes) continue;
     if (!sample.rows.empty()) break;
     if (text.empty()) file.refuse_long_row(text);
     throw InputError("{} has no rows in its first {} bytes", file.name(), size);
   }
+  const bool one_column = std::ranges::count(expected.widths, 1) > 0;
+  if (sample.rows.empty() && one_column) return {.delimiter = sample.delimiter, .width = 1};
   if (sample.rows.empty()) throw InputError("{} has no rows", file.name());
 
-  const size_t first = options.header ? find_header(sample, names) : 0;
+  const size_t first = options.header ? find_header(sample, wanted) : 0;
   const Line& row = sample.rows[first];
   const bool regular =
       2 * sample.agreeing >= sample.rows.size() && sample.width <= limits::kColumns;

@@ -14,7 +14,7 @@
 
 namespace oarlock {
 
-// Parquet fills one in too, with `lists` and without `rows`.
+// Parquet fills one in too, with `lists` and `decimals`, and without `rows`.
 struct TableHead {
   bool is_parquet() const { return !lists.empty(); }
 
@@ -25,11 +25,22 @@ struct TableHead {
   std::vector<std::vector<std::string>> rows;  // The first few that have `width` fields.
   bool lacks_names = false;                    // Rows that are wider than the header are the rule.
   std::vector<bool> lists;                     // Whether each column's type is a list.
+  std::vector<bool> decimals;                  // Whether it is a decimal with a fraction.
 };
 
-// Leaves `file` at its first row. `names` are columns that a header is likely to have; they help
-// to tell it from titles above it.
-TableHead read_head(TextFile& file, const DataOptions& options, std::span<const std::string> names);
+// What the job and the training files foretell of a file.
+struct ExpectedHead {
+  std::vector<std::string> names;  // That a header is likely to have.
+  bool empty_rows = false;         // A row counts even if all of its fields are empty.
+  // For later files without a header: the training files' delimiter, and the widths that can be
+  // read, the full one first.
+  char delimiter = ',';
+  std::vector<size_t> widths;
+  size_t label = 0;  // Its place in a row of the full width.
+};
+
+// Leaves `file` at its first row.
+TableHead read_head(TextFile& file, const DataOptions& options, const ExpectedHead& expected);
 
 // `name` as columns are compared: in ASCII lower case.
 std::string fold_case(std::string_view name);

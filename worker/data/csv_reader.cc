@@ -22,11 +22,13 @@ class CsvParser final : public RowParser {
             std::string name, const TableHead& head, const FileColumns& columns)
       : options_(request.options),
         sink_(sink),
-        labels_(request),
+        empty_rows_(!request.labels),
+        finds_headers_(options_.header && schema.rules != ReadingRules::kVerbatim &&
+                       head.width > 1),
         name_(std::move(name)),
         head_(head),
         columns_(columns),
-        encoder_(options_, schema, columns, &labels_),
+        encoder_(request, schema, columns),
         cutter_(head.delimiter, options_.comment) {}
 
   size_t whole_rows(std::string_view text) const override {
@@ -39,7 +41,7 @@ class CsvParser final : public RowParser {
 
   void parse(std::string_view text, uint64_t line, RecordBlock& block) const override {
     block.layout = encoder_.layout();
-    FieldSplitter splitter(head_.delimiter, options_.comment);
+    FieldSplitter splitter(head_.delimiter, options_.comment, empty_rows_);
     const Fields& fields = splitter.fields();
     std::vector<Cell> cells(head_.width);
     TableEncoder::Scratch scratch;
@@ -49,11 +51,13 @@ class CsvParser final : public RowParser {
       try {
         splitter.split(text);
         lines = splitter.lines();
-        if (fields.empty()) continue;
+        if (fields.empty() || (fields.size() == 1 && head_.width > 1 && fields[0].empty()))
+          continue;
         check_width(fields, lines);
         if (lines > 1) check_line_breaks({from.data(), text.data()}, fields);
         framed = true;
         check_unnamed(fields, line);
+        if (finds_headers_ && fields[1] == head_.header[1]) check_repeated_header(fields);
         for (size_t i = 0; i < cells.size(); ++i) cells[i].text = fields[i];
         encoder_.add(cells, line, scratch, block);
         if (block.raw.size() < sink_.raw_rows) block.raw.push_back(encoder_.to_row(cells));
@@ -120,6 +124,16 @@ class CsvParser final : public RowParser {
                                rows)};
   }
 
+  // Joining files with `cat` leaves their headers, and their byte-order marks, among the rows.
+  void check_repeated_header(const Fields& fields) const {
+    if (!std::equal(fields.begin() + 1, fields.end(), head_.header.begin() + 1) ||
+        (fields[0] != head_.header[0] && fields[0] != "\xef\xbb\xbf" + head_.header[0])) {
+      return;
+    }
+    throw BadField{columns_.label.value_or(0),
+                   "the line repeats the header; remove it, or allow for it in data.max_bad_rows"};
+  }
+
   // No such row is skipped: the header lacks a name.
   void check_unnamed(const Fields& fields, uint64_t line) const {
     for (const size_t column : columns_.unnamed) {
@@ -132,7 +146,8 @@ class CsvParser final : public RowParser {
 
   const DataOptions& options_;
   const RecordSink& sink_;
-  LabelParser labels_;
+  bool empty_rows_;  // Each row gets a prediction, even if all of its values are missing.
+  bool finds_headers_;
   std::string name_;
   const TableHead& head_;
   const FileColumns& columns_;
@@ -148,8 +163,9 @@ void read_csv(const CacheRequest& request, const Path& path, Schema& schema, con
       delimiter == '"' || delimiter == '\n' || delimiter == '\r') {
     throw InputError("data.delimiter: {} cannot separate fields", quote({&delimiter, 1}));
   }
-  TextFile file(path);
-  const TableHead head = read_head(file, request.options, expected_names(request, schema));
+  // Under the verbatim rules, an id is whatever bytes the file has.
+  TextFile file(path, request.options.encoding, schema.rules != ReadingRules::kVerbatim);
+  const TableHead head = read_head(file, request.options, expected_head(request, schema));
   const FileColumns columns = find_columns(request, file.name(), head, schema);
   file.parse(CsvParser(request, schema, sink, file.name(), head, columns), sink, pool);
 }

@@ -2,6 +2,7 @@
 
 // Input files are parsed once into a cache, which every reader then maps.
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -41,10 +42,18 @@ struct CacheRequest {
   std::function<void(uint64_t bytes_done, uint64_t bytes_total)> progress;
   std::function<void(const std::string&)> warn;
   // For training files that continue an earlier model. Whatever that fitted for a column of the
-  // same name and transform is taken over instead of fitted, as are its vocabulary and classes.
+  // same name and transform is taken over instead of fitted, as are its reading rules, the
+  // order of its columns, its vocabulary and its classes.
   const Schema* inherited = nullptr;
   // Optional. Called if the files have not changed since a cache of them was built.
   std::function<void()> reused;
+  bool validates = false;  // A job will judge its model by these rows, so their labels must match.
+  std::chrono::milliseconds stall = std::chrono::minutes(10);  // How long pyarrow may be silent.
+
+  ReadingRules rules() const {
+    const Schema* model = schema != nullptr ? schema : inherited;
+    return model != nullptr ? model->rules : ReadingRules::kStandard;
+  }
 };
 
 // The path of the cache for `request`. Parses the files unless a sound cache of them is already in

@@ -24,8 +24,8 @@ size_t closing_quote(std::string_view text, size_t open) {
 
 }  // namespace
 
-FieldSplitter::FieldSplitter(char delimiter, std::string comment)
-    : delimiter_(delimiter), comment_(std::move(comment)) {
+FieldSplitter::FieldSplitter(char delimiter, std::string comment, bool empty_rows)
+    : delimiter_(delimiter), comment_(std::move(comment)), empty_rows_(empty_rows) {
   padding_[' '] = padding_['\r'] = true;
   padding_['\t'] = delimiter != '\t';
   ends_field_['\n'] = ends_field_[static_cast<unsigned char>(delimiter)] = true;
@@ -81,7 +81,10 @@ void FieldSplitter::split(std::string_view& text) {
     ++at;
   }
   text.remove_prefix(at + 1 - text.data());
-  if (std::all_of(fields_.begin(), fields_.end(), [](auto field) { return field.empty(); })) {
+  if (empty_rows_) {
+    if (fields_.empty()) fields_.emplace_back();
+  } else if (std::all_of(fields_.begin(), fields_.end(),
+                         [](auto field) { return field.empty(); })) {
     fields_.clear();
   }
 }

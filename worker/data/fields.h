@@ -13,11 +13,12 @@ namespace oarlock {
 // first character; anywhere else it is plain text. Blanks round a field are dropped.
 class FieldSplitter {
  public:
-  // A `delimiter` of ' ' means runs of blanks.
-  FieldSplitter(char delimiter, std::string comment);
+  // A `delimiter` of ' ' means runs of blanks. With `empty_rows`, a row has its fields even if
+  // all are empty.
+  FieldSplitter(char delimiter, std::string comment, bool empty_rows = false);
 
-  // Takes one row off the front of `text`, which ends in a newline. Comments and rows with nothing
-  // in them have no fields. Throws BadField, and then leaves `text` as it was.
+  // Takes one row off the front of `text`, which ends in a newline. Comments, and by default rows
+  // with nothing in them, have no fields. Throws BadField, and then leaves `text` as it was.
   void split(std::string_view& text);
   // Valid while the text is, until the next `split`.
   const std::vector<std::string_view>& fields() const { return fields_; }
@@ -37,6 +38,7 @@ class FieldSplitter {
 
   char delimiter_;
   std::string comment_;
+  bool empty_rows_;
   std::array<bool, 256> padding_{};
   std::array<bool, 256> ends_field_{};
   std::vector<std::string_view> fields_;

@@ -8,17 +8,11 @@
 #include "worker/data/csv_head.h"
 
 namespace oarlock {
-namespace {
-
-bool is_fitted(Transform transform) {
-  return transform == Transform::kStandardize || transform == Transform::kRange;
-}
-
-}  // namespace
 
 inline void TransformFit::Column::add(double value) {
   if (std::isnan(value)) return;
   if (count++ == 0) first = value;
+  binary &= (value == 0) | (value == 1);
   sum += value - first;
   squares += (value - first) * (value - first);
   least = std::min(least, value);
@@ -26,7 +20,7 @@ inline void TransformFit::Column::add(double value) {
 }
 
 Transform TransformFit::transform_of(size_t dense) const {
-  return schema_.transforms.empty() ? usual_ : schema_.transforms[dense];
+  return schema_.transforms.empty() ? options_.transform : schema_.transforms[dense];
 }
 
 void TransformFit::add(const RecordBlock& block) {
@@ -35,29 +29,44 @@ void TransformFit::add(const RecordBlock& block) {
     if (is_fitted(transform_of(i))) columns_.resize(layout.dense);
   }
   bucketed_.resize(layout.bucketed);
+  bytes_ = layout.dense_bytes == 1;
   if (columns_.empty() && bucketed_.empty()) return;
-  const bool bytes = layout.dense_bytes == 1;
   const std::array<float, 256> table = byte_values(layout);
   size_t start = 0;
   for (const size_t end : block.ends) {
     const char* at = &block.bytes[start + sizeof(float)];
     for (Column& column : columns_) {
-      column.add(bytes ? table[load<uint8_t>(at)] : load<float>(at));
+      column.add(bytes_ ? table[load<uint8_t>(at)] : load_real(at, layout.dense_bytes));
       at += layout.dense_bytes;
     }
     at = block.bytes.data() + start + layout.bucketed_offset();
     for (Quantiles& column : bucketed_) {
-      if (const auto value = load<float>(at); !std::isnan(value)) column.add(value);
-      at += sizeof(float);
+      const double value = load_real(at, layout.bucketed_bytes());
+      if (!std::isnan(value)) column.add(value);
+      at += layout.bucketed_bytes();
     }
     start = end;
   }
 }
 
+// IDX's values, if the job sets neither a scale nor a transform.
+void TransformFit::scale_items() {
+  if (inherited_ != nullptr && inherited_->dense_width == schema_.dense_width) {
+    schema_.transforms = inherited_->transforms;
+    schema_.shift = inherited_->shift;
+    schema_.factor = inherited_->factor;
+  } else if (bytes_) {
+    schema_.transforms.assign(schema_.dense_width, Transform::kNone);
+    schema_.shift.assign(schema_.dense_width, 0);
+    schema_.factor.assign(schema_.dense_width, 1.0 / 255);
+  }
+}
+
 void TransformFit::finish() {
+  if (options_.format == DataFormat::kIdx && options_.automatic) return scale_items();
   if (!columns_.empty()) {
     // A later run must know what it would inherit.
-    schema_.transforms.resize(columns_.size(), usual_);
+    schema_.transforms.resize(columns_.size(), options_.transform);
     schema_.shift.assign(columns_.size(), 0);
     schema_.factor.assign(columns_.size(), 1);
   }
@@ -76,6 +85,10 @@ void TransformFit::finish() {
 
 void TransformFit::fit_dense(size_t index) {
   const Column& column = columns_[index];
+  if (Transform& transform = schema_.transforms[index]; transform == Transform::kUndecided) {
+    transform = column.binary && column.count > 0 ? Transform::kNone : Transform::kStandardize;
+    if (transform == Transform::kNone) return;
+  }
   // Or x - shift could overflow when a row is read.
   if (column.most - column.least > std::numeric_limits<float>::max()) {
     throw InputError(
@@ -90,8 +103,15 @@ void TransformFit::fit_dense(size_t index) {
                             ? column.most - column.least
                             : std::sqrt(std::max(0.0, column.squares / count - offset * offset));
   const bool varies = spread >= std::numeric_limits<float>::min();
-  schema_.shift[index] = static_cast<float>(column.first + offset);
-  schema_.factor[index] = varies ? static_cast<float>(1 / spread) : 0;
+  const double mean = column.first + offset;
+  if (schema_.rules == ReadingRules::kVerbatim) {
+    schema_.shift[index] = static_cast<float>(mean);
+    schema_.factor[index] = varies ? static_cast<float>(1 / spread) : 0;
+  } else {
+    // Without a single value there is no centre, and later values must not reach the model raw.
+    schema_.shift[index] = mean;
+    schema_.factor[index] = varies ? 1 / spread : column.count > 0 ? 1 : 0;
+  }
 }
 
 bool TransformFit::inherit_dense(size_t index) {

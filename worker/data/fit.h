@@ -11,13 +11,19 @@
 
 namespace oarlock {
 
+// Whether it takes a shift and a factor from the training rows.
+inline bool is_fitted(Transform transform) {
+  return transform == Transform::kStandardize || transform == Transform::kRange ||
+         transform == Transform::kUndecided;
+}
+
 // Fits `standardize`, `range` and buckets. It adds row by row, so its bits do not depend on how the
 // rows are cut into blocks or files.
 class TransformFit {
  public:
   // `schema` has its columns by the time of the first block. `inherited` may be null.
-  TransformFit(Transform usual, Schema& schema, const Schema* inherited)
-      : usual_(usual), schema_(schema), inherited_(inherited) {}
+  TransformFit(const DataOptions& options, Schema& schema, const Schema* inherited)
+      : options_(options), schema_(schema), inherited_(inherited) {}
 
   void add(const RecordBlock& block);
   // Sets the schema's shift, factor and boundaries.
@@ -29,6 +35,7 @@ class TransformFit {
     void add(double value);
 
     uint64_t count = 0;
+    bool binary = true;  // Each value is 0 or 1.
     double first = 0;
     double sum = 0;
     double squares = 0;
@@ -38,13 +45,15 @@ class TransformFit {
 
   Transform transform_of(size_t dense) const;
   void fit_dense(size_t index);
-  // Both say whether the earlier model had the column.
+  void scale_items();
+  // These say whether the earlier model had the column.
   bool inherit_dense(size_t index);
   bool inherit_buckets(size_t index);
 
-  Transform usual_;
+  const DataOptions& options_;
   Schema& schema_;
   const Schema* inherited_;
+  bool bytes_ = false;           // The dense values are stored as uint8.
   std::vector<Column> columns_;  // Empty if no dense column is fitted.
   std::vector<Quantiles> bucketed_;
 };

@@ -8,12 +8,34 @@
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "worker/data/numbers.h"
+#include "worker/data/spelling.h"
 
 namespace oarlock {
 
+namespace {
+
+// Whether two labels are the same but for letter case, and points or quotes at their ends.
+bool nearly_same(std::string_view one, std::string_view other) {
+  const auto core = [](std::string_view text) {
+    while (text.starts_with('\'')) text.remove_prefix(1);
+    while (text.ends_with('.') || text.ends_with('\'')) text.remove_suffix(1);
+    return text;
+  };
+  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c; };
+  return std::ranges::equal(core(one), core(other), {}, lower, lower);
+}
+
+}  // namespace
+
+void LabelNotes::add_other(std::string_view label) {
+  if (other.empty()) other = label;
+  several_others |= !label.empty() && label != other;
+}
+
 void LabelNotes::add(const LabelNotes& later) {
   largest = std::max(largest, later.largest);
-  if (other.empty()) other = later.other;
+  add_other(later.other);
+  several_others |= later.several_others;
   if (zero_line == 0) zero_line = later.zero_line;
   if (minus_one_line == 0) minus_one_line = later.minus_one_line;
 }
@@ -22,11 +44,15 @@ uint64_t LabelNotes::mixed_line() const {
   return zero_line == 0 || minus_one_line == 0 ? 0 : std::max(zero_line, minus_one_line);
 }
 
-LabelParser::LabelParser(const CacheRequest& request)
+LabelParser::LabelParser(const CacheRequest& request, const ColumnReading& reading)
     : kind_(request.options.label_kind),
+      respells_(request.rules() != ReadingRules::kVerbatim && reading.type != FieldType::kText),
+      knows_missing_words_(request.rules() != ReadingRules::kVerbatim && !reading.missing),
       positive_(request.options.positive),
       classes_(request.schema != nullptr ? request.schema->classes : request.options.classes) {
-  for (const std::string& text : positive_) {
+  std::string buffer;
+  for (std::string& text : positive_) {
+    if (respells_) text = std::string(standard_cell({text}, FieldType::kAuto, buffer).text);
     if (const auto number = parse_number(text)) positive_numbers_.push_back(*number);
   }
 }
@@ -38,15 +64,38 @@ bool LabelParser::is_positive(std::string_view text) const {
   return number && std::count(positive_numbers_.begin(), positive_numbers_.end(), *number) > 0;
 }
 
+void LabelParser::check_negative(std::string_view text, size_t column) const {
+  if (knows_missing_words_ && is_missing_word(text)) {
+    throw BadField{column, fmt::format("the label is missing; if {} is a label, set the column's "
+                                       "own missing, as in data.columns.NAME.missing = [\"\"]",
+                                       quote(text))};
+  }
+  for (size_t i = 0; respells_ && i < positive_.size(); ++i) {
+    if (!nearly_same(text, positive_[i])) continue;
+    throw BadField{column,
+                   fmt::format("the label {} differs from {} in data.positive only by case or "
+                               "punctuation; list it there too or, if it means 0, set the column's "
+                               "type = \"text\"",
+                               quote(text), quote(positive_[i]))};
+  }
+}
+
 float LabelParser::parse(std::string_view text, size_t column, uint64_t line,
                          LabelNotes& notes) const {
   if (kind_ == LabelKind::kBinary && !positive_.empty()) {
+    std::string buffer;
+    if (respells_ && may_respell(text)) text = standard_cell({text}, FieldType::kAuto, buffer).text;
     if (is_positive(text)) return notes.largest = 1;
-    if (notes.other.empty()) notes.other = text;
+    check_negative(text, column);
+    notes.add_other(text);
     return 0;
   }
 
-  const auto number = parse_number(text);
+  std::optional<double> number = parse_number(text);
+  if (!number && respells_) number = parse_quantity(trim_blanks(text));
+  if (!number && knows_missing_words_ && is_missing_word(text)) {
+    throw BadField{column, "the label is missing"};
+  }
   if (kind_ == LabelKind::kBinary) {
     if (number == 1.0) return notes.largest = 1;
     if (number != 0.0 && number != -1.0) {

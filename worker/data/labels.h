@@ -12,6 +12,7 @@ namespace oarlock {
 
 // What the labels of some rows showed, for the checks that span rows.
 struct LabelNotes {
+  void add_other(std::string_view label);
   // Takes in the notes of later rows of the same file.
   void add(const LabelNotes& later);
   // The first line at which both 0 and -1 have been seen, or 0 if there is none.
@@ -19,6 +20,7 @@ struct LabelNotes {
 
   float largest = 0;
   std::string other;  // The first label that `positive` does not list.
+  bool several_others = false;
   uint64_t zero_line = 0;
   uint64_t minus_one_line = 0;
 };
@@ -29,14 +31,17 @@ inline constexpr std::string_view kMixedLabels =
 // Turns labels into what a loss takes. Throws BadField. Lines count from 1.
 class LabelParser {
  public:
-  explicit LabelParser(const CacheRequest& request);
+  explicit LabelParser(const CacheRequest& request, const ColumnReading& reading = {});
 
   float parse(std::string_view text, size_t column, uint64_t line, LabelNotes& notes) const;
 
  private:
   bool is_positive(std::string_view text) const;
+  void check_negative(std::string_view text, size_t column) const;
 
   LabelKind kind_;
+  bool respells_;
+  bool knows_missing_words_;
   std::vector<std::string> positive_;
   std::vector<double> positive_numbers_;  // So that "1" also matches "+1" and "1.0".
   size_t classes_;                        // 0: not known yet.

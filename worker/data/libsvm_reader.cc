@@ -14,8 +14,13 @@ bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
 
 class LibsvmParser final : public RowParser {
  public:
-  LibsvmParser(const CacheRequest& request, const RecordSink& sink, std::string name)
-      : request_(request), sink_(sink), labels_(request), name_(std::move(name)) {}
+  LibsvmParser(const CacheRequest& request, const RecordSink& sink, std::string name,
+               bool blank_rows)
+      : request_(request),
+        sink_(sink),
+        labels_(request),
+        name_(std::move(name)),
+        blank_rows_(blank_rows) {}
 
   size_t whole_rows(std::string_view text) const override { return text.size(); }
   std::string label_column() const override { return "column 0 (\"label\")"; }
@@ -28,7 +33,8 @@ class LibsvmParser final : public RowParser {
       text.remove_prefix(row.size() + 1);
       split_words(row.substr(0, row.find('#')), words);
       try {
-        if (!words.empty()) add_row(words, line, block);
+        if (!words.empty() || (blank_rows_ && row.find('#') == row.npos))
+          add_row(words, line, block);
       } catch (const BadField& bad) {
         sink_.reject(block, fmt::format("{}:{}: column {} ({}): {}", name_, line, bad.column,
                                         quote(words[bad.column]), bad.what));
@@ -39,7 +45,7 @@ class LibsvmParser final : public RowParser {
  private:
   void add_row(const std::vector<std::string_view>& words, uint64_t line,
                RecordBlock& block) const {
-    const bool labelled = words[0].find(':') == std::string_view::npos;
+    const bool labelled = !words.empty() && words[0].find(':') == std::string_view::npos;
     if (request_.labels && !labelled) throw BadField{0, "the label is missing"};
     LabelNotes notes;  // They count only if the whole row is sound.
     const float label = request_.labels ? labels_.parse(words[0], 0, line, notes) : 0;
@@ -50,7 +56,7 @@ class LibsvmParser final : public RowParser {
     add_libsvm_features(words, first, request_.options, block);
     block.end_record();
     block.labels.add(notes);
-    if (block.raw.size() < sink_.raw_rows) {
+    if (block.raw.size() < sink_.raw_rows && !words.empty()) {
       const char* end = words.back().end();
       const std::string text(first < words.size() ? words[first].begin() : end, end);
       block.raw.push_back({{"features", text}});
@@ -61,7 +67,18 @@ class LibsvmParser final : public RowParser {
   const RecordSink& sink_;
   LabelParser labels_;
   std::string name_;
+  bool blank_rows_;  // In a file without labels, a row without features is a blank line.
 };
+
+bool starts_without_label(TextFile& file) {
+  std::vector<std::string_view> words;
+  for (std::string_view rest = file.peek(size_t{1} << 20); words.empty() && !rest.empty();) {
+    const std::string_view row = rest.substr(0, rest.find('\n'));
+    rest.remove_prefix(row.size() + 1);
+    split_words(row.substr(0, row.find('#')), words);
+  }
+  return !words.empty() && words[0].find(':') != words[0].npos;
+}
 
 }  // namespace
 
@@ -110,8 +127,10 @@ void read_libsvm(const CacheRequest& request, Schema& schema, const RecordSink& 
     throw InputError("data.format: the model was not trained on LIBSVM files");
   }
   for (const Path& path : request.files.files) {
-    TextFile file(path);
-    file.parse(LibsvmParser(request, sink, file.name()), sink, pool);
+    // Only comments can hold anything but ASCII.
+    TextFile file(path, request.options.encoding, false);
+    const bool blank_rows = !request.labels && starts_without_label(file);
+    file.parse(LibsvmParser(request, sink, file.name(), blank_rows), sink, pool);
   }
 }
 

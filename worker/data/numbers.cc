@@ -39,10 +39,8 @@ std::string not_a_number(std::string_view text) {
 }
 
 float to_float32(double value, size_t column) {
-  // Halfway from the largest float to 2^128: all below it rounds to a finite one.
-  constexpr double kOverflow = 0x1.ffffffp127;
   if (!std::isfinite(value)) throw BadField{column, fmt::format("{} is not finite", value)};
-  if (std::abs(value) >= kOverflow) {
+  if (std::abs(value) >= kFloat32Overflow) {
     throw BadField{column, fmt::format("{} is too large for float32", value)};
   }
   return static_cast<float>(value) + 0.0F;  // The sum turns -0 into 0.

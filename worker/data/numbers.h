@@ -21,6 +21,9 @@ std::optional<double> parse_number(std::string_view text);
 // Why `text`, which `parse_number` refused, is no number.
 std::string not_a_number(std::string_view text);
 
+// Halfway from the largest float to 2^128: all below it rounds to a finite one.
+inline constexpr double kFloat32Overflow = 0x1.ffffffp127;
+
 // Throws BadField if `value` is not finite or is too large.
 float to_float32(double value, size_t column);
 

@@ -13,13 +13,16 @@ namespace oarlock {
 
 enum class DataFormat { kCsv, kLibsvm, kIdx, kText, kParquet };
 enum class TokenUnit { kCharacters, kWords };
-enum class Transform { kNone, kLog1p, kStandardize, kRange, kBucket };
+// kUndecided is a column's only until the fit, which makes it kStandardize or kNone.
+enum class Transform { kNone, kLog1p, kStandardize, kRange, kBucket, kUndecided };
+enum class FieldType { kAuto, kText, kNumber };
 enum class LabelKind { kNumber, kBinary, kClass };
 enum class Pooler { kSum, kMean, kGru };
 
 // As job files and schemas spell them.
 inline constexpr std::array<std::string_view, 5> kTransformNames = {"none", "log1p", "standardize",
                                                                     "range", "bucket"};
+inline constexpr std::array<std::string_view, 3> kFieldTypeNames = {"auto", "text", "number"};
 inline constexpr std::array<std::string_view, 3> kPoolerNames = {"sum", "mean", "gru"};
 
 // Whether its files have columns that a job picks from.
@@ -42,6 +45,9 @@ struct ColumnOptions {
   size_t max_length = 0;
   std::string table;
   std::optional<Pooler> pool;
+  bool whole = false;  // The job has split = "".
+  std::optional<FieldType> type;
+  std::optional<std::vector<std::string>> missing;
 };
 
 // How to read input files. docs/data.md gives the meaning of each setting.
@@ -76,6 +82,9 @@ struct DataOptions {
   std::vector<ColumnOptions> columns;
 
   uint64_t max_bad_rows = 0;  // Over all of a request's files. Without labels none is skipped.
+
+  bool automatic = false;  // The job sets neither `scale` nor `transform`, so the data decides.
+  std::string encoding;    // Of text files, as iconv names it. Empty: UTF-8.
 };
 
 }  // namespace oarlock

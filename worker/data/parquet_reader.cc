@@ -23,13 +23,16 @@ struct Piece {
 
 // One column of a batch.
 struct ParquetReader::Column {
+  bool is_text() const { return type == 's' || type == 'n'; }
   Cell value(size_t i, Digits& digits) const {
     if (nulls[i] != 0) return {.kind = Cell::Kind::kNull};
     if (type == 'i') return number_cell(load<int64_t>(&values[8 * i]), digits);
     if (type == 'u') return number_cell(load<uint64_t>(&values[8 * i]), digits);
     if (type == 'd') return number_cell(load<double>(&values[8 * i]), digits);
     if (type == 'f') return number_cell(load<float>(&values[4 * i]), digits);
-    return {{values.data() + offsets[i], values.data() + offsets[i + 1]}};
+    if (!is_text()) return seconds_cell(load<int64_t>(&values[8 * i]), type - '0', digits);
+    return {{values.data() + offsets[i], values.data() + offsets[i + 1]},
+            type == 'n' ? Cell::Kind::kNumber : Cell::Kind::kText};
   }
 
   size_t position = 0;    // In the file.
@@ -45,11 +48,7 @@ class ParquetReader::Batch {
  public:
   Batch(const CacheRequest& request, const Schema& schema, const RecordSink& sink, std::string file,
         const FileColumns& found)
-      : sink_(sink),
-        file_(std::move(file)),
-        found_(found),
-        parser_(request),
-        encoder_(request.options, schema, found, &parser_) {
+      : sink_(sink), file_(std::move(file)), found_(found), encoder_(request, schema, found) {
     std::vector<size_t> wanted = found.used();
     wanted.insert(wanted.end(), found.kept.begin(), found.kept.end());
     std::sort(wanted.begin(), wanted.end());
@@ -132,7 +131,6 @@ class ParquetReader::Batch {
   const RecordSink& sink_;
   std::string file_;
   const FileColumns& found_;
-  LabelParser parser_;
   TableEncoder encoder_;
   std::vector<Piece> pieces_;
   LabelNotes labels_;
@@ -144,8 +142,9 @@ ParquetReader::ParquetReader(const CacheRequest& request, const RecordSink& sink
     : request_(request),
       sink_(sink),
       pool_(pool),
-      python_(parquet_script(), "reading Parquet", [&sink] { sink.advance(0); }) {
+      python_(parquet_script(), "reading Parquet", request.stall, [&sink] { sink.advance(0); }) {
   if (const std::string error = receive_text(); !error.empty()) throw Error("{}", error);
+  send(std::to_string(static_cast<int>(request.rules())));
 }
 
 void ParquetReader::refuse_frame() { throw Error("the Parquet script sent a malformed batch"); }
@@ -182,13 +181,17 @@ uint64_t ParquetReader::receive_rows(const std::string& file) {
 }
 
 TableHead ParquetReader::receive_head(const std::string& file) {
-  const std::string lists = receive_text();
-  if (lists.empty() || lists.size() > limits::kColumns) {
-    throw InputError("{} has {} columns, and must have from 1 to {}", file, lists.size(),
+  const std::string kinds = receive_text();
+  if (kinds.empty() || kinds.size() > limits::kColumns) {
+    throw InputError("{} has {} columns, and must have from 1 to {}", file, kinds.size(),
                      limits::kColumns);
   }
-  TableHead head{.width = lists.size(), .lists = {lists.begin(), lists.end()}};
-  for (size_t i = 0; i < head.width; ++i) head.header.push_back(receive_text());
+  TableHead head{.width = kinds.size()};
+  for (const char kind : kinds) {
+    head.lists.push_back((kind & 1) != 0);
+    head.decimals.push_back((kind & 2) != 0);
+    head.header.push_back(receive_text());
+  }
   return head;
 }
 
@@ -203,11 +206,12 @@ void ParquetReader::receive_column(size_t rows, Column& column) {
   if (!column.ends.empty() && column.ends.size() != rows) refuse_frame();
   const size_t count = column.ends.empty() ? rows : column.ends[rows - 1];
   const Buffer<uint64_t>& offsets = column.offsets;
-  const bool sound = column.type == 's'
+  const bool sound = column.is_text()
                          ? offsets.size() == count + 1 && offsets[count] == column.values.size() &&
                                std::is_sorted(offsets.begin(), offsets.end())
                          : column.values.size() == count * (column.type == 'f' ? 4 : 8);
-  if (!sound || column.nulls.size() != count) refuse_frame();
+  const bool known = std::string_view("iudfsn0369").find(column.type) != std::string_view::npos;
+  if (!known || !sound || column.nulls.size() != count) refuse_frame();
 }
 
 void ParquetReader::read(const Path& path, Schema& schema) {

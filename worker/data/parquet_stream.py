@@ -4,14 +4,18 @@ Both sides send frames on descriptor 3: a uint64 size and that many bytes. Each 
 starts with a frame that is empty, or else holds an error and ends the talk.
 
     we say     a message, once pyarrow is loaded
+    it says    the version of the reading rules, in digits
     it says    a file's path
-    we say     a message: the file's rows; a byte for each column, 1 for lists; each column's name
+    we say     a message: the file's rows; a byte for each column, which has 1 set for lists and
+               2 for decimals with a fraction; each column's name
     it says    the positions of the columns that it wants, as uint64
     we say     a message for each batch: its rows, then each column; and last a batch of 0 rows
 
 A column is int64 list lengths (no bytes unless it holds lists), a letter for the values' type, a
 byte for each value that is 1 if it is null, int64 offsets (no bytes unless it is text), and the
-values. docs/data.md says what each Arrow type becomes.
+values. The letters are i, u, f and d for numbers, s for text, n for numbers as text, and for a
+duration the digit that says how many decimals of a second it counts. docs/data.md says what each
+Arrow type becomes.
 """
 
 from __future__ import annotations
@@ -21,12 +25,15 @@ import os
 import socket
 import struct
 import sys
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
 BATCH_BYTES = 4 << 20
 BATCH_ROWS = 1 << 15
 VALUE_BYTES = 32  # What a value may take once it is unpacked, however small it is in the file.
+DECIMALS = {"s": b"0", "ms": b"3", "us": b"6", "ns": b"9"}
+DAY_MILLIS = 86_400_000
 
 try:
     import pyarrow as pa
@@ -65,6 +72,11 @@ def is_list(kind: Any) -> bool:
     return bool(pa.types.is_nested(kind) and kind.num_fields == 1 and hasattr(kind, "value_type"))
 
 
+def kind_byte(kind: Any) -> int:
+    item = storage(kind).value_type if is_list(kind) else kind
+    return is_list(kind) | (pa.types.is_decimal(item) and item.scale > 0) << 1
+
+
 def raw(array: Any, width: int, extra: int = 0) -> memoryview:
     """The first buffer after the nulls', for just this array's part of it."""
     start = array.offset * width
@@ -82,11 +94,25 @@ def as_text(array: Any) -> Any:
     return array.cast(pa.large_binary())
 
 
-def value_frames(array: Any) -> list[bytes | memoryview]:
+def with_logical_type(array: Any, logical: str) -> Any:
+    """The two Parquet types that pyarrow gives as plain bytes."""
+    if logical == "UUID":
+        texts = [value and str(uuid.UUID(bytes=value)) for value in array.to_pylist()]
+        return pa.array(texts, pa.string())
+    if logical == "INTERVAL":
+        parts = [value and struct.unpack("<3I", value) for value in array.to_pylist()]
+        millis = [p and (30 * p[0] + p[1]) * DAY_MILLIS + p[2] for p in parts]
+        return pa.array(millis, pa.duration("ms"))
+    return array
+
+
+def value_frames(array: Any, logical: str | None) -> list[bytes | memoryview]:
+    """`logical` is the column's type in Parquet's own terms, or None under the verbatim rules."""
     if isinstance(array.type, pa.BaseExtensionType):
         array = array.storage
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    array = with_logical_type(array, logical or "")
     kind = array.type
     if len(array) == 0:
         return [b"i", b"", b"", b""]
@@ -97,17 +123,20 @@ def value_frames(array: Any) -> list[bytes | memoryview]:
         return [b"d", nulls, b"", raw(array, 8)]
     if pa.types.is_floating(kind):
         return [b"f", nulls, b"", raw(array.cast(pa.float32()), 4)]
+    if pa.types.is_duration(kind) and logical is not None:
+        return [DECIMALS[kind.unit], nulls, b"", raw(array, 8)]
     if pa.types.is_integer(kind) or pa.types.is_duration(kind) or kind in (pa.bool_(), pa.null()):
         return [b"i", nulls, b"", raw(array.cast(pa.int64()), 8)]
     text = as_text(array)
     offsets = raw(text, 8, extra=1)
     (end,) = struct.unpack("q", offsets[-8:])
-    return [b"s", nulls, offsets, memoryview(text.buffers()[2] or b"")[:end]]
+    letter = b"n" if pa.types.is_decimal(kind) else b"s"
+    return [letter, nulls, offsets, memoryview(text.buffers()[2] or b"")[:end]]
 
 
-def column_frames(array: Any) -> list[bytes | memoryview]:
+def column_frames(array: Any, logical: str | None) -> list[bytes | memoryview]:
     if not is_list(array.type):
-        return [b"", *value_frames(array)]
+        return [b"", *value_frames(array, logical)]
     if isinstance(array.type, pa.BaseExtensionType):
         array = array.storage
     # Given a plain 0, pyarrow would load pandas only to ask whether it is one of its objects.
@@ -115,7 +144,7 @@ def column_frames(array: Any) -> list[bytes | memoryview]:
         pa.int64(), len(array), [None, pa.py_buffer(bytes(8 * len(array)))]
     )
     lengths = pc.coalesce(pc.list_value_length(array).cast(pa.int64()), zeros)
-    return [raw(lengths, 8), *value_frames(array.flatten())]
+    return [raw(lengths, 8), *value_frames(array.flatten(), logical)]
 
 
 def check_type(field: Any) -> None:
@@ -136,23 +165,36 @@ def batches(file: Any, names: list[str]) -> Iterator[Any]:
         yield from file.iter_batches(rows, [index], names, use_threads=False)
 
 
-def stream(source: Any, channel: Channel) -> None:
+def logical_types(file: Any) -> dict[str, str]:
+    """Of each column's values, by its name."""
+    leaves = (file.schema.column(i) for i in range(len(file.schema)))
+    return {leaf.path.rsplit(".list.", 1)[0]: leaf.logical_type.type for leaf in leaves}
+
+
+def stream(source: Any, channel: Channel, verbatim: bool) -> None:
     file = pq.ParquetFile(
-        source, buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
+        source,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        # Spark's timestamps count microseconds. As nanoseconds they would wrap round after 2262.
+        coerce_int96_timestamp_unit=None if verbatim else "us",
     )
     # pandas stores an index without a name as one more column.
     fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
     channel.send(
         struct.pack("Q", file.metadata.num_rows),
-        bytes(is_list(field.type) for field in fields),
+        bytes(kind_byte(field.type) for field in fields),
         *(field.name.encode() for field in fields),
     )
     wanted = [fields[position] for (position,) in struct.iter_unpack("Q", channel.receive())]
     for field in wanted:
         check_type(field)
+    known = logical_types(file)
+    types = [(field.name, None if verbatim else known.get(field.name, "")) for field in wanted]
     for batch in batches(file, [field.name for field in wanted]):
         if batch.num_rows > 0:
-            frames = [frame for field in wanted for frame in column_frames(batch[field.name])]
+            frames = [frame for name, kind in types for frame in column_frames(batch[name], kind)]
             channel.send(struct.pack("Q", batch.num_rows), *frames)
     channel.send(struct.pack("Q", 0))
 
@@ -165,12 +207,13 @@ def serve(channel: Channel) -> None:
         )
         return
     channel.send()
+    verbatim = channel.receive() == b"1"
     while True:
         path = channel.receive()
         try:
             # Given a name, pyarrow might take it for an address.
             with pa.OSFile(path) as source:
-                stream(source, channel)
+                stream(source, channel, verbatim)
         except (pa.ArrowException, OSError, ValueError, KeyError) as error:
             channel.send(error=str(error) or type(error).__name__)
             return

@@ -36,8 +36,12 @@ std::string find_interpreter() {
 
 }  // namespace
 
-PythonProcess::PythonProcess(const char* script, std::string purpose, std::function<void()> waiting)
-    : interpreter_(find_interpreter()), purpose_(std::move(purpose)), waiting_(std::move(waiting)) {
+PythonProcess::PythonProcess(const char* script, std::string purpose,
+                             std::chrono::milliseconds stall, std::function<void()> waiting)
+    : interpreter_(find_interpreter()),
+      purpose_(std::move(purpose)),
+      stall_(stall),
+      waiting_(std::move(waiting)) {
   // Unlike a pipe, a socket can be written to after a death without a SIGPIPE.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -89,21 +93,30 @@ void PythonProcess::report_end() {
               purpose_);
 }
 
+// It counts its own waits, so the time in which the whole job was suspended is left out.
+void PythonProcess::await(short event) {
+  pollfd request{socket_, event, 0};
+  for (int64_t waited = 0; poll(&request, 1, kWaitMillis) <= 0;) {
+    waiting_();
+    waited += kWaitMillis;
+    if (stall_.count() == 0 || waited < stall_.count()) continue;
+    throw Error("{} (process {}) has done nothing for {:g} s while {}; see cluster.stall_seconds",
+                interpreter_, pid_, std::chrono::duration<double>(stall_).count(), purpose_);
+  }
+}
+
 void PythonProcess::send(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t sent = ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) report_end();
+    await(POLLOUT);
+    const ssize_t sent = ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EINTR && errno != EAGAIN) report_end();
     if (sent > 0) bytes.remove_prefix(sent);
   }
 }
 
 void PythonProcess::receive(void* out, size_t size) {
   for (size_t done = 0; done < size;) {
-    pollfd request{socket_, POLLIN, 0};
-    if (poll(&request, 1, kWaitMillis) <= 0) {
-      waiting_();
-      continue;
-    }
+    await(POLLIN);
     const ssize_t got = read(socket_, static_cast<char*>(out) + done, size - done);
     if (got == 0 || (got < 0 && errno != EINTR)) report_end();
     if (got > 0) done += got;

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <string>
@@ -15,21 +16,24 @@ class PythonProcess {
  public:
   // `waiting` is called while the script is silent, and may throw to cancel. `purpose` is for
   // messages: "reading Parquet".
-  PythonProcess(const char* script, std::string purpose, std::function<void()> waiting);
+  PythonProcess(const char* script, std::string purpose, std::chrono::milliseconds stall,
+                std::function<void()> waiting);
   ~PythonProcess();
   PythonProcess(const PythonProcess&) = delete;
   PythonProcess& operator=(const PythonProcess&) = delete;
 
-  // Both throw Error if the script has ended.
+  // These throw Error if the script has ended, or has done nothing for the time of `stall`.
   void send(std::string_view bytes);
   void receive(void* out, size_t size);
 
  private:
   [[noreturn]] void report_end();
+  void await(short event);
   int stop();
 
   std::string interpreter_;
   std::string purpose_;
+  std::chrono::milliseconds stall_;
   std::function<void()> waiting_;
   pid_t pid_ = 0;
   int socket_ = -1;

@@ -9,14 +9,14 @@ namespace oarlock {
 namespace {
 
 struct Run {
-  float value;
+  double value;
   size_t count;
 };
 
-std::vector<Run> runs_of(std::vector<float> values) {
+std::vector<Run> runs_of(std::vector<double> values) {
   std::sort(values.begin(), values.end());
   std::vector<Run> runs;
-  for (const float value : values) {
+  for (const double value : values) {
     if (runs.empty() || runs.back().value != value) runs.push_back({value, 0});
     ++runs.back().count;
   }
@@ -44,19 +44,19 @@ struct Heavy {
 
 }  // namespace
 
-void Quantiles::add(float value) {
+void Quantiles::add(double value) {
   if (++seen_ <= kSample) return sample_.push_back(value);
   const uint64_t slot = key_of(seen_) % seen_;
   if (slot < kSample) sample_[slot] = value;
 }
 
-std::vector<float> Quantiles::boundaries(size_t buckets) const {
+std::vector<double> Quantiles::boundaries(size_t buckets) const {
   const std::vector<Run> runs = runs_of(sample_);
   Heavy ahead(runs, sample_.size(), buckets);
   size_t spare = buckets - ahead.count;  // Buckets that light runs may still open.
   size_t filled = 0;
   size_t share = 0;  // Of the open bucket. 0 if a heavy run has it.
-  std::vector<float> cuts;
+  std::vector<double> cuts;
   for (const Run& run : runs) {
     const bool heavy = run.count >= ahead.least;
     if (heavy || (spare > 0 && filled + run.count / 2 >= share)) {

@@ -12,13 +12,13 @@ class Quantiles {
  public:
   static constexpr size_t kSample = size_t{1} << 16;
 
-  void add(float value);
+  void add(double value);
   // The least value of each bucket but the first, ascending. Equal values stay together, and one
   // that would fill a bucket gets its own.
-  std::vector<float> boundaries(size_t buckets) const;
+  std::vector<double> boundaries(size_t buckets) const;
 
  private:
-  std::vector<float> sample_;
+  std::vector<double> sample_;
   uint64_t seen_ = 0;
 };
 

@@ -3,8 +3,8 @@
 // One row as the cache stores it, packed, in the machine's byte order:
 //
 //   float label
-//   each dense value    float after scale and log1p, NaN if missing; or a raw uint8
-//   each bucketed one   float, NaN if missing; its bucket is found when it is read
+//   each dense value    float or double after scale and log1p, NaN if missing; or a raw uint8
+//   each bucketed one   float or double, NaN if missing; its bucket is found when it is read
 //   float weight        if the samples have weights
 //   each single id      Id, then uint8: 1 if it is there, 0 if missing
 //   each list           uint32 count, Id[count], and if it is weighted float weight[count]
@@ -20,6 +20,7 @@
 
 #include "common/core/buffer.h"
 #include "common/core/ids.h"
+#include "worker/data/id_notes.h"
 #include "worker/data/labels.h"
 #include "worker/data/numbers.h"
 #include "worker/data/row.h"
@@ -31,19 +32,21 @@ inline constexpr size_t kSingleIdBytes = sizeof(Id) + 1;
 // Stored in the cache's footer as it stands, so it has no padding.
 struct RecordLayout {
   size_t bucketed_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
-  size_t weight_offset() const { return bucketed_offset() + bucketed * sizeof(float); }
+  size_t bucketed_bytes() const { return wide_bucketed != 0 ? sizeof(double) : sizeof(float); }
+  size_t weight_offset() const { return bucketed_offset() + bucketed * bucketed_bytes(); }
   size_t singles_offset() const { return weight_offset() + weight * sizeof(float); }
   size_t lists_offset() const { return singles_offset() + singles * kSingleIdBytes; }
   size_t sparse_columns() const { return size_t{singles} + bucketed + lists + (token_arrays > 0); }
 
   uint32_t dense = 0;
-  uint8_t dense_bytes = sizeof(float);  // Of one value: 4 or 1.
+  uint8_t dense_bytes = sizeof(float);  // Of one value: 8, 4 or 1.
   uint8_t weight = 0;                   // 0 or 1.
   uint16_t bucketed = 0;
   uint32_t singles = 0;
   uint32_t lists = 0;
   uint32_t kept = 0;
-  uint16_t log1p_bytes = 0;   // With `byte_scale`: what is still to be done to raw uint8 values.
+  uint8_t log1p_bytes = 0;    // With `byte_scale`: what is still to be done to raw uint8 values.
+  uint8_t wide_bucketed = 0;  // 1 if bucketed values are doubles.
   uint16_t token_arrays = 0;  // Text only. 1: a sequence. 2: a sequence and its targets.
   double byte_scale = 1;
 };
@@ -63,6 +66,11 @@ T load(const char* from) {
   T value;
   std::memcpy(&value, from, sizeof(T));
   return value;
+}
+
+// A float or a double, by its `bytes`.
+inline double load_real(const char* from, size_t bytes) {
+  return bytes == sizeof(double) ? load<double>(from) : load<float>(from);
 }
 
 // Returns the place after the value.
@@ -93,6 +101,7 @@ struct RecordBlock {
     bytes.clear();
     ends.clear();
     labels = {};
+    ids.clear();
     bad = {};
     raw.clear();
   }
@@ -112,6 +121,7 @@ struct RecordBlock {
   Buffer<char> bytes;
   Buffer<size_t> ends;
   LabelNotes labels;
+  std::vector<IdNotes> ids;  // Of a training table, one for each sparse column.
   BadRows bad;
   std::vector<Row> raw;  // The first RecordSink::raw_rows rows, as the file has them.
 };

@@ -114,27 +114,42 @@ std::string_view RecordReader::take_array(std::string_view& rest, size_t item_by
 
 void RecordReader::read_dense(const char* from, float* __restrict out) const {
   const size_t width = layout_.dense;
+  const double* shift = schema_.shift.data();
+  const double* factor = schema_.factor.data();
+  const auto fill = [&](const auto& value) {
+    if (schema_.shift.empty()) {
+      for (size_t i = 0; i < width; ++i) out[i] = static_cast<float>(value(i));
+    } else if (schema_.rules == ReadingRules::kVerbatim) {
+      for (size_t i = 0; i < width; ++i) {
+        out[i] = (static_cast<float>(value(i)) - static_cast<float>(shift[i])) *
+                 static_cast<float>(factor[i]);
+      }
+    } else {
+      for (size_t i = 0; i < width; ++i) {
+        out[i] = static_cast<float>((value(i) - shift[i]) * factor[i]);
+      }
+    }
+  };
   if (layout_.dense_bytes == 1) {
-    for (size_t i = 0; i < width; ++i) out[i] = byte_values_[load<uint8_t>(from + i)];
+    fill([&](size_t i) { return byte_values_[load<uint8_t>(from + i)]; });
+  } else if (layout_.dense_bytes == sizeof(float)) {
+    fill([&](size_t i) { return load<float>(from + i * sizeof(float)); });
   } else {
-    for (size_t i = 0; i < width; ++i) out[i] = load<float>(from + i * sizeof(float));
+    fill([&](size_t i) { return load<double>(from + i * sizeof(double)); });
   }
-  const float* shift = schema_.shift.data();
-  const float* factor = schema_.factor.data();
-  for (size_t i = 0; i < schema_.shift.size(); ++i) out[i] = (out[i] - shift[i]) * factor[i];
   // A missing value is NaN up to here.
   for (size_t i = 0; i < width; ++i) out[i] = out[i] == out[i] ? out[i] : 0;
 }
 
 void RecordReader::read_bucketed(const char* from, size_t row, Samples& out) const {
   for (const size_t column : bucketed_) {
-    const auto value = load<float>(from);
-    const std::vector<float>& cuts = schema_.id_sources[column].boundaries;
+    const double value = load_real(from, layout_.bucketed_bytes());
+    const std::vector<double>& cuts = schema_.id_sources[column].boundaries;
     IdLists& lists = out.sparse[column];
     const uint32_t count = lists.starts[row];
     lists.ids[count] = 1 + (std::upper_bound(cuts.begin(), cuts.end(), value) - cuts.begin());
     lists.starts[row + 1] = count + !std::isnan(value);
-    from += sizeof(float);
+    from += layout_.bucketed_bytes();
   }
 }
 

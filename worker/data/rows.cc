@@ -6,6 +6,7 @@
 
 #include "common/core/error.h"
 #include "common/core/text.h"
+#include "worker/data/encoding.h"
 #include "worker/data/readers.h"
 #include "worker/data/record_reader.h"
 #include "worker/data/table_encoder.h"
@@ -99,7 +100,7 @@ class RowReader::Reader {
       : options_(std::move(options)),
         schema_(std::move(schema)),
         columns_(columns_of(options_, schema_)),
-        table_(options_, schema_, columns_, nullptr),
+        table_(options_, schema_, columns_),
         tokens_(schema_.vocabulary),
         records_(layout(), schema_, std::string(kMismatch)) {}
 
@@ -236,7 +237,8 @@ void RowReader::read(std::span<const Row> rows, size_t first, Samples& out) cons
 std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count,
                             bool labelled) {
   struct Enough : std::exception {};
-  const CacheRequest whole{request.options, request.files, {}, &schema, request.labels};
+  CacheRequest whole{request.options, request.files, {}, &schema, request.labels};
+  whole.stall = request.stall;
   std::vector<Row> rows;
   const auto add = [&](const RecordBlock& block) {
     rows.insert(rows.end(), block.raw.begin(), block.raw.end());

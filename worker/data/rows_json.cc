@@ -1,9 +1,9 @@
 #include <algorithm>
 
 #include "common/formats/checked_json.h"
+#include "worker/data/cell.h"
+#include "worker/data/encoding.h"
 #include "worker/data/rows.h"
-#include "worker/data/table_encoder.h"
-#include "worker/data/tokens.h"
 
 namespace oarlock {
 namespace {

@@ -7,6 +7,7 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/formats/checked_json.h"
+#include "worker/data/numbers.h"
 
 namespace oarlock {
 namespace {
@@ -52,7 +53,7 @@ void read_columns(const Json& json, Schema& schema) {
         {entry.value("split", ""), entry.value("weight_separator", ""),
          entry.value("weights_name", ""), whole_number(entry.value("max_length", Json(0U))),
          entry.contains("boundaries"), whole_number(entry.value("buckets", Json(0U))),
-         entry.value("boundaries", std::vector<float>())});
+         entry.value("boundaries", std::vector<double>())});
   }
   for (const Json& name : json.value("transforms", Json::array())) {
     schema.transforms.push_back(named<Transform>(name, kTransformNames));
@@ -61,8 +62,39 @@ void read_columns(const Json& json, Schema& schema) {
   schema.weight_name = json.value("weight_name", "");
 }
 
-bool is_finite(const std::vector<float>& values) {
-  return std::all_of(values.begin(), values.end(), [](float x) { return std::isfinite(x); });
+void write_reading(Json& json, const Schema& schema) {
+  if (schema.rules != ReadingRules::kVerbatim) json["rules"] = static_cast<int>(schema.rules);
+  if (schema.delimiter != ',') json["delimiter"] = std::string(1, schema.delimiter);
+  for (const auto& [name, reading] : schema.readings) {
+    Json& entry = json["readings"][name];
+    entry["type"] = kFieldTypeNames[static_cast<size_t>(reading.type)];
+    if (reading.missing) entry["missing"] = *reading.missing;
+    if (reading.whole) entry["whole"] = true;
+    if (reading.padded_length > 0) entry["padded_length"] = reading.padded_length;
+  }
+}
+
+void read_reading(const Json& json, Schema& schema) {
+  const uint64_t rules = whole_number(json.value("rules", Json(1U)));
+  if (rules < 1 || rules > static_cast<uint64_t>(ReadingRules::kStandard)) {
+    throw InputError("version {} of the reading rules is not known", rules);
+  }
+  schema.rules = static_cast<ReadingRules>(rules);
+  schema.delimiter = json.value("delimiter", ",").at(0);
+  const Json readings = json.value("readings", Json::object());
+  for (const auto& [name, entry] : readings.items()) {
+    ColumnReading& reading = schema.readings[name];
+    reading.type = named<FieldType>(entry.at("type"), kFieldTypeNames);
+    if (entry.contains("missing")) entry.at("missing").get_to(reading.missing.emplace());
+    reading.whole = entry.value("whole", false);
+    reading.padded_length = whole_number(entry.value("padded_length", Json(0U)));
+  }
+}
+
+// As float32 too, which is what a model takes.
+bool is_finite(const std::vector<double>& values) {
+  return std::all_of(values.begin(), values.end(),
+                     [](double x) { return std::abs(x) < kFloat32Overflow; });
 }
 
 bool columns_agree(const Schema& schema) {
@@ -73,7 +105,7 @@ bool columns_agree(const Schema& schema) {
   for (size_t i = 0; i < schema.id_sources.size(); ++i) {
     const IdSource& source = schema.id_sources[i];
     const SparseColumn column = schema.sparse_column(i);
-    const std::vector<float>& cuts = source.boundaries;
+    const std::vector<double>& cuts = source.boundaries;
     if (cuts.size() >= limits::kBuckets || !is_finite(cuts) ||
         !std::is_sorted(cuts.begin(), cuts.end()) ||
         (source.bucketed && (column.list || column.weighted))) {
@@ -88,6 +120,12 @@ bool columns_agree(const Schema& schema) {
 const IdSource& Schema::id_source(size_t index) const {
   static const IdSource plain;
   return id_sources.empty() ? plain : id_sources[index];
+}
+
+const ColumnReading& Schema::reading(const std::string& name) const {
+  static const ColumnReading usual;
+  const auto entry = readings.find(name);
+  return entry == readings.end() ? usual : entry->second;
 }
 
 SparseColumn Schema::sparse_column(size_t index) const {
@@ -114,6 +152,7 @@ void to_json(Json& json, const Schema& schema) {
   json["shift"] = schema.shift;
   json["factor"] = schema.factor;
   write_columns(json, schema);
+  write_reading(json, schema);
 }
 
 void from_json(const Json& json, Schema& schema) {
@@ -132,6 +171,7 @@ void from_json(const Json& json, Schema& schema) {
     json.at("shift").get_to(schema.shift);
     json.at("factor").get_to(schema.factor);
     read_columns(json, schema);
+    read_reading(json, schema);
   } catch (const std::exception& error) {
     throw InputError("the data schema is damaged: {}", error.what());
   }

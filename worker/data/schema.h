@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +11,24 @@
 #include "worker/data/options.h"
 
 namespace oarlock {
+
+// How fields become numbers and ids. A model keeps the rules that it was first trained with.
+enum class ReadingRules {
+  kVerbatim = 1,  // An id is the hash of its bytes, and values are fitted as float32.
+  kStandard = 2,  // An id is the hash of its standard spelling, and values are fitted as float64.
+};
+
+// What is particular to the fields of one column of a table.
+struct ColumnReading {
+  FieldType type = FieldType::kAuto;
+  std::optional<std::vector<std::string>> missing;  // In place of all that is missing by default.
+  bool whole = false;                               // What looks like a list is one id.
+  // The training text had numbers such as 007 for ids. A number that comes without its text, and
+  // has fewer characters than this, may be one of them.
+  size_t padded_length = 0;
+
+  bool operator==(const ColumnReading&) const = default;
+};
 
 // How a model is to treat one column of ids.
 struct SparseColumn {
@@ -29,7 +49,7 @@ struct IdSource {
   // The field is a number, and its id is one more than the count of boundaries up to it.
   bool bucketed = false;
   size_t buckets = 0;  // The most that a fit may make. 0 if the job gave the boundaries.
-  std::vector<float> boundaries;
+  std::vector<double> boundaries;
 
   bool operator==(const IdSource&) const = default;
 };
@@ -50,8 +70,8 @@ struct Schema {
   bool next_token = false;  // Labels are in Samples::targets, and `classes` counts the ids.
 
   // The fitted transform, for each dense value: (x - shift) * factor. Empty if there is none.
-  std::vector<float> shift;
-  std::vector<float> factor;
+  std::vector<double> shift;
+  std::vector<double> factor;
 
   // One for each of sparse_names; or empty, if `sparse_column` can tell from the members above.
   std::vector<SparseColumn> sparse_columns;
@@ -63,6 +83,11 @@ struct Schema {
   // One for each dense value; or empty, which leaves it to DataOptions::transform.
   std::vector<Transform> transforms;
 
+  ReadingRules rules = ReadingRules::kStandard;
+  std::map<std::string, ColumnReading> readings;  // By name, for the columns that have any.
+  char delimiter = ',';                           // Of training files without a header.
+
+  const ColumnReading& reading(const std::string& name) const;
   SparseColumn sparse_column(size_t index) const;
   const IdSource& id_source(size_t index) const;
   // Whether it was fitted on the text format.

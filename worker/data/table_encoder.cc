@@ -3,54 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
-#include <type_traits>
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "worker/data/fit.h"
 
 namespace oarlock {
 namespace {
 
 using Kind = Cell::Kind;
-
-std::string_view trim(std::string_view text) {
-  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
-  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-// A list's own items, or the pieces of a text, which go in `pieces`.
-std::span<const Cell> items_of(const Cell& cell, std::string_view split,
-                               std::vector<Cell>& pieces) {
-  if (cell.kind == Kind::kList) return {cell.items, cell.size};
-  if (split.empty() || cell.kind != Kind::kText) return {&cell, 1};
-  pieces.clear();
-  for (size_t at = 0; at <= cell.text.size();) {
-    const size_t end = std::min(cell.text.find(split, at), cell.text.size());
-    const std::string_view piece = trim(cell.text.substr(at, end - at));
-    if (!piece.empty()) pieces.push_back({piece});
-    at = end + split.size();
-  }
-  return pieces;
-}
-
-[[noreturn]] void refuse_list(size_t column) {
-  throw BadField{column, "it is a list, but the model takes one value here"};
-}
-
-Id id_of(const Cell& cell, size_t column) {
-  if (cell.kind == Kind::kList) refuse_list(column);
-  if (cell.kind == Kind::kRounded) {
-    throw BadField{column, fmt::format("the float {} is too large to be an exact id; store the "
-                                       "column as integers (in pandas, Int64) or as text",
-                                       cell.text)};
-  }
-  return hash_text(cell.text);
-}
 
 float weight_of(std::string_view text, size_t column) {
   const auto value = parse_number(text);
@@ -71,178 +34,228 @@ void add_kept(const Cell& cell, RecordBlock& block) {
 
 }  // namespace
 
-template <typename Number>
-Cell number_cell(Number number, Digits& digits) {
-  Kind kind = Kind::kText;
-  if constexpr (std::is_floating_point_v<Number>) {
-    constexpr auto kExact = static_cast<Number>(uint64_t{1} << std::numeric_limits<Number>::digits);
-    if (std::isnan(number)) return {.kind = Kind::kNull};
-    if (std::abs(number) >= kExact) {
-      kind = Kind::kRounded;
-    } else if (number == std::trunc(number)) {
-      return number_cell(static_cast<int64_t>(number), digits);
-    }
-  }
-  return {{digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr}, kind};
-}
-
-template Cell number_cell(int64_t, Digits&);
-template Cell number_cell(uint64_t, Digits&);
-template Cell number_cell(float, Digits&);
-template Cell number_cell(double, Digits&);
-
 TableEncoder::TableEncoder(const DataOptions& options, const Schema& schema,
-                           const FileColumns& columns, const LabelParser* labels)
-    : options_(options),
-      schema_(schema),
-      columns_(columns),
-      labels_(labels),
-      transforms_(schema.transforms) {
-  transforms_.resize(columns.dense.size(), options.transform);
+                           const FileColumns& columns)
+    : options_(options), schema_(schema), columns_(columns) {
+  const auto field = [&](const std::string& name, size_t column) {
+    return FieldReader(options, schema, name, column);
+  };
+  // The width must not follow what the fit decides, or a resumed run would see other records.
+  bool fitted = options.automatic;
+  for (size_t i = 0; i < columns.dense.size(); ++i) {
+    const Transform transform =
+        schema.transforms.empty() ? options.transform : schema.transforms[i];
+    dense_.push_back({field(schema.dense_names[i], columns.dense[i]), transform});
+    fitted |= is_fitted(transform);
+  }
   for (size_t i = 0; i < columns.sparse.size(); ++i) {
-    sparse_.push_back(schema.sparse_column(i));
+    Sparse column{field(schema.sparse_names[i], columns.sparse[i]), i, schema.sparse_column(i)};
+    if (const std::optional<size_t> weights = columns.id_weights[i]) {
+      column.weights = field(schema.id_source(i).weights_name, *weights);
+    }
     const IdStorage storage = id_storage(schema, i);
-    if (storage == IdStorage::kSingle) {
-      singles_.push_back(columns.sparse[i]);
-    } else if (storage == IdStorage::kBucketed) {
-      bucketed_.push_back(columns.sparse[i]);
+    if (storage == IdStorage::kBucketed) {
+      bucketed_.push_back(std::move(column.field));
     } else {
-      lists_.push_back(i);
+      (storage == IdStorage::kSingle ? singles_ : lists_).push_back(std::move(column));
     }
   }
-  layout_ = {.dense = static_cast<uint32_t>(columns.dense.size()),
+  if (columns.label) label_ = field(schema.label_name, *columns.label);
+  if (columns.weight) weight_ = field(schema.weight_name, *columns.weight);
+  const bool wide = schema.rules != ReadingRules::kVerbatim;
+  layout_ = {.dense = static_cast<uint32_t>(dense_.size()),
+             .dense_bytes = static_cast<uint8_t>(wide && fitted ? sizeof(double) : sizeof(float)),
              .weight = schema.sample_weights,
              .bucketed = static_cast<uint16_t>(bucketed_.size()),
              .singles = static_cast<uint32_t>(singles_.size()),
              .lists = static_cast<uint32_t>(lists_.size()),
-             .kept = static_cast<uint32_t>(columns.kept.size())};
+             .kept = static_cast<uint32_t>(columns.kept.size()),
+             .wide_bucketed = wide};
 }
 
-inline bool TableEncoder::is_absent(const Cell& cell) const {
-  return cell.kind == Kind::kNull || (cell.kind != Kind::kList && is_missing(cell.text, options_));
+TableEncoder::TableEncoder(const CacheRequest& request, const Schema& schema,
+                           const FileColumns& columns)
+    : TableEncoder(request.options, schema, columns) {
+  labels_.emplace(request, schema.reading(schema.label_name));
+  takes_notes_ = request.schema == nullptr && schema.rules != ReadingRules::kVerbatim;
 }
 
 float TableEncoder::label(const Cell& cell, uint64_t line, LabelNotes& notes) const {
-  const size_t column = *columns_.label;
-  if (cell.kind == Kind::kList) refuse_list(column);
-  if (cell.text.empty() || is_absent(cell)) throw BadField{column, "the label is missing"};
-  return labels_->parse(cell.text, column, line, notes);
-}
-
-double TableEncoder::number(const Cell& cell, size_t column) const {
-  if (is_absent(cell)) return std::numeric_limits<double>::quiet_NaN();
-  const auto value = parse_number(cell.text);
-  if (value && std::isfinite(*value)) return *value;
-  if (cell.kind == Kind::kList) refuse_list(column);
-  std::string what = value ? quote(cell.text) + " is not a finite number" : not_a_number(cell.text);
-  if (!value && options_.dense.empty() && options_.sparse.empty()) {
-    what += "; list columns of text in data.sparse, and those of numbers in data.dense";
+  if (cell.kind == Kind::kList) label_->refuse_list();
+  if (cell.text.empty() || label_->is_missing(cell)) {
+    throw BadField{label_->column(), "the label is missing"};
   }
-  throw BadField{column, what + "; if it marks a missing value, list it in data.missing"};
+  return labels_->parse(cell.text, label_->column(), line, notes);
 }
 
-float TableEncoder::sample_weight(const Cell& cell, size_t column) const {
-  if (cell.kind == Kind::kList) refuse_list(column);
-  if (cell.text.empty() || is_absent(cell)) throw BadField{column, "the weight is missing"};
-  const float weight = weight_of(cell.text, column);
+float TableEncoder::sample_weight(const Cell& cell) const {
+  const size_t column = weight_->column();
+  const double value = cell.text.empty() && cell.kind != Kind::kList ? NAN : weight_->number(cell);
+  if (std::isnan(value)) throw BadField{column, "the weight is missing"};
+  const float weight = to_float32(value, column);
   if (weight < 0) throw BadField{column, fmt::format("the weight {} is negative", cell.text)};
   return weight;
 }
 
-void TableEncoder::gather_list(std::span<const Cell> cells, size_t index, Scratch& scratch) const {
-  const IdSource& source = schema_.id_source(index);
-  const size_t column = columns_.sparse[index];
-  const Cell& cell = cells[column];
-  if (is_absent(cell) && !sparse_[index].list) return;
-  const std::span<const Cell> items =
-      is_absent(cell) ? std::span<const Cell>() : items_of(cell, source.split, scratch.items);
-  if (items.size() > 1 && !sparse_[index].list) refuse_list(column);
-  if (cell.weights != nullptr && !sparse_[index].weighted) {
-    throw BadField{column, "it has weights, but the model was trained without them here"};
+// The dense values and the bucketed ones.
+char* TableEncoder::add_numbers(std::span<const Cell> cells, char* out) const {
+  const auto put = [&](double value, size_t bytes) {
+    out = bytes == sizeof(double) ? store(out, value) : store(out, static_cast<float>(value));
+  };
+  // Each must be within float32, however it is stored.
+  const auto checked = [](double value, size_t bytes, size_t column) -> double {
+    const bool exact = bytes == sizeof(double) && std::abs(value) < kFloat32Overflow;
+    return exact ? value + 0.0 : to_float32(value, column);
+  };
+  for (const auto& [field, transform] : dense_) {
+    const size_t column = field.column();
+    double value = field.number(cells[column]);
+    if (!std::isnan(value)) {
+      value = transform == Transform::kLog1p
+                  ? prepare_value(value, options_.scale, transform, column)
+                  : checked(value * options_.scale, layout_.dense_bytes, column);
+    }
+    put(value, layout_.dense_bytes);
+  }
+  const size_t bytes = layout_.bucketed_bytes();
+  for (const FieldReader& field : bucketed_) {
+    const double value = field.number(cells[field.column()]);
+    put(std::isnan(value) ? value : checked(value, bytes, field.column()), bytes);
+  }
+  return out;
+}
+
+// The ids of `column`, or their weights, as `field` reads them. A text's pieces go in `list`.
+std::span<const Cell> TableEncoder::items_of(const Cell& cell, const FieldReader& field,
+                                             const Sparse& column, TextList& list) const {
+  if (cell.kind == Kind::kList) return {cell.items, cell.size};
+  if (field.is_absent(cell)) return {};
+  if (cell.kind != Kind::kText || !column.kind.list) return {&cell, 1};
+  const std::string& split = schema_.id_source(column.index).split;
+  if (field.reads_brackets()) {
+    if (cell.text == "\\N" && field.is_missing(cell)) return {};
+    if (list.read_brackets(cell.text, split, field.column())) return list.items;
+  }
+  if (!split.empty()) {
+    list.cut(cell.text, split);
+    return list.items;
+  }
+  if (schema_.rules != ReadingRules::kVerbatim &&
+      cell.text.find_first_of("|,; \t") != cell.text.npos) {
+    throw BadField{
+        field.column(),
+        fmt::format("the model was trained on lists here, and the job has no "
+                    "data.columns.{}.split to find the items of the text {}; give a list",
+                    schema_.sparse_names[column.index], quote(cell.text))};
+  }
+  return {&cell, 1};
+}
+
+void TableEncoder::gather_list(std::span<const Cell> cells, const Sparse& column, IdNotes* notes,
+                               Scratch& scratch) const {
+  scratch.ids.clear();
+  scratch.weights.clear();
+  const FieldReader& field = column.field;
+  const Cell& cell = cells[field.column()];
+  if (!column.kind.list && field.is_missing(cell)) return;
+  const std::span<const Cell> items = items_of(cell, field, column, scratch.items);
+  if (items.size() > 1 && !column.kind.list) field.refuse_list();
+  if (cell.weights != nullptr && !column.kind.weighted) {
+    throw BadField{field.column(), "it has weights, but the model was trained without them here"};
   }
 
-  const bool parallel = cell.weights == nullptr && columns_.id_weights[index];
-  const size_t other = columns_.id_weights[index].value_or(0);
+  const FieldReader* parallel =
+      cell.weights == nullptr && column.weights ? &*column.weights : nullptr;
   std::span<const Cell> weights;
-  if (parallel) {
-    if (!is_absent(cells[other])) {
-      weights = items_of(cells[other], source.split, scratch.weight_items);
-    } else if (!sparse_[index].list) {
-      return;  // As a missing dense value, it counts for nothing.
-    }
+  if (parallel != nullptr) {
+    const Cell& other = cells[parallel->column()];
+    // As a missing dense value, a single id's missing weight counts for nothing.
+    if (!column.kind.list && parallel->is_absent(other)) return;
+    weights = items_of(other, *parallel, column, scratch.weight_items);
     if (weights.size() != items.size()) {
-      throw BadField{other, fmt::format("it has {} weights for the {} ids of {}", weights.size(),
-                                        items.size(), columns_.describe(column))};
+      throw BadField{parallel->column(),
+                     fmt::format("it has {} weights for the {} ids of {}", weights.size(),
+                                 items.size(), columns_.describe(field.column()))};
     }
   }
+  const std::string& mark = schema_.id_source(column.index).weight_separator;
   for (size_t i = 0; i < items.size(); ++i) {
     Cell item = items[i];
     float weight = 1;
-    if (is_absent(item) || (parallel && is_absent(weights[i]))) continue;
+    if (field.is_absent(item)) continue;
     if (cell.weights != nullptr) {
-      weight = to_float32(cell.weights[i], column);
-    } else if (parallel) {
-      weight = weight_of(weights[i].text, other);
-    } else if (const std::string& mark = source.weight_separator; !mark.empty()) {
-      if (const size_t at = item.text.rfind(mark); at != item.text.npos) {
-        weight = weight_of(item.text.substr(at + mark.size()), column);
-        item.text = trim(item.text.substr(0, at));
-        if (is_absent(item)) continue;
-      }
+      weight = to_float32(cell.weights[i], field.column());
+    } else if (parallel != nullptr) {
+      const double value = parallel->number(weights[i]);
+      if (std::isnan(value)) continue;
+      weight = to_float32(value, parallel->column());
+    } else if (const size_t at = mark.empty() ? mark.npos : item.text.rfind(mark);
+               at != mark.npos) {
+      weight = weight_of(item.text.substr(at + mark.size()), field.column());
+      item.text = trim_blanks(item.text.substr(0, at));
     }
-    scratch.ids.push_back(id_of(item, column));
+    Id id = 0;
+    if (!field.id(item, notes, scratch.spelling, id)) continue;
+    scratch.ids.push_back(id);
     scratch.weights.push_back(weight);
   }
 }
 
-void TableEncoder::add_list(std::span<const Cell> cells, size_t index, Scratch& scratch,
-                            RecordBlock& block) const {
-  scratch.ids.clear();
-  scratch.weights.clear();
-  gather_list(cells, index, scratch);
-  const size_t most = schema_.id_source(index).max_length;
+// Adds what `gather_list` has found.
+void TableEncoder::add_list(const Sparse& column, Scratch& scratch, RecordBlock& block) const {
+  const size_t most = schema_.id_source(column.index).max_length;
   const size_t count = most > 0 ? std::min(most, scratch.ids.size()) : scratch.ids.size();
   if (count > limits::kListIds) {
-    throw BadField{columns_.sparse[index],
+    throw BadField{column.field.column(),
                    fmt::format("the list passes the limit of {} ids", limits::kListIds)};
   }
   char* out = block.extend(sizeof(uint32_t) + count * sizeof(Id));
   out = store(out, static_cast<uint32_t>(count));
   for (const Id id : std::span(scratch.ids).last(count)) out = store(out, id);
-  if (!sparse_[index].weighted) return;
+  if (!column.kind.weighted) return;
   out = block.extend(count * sizeof(float));
   for (const float weight : std::span(scratch.weights).last(count)) out = store(out, weight);
 }
 
+void TableEncoder::look_for_lists(std::span<const Cell> cells, RecordBlock& block) const {
+  for (const std::vector<Sparse>* group : {&singles_, &lists_}) {
+    for (const Sparse& column : *group) {
+      const Cell& cell = cells[column.field.column()];
+      if (column.kind.list || cell.kind != Kind::kText || column.field.is_missing(cell)) continue;
+      block.ids[column.index].lists.add(cell.text);
+    }
+  }
+}
+
 void TableEncoder::add(std::span<const Cell> cells, uint64_t line, Scratch& scratch,
                        RecordBlock& block) const {
-  constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
-  LabelNotes notes;  // They count only if the whole row is sound.
+  constexpr uint64_t kSampled = 251;  // A prime, so that rows which take turns are all seen.
+  if (takes_notes_) block.ids.resize(columns_.sparse.size());
+  IdNotes* const all_notes = takes_notes_ ? block.ids.data() : nullptr;
+  const auto notes_of = [&](const Sparse& column) {
+    return all_notes != nullptr ? all_notes + column.index : nullptr;
+  };
+  LabelNotes labels;  // They count only if the whole row is sound.
   char* out = block.extend(layout_.lists_offset());
-  out = store(out, columns_.label ? label(cells[*columns_.label], line, notes) : 0.0F);
-  for (size_t i = 0; i < columns_.dense.size(); ++i) {
-    const size_t column = columns_.dense[i];
-    const double value = number(cells[column], column);
-    out = store(out, std::isnan(value)
-                         ? kMissing
-                         : prepare_value(value, options_.scale, transforms_[i], column));
-  }
-  for (const size_t column : bucketed_) {
-    const double value = number(cells[column], column);
-    out = store(out, std::isnan(value) ? kMissing : to_float32(value, column));
-  }
+  out = store(out, label_ ? label(cells[label_->column()], line, labels) : 0.0F);
+  out = add_numbers(cells, out);
   if (layout_.weight != 0) {
-    const std::optional<size_t> column = columns_.weight;
-    out = store(out, column ? sample_weight(cells[*column], *column) : 1.0F);
+    out = store(out, weight_ ? sample_weight(cells[weight_->column()]) : 1.0F);
   }
-  for (const size_t column : singles_) {
-    const bool there = !is_absent(cells[column]);
-    out = store<uint8_t>(store<Id>(out, there ? id_of(cells[column], column) : 0), there);
+  for (const Sparse& column : singles_) {
+    Id id = 0;
+    const bool there =
+        column.field.id(cells[column.field.column()], notes_of(column), scratch.spelling, id);
+    out = store<uint8_t>(store(out, id), there);
   }
-  for (const size_t index : lists_) add_list(cells, index, scratch, block);
+  for (const Sparse& column : lists_) {
+    gather_list(cells, column, notes_of(column), scratch);
+    add_list(column, scratch, block);
+  }
   for (const size_t column : columns_.kept) add_kept(cells[column], block);
   block.end_record();
-  block.labels.add(notes);
+  block.labels.add(labels);
+  if (takes_notes_ && (line < kSampled || line % kSampled == 0)) look_for_lists(cells, block);
 }
 
 Row TableEncoder::to_row(std::span<const Cell> cells) const {

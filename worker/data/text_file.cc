@@ -32,9 +32,19 @@ size_t count_lines(std::string_view text) {
   return lines;
 }
 
-TextFile::TextFile(const Path& path) : file_(path) {
-  pending_.resize(kOpeningBytes);
-  pending_.resize(file_.read(pending_.data(), kOpeningBytes));
+void require_utf8_text(std::string_view text, std::string_view file, uint64_t line) {
+  const size_t good = utf8_length(text);
+  if (good == text.size()) return;
+  throw InputError(
+      "{}:{}: the byte 0x{:02x} is not UTF-8 here; save the file as UTF-8, or name the job's "
+      "encoding in data.encoding, such as \"windows-1252\" or \"utf-16\"",
+      file, line + count_lines(text.substr(0, good)), static_cast<unsigned char>(text[good]));
+}
+
+TextFile::TextFile(const Path& path, const std::string& encoding, bool checked)
+    : file_(path), encoding_(encoding), checked_(checked && encoding.empty()) {
+  if (!encoding.empty()) decoder_.emplace(encoding, "UTF-8");
+  read_more(kOpeningBytes);
   const std::string_view text = view(pending_);
   if (text.starts_with("PAR1\x15")) {
     throw InputError(
@@ -42,22 +52,45 @@ TextFile::TextFile(const Path& path) : file_(path) {
         "that is not gzipped",
         name());
   }
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff") ||
-      text.substr(0, 256).find('\0') != text.npos) {
-    throw InputError("{}:1: this is UTF-16 or binary data; save it as UTF-8 text, plain or gzip",
-                     name());
+  if (text.substr(0, 256).find('\0') != text.npos) {
+    throw InputError(
+        "{}:1: this is UTF-16 or binary data; save it as UTF-8 text, plain or gzip, or set "
+        "data.encoding",
+        name());
   }
-  returns_end_lines_ = text.find('\n') == text.npos && text.find('\r') < kOpeningBytes - 1;
+  returns_end_lines_ =
+      text.find('\n') == text.npos && text.find('\r') < std::max(text.size(), kOpeningBytes) - 1;
   if (returns_end_lines_) std::replace(pending_.begin(), pending_.end(), '\r', '\n');
   if (text.starts_with("\xef\xbb\xbf")) skip(3);
+}
+
+// Brings `pending_` to at least `size` bytes, unless the file ends first.
+void TextFile::read_more(size_t size) {
+  while (!exhausted_ && pending_.size() < size) {
+    const size_t wanted = std::max<size_t>(size - pending_.size(), decoder_ ? kOpeningBytes : 0);
+    const auto append_to = [&](auto& bytes) {
+      const size_t had = bytes.size();
+      bytes.resize(had + wanted);
+      bytes.resize(had + file_.read(bytes.data() + had, wanted));
+      exhausted_ = bytes.size() < had + wanted;
+    };
+    if (!decoder_) return append_to(pending_);
+    append_to(undecoded_);
+    std::string_view rest = undecoded_;
+    if (!decoder_->convert(rest, pending_) || (exhausted_ && !rest.empty())) {
+      throw InputError("{}:{}: the byte 0x{:02x} is not {} here; see data.encoding", name(),
+                       line_ + count_lines(view(pending_)), static_cast<unsigned char>(rest[0]),
+                       encoding_);
+    }
+    undecoded_.erase(0, undecoded_.size() - rest.size());
+  }
 }
 
 void TextFile::fill(size_t size) {
   const size_t had = pending_.size();
   if (ended_ || had > size) return;
   // One byte more shows whether the file goes on, so a last line is never cut without its end.
-  pending_.resize(size + 1);
-  pending_.resize(had + file_.read(pending_.data() + had, size + 1 - had));
+  read_more(size + 1);
   if (returns_end_lines_) std::replace(pending_.begin() + had, pending_.end(), '\r', '\n');
   ended_ = pending_.size() <= size;
   added_newline_ = ended_ && !pending_.empty() && !view(pending_).ends_with('\n');
@@ -80,6 +113,7 @@ std::string_view TextFile::peek_characters(size_t size) {
 
 void TextFile::skip(size_t size) {
   if (size == 0) return;
+  if (checked_) require_utf8_text(view(pending_).substr(0, size), name(), line_);
   line_ += count_lines(view(pending_).substr(0, size));
   std::copy(pending_.begin() + size, pending_.end(), pending_.begin());
   pending_.resize(pending_.size() - size);

@@ -5,9 +5,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "worker/data/encoding.h"
 #include "worker/data/input_file.h"
 #include "worker/data/readers.h"
 
@@ -27,10 +29,11 @@ class RowParser {
   virtual std::string label_column() const = 0;
 };
 
-// A text file without its byte-order mark, in which every line ends in "\n".
+// A text file as UTF-8, without its byte-order mark, in which every line ends in "\n".
 class TextFile {
  public:
-  explicit TextFile(const Path& path);
+  // An empty `encoding` means UTF-8, whose invalid bytes are refused only if `checked`.
+  TextFile(const Path& path, const std::string& encoding, bool checked);
 
   const std::string& name() const { return file_.name(); }
   // The line that comes next, and how much of the file on disk has been used.
@@ -54,17 +57,26 @@ class TextFile {
  private:
   struct Chunk;
 
+  void read_more(size_t size);
   void fill(size_t size);
   bool cut(const RowParser& parser, Chunk& chunk);
 
   InputFile file_;
-  Buffer<char> pending_;  // Read, and not yet cut or skipped.
-  uint64_t line_ = 1;     // Of the start of `pending_`.
+  std::string encoding_;
+  bool checked_;
+  std::optional<Transcoder> decoder_;
+  std::string undecoded_;   // The start of a character.
+  bool exhausted_ = false;  // `file_` has no more.
+  Buffer<char> pending_;    // Read, and not yet cut or skipped.
+  uint64_t line_ = 1;       // Of the start of `pending_`.
   bool ended_ = false;
   bool added_newline_ = false;
   bool returns_end_lines_ = false;  // As spreadsheets on a Mac may save it.
 };
 
 size_t count_lines(std::string_view text);
+
+// Throws InputError if `text`, which starts at `line` of `file`, is not UTF-8.
+void require_utf8_text(std::string_view text, std::string_view file, uint64_t line);
 
 }  // namespace oarlock

@@ -13,6 +13,7 @@
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "worker/data/held_out.h"
+#include "worker/data/line_form.h"
 #include "worker/data/readers.h"
 #include "worker/data/text_file.h"
 #include "worker/data/tokens.h"
@@ -51,13 +52,9 @@ Part choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends,
   return request.held_out ? after : before;
 }
 
-// `text` starts at `line`.
-void require_utf8(std::string_view text, std::string_view name, uint64_t line) {
-  const size_t good = utf8_length(text);
-  if (good == text.size()) return;
-  throw InputError("{}:{}: the byte 0x{:02x} is not UTF-8 here; save the file as UTF-8 text", name,
-                   line + count_lines(text.substr(0, good)),
-                   static_cast<unsigned char>(text[good]));
+// The readers here check the bytes themselves, so that a line with bad ones can be skipped.
+TextFile open_text(const CacheRequest& request, const Path& path) {
+  return {path, request.options.encoding, false};
 }
 
 template <typename Visit>
@@ -126,7 +123,7 @@ class WindowReader {
     uint64_t tokens = 0;
     for (const Path& path : request_.files.files) {
       const uint64_t before = tokens;
-      TextFile file(path);
+      TextFile file = open_text(request_, path);
       scan_file(file, [&](std::string_view token) {
         if (part.holds(tokens++)) visit(token, file.name());
       });
@@ -147,7 +144,7 @@ class WindowReader {
       const std::string_view text = file.peek_characters(size);
       last = file.ends_within(size);
       try {
-        require_utf8(text, file.name(), file.line());
+        require_utf8_text(text, file.name(), file.line());
       } catch (const InputError&) {
         check_gzip(file.name());
         throw;
@@ -187,12 +184,13 @@ struct LabelledLine {
 // whoever takes them in order knows on which side of the cut they are.
 class LineParser final : public RowParser {
  public:
-  LineParser(const CacheRequest& request, const RecordSink& sink, std::string name)
+  LineParser(const CacheRequest& request, const RecordSink& sink, std::string name, LineForm form)
       : request_(request),
         sink_(sink),
         labels_(request),
         name_(std::move(name)),
-        delimiter_(request.options.delimiter.value_or('\t')) {}
+        delimiter_(request.options.delimiter.value_or('\t')),
+        form_(form) {}
 
   size_t whole_rows(std::string_view text) const override { return text.size(); }
   std::string label_column() const override { return "column 0 (\"label\")"; }
@@ -203,9 +201,12 @@ class LineParser final : public RowParser {
       text.remove_prefix(row.size() + 1);
       if (row.ends_with('\r')) row.remove_suffix(1);
       try {
-        require_utf8(row, name_, line);
-        if (std::string_view rest = row; take_token(rest, TokenUnit::kWords).empty()) continue;
-        pack(split(row, line, block.labels), block);
+        require_utf8_text(row, name_, line);
+        if (form_ == LineForm::kText) {
+          pack({0, {}, row}, block);
+        } else if (std::string_view rest = row; !take_token(rest, TokenUnit::kWords).empty()) {
+          pack(split(row, line, block.labels), block);
+        }
       } catch (const BadField& bad) {
         sink_.reject(block, fmt::format("{}:{}: {}: {}", name_, line, label_column(), bad.what));
       } catch (const InputError& error) {
@@ -259,6 +260,7 @@ class LineParser final : public RowParser {
   LabelParser labels_;
   std::string name_;
   char delimiter_;
+  LineForm form_;
 };
 
 // Text with a label on each line.
@@ -296,7 +298,7 @@ class LineReader {
       if (block.raw.size() < sink_.raw_rows) block.raw.push_back({{"text", std::string(row.text)}});
       // The parser's notes also cover rows on the other side of the cut.
       block.labels.largest = std::max(block.labels.largest, row.label);
-      if (row.label == 0 && block.labels.other.empty()) block.labels.other = row.label_text;
+      if (row.label == 0) block.labels.add_other(row.label_text);
     };
     scan(part, add_row, &block.bad);
     sink_.add(block);
@@ -310,7 +312,8 @@ class LineReader {
                 BadRows* bad = nullptr) const {
     uint64_t rows = 0;
     for (const Path& path : request_.files.files) {
-      TextFile file(path);
+      const LineForm form = find_line_form(request_, path, sink_);
+      TextFile file = open_text(request_, path);
       const auto add = [&](const RecordBlock& block) {
         if (bad != nullptr) bad->add(block.bad);
         size_t start = 0;
@@ -320,7 +323,7 @@ class LineReader {
           start = end;
         }
       };
-      file.parse(LineParser(request_, sink_, file.name()), {add, sink_.advance}, pool_);
+      file.parse(LineParser(request_, sink_, file.name(), form), {add, sink_.advance}, pool_);
     }
     return rows;
   }

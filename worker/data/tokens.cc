@@ -1,6 +1,7 @@
 #include "worker/data/tokens.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "common/core/error.h"
@@ -8,32 +9,19 @@
 namespace oarlock {
 namespace {
 
-struct Character {
-  char32_t code;
-  size_t size;  // 0 if the bytes are not UTF-8.
-};
-
-// `text` is not empty.
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {lead, 1};
-  const size_t size = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc0 || lead > 0xf4 || text.size() < size) return {};
-  char32_t code = lead & (0x7f >> size);
-  for (const unsigned char byte : text.substr(1, size - 1)) {
-    if ((byte & 0xc0) != 0x80) return {};
-    code = code << 6 | (byte & 0x3f);
-  }
-  constexpr std::array<char32_t, 3> kLeast = {0x80, 0x800, 0x10000};
-  if (code < kLeast[size - 2] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return {};
-  return {code, size};
+// Of the first character of `text`, which is UTF-8 and not empty.
+size_t character_size(std::string_view text) {
+  return std::max(1, std::countl_one(static_cast<unsigned char>(text[0])));
 }
 
 // Unicode's White_Space property.
-bool is_space(char32_t c) {
-  if (c < 0x80) return c == ' ' || (c >= '\t' && c <= '\r');
-  return c == 0x85 || c == 0xa0 || c == 0x1680 || (c >= 0x2000 && c <= 0x200a) || c == 0x2028 ||
-         c == 0x2029 || c == 0x202f || c == 0x205f || c == 0x3000;
+bool is_space(std::string_view character) {
+  if (character.size() == 1)
+    return character == " " || (character[0] >= '\t' && character[0] <= '\r');
+  constexpr std::array<std::string_view, 8> kOthers = {"\u0085", "\u00a0", "\u1680", "\u2028",
+                                                       "\u2029", "\u202f", "\u205f", "\u3000"};
+  return (character >= "\u2000" && character <= "\u200a") ||
+         std::ranges::find(kOthers, character) != kOthers.end();
 }
 
 std::string_view take(std::string_view& text, size_t size) {
@@ -46,24 +34,14 @@ std::string_view take(std::string_view& text, size_t size) {
 std::string_view take_run(std::string_view& text, bool spaces) {
   size_t size = 0;
   while (size < text.size()) {
-    const Character next = first_character(text.substr(size));
-    if (is_space(next.code) != spaces) break;
-    size += next.size;
+    const std::string_view next = text.substr(size, character_size(text.substr(size)));
+    if (is_space(next) != spaces) break;
+    size += next.size();
   }
   return take(text, size);
 }
 
 }  // namespace
-
-size_t utf8_length(std::string_view text) {
-  size_t length = 0;
-  while (length < text.size()) {
-    const size_t size = first_character(text.substr(length)).size;
-    if (size == 0) break;
-    length += size;
-  }
-  return length;
-}
 
 std::string_view take_token(std::string_view& text, TokenUnit unit) {
   if (unit == TokenUnit::kWords) {
@@ -71,7 +49,7 @@ std::string_view take_token(std::string_view& text, TokenUnit unit) {
     return take_run(text, false);
   }
   if (text.starts_with("\r\n")) text.remove_prefix(1);
-  return take(text, text.empty() ? 0 : first_character(text).size);
+  return take(text, text.empty() ? 0 : character_size(text));
 }
 
 void TokenCounts::add(std::string_view token, std::string_view file) {

@@ -16,9 +16,6 @@
 
 namespace oarlock {
 
-// The length of the longest start of `text` that is UTF-8.
-size_t utf8_length(std::string_view text);
-
 // Takes the first token off `text`, which is UTF-8. Empty if there is none left.
 std::string_view take_token(std::string_view& text, TokenUnit unit);
 

@@ -1,0 +1,34 @@
+#include "worker/data/id_notes.h"
+
+#include <algorithm>
+
+#include "common/core/error.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+
+void add_id_notes(std::vector<IdNotes>& notes, std::span<const IdNotes> later) {
+  notes.resize(std::max(notes.size(), later.size()));
+  for (size_t i = 0; i < later.size(); ++i) {
+    notes[i].padded_length = std::max(notes[i].padded_length, later[i].padded_length);
+    notes[i].lists.add(later[i].lists);
+  }
+}
+
+void settle_id_notes(std::span<const IdNotes> notes, Schema& schema) {
+  for (size_t i = 0; i < notes.size(); ++i) {
+    const std::string& name = schema.sparse_names[i];
+    const std::string_view split = notes[i].lists.split();
+    if (!split.empty() && !schema.reading(name).whole) {
+      throw InputError(
+          "data.train: most values of the column {} are lists; set data.columns.{}.split = {} to "
+          "read their items, or split = \"\" to keep each value as one id",
+          quote(name), name, quote(split));
+    }
+    if (notes[i].padded_length > schema.reading(name).padded_length) {
+      schema.readings[name].padded_length = notes[i].padded_length;
+    }
+  }
+}
+
+}  // namespace oarlock

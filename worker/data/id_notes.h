@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "worker/data/lists.h"
+#include "worker/data/schema.h"
+
+namespace oarlock {
+
+// What the texts of one column of ids showed in some training rows.
+struct IdNotes {
+  size_t padded_length = 0;  // See ColumnReading.
+  ListSigns lists;
+};
+
+// Notes come one for each sparse column, or not at all.
+void add_id_notes(std::vector<IdNotes>& notes, std::span<const IdNotes> later);
+
+// Puts the notes of all training rows in the schema. Throws InputError for a column of lists that
+// the job takes for single ids.
+void settle_id_notes(std::span<const IdNotes> notes, Schema& schema);
+
+}  // namespace oarlock

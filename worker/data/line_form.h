@@ -1,0 +1,17 @@
+#pragma once
+
+// Whether the lines of a text that is to be scored start with labels, as the training lines did.
+
+#include "worker/data/readers.h"
+
+namespace oarlock {
+
+enum class LineForm {
+  kLabelled,  // What precedes a line's first delimiter is its label.
+  kText,      // Each line, even a blank one, is all text.
+};
+
+// Reads the file through if the request has no labels. Throws InputError if it could be either.
+LineForm find_line_form(const CacheRequest& request, const Path& path, const RecordSink& sink);
+
+}  // namespace oarlock

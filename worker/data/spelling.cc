@@ -1,0 +1,319 @@
+#include "worker/data/spelling.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstdlib>
+#include <iterator>
+
+#include "worker/data/encoding.h"
+#include "worker/data/numbers.h"
+
+namespace oarlock {
+namespace {
+
+constexpr int64_t kDaySeconds = 86'400;
+constexpr int64_t kSecondNanos = 1'000'000'000;
+
+// Takes the parts of a value off the front of its text.
+class ValueScanner {
+ public:
+  explicit ValueScanner(std::string_view text) : rest_(text) {}
+
+  bool done() const { return rest_.empty(); }
+  bool take(std::string_view word) {
+    const bool there = rest_.starts_with(word);
+    if (there) rest_.remove_prefix(word.size());
+    return there;
+  }
+  std::string_view digits(size_t most = SIZE_MAX) {
+    size_t size = 0;
+    while (size < std::min(most, rest_.size()) && rest_[size] >= '0' && rest_[size] <= '9') ++size;
+    const std::string_view front = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return front;
+  }
+  bool number(size_t least_digits, size_t most_digits, int64_t& out) {
+    const std::string_view text = digits(most_digits);
+    out = 0;
+    for (const char digit : text) out = 10 * out + (digit - '0');
+    return text.size() >= least_digits;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+// A number as it is written. It is never made a float, so no digit is lost.
+struct Numeral {
+  static std::optional<Numeral> parse(std::string_view text) {
+    ValueScanner in(text);
+    Numeral n;
+    n.negative = in.take("-");
+    n.plus = !n.negative && in.take("+");
+    n.whole = in.digits();
+    if (in.take(".")) n.fraction = in.digits();
+    if (n.whole.empty() && n.fraction.empty()) return std::nullopt;
+    if (in.done()) return n;
+    n.mark = in.take("e") ? 'e' : in.take("E") ? 'E' : '\0';
+    const bool down = in.take("-");
+    n.signed_exponent = down || in.take("+");
+    if (n.mark == '\0' || !in.number(1, 3, n.exponent) || !in.done()) return std::nullopt;
+    if (down) n.exponent = -n.exponent;
+    return n;
+  }
+
+  // Whether it has a form that programs give to floats, and ids do not have: 42.0, 1e-05, 1.0E7.
+  bool is_printed_float() const {
+    if (plus || whole.empty() || (whole.size() > 1 && whole[0] == '0')) return false;
+    if (mark == '\0') return !fraction.empty() && fraction.find_first_not_of('0') == fraction.npos;
+    return whole.size() == 1 &&
+           (!fraction.empty() || (signed_exponent && (mark == 'e' || whole == "0")));
+  }
+
+  // Without an exponent, and without zeros that say nothing.
+  void write(std::string& out) const {
+    out.assign(whole).append(fraction);
+    const size_t zeros = out.find_first_not_of('0');
+    if (zeros == out.npos) return void(out = "0");
+    out.erase(out.find_last_not_of('0') + 1).erase(0, zeros);
+    const int64_t point = std::ssize(whole) + exponent - static_cast<int64_t>(zeros);
+    if (point <= 0) {
+      out.insert(0, 2 - point, '0')[1] = '.';
+    } else if (point < std::ssize(out)) {
+      out.insert(point, 1, '.');
+    } else {
+      out.resize(point, '0');
+    }
+    if (negative) out.insert(0, 1, '-');
+  }
+
+  bool negative = false;
+  bool plus = false;
+  std::string_view whole;
+  std::string_view fraction;
+  char mark = '\0';  // Of the exponent.
+  bool signed_exponent = false;
+  int64_t exponent = 0;
+};
+
+// A duration, or a time since midnight.
+struct Elapsed {
+  Elapsed operator-() const {
+    return nanos == 0 ? Elapsed{-seconds, 0} : Elapsed{-seconds - 1, kSecondNanos - nanos};
+  }
+
+  void take_fraction(ValueScanner& in) {
+    if (!in.take(".")) return;
+    int64_t unit = kSecondNanos;
+    for (const char digit : in.digits(9)) nanos += (digit - '0') * (unit /= 10);
+  }
+
+  // HH:MM:SS and any fraction.
+  bool take_clock(ValueScanner& in, size_t most_hour_digits) {
+    int64_t hours = 0;
+    int64_t minutes = 0;
+    if (!(in.number(2, most_hour_digits, hours) && in.take(":") && in.number(2, 2, minutes) &&
+          in.take(":") && in.number(2, 2, seconds) && minutes < 60 && seconds < 60)) {
+      return false;
+    }
+    seconds += 3600 * hours + 60 * minutes;
+    take_fraction(in);
+    return true;
+  }
+
+  void append_clock(std::string& out) const {
+    if (seconds < 0) return (-*this).append_clock(out += '-');
+    fmt::format_to(std::back_inserter(out), "{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60,
+                   seconds % 60);
+    if (nanos == 0) return;
+    fmt::format_to(std::back_inserter(out), ".{:09}", nanos);
+    out.erase(out.find_last_not_of('0') + 1);
+  }
+
+  int64_t seconds = 0;  // Rounded down.
+  int64_t nanos = 0;
+};
+
+// "36:00:00", "1 day 12:00:00", "2 days", "-1 days +23:59:55.5".
+std::optional<Elapsed> parse_duration(std::string_view text) {
+  ValueScanner in(text);
+  int64_t days = 0;
+  const bool back = in.take("-");
+  if (in.number(1, 9, days) && (in.take(" days") || in.take(" day"))) {
+    if (back) days = -days;
+    if (in.done()) return Elapsed{days * kDaySeconds, 0};
+    in.take(",");
+    if (!in.take(" ")) return std::nullopt;
+    in.take("+");
+  } else {
+    in = ValueScanner(text);
+    days = 0;
+  }
+  const bool negative = in.take("-");
+  Elapsed time;
+  if (!time.take_clock(in, 12) || !in.done()) return std::nullopt;
+  if (negative) time = -time;
+  time.seconds += days * kDaySeconds;
+  return time;
+}
+
+// The text of a Cell::Kind::kSeconds.
+Elapsed parse_seconds(std::string_view text) {
+  ValueScanner in(text);
+  const bool negative = in.take("-");
+  Elapsed time;
+  in.number(1, 18, time.seconds);
+  time.take_fraction(in);
+  return negative ? -time : time;
+}
+
+// The seconds that the rest of a timestamp is ahead of UTC: nothing, Z, +01, +0100 or +01:00.
+std::optional<int64_t> take_zone(ValueScanner& in) {
+  int64_t offset = 0;
+  const bool west = in.take("-");
+  if (west || in.take("+")) {
+    for (const int64_t unit : {3600, 60, 1}) {
+      int64_t count = 0;
+      if (unit != 3600) in.take(":");
+      if (!in.number(2, 2, count)) return std::nullopt;
+      offset += count * unit;
+      if (in.done()) break;
+    }
+  } else if (!in.take("Z")) {
+    in.take(" UTC");
+  }
+  return in.done() ? std::optional(west ? -offset : offset) : std::nullopt;
+}
+
+// In UTC, and as its date alone at midnight.
+bool write_timestamp(std::string_view text, std::string& out) {
+  namespace chrono = std::chrono;
+  ValueScanner in(text);
+  int64_t year = 0;
+  int64_t month = 0;
+  int64_t day = 0;
+  Elapsed time;
+  if (!(in.number(4, 4, year) && in.take("-") && in.number(2, 2, month) && in.take("-") &&
+        in.number(2, 2, day) && (in.take(" ") || in.take("T")) && time.take_clock(in, 2))) {
+    return false;
+  }
+  if (in.done() && text.size() == 19 && text[10] == ' ' && time.seconds > 0) return false;
+  const std::optional<int64_t> zone = take_zone(in);
+  chrono::year_month_day date(chrono::year(static_cast<int>(year)),
+                              chrono::month(static_cast<unsigned>(month)),
+                              chrono::day(static_cast<unsigned>(day)));
+  if (!zone || !date.ok()) return false;
+  const auto moment = chrono::sys_days(date) + chrono::seconds(time.seconds - *zone);
+  const chrono::sys_days midnight = chrono::floor<chrono::days>(moment);
+  date = midnight;
+  time.seconds = (moment - midnight).count();
+  out.clear();
+  fmt::format_to(std::back_inserter(out), "{:04}-{:02}-{:02}", static_cast<int>(date.year()),
+                 static_cast<unsigned>(date.month()), static_cast<unsigned>(date.day()));
+  if (time.seconds != 0 || time.nanos != 0) time.append_clock(out += ' ');
+  return true;
+}
+
+// Some writers drop a UUID's type, and leave 16 bytes that are no text.
+bool is_uuid_bytes(std::string_view text) {
+  const auto is_control = [](unsigned char byte) { return byte < '\t'; };
+  return text.size() == 16 && (std::ranges::any_of(text, is_control) || utf8_length(text) < 16);
+}
+
+void write_uuid(std::string_view bytes, std::string& out) {
+  out.clear();
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (i == 4 || i == 6 || i == 8 || i == 10) out += '-';
+    fmt::format_to(std::back_inserter(out), "{:02x}", static_cast<unsigned char>(bytes[i]));
+  }
+}
+
+std::optional<bool> parse_boolean(std::string_view text) {
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
+  return std::nullopt;
+}
+
+bool starts_like_number(std::string_view text) {
+  return !text.empty() && text[0] >= '+' && text[0] <= '9';
+}
+
+}  // namespace
+
+std::string_view trim_blanks(std::string_view text) {
+  const auto blank = [](char c) { return c == ' ' || c == '\t'; };
+  while (!text.empty() && blank(text.front())) text.remove_prefix(1);
+  while (!text.empty() && blank(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+Cell standard_cell(const Cell& cell, FieldType type, std::string& buffer) {
+  using Kind = Cell::Kind;
+  if (cell.kind == Kind::kSeconds && type != FieldType::kNumber) {
+    buffer.clear();
+    parse_seconds(cell.text).append_clock(buffer);
+    return {buffer};
+  }
+  if (cell.kind == Kind::kNull || cell.kind == Kind::kRounded) return cell;
+  if (cell.kind == Kind::kText && type == FieldType::kText) return cell;
+  if (is_uuid_bytes(cell.text)) {
+    write_uuid(cell.text, buffer);
+    return {buffer};
+  }
+  const std::string_view text = trim_blanks(cell.text);
+  if (!starts_like_number(text)) {
+    if (const std::optional<bool> truth = parse_boolean(text)) return {*truth ? "1" : "0"};
+    if (text == "\\N" || text == "NaN" || text == "nan") return {text, Kind::kNull};
+  } else if (const std::optional<Numeral> number = Numeral::parse(text)) {
+    if (cell.kind == Kind::kText && type == FieldType::kAuto && !number->is_printed_float()) {
+      return {text};
+    }
+    number->write(buffer);
+    const bool rounded = number->exponent > 0 && std::abs(parse_number(text).value_or(0)) >= 0x1p53;
+    return rounded ? Cell{text, Kind::kRounded} : Cell{buffer, cell.kind};
+  } else if (write_timestamp(text, buffer)) {
+    return {buffer};
+  } else if (const std::optional<Elapsed> time = parse_duration(text)) {
+    buffer.clear();
+    time->append_clock(buffer);
+    return {buffer};
+  }
+  if (text.find("\r\n") == text.npos) return {text};
+  // Delimited text cannot keep the two kinds of line end apart.
+  buffer.clear();
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!text.substr(i).starts_with("\r\n")) buffer += text[i];
+  }
+  return {buffer};
+}
+
+size_t padded_number_length(std::string_view text) {
+  const std::optional<Numeral> number =
+      starts_like_number(text) ? Numeral::parse(text) : std::nullopt;
+  // With a long start, an `e` is a hex digit.
+  if (!number || (number->mark != '\0' && number->whole.size() > 1)) return 0;
+  std::string shortest;
+  number->write(shortest);
+  return shortest == text ? 0 : std::max(text.size(), shortest.size() + 1);
+}
+
+bool is_missing_word(std::string_view text) {
+  constexpr std::array<std::string_view, 10> kWords = {"NA",  "N/A", "#N/A", "<NA>", "NaN",
+                                                       "nan", "NaT", "NULL", "null", "\\N"};
+  return std::ranges::find(kWords, text) != kWords.end();
+}
+
+std::optional<double> parse_quantity(std::string_view text) {
+  if (const std::optional<bool> truth = parse_boolean(text)) return *truth ? 1 : 0;
+  const std::optional<Elapsed> time = parse_duration(text);
+  if (!time) return std::nullopt;
+  // Through its digits, so that it has the bits of the same seconds written as a number.
+  const Elapsed size = time->seconds < 0 ? -*time : *time;
+  return parse_number(
+      fmt::format("{}{}.{:09}", time->seconds < 0 ? "-" : "", size.seconds, size.nanos));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,78 @@
+#include "worker/data/validation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+
+#include "common/core/error.h"
+
+namespace oarlock {
+namespace {
+
+// What shuffled rows would show less often than this is taken to come from their order.
+constexpr double kChance = 1e-4;
+constexpr std::string_view kShuffleAdvice = "shuffle the rows, or name other files in data.valid";
+
+// Calls `visit` with each label, until it returns false.
+template <typename Visit>
+void scan_labels(const Dataset& data, const Visit& visit) {
+  constexpr uint64_t kRows = 256;
+  std::vector<uint64_t> rows;
+  Samples samples;
+  for (uint64_t first = 0; first < data.rows(); first += kRows) {
+    rows.resize(std::min(kRows, data.rows() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    data.read(rows, samples);
+    if (!std::all_of(samples.labels.begin(), samples.labels.end(), visit)) return;
+  }
+}
+
+using ClassCounts = std::map<float, double>;
+
+void require_trained(const Dataset& training, const Dataset& held_out, ClassCounts unseen) {
+  const auto classes = static_cast<double>(unseen.size());
+  scan_labels(training, [&](float label) {
+    unseen.erase(label);
+    return !unseen.empty();
+  });
+  const auto held = static_cast<double>(held_out.rows());
+  const double share = held / (held + static_cast<double>(training.rows()));
+  double rows = 0;
+  for (const auto& [label, count] : unseen) {
+    // Among many classes, a rare one may fall on one side by chance.
+    rows += count;
+    if (2 * rows <= held && classes * std::pow(share, count) >= kChance) continue;
+    throw InputError("data.valid_fraction: every row of the class {} is held out; {}", label,
+                     kShuffleAdvice);
+  }
+}
+
+void require_likely_alone(const Dataset& training, const Dataset& held_out, float label) {
+  double alike = 0;
+  scan_labels(training, [&](float other) {
+    alike += other == label ? 1 : 0;
+    return true;
+  });
+  const auto held = static_cast<double>(held_out.rows());
+  const double share = (alike + held) / (static_cast<double>(training.rows()) + held);
+  if (std::pow(share, held) >= kChance) return;
+  throw InputError("data.valid_fraction: all {} held-out rows have the class {}; {}",
+                   held_out.rows(), label, kShuffleAdvice);
+}
+
+}  // namespace
+
+void check_held_out_classes(const Dataset& training, const Dataset& held_out, LabelKind kind,
+                            bool warm) {
+  if (kind == LabelKind::kNumber || training.schema().next_token) return;
+  ClassCounts counts;
+  scan_labels(held_out, [&](float label) {
+    ++counts[label];
+    return true;
+  });
+  if (!warm) require_trained(training, held_out, counts);
+  if (counts.size() == 1) require_likely_alone(training, held_out, counts.begin()->first);
+}
+
+}  // namespace oarlock
