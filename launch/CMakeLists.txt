@@ -3,8 +3,10 @@ add_library(oarlock_control STATIC
   control/copies.cc
   control/dealer.cc
   control/feeder.cc
+  control/halting.cc
   control/placement.cc
   control/recovery.cc
+  control/resizing.cc
   control/roster.cc
   control/scripts.cc
   control/server.cc
@@ -25,6 +27,7 @@ add_library(oarlock_launch STATIC
   cluster/nodes.cc
   cluster/process_cluster.cc
   cluster/run_disk.cc
+  cluster/stand_in.cc
   cluster/supervisor.cc
   job/data_section.cc
   job/job.cc

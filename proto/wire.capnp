@@ -176,6 +176,9 @@ struct Heartbeat {
   full @26 :Bool;
   plan @27 :UInt64;
   usage @28 :Usage;
+  halted @29 :Verdict;
+  room @30 :UInt64;
+  unreached @31 :List(UInt32);
 }
 
 struct Usage {
@@ -215,6 +218,8 @@ struct Plan {
   refusal @17 :Text;
   hold @18 :Bool;
   beat @19 :UInt32;
+  halt @20 :Bool;
+  lastVerdict @21 :Verdict;
 }
 
 struct Ending {
@@ -233,6 +238,7 @@ struct AgentReport {
   endings @2 :List(Ending);
   signal @3 :UInt32;
   leaving @4 :Bool;
+  memory @5 :UInt64;
 }
 
 struct Assignment {

@@ -13,6 +13,8 @@ class AsyncShard final : public ShardBase {
   AsyncShard(ShardOptions options, Store& store, ThreadPool& pool);
 
   void handle(const NodeId& sender, Message message, Outbox& outbox) override;
+  // Slices of later steps that it has applied stay in, and a resumed job computes them again.
+  void settle_at(uint64_t step, const Verdict& /*verdict*/) override { step_ = step; }
   Progress progress() const override;
 
  private:

@@ -104,6 +104,8 @@ void Shard::answer(const NodeId& sender, const Pull& pull, Outbox& outbox) {
     outbox.push_back({sender, Ahead{step_, previous_}});
     return;
   }
+  // If every shard says so, the worker has nothing to compute, and commits the step.
+  if (ready_ && !lockstep() && !is_scoring(pull.purpose)) outbox.push_back({sender, *ready_});
   outbox.push_back({sender, read(pull)});
 }
 
@@ -187,9 +189,14 @@ void Shard::replay(Replay replay, Outbox& outbox) {
   awaiting_ready_.clear();
 }
 
+// Another shard has applied the step, so by the commit rule this one holds its whole gradient.
+void Shard::settle_at(uint64_t step, const Verdict& verdict) {
+  if (step == step_ + 1 && ready_) commit(verdict);
+}
+
 void Shard::complete_if_able(Outbox& outbox) {
-  if (ready_ || wants_save_ || held_ || previous_.stop || sum_.first_missing_slice() ||
-      awaiting_ready_.size() < options_.lockstep_workers) {
+  if (ready_ || wants_save_ || held_ || plan_.halt || previous_.stop ||
+      sum_.first_missing_slice() || awaiting_ready_.size() < options_.lockstep_workers) {
     return;
   }
   Ready ready = sum_.finish(options_.clip_norm > 0);

@@ -24,6 +24,7 @@ class Shard final : public ShardBase {
   // Throws InputError if workers in lockstep disagree on what to do.
   void handle(const NodeId& sender, Message message, Outbox& outbox) override;
   void follow(const Plan& plan);
+  void settle_at(uint64_t step, const Verdict& verdict) override;
   Progress progress() const override;
   const Verdict& previous() const { return previous_; }
 

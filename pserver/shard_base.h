@@ -35,6 +35,9 @@ class ShardBase {
   // A message that does not fit the model or the protocol is dropped and counted.
   virtual void handle(const NodeId& sender, Message message, Outbox& outbox) = 0;
 
+  // The job has halted, and its checkpoint is to be of `step`. `verdict` is of the step before.
+  virtual void settle_at(uint64_t step, const Verdict& verdict) = 0;
+
   uint64_t step() const { return step_; }
   virtual Progress progress() const;  // Its step is the model's.
   const Totals& trained() const { return options_.trained; }

@@ -45,14 +45,43 @@ void Client::follow(const Plan& plan) {
       plan.slices.end > options_.slices) {
     return;
   }
-  const bool changed =
-      plan.slices != plan_.slices || plan.task != plan_.task || serving(plan) != serving(plan_);
+  const bool other_servers = serving(plan) != serving(plan_);
+  const bool other_share = plan.slices != slices_ || plan.task != task_;
+  // A server that has been replaced has yet to fail us.
+  std::erase_if(unanswered_, [&](const auto& entry) {
+    const uint32_t rank = entry.first;
+    return !plan.started || rank >= plan.servers.size() || !plan.servers[rank].serves() ||
+           plan.servers[rank].since != plan_.servers[rank].since;
+  });
   plan_ = plan;
   // A reply to an earlier process of this rank must not pass for ours.
   request_ = std::max(request_, plan.version << 24);
-  if (!changed) return;
-  find_peers();
-  go_back();
+  if (other_servers) {
+    find_peers();
+    at_work_ = false;
+    slices_ = plan_.slices;
+    task_ = plan_.task;
+    go_back();
+  } else if (other_share && !at_work_) {
+    take_share();
+  }
+}
+
+void Client::take_share() {
+  slices_ = plan_.slices;
+  task_ = plan_.task;
+  const auto covers = [&](const std::vector<Push>& pushes) {
+    return !pushes.empty() && (slices_.size() == 0 || (pushes[0].run.first <= slices_.first &&
+                                                       slices_.end <= pushes.back().run.end));
+  };
+  if (options_.async || peers_.empty() || !covers(peers_[0].pushes)) return go_back();
+  // The last step lacks nothing from us, so the wait for its verdict goes on.
+  ids_.reset();
+  for (Peer& peer : peers_) {
+    peer.pull.reset();
+    peer.params.reset();
+  }
+  need_ = fault_ || slices_.size() == 0 ? Need::kNothing : Need::kIds;
 }
 
 void Client::find_peers() {
@@ -70,7 +99,7 @@ void Client::find_peers() {
 
 void Client::go_back() {
   if (options_.async) {
-    start(plan_.task > 0 ? step_of_task(plan_.task, options_.slices) : step_, Verdict());
+    start(task_ > 0 ? step_of_task(task_, options_.slices) : step_, Verdict());
   } else {
     previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
   }
@@ -82,7 +111,7 @@ void Client::start(uint64_t step, std::optional<Verdict> previous) {
   previous_ = previous;
   ids_.reset();
   for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
-  need_ = fault_ || peers_.empty() || plan_.slices.size() == 0 ? Need::kNothing : Need::kIds;
+  need_ = fault_ || peers_.empty() || slices_.size() == 0 ? Need::kNothing : Need::kIds;
   probe_at_.reset();
 }
 
@@ -156,6 +185,9 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
       outbox.push_back({peer.node, std::move(push)});
     }
   }
+  if (options_.async) return;
+  at_work_ = false;
+  if (slices_ != plan_.slices) take_share();
 }
 
 // No shard sees a whole gradient in asynchronous mode, so the worker does what a verdict would.
@@ -179,6 +211,7 @@ void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
   const auto found = std::ranges::lower_bound(peers_, sender, {}, &Peer::node);
   if (found == peers_.end() || found->node != sender || fault_) return;
   Peer& peer = *found;
+  unanswered_.erase(sender.rank);
   if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
   if (auto* ready = std::get_if<Ready>(&message)) on_ready(peer, std::move(*ready), outbox);
   if (const auto* ahead = std::get_if<Ahead>(&message)) on_ahead(peer, *ahead, outbox);
@@ -187,19 +220,35 @@ void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
 
 void Client::learn(const Verdict& verdict, Outbox& outbox) {
   previous_ = verdict;
-  for (Peer& peer : peers_) peer.pushes.clear();
+  for (Peer& peer : peers_) {
+    peer.pushes.clear();
+    peer.ready.reset();
+  }
   pull_if_able(outbox);
+  if (options_.async || slices_.size() > 0) return;
+  // Those who have our slices now may compute for long before they could commit the step.
+  const Pull commit{step_, 0, verdict, std::vector<Array<Id>>(rows_.size()),
+                    Purpose::kTrainingRows};
+  for (const Peer& peer : peers_) {
+    if (!peer.pull) outbox.push_back({peer.node, commit});
+  }
 }
 
 void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
-  const bool ours = options_.async ? ready.step == step_ && ready.slice == plan_.slices.first
+  const bool ours = options_.async ? ready.step == step_ && ready.slice == slices_.first
                                    : ready.step + 1 == step_;
-  if (previous_ || !ours) return;
+  // The answer to a pull, if other workers have completed the step that we were to compute.
+  const bool spared = !options_.async && previous_ && peer.pull && purpose_ == Purpose::kTraining &&
+                      ready.step == step_;
+  if (!spared && (previous_ || !ours)) return;
   peer.ready = std::move(ready);
   if (!all_have(peers_, peer, &Peer::ready)) return;
   if (options_.async) {
-    finished_ = plan_.task;
-    return learn({}, outbox);
+    finished_ = task_;
+    at_work_ = false;
+    learn({}, outbox);
+    if (task_ != plan_.task) take_share();
+    return;
   }
 
   std::vector<Ready> readies;  // One for each shard.
@@ -207,7 +256,7 @@ void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
     if (each.shard == readies.size()) {
       readies.push_back(std::move(*each.ready));
     } else if (each.ready->digest != readies.back().digest) {
-      fault_ = {Activity::kDiverged, each.node.rank, step_ - 1};
+      fault_ = {Activity::kDiverged, each.node.rank, each.ready->step};
       need_ = Need::kNothing;
       return;
     } else {
@@ -217,11 +266,20 @@ void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
       readies.back().stop |= each.ready->stop;
     }
   }
+  if (spared) {
+    at_work_ = false;
+    slices_ = plan_.slices;
+    start(step_ + 1, std::nullopt);
+  }
   learn(verdict_of(readies, options_.clip_norm, options_.divisor), outbox);
 }
 
 void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
-  if (ahead.step > step_) start(ahead.step, ahead.previous);
+  if (ahead.step > step_) {
+    at_work_ = false;
+    slices_ = plan_.slices;
+    start(ahead.step, ahead.previous);
+  }
   if (ahead.step != step_) return;
   peer.stopped = ahead.previous.stop;
   if (!previous_) learn(ahead.previous, outbox);
@@ -243,6 +301,7 @@ void Client::on_params(Peer& peer, Params params) {
   for (Peer& each : peers_) each.pushes.clear();
   assemble();
   need_ = Need::kGradient;
+  at_work_ |= purpose_ == Purpose::kTraining && slices_.size() > 0;
 }
 
 void Client::assemble() {
@@ -267,13 +326,20 @@ bool Client::awaits(const Peer& peer) const {
 }
 
 void Client::tick(Millis now, Outbox& outbox) {
-  if (std::none_of(peers_.begin(), peers_.end(), [&](const Peer& p) { return awaits(p); })) return;
+  const auto awaited = [&](const Peer& peer) { return awaits(peer); };
+  if (unanswered_.empty() && std::ranges::none_of(peers_, awaited)) return;
   if (!probe_at_) probe_at_ = now + options_.retry;
   if (now < *probe_at_) return;
   probe_at_ = now + options_.retry;
+  send_probes(outbox);
+}
+
+// A silent server is asked even if nothing is awaited of it, to learn when its link is back.
+void Client::send_probes(Outbox& outbox) {
   ++probes_;
   for (const Peer& peer : peers_) {
-    if (!awaits(peer)) continue;
+    if (!awaits(peer) && !unanswered_.contains(peer.node.rank)) continue;
+    ++unanswered_[peer.node.rank];
     Probe probe{probes_, UINT64_MAX};
     if (const std::vector<Push>& pushes = peer.pushes; !pushes.empty()) {
       probe = {probes_, pushes[0].step, {pushes[0].run.first, pushes.back().run.end}};
@@ -292,7 +358,7 @@ void Client::on_probe(Peer& peer, const Probe& probe, Outbox& outbox) {
 
 Progress Client::activity() const {
   if (fault_) return *fault_;
-  if (peers_.empty() || plan_.slices.size() == 0) return {Activity::kStandingBy, 0, step_};
+  if (peers_.empty() || slices_.size() == 0) return {Activity::kStandingBy, 0, step_};
   if (need_ != Need::kNothing) return {Activity::kComputing, 0, step_};
   for (const Peer& peer : peers_) {
     if (!awaits(peer)) continue;
@@ -307,6 +373,9 @@ Progress Client::progress() const {
   Progress progress = activity();
   progress.finished = finished_;
   progress.stamp = plan_.stamp();
+  for (const auto& [rank, probes] : unanswered_) {
+    if (probes > 1) progress.unreached.push_back(rank);  // The first has had its time.
+  }
   return progress;
 }
 

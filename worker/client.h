@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -29,6 +30,9 @@ struct ClientOptions {
 // Ids for the next step are asked for as soon as this step's gradient is pushed, so that reading
 // data overlaps the wait for the other workers. In asynchronous mode each plan names one slice
 // instead, and the client pulls, pushes and waits for the next plan.
+//
+// Slices that it has begun to compute stay its own until they are pushed, whatever the plans say.
+// Another worker may compute them too, and whichever is first counts.
 class Client {
  public:
   enum class Need { kNothing, kIds, kGradient };
@@ -37,7 +41,8 @@ class Client {
 
   Need need() const { return need_; }
   uint64_t step() const { return step_; }
-  const Range& slices() const { return plan_.slices; }
+  const Range& slices() const { return slices_; }
+  uint64_t task() const { return task_; }  // As Plan::task.
 
   // Answers kIds with those that slices() of step() look up, for each table.
   void give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose = Purpose::kTraining);
@@ -81,6 +86,7 @@ class Client {
 
   void find_peers();
   void go_back();
+  void take_share();
   void start(uint64_t step, std::optional<Verdict> previous);
   void learn(const Verdict& verdict, Outbox& outbox);
   void pull_if_able(Outbox& outbox);
@@ -90,6 +96,7 @@ class Client {
   void on_probe(Peer& peer, const Probe& probe, Outbox& outbox);
   void judge(const Push& whole);
   void assemble();
+  void send_probes(Outbox& outbox);
   Progress activity() const;
   bool awaits(const Peer& peer) const;
 
@@ -98,6 +105,12 @@ class Client {
   Plan plan_;
   std::vector<Peer> peers_;
   Need need_ = Need::kNothing;
+
+  // The plan's, but for as long as `at_work_` an earlier plan's.
+  Range slices_;
+  uint64_t task_ = 0;
+  // From getting a step's parameters until its push or, in asynchronous mode, the push's answer.
+  bool at_work_ = false;
 
   uint64_t step_;                    // Whose parameters are sought or held.
   std::optional<Verdict> previous_;  // Of step_ - 1, once known.
@@ -120,6 +133,7 @@ class Client {
 
   std::optional<Millis> probe_at_;
   uint64_t probes_ = 0;
+  std::map<uint32_t, size_t> unanswered_;  // By rank, the probes since a server was last heard.
 };
 
 }  // namespace oarlock

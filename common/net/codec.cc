@@ -91,6 +91,9 @@ class Encoder {
     out.setFinished(beat.progress.finished);
     out.setGeneration(beat.progress.stamp.generation);
     out.setFence(beat.progress.stamp.fence);
+    if (beat.progress.halted) put(out.initHalted(), *beat.progress.halted);
+    out.setRoom(beat.progress.room);
+    out.setUnreached({beat.progress.unreached.data(), beat.progress.unreached.size()});
     put_all(out.initSaved(count_of(beat.saved)), beat.saved);
     out.setNumber(beat.number);
     out.setWork(beat.work);
@@ -126,6 +129,8 @@ class Encoder {
     out.setExit(plan.exit);
     out.setFinish(plan.finish);
     out.setHold(plan.hold);
+    out.setHalt(plan.halt);
+    put(out.initLastVerdict(), plan.last_verdict);
     out.setBeat(static_cast<uint32_t>(plan.beat.count()));
   }
 
@@ -179,6 +184,7 @@ class Encoder {
     put_all(out.initEndings(count_of(report.endings)), report.endings);
     out.setSignal(report.signal);
     out.setLeaving(report.leaving);
+    out.setMemory(report.memory);
   }
 
   void operator()(const AgentOrders& orders) {
@@ -442,6 +448,9 @@ class Decoder {
                    .turns = in.getTurns(),
                    .plan = in.getPlan(),
                    .usage = get(in.getUsage())};
+    if (in.hasHalted()) beat.progress.halted = get(in.getHalted());
+    beat.progress.room = in.getRoom();
+    for (const uint32_t rank : in.getUnreached()) beat.progress.unreached.push_back(rank);
     for (const auto part : in.getSaved()) beat.saved.push_back(get(part));
     if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfCopy()};
     return beat;
@@ -461,7 +470,8 @@ class Decoder {
   }
 
   static AgentReport get(wire::AgentReport::Reader in) {
-    AgentReport report{in.getHost(), in.getPid(), {}, in.getSignal(), in.getLeaving()};
+    AgentReport report{in.getHost(),   in.getPid(),     {},
+                       in.getSignal(), in.getLeaving(), in.getMemory()};
     for (const auto each : in.getEndings()) {
       report.endings.push_back({node_of(each), each.getIncarnation(), each.getHow(),
                                 each.getExited() ? std::optional(each.getStatus()) : std::nullopt,
@@ -528,7 +538,9 @@ class Decoder {
               .finish = in.getFinish(),
               .refusal = in.getRefusal(),
               .hold = in.getHold(),
-              .beat = Millis(in.getBeat())};
+              .beat = Millis(in.getBeat()),
+              .halt = in.getHalt(),
+              .last_verdict = get(in.getLastVerdict())};
     const auto servers = in.getServers();
     if (plan.replicas == 0 || servers.size() % plan.replicas != 0) throw Error("uneven replicas");
     for (const auto copy : servers) {

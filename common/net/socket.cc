@@ -30,8 +30,14 @@ constexpr int kQueuedAtReceiver = 4;
 // ZeroMQ allocates whatever a frame declares, so it must refuse the absurd ones itself.
 constexpr int64_t kLargestFrameRead = 4 * limits::kFrameBytes;
 
-// TCP would back off for minutes from a host that does not answer.
-constexpr int kConnectMillis = 3000;
+// TCP would back off for minutes from a host that does not answer. It tries to connect at once and
+// after a second, so with this there is a try about every second.
+constexpr int kConnectMillis = 1900;
+// The kernel ends a connection whose bytes go unacknowledged for so long, and probes an idle one.
+// ZeroMQ's own heartbeats would take a large frame for silence, and abort on a full queue.
+constexpr int kArraysTimeoutMillis = 10'000;
+constexpr int kControlTimeoutMillis = 2000;
+constexpr int kKeepaliveSeconds = 5;
 constexpr int kProbeLingerMillis = 200;
 
 // A signal makes any call throw, having done nothing.
@@ -124,6 +130,10 @@ struct Socket::State {
     socket.set(zmq::sockopt::maxmsgsize, kLargestFrameRead);
     socket.set(zmq::sockopt::backlog, static_cast<int>(limits::kWorkers));
     socket.set(zmq::sockopt::connect_timeout, kConnectMillis);
+    socket.set(zmq::sockopt::tcp_maxrt, kArraysTimeoutMillis);
+    socket.set(zmq::sockopt::tcp_keepalive, 1);
+    socket.set(zmq::sockopt::tcp_keepalive_idle, kKeepaliveSeconds);
+    socket.set(zmq::sockopt::tcp_keepalive_intvl, kKeepaliveSeconds);
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
@@ -179,6 +189,7 @@ struct Socket::State {
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
   Carrier carrier{network.shared_memory};
   uint64_t dropped = 0;
+  uint64_t received_bytes = 0;
 };
 
 Socket::Socket(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -202,9 +213,11 @@ Socket Socket::listen(Network& network, const Address& address) {
   return socket;
 }
 
-Socket Socket::connect(Network& network, const std::string& endpoint) {
+Socket Socket::connect(Network& network, const std::string& endpoint, Traffic traffic) {
   try {
     auto state = std::make_unique<State>(network, zmq::socket_type::dealer);
+    if (traffic == Traffic::kControl)
+      state->socket.set(zmq::sockopt::tcp_maxrt, kControlTimeoutMillis);
     state->connect(endpoint);
     return Socket(std::move(state));
   } catch (const zmq::error_t& error) {
@@ -241,6 +254,7 @@ bool Socket::has_more() const {
          0;
 }
 uint64_t Socket::dropped() const { return state_->dropped; }
+uint64_t Socket::received_bytes() const { return state_->received_bytes; }
 
 void Socket::send(const Outgoing& outgoing) {
   State& state = *state_;
@@ -266,6 +280,7 @@ std::optional<Envelope> Socket::receive() {
     for (size_t i = state.listening ? 1 : 0; i < parts.size(); ++i) {
       frames.emplace_back(parts[i].data<std::byte>(), parts[i].size());
       state.network.received_bytes += parts[i].size();
+      state.received_bytes += parts[i].size();
     }
     const std::string route = state.listening ? parts[0].to_string() : "";
     auto [envelope, malformed, answer, borrowed_bytes] = state.carrier.unpack(route, frames);

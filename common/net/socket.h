@@ -45,11 +45,15 @@ class Network {
 class Socket {
  public:
   enum class Handshake { kNone, kRefused, kAccepted };
+  // How soon a connection whose packets vanish is made anew: for small messages within 2 s, and for
+  // arrays, which may be half sent, within 10 s.
+  enum class Traffic { kArrays, kControl };
 
   // Its host is kAnyHost or an address. Throws InputError, naming it, if it cannot be had.
   static Socket listen(Network& network, const Address& address = {});
   // Its host may be a name.
-  static Socket connect(Network& network, const std::string& endpoint);
+  static Socket connect(Network& network, const std::string& endpoint,
+                        Traffic traffic = Traffic::kArrays);
   // The same, for finding out who is there.
   static Socket probe(Network& network, const std::string& endpoint);
 
@@ -70,6 +74,8 @@ class Socket {
   // Counts a stranger's cut connection as one: that is how ZeroMQ drops a peer without the key,
   // bytes that are not its protocol, and frames far past the limit.
   uint64_t dropped() const;
+  // So far, counting those of a message that is not yet whole.
+  uint64_t received_bytes() const;
 
   // Signals an event loop on edges only: call `receive` until it is empty, and after a send ask
   // `has_more`.

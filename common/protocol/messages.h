@@ -308,6 +308,12 @@ struct Progress {
 
   Stamp stamp;  // Of the plan that the node follows.
 
+  // From a server that obeys Plan::halt, the verdict of the step before `step`.
+  std::optional<Verdict> halted;
+  uint64_t room = 0;  // A server's memory limit, were its shard the only one.
+  // The servers that have left a worker's probe unanswered, in ascending order.
+  std::vector<uint32_t> unreached;
+
   bool operator==(const Progress&) const = default;
 };
 
@@ -400,6 +406,9 @@ struct Plan {
   std::string refusal;  // With `exit`, why this process is not wanted in a job that goes on.
   bool hold = false;    // Complete no step for now: evaluations have to catch up.
   Millis beat{0};       // In a receipt, the time until the node's next heartbeat.
+  // Servers ignore the workers, so that the job can checkpoint and end without them.
+  bool halt = false;
+  Verdict last_verdict;  // With `halt` and `save_at`, for a shard that is one step short of that.
 
   bool operator==(const Plan&) const = default;
 };
@@ -427,6 +436,7 @@ struct AgentReport {
   std::vector<Ending> endings;  // Of the processes that its orders still name.
   uint32_t signal = 0;          // As a heartbeat's.
   bool leaving = false;         // It has obeyed an order to exit.
+  uint64_t memory = 0;          // Bytes for the parameters of all servers on its host.
   bool operator==(const AgentReport&) const = default;
 };
 

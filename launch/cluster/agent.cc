@@ -6,7 +6,9 @@
 #include <set>
 
 #include "launch/cluster/children.h"
+#include "launch/cluster/links.h"
 #include "launch/cluster/mailbox.h"
+#include "launch/cluster/memory_limit.h"
 #include "launch/cluster/posix.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/run/prepare.h"
@@ -25,7 +27,7 @@ class Agent {
         log_(log),
         network_({meeting.contact.job_id, random_id() | kFirstGuest, options.home},
                  Key::read(meeting.contact.key_file), meeting.contact.encrypt),
-        socket_(Socket::connect(network_, meeting.coordinator)),
+        socket_(Socket::connect(network_, meeting.coordinator, Socket::Traffic::kControl)),
         children_(!meeting.contact.command.empty()) {}
 
   std::optional<JobEnd> run() {
@@ -110,9 +112,8 @@ class Agent {
     }
     if (silence_ == 2 * kLookEvery)
       log_.warning(fmt::format("the coordinator at {} does not answer", meeting_.coordinator));
-    // After a cut, TCP would wait ever longer to try again.
-    if (silence_ % (3 * kLookEvery) == Millis(0))
-      socket_ = Socket::connect(network_, meeting_.coordinator);
+    if (silence_ % kReconnectAfter == Millis(0))
+      socket_ = Socket::connect(network_, meeting_.coordinator, Socket::Traffic::kControl);
     return true;
   }
 
@@ -122,7 +123,8 @@ class Agent {
   Network network_;
   Socket socket_;
   Children children_;
-  AgentReport report_{host_name(), static_cast<uint32_t>(getpid())};
+  AgentReport report_{
+      .host = host_name(), .pid = static_cast<uint32_t>(getpid()), .memory = host_memory_limit()};
   AgentOrders orders_;
   std::set<uint64_t> started_;
   Millis silence_{0};

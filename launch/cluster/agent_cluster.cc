@@ -6,12 +6,12 @@
 namespace oarlock {
 
 AgentCluster::AgentCluster(const Contact& contact, const Address& address,
-                           const Deadlines& deadlines)
+                           const Deadlines& deadlines, Placement placement)
     : deadlines_(deadlines),
       network_({.job = contact.job_id}, Key::read(contact.key_file), contact.encrypt),
       socket_(Socket::listen(network_, address)),
       endpoint_(Address{contact.hosts.at(0), Address::parse(socket_.endpoint()).port}.endpoint()),
-      placement_(contact.workers, contact.servers, deadlines) {
+      placement_(std::move(placement)) {
   answer_in_background();
 }
 
@@ -34,6 +34,8 @@ std::vector<Envelope> AgentCluster::receive() {
       socket_.send(
           {.message = placement_.handle(sender, *report), .incarnation = sender.incarnation});
     } else {
+      if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope->message))
+        placement_.weigh(sender.node, heartbeat->progress.bytes);
       others.push_back(std::move(*envelope));
     }
   }

@@ -15,7 +15,8 @@ namespace oarlock {
 class AgentCluster final : public Cluster {
  public:
   // `contact` needs no port yet. Throws InputError if it cannot listen.
-  AgentCluster(const Contact& contact, const Address& address, const Deadlines& deadlines);
+  AgentCluster(const Contact& contact, const Address& address, const Deadlines& deadlines,
+               Placement placement);
 
   // Waits until every agent has come. Throws Error, naming those that have not, at the deadline.
   void gather(const Poll& poll);
@@ -32,6 +33,7 @@ class AgentCluster final : public Cluster {
   void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
   std::vector<Ending> reap() override { return placement_.take_endings(); }
   std::vector<std::string> take_news() override { return placement_.take_news(); }
+  std::vector<NodeId> take_moves() override { return placement_.take_moves(); }
   int signal() override { return signal_; }  // Thread-safe.
   void await_exit(Millis most) override;
   std::string endpoint() const override { return endpoint_; }

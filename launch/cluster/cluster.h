@@ -27,6 +27,8 @@ class Cluster {
 
   // The nodes that have ended since the last call.
   virtual std::vector<Ending> reap() { return {}; }
+  // Servers that would be better placed, were they started again.
+  virtual std::vector<NodeId> take_moves() { return {}; }
   // What users should be told of, and a signal that has come to another host.
   virtual std::vector<std::string> take_news() { return {}; }
   virtual int signal() { return 0; }

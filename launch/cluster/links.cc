@@ -3,13 +3,22 @@
 #include <algorithm>
 #include <array>
 
+#include "common/core/error.h"
 #include "launch/cluster/posix.h"
 #include "launch/control/receipt.h"
 
 namespace oarlock {
+namespace {
+
+// Longer than TCP takes to end a connection whose packets vanish.
+constexpr Millis kFirstPatience{15'000};
+
+}  // namespace
 
 HeartbeatThread::HeartbeatThread(Network& network, const std::string& coordinator, Mailbox& mailbox)
-    : socket_(Socket::connect(network, coordinator)),
+    : network_(network),
+      coordinator_(coordinator),
+      socket_(Socket::connect(network, coordinator, Socket::Traffic::kControl)),
       mailbox_(mailbox),
       thread_([this] { run(); }) {}
 
@@ -24,7 +33,16 @@ void HeartbeatThread::run() {
   Millis due{0};
   Millis period = kShortestBeat;
   uint64_t version = 0;
+  Millis reconnect_at = kReconnectAfter;
   while (!stopping_) {
+    if (unanswered() >= reconnect_at) {
+      reconnect_at += kReconnectAfter;
+      try {
+        socket_ = Socket::connect(network_, coordinator_, Socket::Traffic::kControl);
+      } catch (const Error&) {
+        continue;  // For want of descriptors, say. The old socket may yet do.
+      }
+    }
     if (mailbox_.take_news() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
       if (beat.signal == 0) beat.signal = pending_stop_signal();
@@ -37,6 +55,7 @@ void HeartbeatThread::run() {
       const auto* plan = std::get_if<Plan>(&envelope->message);
       if (plan == nullptr) continue;
       unanswered_millis_ = 0;
+      reconnect_at = kReconnectAfter;
       period = beat_of(*plan).value_or(period);
       version = std::max(version, plan->version);
       if (plan->refusal.empty()) admitted_ = true;
@@ -48,7 +67,7 @@ void HeartbeatThread::run() {
 }
 
 void ServerLinks::follow(const Plan& plan) {
-  std::erase_if(sockets_, [&](const auto& link) {
+  std::erase_if(links_, [&](const auto& link) {
     const uint32_t rank = link.first;
     return rank >= plan.servers.size() || plan.servers[rank].since != servers_[rank].since;
   });
@@ -56,9 +75,9 @@ void ServerLinks::follow(const Plan& plan) {
 }
 
 std::optional<Envelope> ServerLinks::receive() {
-  for (auto link = sockets_.lower_bound(next_); link != sockets_.end(); ++link) {
+  for (auto link = links_.lower_bound(next_); link != links_.end(); ++link) {
     next_ = link->first;
-    if (std::optional<Envelope> envelope = link->second.receive()) return envelope;
+    if (std::optional<Envelope> envelope = link->second.socket.receive()) return envelope;
   }
   next_ = 0;
   return std::nullopt;
@@ -67,12 +86,27 @@ std::optional<Envelope> ServerLinks::receive() {
 void ServerLinks::send(const Outgoing& request) {
   const uint32_t rank = request.to.rank;
   if (rank >= servers_.size() || servers_[rank].endpoint.empty()) return;
-  if (!sockets_.contains(rank)) {
-    Address address = Address::parse(servers_[rank].endpoint);
-    if (address.host == kAnyHost) address.host = coordinator_host_;
-    sockets_.emplace(rank, Socket::connect(network_, address.endpoint()));
+  if (!links_.contains(rank)) links_.emplace(rank, Link{connect(rank), kFirstPatience});
+  Link& link = links_.at(rank);
+  // These are repeated while a node waits, and a server answers them as soon as it reads them.
+  if (std::holds_alternative<Probe>(request.message) ||
+      std::holds_alternative<Follow>(request.message)) {
+    const Millis now = steady_now();
+    if (!link.asked_at || link.received_bytes != link.socket.received_bytes()) {
+      link.asked_at = now;
+      link.received_bytes = link.socket.received_bytes();
+    } else if (now - *link.asked_at > link.patience) {
+      // The silence may be a long push on a slow link, which must get through in the end.
+      link = {connect(rank), 2 * link.patience, now};
+    }
   }
-  sockets_.at(rank).send(request);
+  link.socket.send(request);
+}
+
+Socket ServerLinks::connect(uint32_t rank) {
+  Address address = Address::parse(servers_[rank].endpoint);
+  if (address.host == kAnyHost) address.host = coordinator_host_;
+  return Socket::connect(network_, address.endpoint());
 }
 
 void ServerLinks::send(Outbox& outbox) {
@@ -83,7 +117,7 @@ void ServerLinks::send(Outbox& outbox) {
 void ServerLinks::wait(const Mailbox& mailbox, Millis timeout, Socket* other) {
   std::vector<Socket*> sockets;
   if (other != nullptr) sockets.push_back(other);
-  for (auto& [rank, socket] : sockets_) sockets.push_back(&socket);
+  for (auto& [rank, link] : links_) sockets.push_back(&link.socket);
   Socket::wait(sockets, mailbox.wake_descriptor(), timeout);
 }
 

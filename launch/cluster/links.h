@@ -14,6 +14,10 @@
 
 namespace oarlock {
 
+// A proxy may acknowledge bytes and lose them, which TCP cannot notice. So a node makes a new
+// connection to a coordinator that has not answered for this long.
+inline constexpr Millis kReconnectAfter{4000};
+
 // Sends the mailbox's heartbeat and posts plans to it, on a thread of its own.
 class HeartbeatThread {
  public:
@@ -30,6 +34,8 @@ class HeartbeatThread {
  private:
   void run();
 
+  Network& network_;
+  std::string coordinator_;
   Socket socket_;
   Mailbox& mailbox_;
   std::atomic<bool> stopping_{false};
@@ -52,10 +58,19 @@ class ServerLinks {
   void wait(const Mailbox& mailbox, Millis timeout, Socket* other = nullptr);
 
  private:
+  struct Link {
+    Socket socket;
+    Millis patience;  // For an answer, before the socket is replaced.
+    std::optional<Millis> asked_at;
+    uint64_t received_bytes = 0;  // By then.
+  };
+
+  Socket connect(uint32_t rank);
+
   Network& network_;
   std::string coordinator_host_;
   std::vector<Copy> servers_;
-  std::map<uint32_t, Socket> sockets_;
+  std::map<uint32_t, Link> links_;
   uint32_t next_ = 0;  // `receive` goes on from this rank.
 };
 

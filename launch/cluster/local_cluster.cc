@@ -23,8 +23,15 @@ class LocalTraining final : public LocalCluster {
       WorkerNode worker(setup_, 0, pool, worker_box(), true);
       const std::unique_ptr<ServerNode> server = make_server(setup_, pool, worker.resident());
       Outbox requests;
-      while (!exchange(*server, worker.worker(), requests)) {
-        if (requests.empty() && !worker.work(requests)) wait(Millis(-1));
+      for (bool failed = false; !exchange(*server, worker.worker(), requests);) {
+        try {
+          if (requests.empty() && (failed || !worker.work(requests))) wait(Millis(-1));
+        } catch (const std::exception&) {
+          // The server can still save, unless its parameters are on the worker's GPU.
+          if (worker.resident() != nullptr) throw;
+          failed = true;
+          worker_box().set_failure(current_failure());
+        }
       }
     } catch (const std::exception&) {
       server_box().set_failure(current_failure());

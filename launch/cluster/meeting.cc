@@ -149,10 +149,27 @@ class Search {
   std::optional<Millis> refused_since_;
 };
 
+// The instructions for bf16 are used only by a job that asks for that precision.
+bool computes_alike(const Contact& contact) {
+  const auto precision = contact.job.find("train.precision");
+  const bool bf16 = precision != contact.job.end() &&
+                    precision->second.items == std::vector<Scalar>{std::string("bf16")};
+  const auto used = [&](const std::string& instructions) {
+    return bf16 ? instructions : instructions.substr(0, instructions.find(" with bf16"));
+  };
+  return used(contact.instructions) == used(instruction_set());
+}
+
 void require_fit(const Path& run, const Contact& contact) {
   if (contact.build != own_build()) {
     throw InputError("the job in {} runs another build of Oarlock, whose bits may differ",
                      run.string());
+  }
+  if (!computes_alike(contact)) {
+    throw InputError(
+        "this node computes with {} and the coordinator of {} with {}, which gives other bits; set "
+        "OARLOCK_MAX_ISA=avx2 on every host, or use hosts of one kind",
+        instruction_set(), run.string(), contact.instructions);
   }
   if (std::error_code absent; !std::filesystem::equivalent(run, contact.run, absent)) {
     throw InputError(
@@ -215,12 +232,6 @@ std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis pa
     poll();
     if (const std::optional<Address> address = search->accepted()) {
       require_fit(run, *contact);
-      if (contact->instructions != instruction_set()) {
-        log.warning(
-            fmt::format("this node has {} and the coordinator {}, so the bits may depend on the "
-                        "layout; OARLOCK_MAX_ISA=avx2 on every host avoids that",
-                        instruction_set(), contact->instructions));
-      }
       if (told && is_loopback(told->address.host) && !is_local(address->host)) {
         throw InputError("the job has other hosts, and they cannot reach this one at {}",
                          told->advertised);

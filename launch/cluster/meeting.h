@@ -33,7 +33,7 @@ class NoCoordinator : public Error {
 
 // Waits for a coordinator of `run`, for `patience` or with 0 for ever. Nothing if none has come by
 // then and the run is finished. Throws InputError if the one that answers is not this run's, or
-// this build's, and NoCoordinator if none does.
+// would give other bits, and NoCoordinator if none does.
 std::optional<Meeting> meet(const Path& run, const Whereabouts& where, Millis patience,
                             const Poll& poll, Log& log);
 

@@ -47,11 +47,14 @@ size_t process_room(size_t page) {
 
 }  // namespace
 
-size_t default_memory_limit(size_t servers) {
+size_t host_memory_limit() {
   const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t host = std::min(page * sysconf(_SC_PHYS_PAGES), group_limit());
+  return std::min(page * sysconf(_SC_PHYS_PAGES), group_limit()) / 4 * 3;
+}
+
+size_t default_memory_limit(size_t servers) {
   // A save's thread takes address space of its own.
-  return std::min(host / servers / 4 * 3, process_room(page) / 2);
+  return std::min(host_memory_limit() / servers, process_room(sysconf(_SC_PAGESIZE)) / 2);
 }
 
 }  // namespace oarlock

@@ -1,11 +1,30 @@
 #include "launch/cluster/run_disk.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
 
 #include "common/core/error.h"
 #include "pserver/store_io.h"
 
 namespace oarlock {
+
+RunDisk::RunDisk(const Path& run, Mailbox& mailbox) : folder_(run), mailbox_(mailbox) {
+  // Only a real write tells: a file server has rules of its own, which `access` may not know.
+  std::string trial = folder_.path() / "trial-XXXXXX";
+  if (mkdtemp(trial.data()) != nullptr) {
+    rmdir(trial.c_str());
+    return;
+  }
+  const bool passing = errno == ENOSPC || errno == EDQUOT || errno == EIO;
+  const std::string reason = system_reason();
+  const std::string message =
+      fmt::format("cannot write checkpoints to {}: {}", folder_.path().string(), reason);
+  if (passing) throw Error("{}", message);
+  throw InputError("{}; let this user write there, or choose another --out", message);
+}
 
 void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) {
   saved_ = {};

@@ -12,7 +12,8 @@ namespace oarlock {
 class RunDisk final : public Disk {
  public:
   // `mailbox` gets a pulse for each piece read or written, and a wake when a save has ended.
-  RunDisk(const Path& run, Mailbox& mailbox) : folder_(run), mailbox_(mailbox) {}
+  // Throws if this process could not write a checkpoint, so that none trains in vain.
+  RunDisk(const Path& run, Mailbox& mailbox);
   ~RunDisk() override { RunDisk::cancel_save(); }
 
   void start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) override;

@@ -118,6 +118,7 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     if (cluster.signal() != 0) coordinator.request_stop(cluster.signal());
     for (const Ending& ending : on_tick ? cluster.reap() : std::vector<Ending>())
       tell_of(ending, coordinator);
+    for (const NodeId& server : cluster.take_moves()) coordinator.move(server);
     if (std::exchange(chore_done, false)) chore.get()();
     coordinator.tick(steady_now(), outbox);
     deliver();

@@ -17,6 +17,7 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
                .build = own_build(),
                .run = std::filesystem::absolute(arguments.run),
                .key_file = job.key_file,
+               .encrypt = job.encrypt,
                .job = job.resolved,
                .command = command,
                .host_name = host_name(),
@@ -26,10 +27,11 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   const auto& [where, home] = *arguments.spread;
   make_key();
   const Address address = place_coordinator(where, home ? 0 : where.port, contact_);
-  contact_.encrypt = job.encrypt && !is_loopback(address.host);
   contact_.workers = arguments.workers;
   contact_.servers = arguments.servers * arguments.replicas;
-  agents_.emplace(contact_, address, job.deadlines);
+  agents_.emplace(contact_, address, job.deadlines,
+                  Placement(contact_.workers, contact_.servers, job.deadlines, arguments.replicas,
+                            home.has_value()));
   contact_.port = Address::parse(agents_->endpoint()).port;
   write_contact(contact_);
   log.info(fmt::format("coordinating at {}, {}", agents_->endpoint(),

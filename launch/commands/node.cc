@@ -6,6 +6,7 @@
 #include "launch/cluster/agent.h"
 #include "launch/cluster/environment.h"
 #include "launch/cluster/posix.h"
+#include "launch/cluster/stand_in.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 #include "launch/job/job_file.h"
@@ -164,6 +165,7 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
             ? "no srun, mpirun or Kubernetes Job has started this, so it needs --role and --rank"
             : "node needs a job file or a command after --; or --role, to join a running job");
   }
+  if (task && task->launcher == "mpirun") leave_stand_in();
   std::optional<NodeId> home;
   if (!node.role) {
     if (node.rank) throw InputError("--rank needs --role");

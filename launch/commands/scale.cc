@@ -35,6 +35,12 @@ void scale_command(const Path& run, size_t workers, size_t servers, Log& log) {
     log.progress("waiting for the job to reach its new size");
   }
   log.clear_progress();
+  if (servers > 0 && servers < before.servers && now.servers >= before.servers) {
+    throw InputError(
+        "the parameters do not fit on {} within cluster.server_memory; the job goes on with {} and "
+        "{}",
+        counted(servers, "server"), counted(now.workers, "worker"), counted(now.servers, "server"));
+  }
   print(fmt::format("{} and {}, at step {}\n", counted(now.workers, "worker"),
                     counted(now.servers, "server"), now.step));
 }

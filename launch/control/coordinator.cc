@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "common/core/limits.h"
 #include "launch/control/memory.h"
 #include "launch/control/receipt.h"
 
@@ -12,8 +11,6 @@ namespace oarlock {
 namespace {
 
 constexpr Millis kCheckEvery{100};
-// How long scripts get to make one more step, before the servers checkpoint without them.
-constexpr Millis kTimeToStep{2000};
 // A large job's nodes beat more slowly, so that together they send no more than this,
 constexpr size_t kBeatsPerMilli = 5;
 // unless a deadline would then pass after fewer than this many.
@@ -21,14 +18,14 @@ constexpr int kBeatsPerDeadline = 8;
 // A review looks at every node. So many of them put a millisecond between two.
 constexpr size_t kNodesPerMilli = 64;
 
-Failure not_finite(uint64_t step, const std::string& where) {
+}  // namespace
+
+Failure Coordinator::not_finite(uint64_t step, const std::string& where) {
   return {fmt::format(
-      "the loss or its gradient is not finite in step {}, {}; try a lower optimizer.lr, "
-      "optimizer.clip_norm or a data.transform",
+      "the loss or its gradient is not finite in step {}, {}which was not applied; try a lower "
+      "optimizer.lr, optimizer.clip_norm or a data.transform",
       step + 1, where)};
 }
-
-}  // namespace
 
 Coordinator::Coordinator(CoordinatorOptions options)
     : options_(std::move(options)),
@@ -51,6 +48,8 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
     fail(
         {fmt::format("a server was lost after a script had left its loop at step {}", *leave_at_)});
   }
+  if (wanted_shards_ < plan_.shards() && !shards_before_) shards_before_ = plan_.shards();
+  if (shards_before_ && wanted_shards_ >= *shards_before_) shards_before_.reset();
   plan_ = {.version = plan_.version,
            .generation = generation,
            .first_step = step,
@@ -58,18 +57,13 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
            .replicas = plan_.replicas,
            .acknowledged = step,
            .stop = stop_signal_ != 0};
-  const auto count = static_cast<uint32_t>(wanted_shards_ * plan_.replicas);
-  for (uint32_t rank = 0; rank < count; ++rank) {
-    const auto found = roster_.members().find({Role::kServer, rank});
-    if (found == roster_.members().end() || !found->second.guest()) continue;
-    if (found->second.heartbeat.signal != 0)
-      roster_.remove({Role::kServer, rank}, "it was signalled");
-  }
-  roster_.keep_ranks(Role::kServer, count, clock_);
+  renew_servers();
   copies_.emplace(plan_, roster_, wanted_shards_);
   dealer_.emplace(options_, step);
   progress_ = {.step = step, .samples = samples, .loss = progress_.loss};
   final_step_.reset();
+  hung_at_.reset();
+  deserted_at_.reset();
   last_advance_ = clock_;
 }
 
@@ -139,14 +133,9 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
 
   Member& member = roster_.at(sender.node);
   if (member.heard && heartbeat->number < member.heartbeat.number) return;
-  const Progress& before = member.progress();
-  const Progress& now = heartbeat->progress;
-  const bool changed = !member.heard || now.step != before.step ||
-                       now.activity != before.activity || now.finished != before.finished;
-  if (changed) member.changed = clock_;
-  if (changed || heartbeat->work != member.heartbeat.work) last_advance_ = member.worked = clock_;
-  if (heartbeat->turns != member.heartbeat.turns) member.worked = clock_;
   const NodeId& node = sender.node;
+  const Progress& now = heartbeat->progress;
+  note_progress(node, member, *heartbeat);
   // Workers' news comes in floods, as when all take up a new plan, and is gathered for a moment.
   if (node.role == Role::kServer && is_news(member.heartbeat, *heartbeat)) next_review_ = {};
   member.heartbeat = *heartbeat;
@@ -173,6 +162,28 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   }
 }
 
+// Workers may go round in circles, as when slices pass to and fro while a link is cut. So only a
+// server's progress resets the job's deadline, which merely stands still while a worker computes.
+void Coordinator::note_progress(const NodeId& node, Member& member, const Heartbeat& heartbeat) {
+  const Progress& before = member.progress();
+  const Progress& now = heartbeat.progress;
+  const bool changed = !member.heard || now.step != before.step ||
+                       now.activity != before.activity || now.finished != before.finished;
+  const bool worked = heartbeat.work != member.heartbeat.work;
+  const bool turned = heartbeat.turns != member.heartbeat.turns;
+  const bool computed = worked || ((turned || changed) && before.activity == Activity::kComputing);
+  if (node.role == Role::kServer || options_.scripts || !plan_.started ||
+      now.finished != before.finished) {
+    if (changed || worked) last_advance_ = clock_;
+  } else if (computed && member.heard && !silence(member)) {
+    last_advance_ += clock_ - std::max({member.worked, computed_until_, last_advance_});
+    computed_until_ = clock_;
+  }
+  if (changed) member.changed = clock_;
+  if (changed || worked || turned) member.worked = clock_;
+  member.cut = now.unreached.empty() ? std::nullopt : std::optional(member.cut.value_or(clock_));
+}
+
 void Coordinator::tick(Millis now, Outbox& outbox) {
   clock_ += std::min(now - last_tick_.value_or(now), kLongestTick);
   last_tick_ = now;
@@ -183,6 +194,10 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
       check_deadlines();
     }
     if (plan_.exit && awaits_scripts()) check_deadlines();
+    if (running() && plan_.started && !plan_.halt) {
+      check_links();
+      watch_stop();
+    }
     if (!over()) check_stall();
   }
   if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
@@ -195,7 +210,9 @@ void Coordinator::review(Outbox& outbox) {
   // Even after a failure: a checkpoint that is whole on disk is worth finishing.
   if (plan_.started && !ended_ && !stalled_) gather_checkpoints();
   if (!ended_ && !needs_generation_) read_reports();
+  if (plan_.halt && (running() || salvaging_)) save_last_step();
   if (running()) {
+    watch_trial();
     take_in_servers();
     for (const size_t rank : copies_->advance(clock_, options_.deadlines.suspect)) {
       news_.push_back(fmt::format("pserver {} has been refilled", rank));
@@ -203,12 +220,13 @@ void Coordinator::review(Outbox& outbox) {
     start_if_all_came();
   }
   std::vector<NodeId> redealt;
-  if (running() && options_.declared) watch_leavers();
-  if (running() && plan_.started && !(leave_at_ && options_.async)) {
+  if (running() && options_.declared && !plan_.halt) watch_leavers();
+  if (running() && plan_.started && !plan_.halt && !(leave_at_ && options_.async)) {
     if (!leave_at_) ask_for_checkpoints();
     plan_.hold = !plan_.stop && (held_ || (options_.eval_period > 0 && complete_.size() > 1));
     if (options_.async) steer_async();
-    if (!options_.scripts) redealt = dealer_->deal(roster_, plan_.generation, clock_);
+    if (!options_.scripts)
+      redealt = dealer_->deal(roster_, plan_.generation, progress_.step, clock_);
     if (options_.async) steer_async();
   }
   publish(std::move(redealt), outbox);
@@ -225,26 +243,18 @@ void Coordinator::start_if_all_came() {
     return;
   }
   plan_.started = true;
-  last_save_ = clock_;
+  last_save_ = stop_asked_ = clock_;
   if (!started()) started_at_ = last_step_ = clock_;
-}
-
-// Servers that have joined make another shard, once there are enough for all its copies.
-void Coordinator::take_in_servers() {
-  const size_t first = plan_.servers.size();
-  bool enough = wanted_shards_ == plan_.shards();
-  for (auto rank = static_cast<uint32_t>(first); rank < first + plan_.replicas; ++rank) {
-    enough &= roster_.members().contains({Role::kServer, rank});
-  }
-  if (enough && first + plan_.replicas <= limits::kServers) ++wanted_shards_;
-  if (wanted_shards_ == plan_.shards()) return;
-  plan_.started ? void(plan_.stop = true) : roll_back();
 }
 
 void Coordinator::read_reports() {
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
     const Heartbeat* report = copies_->report(rank);
     if (report == nullptr) continue;
+    if (report->progress.full && shards_before_) {
+      refuse_shards(*shards_before_);
+      continue;
+    }
     if (report->failure && report->failure->of_copy) {
       on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
       continue;
@@ -268,7 +278,7 @@ void Coordinator::read_reports() {
     progress_ = least;
     furthest_step_ = std::max(furthest_step_, least.step);
     if (all_stopped() && least.activity == Activity::kNotFinite) {
-      fail(not_finite(least.step, "which was not applied"));
+      fail(not_finite(least.step));
     }
   }
 
@@ -276,8 +286,8 @@ void Coordinator::read_reports() {
     const Progress& progress = member.progress();
     if (node.role != Role::kWorker || progress.stamp.generation != plan_.generation) continue;
     if (progress.activity == Activity::kNotFinite) {
-      fail(not_finite(progress.step, fmt::format("in slice {} on {}, which was not applied",
-                                                 progress.subject, to_string(node))));
+      fail(not_finite(progress.step,
+                      fmt::format("in slice {} on {}, ", progress.subject, to_string(node))));
     } else if (progress.activity == Activity::kDiverged &&
                progress.subject < plan_.servers.size()) {
       return diverged(progress.subject, progress.step);
@@ -300,7 +310,7 @@ void Coordinator::gather_checkpoints() {
     plan_.acknowledged = first.step;
     plan_.save_after.reset();
     last_advance_ = last_save_ = clock_;
-    if (leave_at_) continue;
+    if (leave_at_ || plan_.halt) continue;
     if (first.step != final_step_ && std::ranges::none_of(parts, &SavedPart::last)) continue;
 
     read_reports();
@@ -347,18 +357,15 @@ void Coordinator::steer_async() {
 void Coordinator::request_stop(int signal) {
   if (stop_signal_ != 0) return;
   stop_signal_ = signal;
+  stop_asked_ = clock_;
   plan_.stop = true;
   if (options_.scripts) finish_within(kTimeToStep);
 }
 
 void Coordinator::abandon() {
   ended_ = true;
+  salvaging_ = false;
   complete_.clear();
-}
-
-void Coordinator::resize(size_t workers, size_t shards) {
-  if (workers > 0) roster_.resize(Role::kWorker, workers, clock_);
-  if (shards > 0) wanted_shards_ = shards;
 }
 
 void Coordinator::fail(Failure failure) {
@@ -412,7 +419,7 @@ std::optional<Millis> Coordinator::silence(const Member& member) const {
 
 bool Coordinator::settled() const {
   const Roster::Members& members = roster_.members();
-  return plan_.started && !plan_.stop && wanted_shards_ == plan_.shards() &&
+  return plan_.started && !plan_.stop && !shards_before_ && wanted_shards_ == plan_.shards() &&
          copies_->full_reports().size() == plan_.servers.size() &&
          std::none_of(members.begin(), members.end(), [&](const auto& entry) {
            return entry.second.progress().activity == Activity::kStarting || silence(entry.second);

@@ -50,9 +50,15 @@ class Coordinator {
   void abandon();
   // Checkpoints soon, and stops.
   void request_stop(int signal);
-  // 0 leaves a count as it is. Not for scripts.
+  // 0 leaves a count as it is. Not for scripts. If the parameters do not fit on fewer shards, the
+  // job keeps those that it has.
   void resize(size_t workers, size_t shards);
+  // Gives a server a new process, by way of a checkpoint, so that no step is lost.
+  void move(const NodeId& server);
+  // The job fails at once.
   void fail(Failure failure);
+  // The job fails, but the servers first save their last step if they can.
+  void halt(Failure failure);
 
   std::vector<ProcessOrder> take_orders();
   std::optional<Chore> take_chore();
@@ -95,6 +101,7 @@ class Coordinator {
   };
 
   // coordinator.cc
+  static Failure not_finite(uint64_t step, const std::string& where = "");
   Outgoing plan_for(const NodeId& node) const;
   Millis beat() const;
   void tell(const NodeId& node, Outbox& outbox);
@@ -102,7 +109,7 @@ class Coordinator {
   void publish(std::vector<NodeId> concerned, Outbox& outbox);
   void review(Outbox& outbox);
   void start_if_all_came();
-  void take_in_servers();
+  void note_progress(const NodeId& node, Member& member, const Heartbeat& heartbeat);
   void read_reports();
   void gather_checkpoints();
   void ask_for_checkpoints();
@@ -113,9 +120,23 @@ class Coordinator {
   bool all_stopped() const;
   bool running() const { return !ended_ && !needs_generation_ && !failure_; }
 
+  // resizing.cc
+  void take_in_servers();
+  void renew_servers();
+  bool may_fit(size_t shards) const;
+  void refuse_shards(size_t shards);
+  void watch_trial();
+
+  // halting.cc
+  void freeze_servers();
+  void watch_stop();
+  void save_last_step();
+  void check_stall();
+
   // recovery.cc
   void lose(const NodeId& node, const std::string& how);
   void on_failure(const NodeId& node, const Failure& failure);
+  bool can_save_without(const NodeId& node);
   void let_go(const NodeId& guest);
   bool may_restart(const NodeId& node, const std::string& event);
   void count_death(const NodeId& worker);
@@ -123,15 +144,16 @@ class Coordinator {
   void roll_back();
   void check_deadlines();
   void check_node(const NodeId& node);
-  void check_stall();
+  void check_links();
   bool late(Millis since, Millis limit) const {
     return limit.count() > 0 && clock_ - since > limit;
   }
 
   // scripts.cc
+  // Until the first step's plan, any node of a script's job can be started again.
+  bool in_lockstep() const { return options_.scripts && started(); }
   void watch_scripts();
   bool scripts_are_busy() const;
-  void blame_script(std::string message);
   void finish_within(Millis delay);
   void watch_leavers();
   void lose_after_end(const NodeId& node, const std::string& how);
@@ -141,6 +163,8 @@ class Coordinator {
   Plan plan_;
   Plan announced_;
   size_t wanted_shards_;
+  // While fewer shards have yet to show that they can hold the parameters, the number before.
+  std::optional<size_t> shards_before_;
   std::optional<Copies> copies_;
   std::optional<Dealer> dealer_;
   Progress progress_;
@@ -157,7 +181,7 @@ class Coordinator {
   std::optional<Failure> failure_;
   std::optional<Failure> parting_;  // To become the failure, once a checkpoint has been made.
   bool stalled_ = false;
-  bool salvaging_ = false;  // A script failed, but the servers are sound and are to checkpoint.
+  bool salvaging_ = false;  // The job has failed, but the servers are sound and are to checkpoint.
   std::optional<Millis> finish_at_;
   std::optional<uint64_t> leave_at_;  // Where a declared job ends, once a script has left its loop.
   bool held_ = false;
@@ -166,7 +190,12 @@ class Coordinator {
   // Runs only while we do: a pause of this process is not the nodes' silence.
   Millis clock_{0};
   std::optional<Millis> last_tick_;
-  Millis last_advance_{0};
+  Millis last_advance_{0};  // Of the job, moved later by the time that workers have computed since.
+  Millis computed_until_{0};  // The end of that time.
+  // The steps in which a worker that hung, and the loss of the only one, last reset the deadline.
+  std::optional<uint64_t> hung_at_;
+  std::optional<uint64_t> deserted_at_;
+  Millis stop_asked_{0};  // By a signal, or by the start of a generation after one.
   Millis last_save_{0};
   std::optional<Millis> started_at_;
   Millis last_step_{0};

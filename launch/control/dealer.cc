@@ -10,6 +10,9 @@ constexpr double kLagging = 4;
 // It is slow if it always takes this many times the usual, and that is worth a thought.
 constexpr double kSlow = 2;
 constexpr double kLeastSlowPace = 5;
+constexpr int kMostLagsCounted = 20;
+// A worker is cut off once a server has not answered it for the time of so many steps.
+constexpr int kStepsUntilCut = 2;
 
 // The lower median of the paces that are known, or 0.
 double usual_pace(const Roster& roster) {
@@ -27,6 +30,7 @@ double usual_pace(const Roster& roster) {
 
 Dealer::Dealer(const CoordinatorOptions& options, uint64_t first_step)
     : options_(options),
+      step_(first_step),
       last_task_(first_step * options.slices),
       pause_at_(next_period(first_step)) {}
 
@@ -35,26 +39,64 @@ Share Dealer::share(const NodeId& worker) const {
   return found != shares_.end() ? found->second : Share();
 }
 
-std::vector<NodeId> Dealer::usable(const Roster& roster, uint64_t generation, Millis now) const {
+void Dealer::note_step(uint64_t step, Millis now) {
+  if (!step_began_) step_began_ = now;
+  if (step <= step_) return;
+  step_time_ = (now - *step_began_) / static_cast<int64_t>(step - step_);
+  step_began_ = now;
+  step_ = step;
+  std::erase_if(lags_, [](const auto& entry) { return !entry.second.now; });
+  for (auto& [incarnation, record] : lags_) record.before = 0;
+}
+
+// A step that is slow for everyone must not pass among the workers for ever, so one that has lagged
+// and come back gets twice the time.
+bool Dealer::lags(const Member& member, double pace, Millis now) {
+  const auto found = lags_.find(member.incarnation);
+  const Lags record = found != lags_.end() ? found->second : Lags();
+  const int64_t factor = int64_t{1} << std::min(record.before, kMostLagsCounted);
+  const Millis patience = options_.deadlines.suspect * factor;
+  // Whether it still has its slices must not matter, or it would lose and regain them by turns.
+  const auto expected = kLagging * pace * static_cast<double>(options_.async ? 1 : options_.slices);
+  const Millis busy = now - member.changed;
+  const bool lagging =
+      member.progress().activity == Activity::kComputing
+          ? pace > 0 && busy > patience && static_cast<double>(busy.count()) > expected
+          : now - member.worked > patience;
+  if (lagging != record.now)
+    lags_[member.incarnation] = {lagging, record.before + (lagging ? 0 : 1)};
+  return lagging;
+}
+
+bool Dealer::is_cut(const Member& worker, Millis now) const {
+  const Deadlines& deadlines = options_.deadlines;
+  if (!worker.cut || deadlines.suspect.count() == 0) return false;
+  // A probe waits behind the worker's push, which on a slow link takes much of a step.
+  Millis usual = step_time_ ? *step_time_ * kStepsUntilCut : deadlines.heartbeat;
+  if (deadlines.stall.count() > 0) usual = std::min(usual, deadlines.stall / 2);
+  return cut_.contains(worker.incarnation) ||
+         now - *worker.cut > std::max(deadlines.suspect, usual);
+}
+
+std::vector<NodeId> Dealer::usable(const Roster& roster, uint64_t generation, Millis now) {
   const Millis suspect = options_.deadlines.suspect;
   const double pace = usual_pace(roster);
   std::vector<NodeId> workers;
+  std::set<uint64_t> cut;
   for (const auto& [node, member] : roster.members()) {
     const Progress& progress = member.progress();
     if (node.role != Role::kWorker || progress.activity == Activity::kStarting ||
         progress.stamp.generation != generation) {
       continue;
     }
-    // Whether it still has its slices must not matter, or it would lose and regain them by turns.
-    const auto expected =
-        kLagging * pace * static_cast<double>(options_.async ? 1 : options_.slices);
-    const Millis busy = now - member.changed;
-    const bool lags =
-        progress.activity == Activity::kComputing
-            ? pace > 0 && busy > suspect && static_cast<double>(busy.count()) > expected
-            : now - member.worked > suspect;
-    if (suspect.count() == 0 || !(lags || now - *member.heard > suspect)) workers.push_back(node);
+    if (is_cut(member, now)) {
+      cut.insert(member.incarnation);
+    } else if (suspect.count() == 0 ||
+               (now - *member.heard <= suspect && !lags(member, pace, now))) {
+      workers.push_back(node);
+    }
   }
+  cut_ = std::move(cut);
   return workers;
 }
 
@@ -116,7 +158,9 @@ std::map<NodeId, Share> Dealer::deal_tasks(const Roster& roster, const std::vect
   return shares;
 }
 
-std::vector<NodeId> Dealer::deal(const Roster& roster, uint64_t generation, Millis now) {
+std::vector<NodeId> Dealer::deal(const Roster& roster, uint64_t generation, uint64_t step,
+                                 Millis now) {
+  note_step(step, now);
   std::vector<NodeId> workers = usable(roster, generation, now);
   std::map<NodeId, Share> shares = options_.async ? deal_tasks(roster, workers, generation)
                                                   : deal_slices(roster, std::move(workers), now);

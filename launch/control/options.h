@@ -12,12 +12,20 @@ namespace oarlock {
 // Deadlines count at most this much between two ticks. More is the coordinator's own pause.
 inline constexpr Millis kLongestTick{500};
 
+// After a signal, how long workers get to make one more step, before the servers save without them.
+inline constexpr Millis kTimeToStep{2000};
+
+// How long scripts in lockstep get to complete a step that is under way, once the job has failed.
+inline constexpr Millis kTimeToCommit{500};
+
+inline double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
+
 // 0 means no deadline. docs/job-file.md explains each.
 struct Deadlines {
   Millis start{0};      // For a node's first heartbeat.
   Millis suspect{0};    // Of silence, before others take over what they can.
   Millis heartbeat{0};  // Of silence, before a node is ended and started again.
-  Millis stall{0};      // For any node to get further.
+  Millis stall{0};      // For the job to get further, while no worker computes.
   Millis nccl{0};       // For an exchange between a worker's GPUs.
 };
 
@@ -43,7 +51,8 @@ struct CoordinatorOptions {
   bool async = false;
   std::optional<uint64_t> staleness;
   // Workers are users' scripts, in lockstep. They join when they like, and the job ends when they
-  // all have. No node is started again, because a script cannot be taken back to a checkpoint.
+  // all have. Once they have begun no node is started again, because a script cannot be taken back
+  // to a checkpoint.
   bool scripts = false;
   // Workers are users' scripts that have declared a job. They follow plans like any worker, but
   // join when they like, may leave their loop, and go on running once it is over.

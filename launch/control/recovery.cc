@@ -11,8 +11,8 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kDeathsOnOneSlice = 3;
-
-double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
+// Each try at a copy that the workers could not reach costs a refill and a wait.
+constexpr Millis kTimeUntilRetry{60'000};
 
 }  // namespace
 
@@ -20,9 +20,9 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
   if (roster_.find(process) == nullptr) return;
   const NodeId& node = process.node;
   if (ended_) return lose_after_end(node, how);
-  if (options_.scripts && node.role == Role::kWorker) {
+  if (in_lockstep() && node.role == Role::kWorker) {
     roster_.at(node).ended = clock_;
-    return blame_script(fmt::format("{} {} at step {}", to_string(node), how, progress_.step));
+    return halt({fmt::format("{} {} at step {}", to_string(node), how, progress_.step)});
   }
   if (node.role == Role::kWorker) count_death(node);
   lose(node, how);
@@ -41,9 +41,16 @@ void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   if (member.guest() || (spare && started() && !failure.bad_input && !options_.scripts)) {
     lose(node, fmt::format("failed ({})", failure.message));
   } else {
-    fail({options_.in_process ? failure.message : to_string(node) + ": " + failure.message,
-          failure.bad_input});
+    Failure named{options_.in_process ? failure.message : to_string(node) + ": " + failure.message,
+                  failure.bad_input};
+    can_save_without(node) ? halt(std::move(named)) : fail(std::move(named));
   }
+}
+
+// It drops a server's copy, if so.
+bool Coordinator::can_save_without(const NodeId& node) {
+  return node.role == Role::kWorker || node.rank >= plan_.servers.size() ||
+         (plan_.started && copies_->drop(node.rank));
 }
 
 // A server's shard first goes into a checkpoint; `begin` then replaces it.
@@ -84,7 +91,7 @@ void Coordinator::count_death(const NodeId& worker) {
   deaths_ = {step, again ? both : share.slices, again ? deaths_.count + 1 : 1, clock_};
   if (deaths_.count < kDeathsOnOneSlice) return;
   const Range& slices = deaths_.slices;
-  fail({fmt::format("{} workers have died on {} of step {}{}", deaths_.count,
+  halt({fmt::format("{} workers have died on {} of step {}{}", deaths_.count,
                     slices.size() == 1
                         ? fmt::format("slice {}", slices.first)
                         : fmt::format("slices {} to {}", slices.first, slices.end - 1),
@@ -93,24 +100,17 @@ void Coordinator::count_death(const NodeId& worker) {
 
 // Counts a strike. If that is one too many, it gives up the node or the job.
 bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
-  if (!options_.scripts && roster_.strike(node, furthest_step_) <= options_.max_restarts)
-    return true;
+  if (!in_lockstep() && roster_.strike(node, furthest_step_) <= options_.max_restarts) return true;
   std::string message = event;
-  if (!options_.scripts) {
+  if (!in_lockstep()) {
     message += options_.max_restarts == 0
                    ? ", and cluster.max_restarts is 0"
                    : fmt::format(", after {} restarts without progress (cluster.max_restarts)",
                                  options_.max_restarts);
   }
-  if (!options_.scripts && node.role == Role::kServer && plan_.started &&
-      node.rank < plan_.servers.size() && copies_->drop(node.rank)) {
-    // Its replica is sound, so nothing need be lost.
-    if (!parting_) parting_ = {message};
-    plan_.stop = true;
-    roster_.restart(node, Millis::max() / 2, message);
-  } else if (options_.scripts || options_.declared || node.role == Role::kServer ||
-             roster_.count(Role::kWorker) == 1) {
-    fail({message});
+  if (options_.scripts || options_.declared || node.role == Role::kServer ||
+      roster_.count(Role::kWorker) == 1) {
+    can_save_without(node) ? halt({message}) : fail({message});
   } else {
     news_.push_back(message + "; going on without it");
     roster_.remove(node, message);
@@ -119,13 +119,24 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
 }
 
 void Coordinator::lose(const NodeId& node, const std::string& how) {
-  if (failure_ && !salvaging_) return;
-  if (ended_) return lose_after_end(node, how);
-  last_advance_ = clock_;  // It may have been what held the job up.
   next_review_ = {};
+  if (failure_) {
+    salvaging_ = salvaging_ && can_save_without(node);
+    return;
+  }
+  if (ended_) return lose_after_end(node, how);
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;
+  // It may have been what held the job up, but workers that come and go must not keep a job alive.
+  const bool hung = late(roster_.at(node).worked, options_.deadlines.stall / 2);
+  const auto is_first = [&](std::optional<uint64_t>& latest) {
+    return std::exchange(latest, progress_.step) != progress_.step;
+  };
+  if (holds_copy || !plan_.started || (hung && is_first(hung_at_)) ||
+      (last_worker && is_first(deserted_at_))) {
+    last_advance_ = clock_;
+  }
   if (roster_.at(node).guest() && !holds_copy && !last_worker) {
     news_.push_back(event + "; going on without it");
     return roster_.remove(node, event);
@@ -147,6 +158,8 @@ void Coordinator::diverged(size_t rank, uint64_t step) {
 
 void Coordinator::roll_back() {
   if (parting_) fail(*parting_);
+  salvaging_ = plan_.halt = false;
+  plan_.save_at.reset();
   needs_generation_ = true;
   plan_.started = false;
 }
@@ -177,7 +190,7 @@ void Coordinator::check_node(const NodeId& node) {
     if (std::ranges::none_of(copies_->other_full_copies(node.rank), answers)) return;
     const std::string event = fmt::format("{} sent no heartbeat for {} s (cluster.suspect_seconds)",
                                           to_string(node), in_seconds(deadlines.suspect));
-    if (!may_restart(node, event)) return;
+    if (!failure_ && !may_restart(node, event)) return;
     copies_->drop(node.rank);
     news_.push_back(event + "; going on with its replica");
   }
@@ -204,19 +217,39 @@ void Coordinator::check_deadlines() {
   for (const NodeId& node : watched) check_node(node);
 }
 
-void Coordinator::check_stall() {
-  if (!late(last_advance_, options_.deadlines.stall)) return;
-  std::vector<std::string> activities;
-  if (chore_taken_) activities.emplace_back("the coordinator is waiting for the run folder");
+// Workers that reach every server take over from those that do not. If there are none, the job may
+// still go on without a copy whose replica they all reach.
+void Coordinator::check_links() {
+  if (plan_.replicas == 1) return;
+  std::vector<const Member*> workers;
   for (const auto& [node, member] : roster_.members()) {
-    if (!member.ended) activities.push_back(to_string(node) + " is " + describe(member.progress()));
+    if (node.role != Role::kWorker || member.progress().activity == Activity::kStarting ||
+        silence(member)) {
+      continue;
+    }
+    if (!dealer_->is_cut(member, clock_)) return;
+    workers.push_back(&member);
   }
-  fail({fmt::format("no progress for {} s (cluster.stall_seconds): {}",
-                    in_seconds(options_.deadlines.stall), first_few(activities, "; "))});
-  stalled_ = true;
-  // A disk that hangs must not hold up the report.
-  chore_taken_ = false;
-  complete_.clear();
+  for (const Member* worker : workers) {
+    const std::vector<uint32_t> unreached = worker->progress().unreached;
+    const auto is_reached = [&](size_t rank) {
+      return !std::ranges::binary_search(unreached, rank) && !silence(roster_.server(rank));
+    };
+    const auto can_go = [&](uint32_t rank) {
+      return rank < plan_.servers.size() &&
+             std::ranges::any_of(copies_->other_full_copies(rank), is_reached);
+    };
+    if (!std::ranges::all_of(unreached, can_go)) continue;
+    for (const uint32_t rank : unreached) {
+      if (!plan_.servers[rank].serves()) continue;
+      const NodeId node{Role::kServer, rank};
+      const std::string event = fmt::format("{} cannot be reached by the workers", to_string(node));
+      copies_->drop(rank);
+      roster_.restart(node, clock_ + kTimeUntilRetry, event);
+      news_.push_back(event + "; going on with its replica");
+    }
+    return;
+  }
 }
 
 }  // namespace oarlock

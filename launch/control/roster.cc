@@ -15,7 +15,8 @@ bool is_news(const Heartbeat& before, const Heartbeat& now) {
     const Progress& p = beat.progress;
     const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
     return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
-                      p.full, p.stamp, beat.saved.size(), beat.failure.has_value());
+                      p.full, p.halted.has_value(), p.unreached.size(), p.stamp, beat.saved.size(),
+                      beat.failure.has_value());
   };
   return gist(before) != gist(now);
 }

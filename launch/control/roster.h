@@ -25,6 +25,8 @@ struct Member {
   Millis worked{0};             // When its working thread last showed life.
   std::optional<Millis> ended;  // For a script.
   uint64_t plan = 0;            // The latest version that changed anything for it.
+  std::optional<Millis> cut;    // Since when some server has not answered this worker.
+  bool moving = false;          // It gets a new process when the next generation begins.
 
   // Failures since the job last got further than ever with this node's help.
   size_t strikes = 0;

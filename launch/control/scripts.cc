@@ -10,8 +10,6 @@ namespace oarlock {
 namespace {
 
 constexpr Millis kStaleReport{2000};
-// How long scripts get to complete a step that is under way, before the servers checkpoint.
-constexpr Millis kTimeToCommit{500};
 // A script first says that it has left its loop, and only then whether an exception made it.
 constexpr Millis kTimeToExplain{300};
 
@@ -21,7 +19,7 @@ void Coordinator::on_script_end(const NodeId& node) {
   roster_.at(node).ended = clock_;
   if (options_.declared) {
     if (ended_ || stop_signal_ != 0) return;
-    return fail(
+    return halt(
         {fmt::format("{} ended at step {}, before its job did", to_string(node), progress_.step)});
   }
   for (const auto& [other, member] : roster_.members()) {
@@ -31,11 +29,10 @@ void Coordinator::on_script_end(const NodeId& node) {
 }
 
 void Coordinator::on_script_failure(const Identity& process, const std::string& how) {
-  if (!options_.declared) return on_exit(process, how);
   if (roster_.find(process) == nullptr) return;
   roster_.at(process.node).ended = clock_;
-  if (ended_ && stop_signal_ != 0) return;
-  fail(parting_.value_or(
+  if (ended_ && (stop_signal_ != 0 || !options_.declared)) return;
+  halt(parting_.value_or(
       Failure{fmt::format("{} {} {} step {}", to_string(process.node), how,
                           ended_ ? "after the job had ended at" : "at", progress_.step)}));
 }
@@ -94,13 +91,6 @@ void Coordinator::lose_after_end(const NodeId& node, const std::string& how) {
   news_.push_back(event + "; starting it again");
 }
 
-void Coordinator::blame_script(std::string message) {
-  if (failure_) return;
-  failure_ = {std::move(message)};
-  salvaging_ = started();
-  finish_within(kTimeToCommit);
-}
-
 void Coordinator::finish_within(Millis delay) {
   finish_at_ = std::min(finish_at_.value_or(Millis::max()), clock_ + delay);
 }
@@ -124,10 +114,10 @@ void Coordinator::watch_scripts() {
     const Progress& waiting = witness.progress();
     if (started() ? waiting.activity == Activity::kAwaitingWorker && waiting.subject == node.rank
                   : !scripts_are_busy()) {
-      blame_script(
-          fmt::format("{} ended at step {}, while the others still wait for it; every worker must "
-                      "train, set parameters, save and load alike",
-                      to_string(node), waiting.step));
+      halt(
+          {fmt::format("{} ended at step {}, while the others still wait for it; every worker must "
+                       "train, set parameters, save and load alike",
+                       to_string(node), waiting.step)});
     }
   }
 }

@@ -28,6 +28,7 @@ void Server::follow(const Plan& plan) {
   own_ = own;
   std::erase_if(saved_, [&](const SavedPart& part) { return part.step <= plan.acknowledged; });
   if (sync_ != nullptr) sync_->follow(plan_);
+  if (shard_ && plan_.halt && plan_.save_at) shard_->settle_at(*plan_.save_at, plan_.last_verdict);
   follow_refills();
 }
 
@@ -40,6 +41,7 @@ void Server::forget() {
   shard_.reset();
   store_.reset();
   failure_.reset();
+  too_large_ = false;
   last_snapshot_ = 0;
   saved_.clear();
   seed_.reset();
@@ -92,6 +94,7 @@ void Server::load() {
   }
   options.memory_limit =
       options_.memory_limit ? options_.memory_limit(plan_.servers.size()) : SIZE_MAX;
+  room_ = options_.memory_limit ? options_.memory_limit(plan_.replicas) : SIZE_MAX;
 
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
@@ -104,9 +107,8 @@ void Server::load() {
     } else if (plan_.first_step > 0 || options_.has_start) {
       options.trained = disk_.load_checkpoint(*store, plan_.first_step);
     }
-    if (!seed_ && store->bytes() > options.memory_limit) {
-      throw Error("{}", describe_full(store->bytes()));
-    }
+    too_large_ = !seed_ && store->bytes() > options.memory_limit;
+    if (too_large_) throw Error("{}", describe_full(store->bytes()));
   } catch (const Error& error) {
     // The file may have gone only because this plan is out of date; the coordinator knows.
     failure_ = {error.what(), false, true};
@@ -137,6 +139,7 @@ void Server::handle(Envelope envelope, Outbox& outbox) {
 }
 
 void Server::from_worker(Envelope envelope, Outbox& outbox) {
+  if (plan_.halt) return;
   const NodeId& worker = envelope.sender.node;
   if (!refilling() || !sync_->is_early(envelope.message)) {
     return shard_->handle(worker, std::move(envelope.message), outbox);
@@ -248,6 +251,9 @@ Heartbeat Server::report() const {
   progress.snapshot = last_snapshot_;
   progress.writing = writing_.has_value();
   progress.stamp = plan_.stamp();
+  progress.full |= too_large_;
+  progress.room = room_;
+  if (shard_ && plan_.halt) progress.halted = sync_ != nullptr ? sync_->previous() : Verdict();
   return {.progress = progress, .saved = saved_, .failure = failure_};
 }
 

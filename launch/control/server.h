@@ -82,6 +82,8 @@ class Server {
   Copy own_;
   std::optional<Failure> failure_;
   uint64_t dropped_ = 0;
+  size_t room_ = 0;         // As Progress::room.
+  bool too_large_ = false;  // The shard that it was to load passes its memory limit.
 
   std::unique_ptr<Store> store_;
   std::unique_ptr<ShardBase> shard_;

@@ -31,14 +31,16 @@ void Worker::tick(Millis now, Outbox& outbox) {
 }
 
 Client* Worker::needy() {
-  return client_ && client_->need() != Client::Need::kNothing ? &*client_ : nullptr;
+  if (!client_ || client_->need() == Client::Need::kNothing) return nullptr;
+  slices_ = std::max<size_t>(1, client_->slices().size());
+  return &*client_;
 }
 
 void Worker::served(Client::Need need, double milliseconds) {
   if (need == Client::Need::kIds) {
     spent_ = milliseconds;
   } else {
-    pace_ = std::max(1e-6, (spent_ + milliseconds) / static_cast<double>(plan_.slices.size()));
+    pace_ = std::max(1e-6, (spent_ + milliseconds) / static_cast<double>(slices_));
   }
 }
 

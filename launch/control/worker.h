@@ -32,7 +32,8 @@ class Worker {
   ClientOptions options_;
   Plan plan_;
   std::optional<Client> client_;
-  double spent_ = 0;  // On this step so far.
+  double spent_ = 0;   // On this step so far.
+  size_t slices_ = 1;  // That it is spent on.
   double pace_ = 0;
 };
 

@@ -94,8 +94,8 @@ Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool lab
 }
 
 ScriptJob::Work ScriptJob::present_work() {
-  const Plan& plan = worker_.plan();
-  return {plan.generation, worker_.client().step(), plan.task, worker_.client().slices()};
+  const Client& client = worker_.client();
+  return {worker_.plan().generation, client.step(), client.task(), client.slices()};
 }
 
 std::optional<ScriptJob::Slice> ScriptJob::next() {

@@ -99,6 +99,16 @@ class Network:
     def heal(self, host):
         self.switch.ip(*(f"link set {port} master {bridge}" for port, bridge in host.ports))
 
+    def cut_between(self, one, other):
+        """Their packets for each other go to a hardware address that nobody has."""
+        for host, peer in ((one, other), (other, one)):
+            entry = f"{peer.addresses[0]} dev eth0 lladdr 02:00:00:00:00:99 nud permanent"
+            host.ip(f"neighbour replace {entry}")
+
+    def heal_between(self, one, other):
+        for host, peer in ((one, other), (other, one)):
+            host.ip(f"neighbour delete {peer.addresses[0]} dev eth0")
+
     def close(self):
         for host in (*self._hosts, self.switch):
             host.close()

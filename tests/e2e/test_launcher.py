@@ -186,7 +186,7 @@ def test_stray_messages_are_dropped_and_counted(oarlock, job, role):
     ]
     with zmq.Context() as context, context.socket(zmq.DEALER) as sender:
         sender.linger = 0
-        show(sender, Secrets.of(oarlock.folder / "run").plain(target["endpoint"]))
+        show(sender, Secrets.of(oarlock.folder / "run").curve())
         sender.connect(target["endpoint"])
         for count, frames in enumerate(messages, 1):
             sender.send_multipart(frames)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import signal
+import socket
 import stat
 import subprocess
 import sys
@@ -81,9 +83,30 @@ def assert_closed_to_strangers(running, encrypted, under=()):
     running.assert_undisturbed()
 
 
-def test_strangers_on_loopback(oarlock, job):
-    running = Running(oarlock, job, *cluster(2, 2), settings=STEADY)
-    assert_closed_to_strangers(running, encrypted=False)
+@pytest.mark.parametrize("encrypt", [True, False], ids=["default", "trusted"])
+def test_strangers_on_loopback(oarlock, job, encrypt):
+    settings = STEADY if encrypt else STEADY | {"cluster.encrypt": False}
+    assert_closed_to_strangers(Running(oarlock, job, *cluster(2, 2), settings=settings), encrypt)
+
+
+def test_whoever_takes_a_dead_nodes_port_learns_no_secret(oarlock, job):
+    running = Running(oarlock, job, *cluster(1, 1), settings=STEADY)
+    port = int(nodes(running.settles())[server(0)]["endpoint"].rpartition(":")[2])
+    running.send(COORDINATOR, signal.SIGSTOP)  # So that the worker keeps trying that port.
+    pid = running.send(server(0), signal.SIGKILL)
+    wait_for(lambda: len(list(Path(f"/proc/{pid}/task").iterdir())) == 1, "it to die")
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        listener.settimeout(DEADLINE)
+        with listener.accept()[0] as worker:
+            # ZMTP 3's greeting, from a server that asks for a password.
+            worker.sendall(b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"PLAIN".ljust(20, b"\0"))
+            worker.sendall(b"\x01" + bytes(31))
+            worker.settimeout(DEADLINE)
+            heard = b""
+            while b"HELLO" not in heard and (more := worker.recv(4096)):
+                heard += more
+    assert b"CURVE" in heard
+    assert not any(text in heard for text in spellings(Secrets.of(running.folder), [port]))
 
 
 def on_hosts(oarlock, job, hosts, encrypt, **options):

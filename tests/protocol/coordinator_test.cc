@@ -285,6 +285,108 @@ TEST_F(Coordinating, AStallSaysWhatEachNodeWaitsFor) {
   EXPECT_THAT(failure(), HasSubstr("pserver 1 is waiting for slice 3 of step 4"));
 }
 
+TEST_F(Coordinating, AWorkerThatComesAndGoesDoesNotPutOffAStall) {
+  start();
+  for (int i = 0; i < 5; ++i) {
+    for (const bool silent : {true, false}) {
+      nodes_[kWorker1].silent = silent;
+      progress(kWorker0).activity = silent ? Activity::kAwaitingParams : Activity::kAwaitingReady;
+      ++nodes_[kWorker0].heartbeat.work;
+      pass(Millis(3200));
+    }
+  }
+  EXPECT_THAT(failure(), StartsWith("no progress for 30 s"));
+}
+
+TEST_F(Coordinating, AStalledJobSavesTheFurthestStepOfItsServers) {
+  start();
+  progress(kWorker0).unreached = progress(kWorker1).unreached = {1};
+  pass(seconds(31));
+  EXPECT_THAT(failure(), HasSubstr("worker 0 is standing by, and cannot reach pserver 1"));
+  ASSERT_TRUE(plan(kServer0).halt);
+  progress(kServer0).step = 7;
+  progress(kServer0).halted = Verdict();
+  pass(seconds(1));
+  EXPECT_FALSE(plan(kServer0).save_at);
+  progress(kServer1).step = 8;
+  progress(kServer1).halted = Verdict{.clip = 0.5};
+  pass(seconds(1));
+  EXPECT_EQ(plan(kServer0).save_at, 8U);
+  EXPECT_EQ(plan(kServer0).last_verdict.clip, 0.5);
+  EXPECT_FALSE(coordinator_->over());
+  saved(kServer0) = saved(kServer1) = {{.step = 8}};
+  pass(seconds(1));
+  EXPECT_EQ(coordinator_->take_chore().value().parts[0].step, 8U);
+  coordinator_->committed();
+  EXPECT_TRUE(coordinator_->over());
+}
+
+TEST_F(Coordinating, ServersThatDoNotHaltAreNotAwaitedForLong) {
+  start();
+  coordinator_->halt({"the cause"});
+  pass(seconds(14));
+  EXPECT_FALSE(coordinator_->over());
+  pass(seconds(2));
+  EXPECT_TRUE(coordinator_->over());
+  EXPECT_EQ(failure(), "the cause");
+}
+
+TEST_F(Coordinating, AWorkerThatCannotReachAServerLosesItsSlicesUntilItCan) {
+  start();
+  progress(kServer0).step = progress(kServer1).step = 10;
+  progress(kWorker0).unreached = {1};
+  pass(seconds(3));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{0, 5}));
+  progress(kWorker0).unreached = {};
+  pass(seconds(1));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
+}
+
+TEST_F(Coordinating, ShardsThatAreFarTooFewAreRefusedUntried) {
+  start();
+  for (const NodeId& server : {kServer0, kServer1}) {
+    progress(server).bytes = 80;
+    progress(server).room = 100;
+  }
+  pass(seconds(1));
+  coordinator_->resize(5, 1);
+  pass(seconds(1));
+  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("do not fit on 1 server")));
+  EXPECT_TRUE(coordinator_->settled());
+  EXPECT_EQ(coordinator_->roster().count(Role::kWorker), 2U);
+}
+
+TEST_F(Coordinating, ShardsThatTurnOutTooFewGiveWayToThoseBefore) {
+  start();
+  coordinator_->resize(0, 1);
+  coordinator_->begin(1, 5, 50);
+  progress(kServer0).full = true;
+  nodes_[kServer0].heartbeat.failure = Failure{"too large", false, true};
+  pass(seconds(1));
+  ASSERT_TRUE(coordinator_->take_chore());
+  progress(kServer0).full = false;
+  nodes_[kServer0].heartbeat.failure.reset();
+  coordinator_->begin(2, 5, 50);
+  pass(seconds(1));
+  EXPECT_EQ(failure(), "");
+  EXPECT_EQ(plan(kWorker0).shards(), 2U);
+  EXPECT_TRUE(coordinator_->settled());
+}
+
+TEST_F(Coordinating, NodesOfAScriptsJobAreStartedAgainOnlyUntilItTrains) {
+  options_.scripts = true;
+  never_starts_ = kWorker1;
+  start();
+  kill(kServer0);
+  kill(kWorker0);
+  nodes_[kWorker1].silent = false;
+  pass(seconds(1));
+  EXPECT_EQ(failure(), "");
+  EXPECT_TRUE(plan(kWorker0).started);
+  kill(kWorker0);
+  EXPECT_EQ(failure(), "worker 0 was killed at step 0");
+}
+
 TEST_F(Coordinating, ItsOwnPauseIsNotSilence) {
   start();
   now_ += seconds(3600);

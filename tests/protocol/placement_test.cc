@@ -98,7 +98,7 @@ TEST_F(Placing, ALostHostsWorkerMovesAndComesBack) {
   EXPECT_THAT(held_by(birch_), ElementsAre(22));
 }
 
-TEST_F(Placing, AMovedServerStays) {
+TEST_F(Placing, AMovedServerIsRecalledOnceItsHomeHasStayed) {
   ash_.silent = true;
   pass(seconds(16));
   EXPECT_THAT(ended(), ElementsAre(10));
@@ -108,6 +108,9 @@ TEST_F(Placing, AMovedServerStays) {
   EXPECT_THAT(ended(), IsEmpty());
   EXPECT_THAT(held_by(ash_), IsEmpty());
   EXPECT_THAT(held_by(birch_), ElementsAre(20, 11));
+  EXPECT_THAT(placement_.take_moves(), IsEmpty());
+  pass(seconds(30));
+  EXPECT_THAT(placement_.take_moves(), ElementsAre(kFirstServer));
 }
 
 TEST_F(Placing, ANodeWaitsWhileNoAgentAnswers) {
@@ -115,8 +118,76 @@ TEST_F(Placing, ANodeWaitsWhileNoAgentAnswers) {
   pass(seconds(16));
   start(kFirstServer, 11);
   birch_.silent = false;
-  pass(seconds(1));
+  pass(seconds(6));
   EXPECT_THAT(held_by(birch_), ElementsAre(11));
+}
+
+TEST_F(Placing, WhenACutHealsANodeWaitsForItsHome) {
+  ash_.silent = birch_.silent = birch_too_.silent = true;
+  pass(seconds(16));
+  start(kFirstServer, 11);
+  birch_.silent = false;
+  pass(seconds(3));
+  ash_.silent = false;
+  pass(seconds(1));
+  EXPECT_THAT(held_by(ash_), ElementsAre(11));
+}
+
+TEST_F(Placing, AServerGoesOnlyWhereThereIsMemoryForIt) {
+  placement_.weigh(kFirstServer, 2'000'000);
+  birch_.report.memory = birch_too_.report.memory = 1'000'000;
+  ash_.silent = true;
+  pass(seconds(16));
+  start(kFirstServer, 11);
+  pass(seconds(10));
+  EXPECT_THAT(placement_.take_news(), ElementsAre(HasSubstr("has memory for its 2.0 MB")));
+  birch_too_.report.memory = 2'000'000;
+  pass(seconds(1));
+  EXPECT_THAT(held_by(birch_too_), ElementsAre(30, 11));
+}
+
+// Tasks in blocks, servers first. Returns each node's host, in that order.
+std::vector<size_t> hosts_of_tasks(uint32_t servers, size_t replicas, uint32_t tasks,
+                                   size_t on_a_host, bool dealt) {
+  Placement placement(tasks - servers, servers, {}, replicas, dealt);
+  const auto node = [&](uint32_t task) {
+    return task < servers ? NodeId{Role::kServer, task} : NodeId{Role::kWorker, task - servers};
+  };
+  const auto report = [&](uint32_t task) {
+    return placement.handle({0, task + 1U, node(task)}, {std::to_string(task / on_a_host)});
+  };
+  for (uint32_t task = 0; task < tasks; ++task) report(task);
+  for (uint32_t task = 0; task < tasks; ++task)
+    placement.carry_out({ProcessOrder::Kind::kStart, node(task), task});
+  std::vector<size_t> hosts(tasks, SIZE_MAX);
+  for (uint32_t task = 0; task < tasks; ++task) {
+    const AgentOrders orders = report(task);
+    EXPECT_TRUE(!dealt || orders.processes.size() == 1) << "task " << task;
+    for (const Assignment& each : orders.processes) hosts.at(each.incarnation) = task / on_a_host;
+  }
+  return hosts;
+}
+
+TEST(Replicas, LiveOnDifferentHosts) {
+  struct Case {
+    uint32_t shards, replicas, hosts, on_a_host;
+  };
+  for (const auto& [shards, replicas, count, on_a_host] :
+       {Case{2, 2, 4, 2}, {1, 2, 2, 2}, {3, 2, 3, 4}, {2, 3, 4, 2}, {1, 3, 3, 4}, {4, 2, 2, 8}}) {
+    for (const bool dealt : {false, true}) {
+      const std::vector<size_t> hosts =
+          hosts_of_tasks(shards * replicas, replicas, count * on_a_host, on_a_host, dealt);
+      EXPECT_THAT(hosts, testing::Each(testing::Lt(count)));
+      std::set<std::pair<size_t, size_t>> places;
+      for (size_t rank = 0; rank < size_t{shards} * replicas; ++rank)
+        places.emplace(rank / replicas, hosts[rank]);
+      EXPECT_EQ(places.size(), shards * replicas) << testing::PrintToString(hosts);
+    }
+  }
+}
+
+TEST(Replicas, ShareTheOnlyHost) {
+  EXPECT_THAT(hosts_of_tasks(2, 2, 3, 3, true), ElementsAre(0, 0, 0));
 }
 
 TEST_F(Placing, OurOwnPauseLosesNobody) {

@@ -42,9 +42,11 @@ uint64_t Job::newest_sound_step() {
 void Job::resume(CoordinatorOptions options) {
   for (Process* process : living()) process->alive = false;
   by_incarnation_.clear();
+  lasting_cuts_.clear();
   const uint64_t id = ++id_;
   options.generation = generations_++;
   options.first_step = newest_sound_step();
+  reached_ = {{options.first_step, world_.now()}};
   options.first_samples = options.first_step * model_.slices;
   coordinator_ = std::make_unique<Coordinator>(options);
   const auto tick = [this, id](const auto& self) -> void {
@@ -108,15 +110,26 @@ void Job::cut(uint64_t one, uint64_t other, Millis time) {
   cut_until_[{one, other}] = world_.now() + time;
 }
 
+bool Job::has_lasting_cut(const NodeId& worker) const {
+  return std::ranges::count(lasting_cuts_, worker, &std::pair<NodeId, NodeId>::first) > 0;
+}
+
+bool Job::is_cut(const Identity& from, uint64_t to) const {
+  const auto cut = cut_until_.find({from.incarnation, to});
+  if (cut != cut_until_.end() && world_.now() < cut->second) return true;
+  if (lasting_cuts_.empty() || to == 0) return false;
+  const NodeId& other = by_incarnation_.at(to)->self.node;
+  return lasting_cuts_.contains({from.node, other}) || lasting_cuts_.contains({other, from.node});
+}
+
 void Job::send(const Identity& from, uint64_t to, Stamp stamp, Message message) {
   const auto* plan = std::get_if<Plan>(&message);
   ++(plan != nullptr && beat_of(*plan) ? receipts_ : sent_.at(message.index()));
-  const auto cut = cut_until_.find({from.incarnation, to});
-  if ((cut != cut_until_.end() && world_.now() < cut->second) || world_.chance(conditions.loss))
-    return;
+  if (is_cut(from, to) || world_.chance(conditions.loss)) return;
   const auto post = [&](Envelope envelope) {
+    const Millis usual = conditions.in_order ? Millis(1) : world_.time_between(0, 3);
     world_.after(
-        world_.time_between(0, world_.chance(conditions.long_delays) ? 2000 : 3),
+        world_.chance(conditions.long_delays) ? world_.time_between(0, 2000) : usual,
         [this, to, envelope = std::move(envelope)]() mutable { arrive(to, std::move(envelope)); });
   };
   if (world_.chance(conditions.doubling)) post({from, stamp, message});
@@ -186,8 +199,7 @@ void Job::schedule_turn(Process& process) {
     process.due = false;
     if (!process.alive || process.hung) return;
     if (world_.now() < process.paused_until) return schedule_turn(process);
-    // A plan is taken between pieces of work, and not during one.
-    if (process.new_plan && !process.loading && !process.computing_for) {
+    if (process.new_plan && !process.loading && (conditions.scripts || !process.computing_for)) {
       process.plan = *std::exchange(process.new_plan, std::nullopt);
       if (process.plan.exit) return kill(process);
       if (trace_)
@@ -219,6 +231,7 @@ void Job::serve(Process& process) {
   }
   deliver(process, outbox);
   report(process, server.report());
+  reached_.try_emplace(process.heartbeat.progress.step, world_.now());
   if (process.loading || process.new_plan || !process.inbox.empty()) schedule_turn(process);
 }
 
@@ -241,6 +254,10 @@ void Job::compute(Process& process, Outbox& outbox) {
 void Job::work(Process& process) {
   Worker& worker = *process.worker;
   Outbox outbox;
+  if (process.computing_for && worker.client().need() != Client::Need::kGradient) {
+    ++tally_["work dropped for a plan"];
+    process.computing_for.reset();
+  }
   if (process.computing_for) {
     compute(process, outbox);
   } else {
@@ -255,6 +272,10 @@ void Job::work(Process& process) {
     } else if (client != nullptr) {
       process.computing_for = world_.time_between(1, conditions.slice_time) *
                               client->slices().size() * (process.slow ? 15 : 1);
+      for (const auto& [step, slice, time] : slow_slices) {
+        if (step == client->step() && client->slices().contains(slice))
+          *process.computing_for += time;
+      }
       process.busy_until = world_.now() + *process.computing_for;
     }
   }
@@ -276,8 +297,8 @@ void Job::coordinate() {
   }
   for (const std::string& news : coordinator_->take_news()) {
     note(news);
-    for (const char* kind :
-         {"refilled", "differs", "with its replica", "sent no heartbeat", "stuck", "joined"}) {
+    for (const char* kind : {"refilled", "differs", "with its replica", "sent no heartbeat",
+                             "stuck", "joined", "cannot be reached"}) {
       if (news.find(kind) != std::string::npos) ++tally_[fmt::format("news: {}", kind)];
     }
   }
@@ -300,8 +321,14 @@ void Job::do_chore(const Coordinator::Chore& chore) {
   for (const SavedPart& part : chore.parts) {
     whole.merge(world_.parts.at({chore.generation, first.step, part.writer}));
   }
-  if (whole != expected_.at(first.step) || first.samples != first.step * model_.slices) {
-    throw Error("the checkpoint of step {} differs from the serial run", first.step);
+  const State& expected = expected_.at(first.step);
+  if (whole != expected || first.samples != first.step * model_.slices) {
+    // In asynchronous mode each slice has a row of its own.
+    const auto is_there = [&](const auto& row) { return whole.rows.contains(row.first); };
+    saved_part_of_a_step_ =
+        model_.async && coordinator_->plan().halt && std::ranges::all_of(expected.rows, is_there);
+    if (!saved_part_of_a_step_)
+      throw Error("the checkpoint of step {} differs from the serial run", first.step);
   }
   const uint64_t before = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
   if (eval_period > 0 && (first.step - 1) / eval_period > before / eval_period) {

@@ -3,6 +3,7 @@
 #include <array>
 #include <deque>
 #include <memory>
+#include <set>
 
 #include "launch/control/coordinator.h"
 #include "launch/control/worker.h"
@@ -44,7 +45,16 @@ struct Conditions {
   uint64_t disk_time = 50;
   size_t refill_bytes = SIZE_MAX;
   Millis retry{150};
-  bool pieces = true;  // One that its push overtakes costs a retry.
+  bool pieces = true;     // One that its push overtakes costs a retry.
+  bool in_order = false;  // Messages without a long delay all take the same time.
+  bool scripts = false;   // Workers take plans while they compute, as scripts do between slices.
+};
+
+// It takes that much longer on any worker.
+struct SlowSlice {
+  uint64_t step = 0;
+  size_t slice = 0;
+  Millis time{0};
 };
 
 // The processes of one run, and the network between them, through any number of coordinators.
@@ -60,21 +70,32 @@ class Job {
   Process& join(const NodeId& node);
   void kill(Process& process);
   void cut(uint64_t one, uint64_t other, Millis time);  // By incarnation; 0 is the coordinator.
+  // Between whichever processes hold those ranks, until the job is resumed.
+  void cut_for_good(const NodeId& worker, const NodeId& server) {
+    lasting_cuts_.emplace(worker, server);
+  }
+  bool has_lasting_cut(const NodeId& worker) const;
   void pause_coordinator(Millis time) { coordinator_paused_until_ = world_.now() + time; }
   void note(const std::string& what);
   // Every full copy must be at this step, with the serial run's state.
   void expect_servers_at(uint64_t step);
+  // When a server first got to each step, since the job was last resumed.
+  const std::map<uint64_t, Millis>& reached() const { return reached_; }
+  // Whether a checkpoint of asynchronous work has held more than whole steps.
+  bool saved_part_of_a_step() const { return saved_part_of_a_step_; }
   // Adds the messages so far to the tally, by kind.
   void tally_messages();
 
   Conditions conditions;
   std::vector<uint64_t> save_periods;
   uint64_t eval_period = 0;
+  std::vector<SlowSlice> slow_slices;
 
  private:
   Process& start(const NodeId& node, uint64_t incarnation);
   void send(const Identity& from, uint64_t to, Stamp stamp, Message message);
   void arrive(uint64_t to, Envelope envelope);
+  bool is_cut(const Identity& from, uint64_t to) const;
   void deliver(Process& process, Outbox& outbox);
   void beat(Process& process, bool again);
   void report(Process& process, Heartbeat report);
@@ -101,6 +122,9 @@ class Job {
   std::deque<Process> processes_;  // The dead too, since events point to them.
   std::map<uint64_t, Process*> by_incarnation_;
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
+  std::set<std::pair<NodeId, NodeId>> lasting_cuts_;
+  std::map<uint64_t, Millis> reached_;
+  bool saved_part_of_a_step_ = false;
   std::array<uint64_t, std::variant_size_v<Message>> sent_{};
   uint64_t receipts_ = 0;  // They are not counted as plans.
 };

@@ -11,7 +11,7 @@ namespace {
 constexpr Millis kFaultsEnd{6000};
 constexpr Millis kMostTime{1'000'000};
 
-// The kinds of schedule. All but the first and last promise more than the right bits.
+// The kinds of schedule. All but kAnything and kAsync promise more than the right bits.
 enum class Kind {
   kAnything,
   kWorkersFail,   // Nothing may roll back.
@@ -19,6 +19,9 @@ enum class Kind {
   kBitsFlip,      // In one copy. It must be noticed.
   kNan,           // It must end the job, with nothing of its step applied anywhere.
   kAsync,
+  kSlowSlice,  // Its step ends when the first worker has computed it.
+  kLinksCut,  // For good. The job trains on if it can, and otherwise ends with its last step saved.
+  kNoRestarts,  // The job ends with its last worker, with its last step saved.
 };
 
 class Schedule {
@@ -44,22 +47,27 @@ class Schedule {
       if (world_.now() > kMostTime) throw Error("the job never ends");
       world_.run_next();
     }
-    const bool steady = kind_ == Kind::kWorkersFail || kind_ == Kind::kReplicasFail;
-    if (steady && job_.coordinator().plan().generation != options_.generation) {
+    if (kind_ == Kind::kSlowSlice) judge_slow_slice();
+    if (is_steady() && job_.coordinator().plan().generation != options_.generation) {
       throw Error("the job rolled back");
     }
     ++tally_[model_.async ? "asynchronous schedules" : "synchronous schedules"];
   }
 
  private:
+  // No server is harmed, or only one that has a replica.
+  bool is_steady() const {
+    return kind_ == Kind::kWorkersFail || kind_ == Kind::kReplicasFail || kind_ >= Kind::kSlowSlice;
+  }
+
   Kind draw_kind() {
-    const uint64_t draw = world_.between(0, 10);
-    return draw <= 5 ? static_cast<Kind>(draw) : Kind::kAnything;
+    const uint64_t draw = world_.between(0, 13);
+    return draw <= 8 ? static_cast<Kind>(draw) : Kind::kAnything;
   }
 
   Model draw_model(uint64_t seed) {
     Model model{seed, world_.between(1, 9), world_.between(10, 60)};
-    model.async = kind_ == Kind::kAsync;
+    model.async = kind_ == Kind::kAsync || (kind_ >= Kind::kLinksCut && world_.chance(20));
     if (model.async && world_.chance(70)) model.staleness = world_.between(0, 3);
     if (!model.async && world_.chance(60)) model.clip_norm = 3;
     if (!model.async && world_.chance(40)) {
@@ -73,13 +81,15 @@ class Schedule {
   void draw_conditions() {
     Conditions& c = job_.conditions;
     // Where nothing may roll back, a server's heartbeats must get through in time.
-    const bool mild = kind_ == Kind::kWorkersFail || kind_ == Kind::kReplicasFail;
+    const bool mild = is_steady();
     c = {.loss = world_.chance(30) ? 0 : world_.between(1, mild ? 5 : 15),
          .doubling = world_.between(0, 10),
          .long_delays = world_.between(0, 3),
          .slice_time = world_.between(2, 30),
          .disk_time = world_.between(1, 400),
-         .refill_bytes = world_.chance(50) ? 2000 : SIZE_MAX};
+         .refill_bytes = world_.chance(50) ? 2000 : SIZE_MAX,
+         .scripts = world_.chance(50)};
+    draw_slow_slices();
     if (world_.chance(60)) job_.save_periods = {world_.between(1, 15)};
     // Without a deadline for silence no copy is dropped, so a sound one is there to compare with.
     const Millis suspect(kind_ == Kind::kBitsFlip ? 0 : (mild ? 1500 : 300));
@@ -89,13 +99,56 @@ class Schedule {
                 .save_every = world_.chance(30) ? world_.time_between(200, 2000) : Millis(0),
                 .keep = 3,
                 .deadlines = {Millis(30'000), suspect, Millis(3000), Millis(40'000)},
-                .max_restarts = 100,
+                .max_restarts = kind_ == Kind::kNoRestarts ? 0U : 100U,
                 .async = model_.async,
                 .staleness = model_.staleness};
     // Making up for a lost evaluation is a rollback.
-    if (!job_.save_periods.empty() && kind_ != Kind::kReplicasFail && world_.chance(50)) {
+    const bool loses_copies = kind_ == Kind::kReplicasFail || kind_ == Kind::kLinksCut;
+    if (!job_.save_periods.empty() && !loses_copies && world_.chance(50)) {
       job_.eval_period = options_.eval_period = job_.save_periods[0];
     }
+  }
+
+  void draw_slow_slices() {
+    const auto draw = [&](uint64_t step, uint64_t most) {
+      job_.slow_slices.push_back(
+          {step, world_.between(0, model_.slices - 1), world_.time_between(most / 3, most)});
+    };
+    const uint64_t step = world_.between(1, model_.steps - 1);
+    if (kind_ == Kind::kSlowSlice) {
+      draw(step, 12'000);
+      // The step's time is judged, so nothing else may delay it.
+      job_.conditions.loss = job_.conditions.long_delays = 0;
+      job_.conditions.in_order = true;
+    } else if (kind_ != Kind::kLinksCut && world_.chance(25)) {
+      for (uint64_t n = world_.between(1, 4); n > 0; --n) draw(step, 3000);
+    }
+  }
+
+  void judge_slow_slice() const {
+    const auto& [step, slice, time] = job_.slow_slices[0];
+    const Millis took = job_.reached().at(step + 1) - job_.reached().at(step);
+    if (took > time + Millis(1500))
+      throw Error("a slice of {} ms held up step {} for {} ms", time.count(), step, took.count());
+  }
+
+  // The job has ended before its length, while its servers were sound.
+  void judge_early_end(const std::string& failure) {
+    const auto& [furthest, reached_at] = *job_.reached().rbegin();
+    const uint64_t saved = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
+    if (saved != (model_.async ? job_.coordinator().progress().step : furthest))
+      throw Error("the job got to step {}, and saved step {}", furthest, saved);
+    if (job_.coordinator().plan().halt) ++tally_["last steps saved without the workers"];
+    if (!failure.starts_with("no progress")) return;
+    ++tally_["stalls"];
+    const auto is_cut = [&](const Process* worker) {
+      return job_.has_lasting_cut(worker->self.node);
+    };
+    if (!std::ranges::all_of(job_.living(Role::kWorker), is_cut))
+      throw Error("a worker reached every server, but: {}", failure);
+    if (!model_.async && world_.now() - reached_at > options_.deadlines.stall * 3 / 2)
+      throw Error("the job stood at step {} for {} ms", furthest,
+                  (world_.now() - reached_at).count());
   }
 
   void resume() {
@@ -123,17 +176,22 @@ class Schedule {
       return true;
     }
     // Random kills may well hit the workers of one slice three times.
-    if (!failure.empty() && !says("the disk is full") && !says("workers have died")) {
-      throw Error("the job failed: {}", failure);
-    }
-    if (failure.empty() && !world_.checkpoints.contains(coordinator.progress().step)) {
+    const bool foreseen = says("the disk is full") || says("workers have died") ||
+                          (says("no progress") && kind_ == Kind::kLinksCut) ||
+                          (says("max_restarts") && kind_ == Kind::kNoRestarts);
+    if (!failure.empty() && !foreseen) throw Error("the job failed: {}", failure);
+    if (is_steady() && (!failure.empty() || coordinator.stop_signal() != 0))
+      judge_early_end(failure);
+    if (job_.saved_part_of_a_step()) return true;  // No serial run can say what follows from that.
+    if (failure.empty() && coordinator.progress().step > 0 &&
+        !world_.checkpoints.contains(coordinator.progress().step)) {
       throw Error("the job ended at step {} without a checkpoint", coordinator.progress().step);
     }
     if (failure.empty() && coordinator.stop_signal() == 0) {
       if (coordinator.progress().step != model_.steps) throw Error("the job ended early");
       return true;
     }
-    ++tally_[failure.empty() ? "stops" : (says("disk") ? "full disks" : "three deaths")];
+    ++tally_[failure.empty() ? "stops" : (says("disk") ? "full disks" : "other failures")];
     resume();
     return false;
   }
@@ -177,6 +235,34 @@ class Schedule {
         job_.cut(one, other, time);
         if (!one_way) job_.cut(other, one, time);
       }
+    }
+  }
+
+  void cut_link() {
+    const Process* worker = any(Role::kWorker);
+    const Process* server = any(Role::kServer);
+    if (worker == nullptr || server == nullptr) return;
+    happens("lasting cuts", worker);
+    job_.cut_for_good(worker->self.node, server->self.node);
+  }
+
+  // For ever after, the coordinator now and then hears nothing from a worker, and deals anew.
+  void hiccup() {
+    if (const Process* worker = any(Role::kWorker)) {
+      happens("hiccups", worker);
+      job_.cut(worker->self.incarnation, 0, Millis(2000));
+    }
+    world_.after(Millis(15'000), [this] { hiccup(); });
+  }
+
+  void strike_links() {
+    const uint64_t draw = world_.between(0, 29);
+    if (draw < 10) return cut_link();
+    if (draw < 12) return change_workers();
+    if (draw < 14 && !std::exchange(has_hiccups_, true)) return hiccup();
+    if (draw == 14) {
+      happens("signals");
+      job_.coordinator().request_stop(15);
     }
   }
 
@@ -234,6 +320,12 @@ class Schedule {
 
   void strike() {
     switch (kind_) {
+      case Kind::kSlowSlice:
+        return;
+      case Kind::kLinksCut:
+        return strike_links();
+      case Kind::kNoRestarts:
+        return harm(any(Role::kWorker));
       case Kind::kWorkersFail:
         return world_.chance(75) ? harm(any(Role::kWorker)) : change_workers();
       case Kind::kReplicasFail: {
@@ -260,6 +352,7 @@ class Schedule {
   Tally& tally_;
   CoordinatorOptions options_;
   bool finished_ = false;
+  bool has_hiccups_ = false;
 };
 
 }  // namespace

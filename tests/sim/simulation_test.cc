@@ -19,7 +19,8 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
   for (const char* what :
        {"asynchronous schedules", "full disks", "holds for a refill", "new generations",
         "news: differs", "news: joined", "news: refilled", "news: sent no heartbeat",
-        "news: with its replica", "stops", "torn checkpoints passed over"}) {
+        "news: with its replica", "news: cannot be reached", "last steps saved without the workers",
+        "stalls", "stops", "torn checkpoints passed over"}) {
     EXPECT_GT(tally[what], 0U) << what;
   }
 }
