@@ -38,6 +38,7 @@ add_library(oarlock_launch STATIC
   job/tables.cc
   job/watching.cc
   log.cc
+  run/call_log.cc
   run/checkpoint_folder.cc
   run/contact.cc
   run/generations.cc
@@ -46,6 +47,7 @@ add_library(oarlock_launch STATIC
   run/resize.cc
   run/run_lock.cc
   run/saved_model.cc
+  run/script_notes.cc
   run/setup.cc
   run/status.cc
   run/status_text.cc
@@ -59,9 +61,12 @@ add_library(oarlock_launch STATIC
   serving/row_scorer.cc
   serving/samples.cc
   session/cluster_service.cc
+  session/launched_run.cc
   session/local_service.cc
+  session/resumption.cc
   session/save_folder.cc
   session/session.cc
+  session/start.cc
   training/evaluator.cc
   training/origin.cc
   training/preparation.cc

@@ -16,6 +16,7 @@ add_library(oarlock_worker STATIC
   gpu/resident.cc
   gradient.cc
   graph/biases.cc
+  graph/checks.cc
   graph/executor.cc
   graph/fetcher.cc
   graph/layers.cc

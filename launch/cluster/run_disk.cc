@@ -10,6 +10,18 @@
 #include "pserver/store_io.h"
 
 namespace oarlock {
+namespace {
+
+// Scripts in lockstep can leave several checkpoints of one step, under later numbers.
+Path newest_of_step(const CheckpointFolder& folder, uint64_t step) {
+  for (const uint64_t number : folder.steps()) {
+    if (number > step && read_manifest(folder.finished(number)).step == step)
+      return folder.finished(number);
+  }
+  return folder.finished(step);
+}
+
+}  // namespace
 
 RunDisk::RunDisk(const Path& run, Mailbox& mailbox) : folder_(run), mailbox_(mailbox) {
   // Only a real write tells: a file server has rules of its own, which `access` may not know.
@@ -65,7 +77,7 @@ void RunDisk::remove(const PartName& name) {
 }
 
 Totals RunDisk::load_checkpoint(Store& store, uint64_t step) {
-  const Checkpoint checkpoint(folder_.finished(step));
+  const Checkpoint checkpoint(newest_of_step(folder_, step));
   restore_store(store, checkpoint, true, [this] { ++mailbox_.pulse(); });
   const Manifest& manifest = checkpoint.manifest();
   return {manifest.loss_sum, manifest.loss_count, manifest.samples};

@@ -1,46 +1,132 @@
+#include "common/core/limits.h"
 #include "launch/commands/hosts.h"
 #include "launch/job/job_file.h"
+#include "launch/run/call_log.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/generations.h"
 #include "launch/run/prepare.h"
+#include "launch/run/script_notes.h"
 #include "launch/training/supervised_run.h"
 
 namespace oarlock {
 namespace {
 
-// A script with a mistake near its top should not use up the folder.
+// A script with a mistake near its top should not use up the folder. A copy of the model of
+// --init-from may be the only one by now.
 void clear_if_untrained(const Setup& setup) {
   const CheckpointFolder folder(setup.run);
   const std::vector<uint64_t> saved = folder.steps();
-  if (!saved.empty() && (saved[0] > 0 || setup.lockstep())) return;
+  if (!saved.empty() && (saved[0] > 0 || setup.lockstep() || !setup.job.init_from.empty())) return;
   for (const Path& path : {script_folder(setup.run), generations_path(setup.run),
-                           setup_path(setup.run), folder.path()}) {
+                           call_log_path(setup.run), setup_path(setup.run), folder.path()}) {
     std::filesystem::remove_all(path);
   }
 }
 
-void run_scripts(const RunArguments& arguments, const Setup& setup, Hosts& hosts,
-                 Supervisor& supervisor, Log& log) {
+// Of the newest checkpoint that has a sound one.
+std::optional<Manifest> latest_manifest(const CheckpointFolder& folder) {
+  for (const uint64_t number : folder.steps()) {
+    try {
+      return read_manifest(folder.finished(number));
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const InputError&) {
+      continue;  // Whoever chooses the checkpoint to resume from reports it.
+    }
+  }
+  return std::nullopt;
+}
+
+// Sets where the run stands. Returns whether it is that of a job file: a script that declares its
+// job chooses the checkpoint itself, and for a session that is done here.
+bool choose_start(Setup& setup, Log& log, const Poll& poll) {
+  const CheckpointFolder folder(setup.run);
+  setup.has_start = !setup.job.init_from.empty() || !folder.steps().empty();
+  if (folder.steps().empty()) return false;
+  std::optional<Manifest> manifest = latest_manifest(folder);
+  const bool has_job = manifest && manifest->job != "null";
+  if (!has_job) {
+    const std::unique_ptr<SavedModel> from = newest_sound_checkpoint(
+        setup.run, [&](const std::string& text) { log.warning(text); }, poll);
+    for (const uint64_t number : folder.steps()) {
+      if (folder.finished(number) == from->checkpoint.folder()) break;
+      folder.set_aside(number);
+    }
+    manifest = from->checkpoint.manifest();
+    log.info(fmt::format("resuming from step {}", manifest->step));
+  }
+  setup.first_step = manifest->step;
+  setup.first_samples = manifest->samples;
+  return has_job;
+}
+
+// Why a session could not do what was asked, though a script that declares a job might.
+std::optional<std::string> reason_against_sessions(const Setup& setup, bool has_job) {
+  if (has_job) {
+    return fmt::format(
+        "a job file trained {}, so an Executor cannot resume it; launch into another --out, with "
+        "--init-from this one",
+        setup.run.string());
+  }
+  if (setup.replicas > 1) return "--replicas is for scripts that use connect, not an Executor";
+  if (setup.job.warnings.empty()) return std::nullopt;
+  return setup.job.warnings[0] + ", since an Executor trains as its script says; remove the key";
+}
+
+// What a resume puts back if it turns out to be refused.
+class EarlierRun {
+ public:
+  explicit EarlierRun(const Path& run) : run_(run) {
+    if (is_there(setup_path(run))) setup_ = read_file(setup_path(run), limits::kHeaderBytes);
+    const std::vector<uint64_t> saved = CheckpointFolder(run).steps();
+    if (!saved.empty()) newest_ = saved[0];
+  }
+
+  // Returns false, instead, if there was no checkpoint or there is a new one.
+  bool restore() const {
+    const std::vector<uint64_t> saved = CheckpointFolder(run_).steps();
+    if (saved.empty() || saved[0] != newest_) return false;
+    if (setup_) write_file(setup_path(run_), *setup_, Durability::kSurvivesPowerLoss);
+    return true;
+  }
+
+ private:
+  Path run_;
+  std::optional<std::string> setup_;
+  std::optional<uint64_t> newest_;
+};
+
+void run_scripts(const RunArguments& arguments, const Setup& setup, const EarlierRun& earlier,
+                 RunClaim& claim, Hosts& hosts, Supervisor& supervisor, Log& log) {
   SupervisedRun run(arguments.run, setup, {}, 1, log);
   int signal = 0;
   try {
     signal = run.run(supervisor, [&] { return hosts.start(setup); });
   } catch (const Error&) {
-    clear_if_untrained(run.setup());
+    const std::optional<std::string> refusal = launch_refusal(setup.run);
+    const bool refused = refusal || (run.setup().lockstep() && !run.started());
+    if (!refused || is_claimed(setup.run, setup.generation + 1) || !earlier.restore()) {
+      claim.keep();
+      clear_if_untrained(run.setup());
+    }
+    if (refusal) throw InputError("{}", *refusal);
+    throw;
+  } catch (...) {
+    claim.keep();
     throw;
   }
-  const uint64_t step = run.conclude(signal, [&] { hosts.poll(); }).step;
   const bool lockstep = run.setup().lockstep();
-  // Until now they might have been meant for the job that a script declares.
-  for (const std::string& warning : lockstep ? setup.job.warnings : std::vector<std::string>())
-    log.warning(warning);
+  if (run.started() || !lockstep || !earlier.restore()) claim.keep();
+  const Outcome outcome = run.conclude(signal, [&] { hosts.poll(); });
   if (run.started() || !lockstep) {
     const CheckpointFolder folder(setup.run);
     const std::vector<uint64_t> saved = folder.steps();
-    if (saved.empty() || read_manifest(folder.finished(saved[0])).step != step) {
-      throw Error("the scripts ended in the middle of step {}, so it could not be saved", step + 1);
+    if (saved.empty() || read_manifest(folder.finished(saved[0])).step != outcome.step) {
+      throw Error("the scripts ended in the middle of step {}, so it could not be saved",
+                  outcome.step + 1);
     }
-    log.info(fmt::format("saved step {} in {}", step, arguments.run.string()));
+    if (lockstep && signal == 0) log_end_of_scripts(setup.run, outcome.step, outcome.samples);
+    log.info(fmt::format("saved step {} in {}", outcome.step, arguments.run.string()));
   } else if (signal == 0) {
     log.warning(
         "the command made no Executor for a program with an optimizer and trained no job, so "
@@ -76,11 +162,14 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
     setup.overrides = all_overrides(arguments);
     setup.worker_threads = threads_for(arguments.threads, setup.workers);
     setup.server_threads = threads_for(arguments.threads, setup.servers * setup.replicas);
+    const bool has_job = choose_start(setup, log, [&] { hosts.poll(); });
+    const EarlierRun earlier(setup.run);
     std::filesystem::remove_all(script_folder(setup.run));
     begin_run(setup);
-    claim.keep();
     std::filesystem::create_directory(script_folder(setup.run));
-    run_scripts(arguments, setup, hosts, supervisor, log);
+    if (const auto reason = reason_against_sessions(setup, has_job))
+      bar_sessions(setup.run, *reason);
+    run_scripts(arguments, setup, earlier, claim, hosts, supervisor, log);
   });
 }
 

@@ -8,10 +8,10 @@
 #include "common/core/limits.h"
 #include "launch/cluster/links.h"
 #include "launch/control/worker.h"
-#include "launch/run/checkpoint_folder.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
 #include "launch/session/session.h"
+#include "launch/session/start.h"
 
 namespace oarlock {
 namespace {
@@ -39,13 +39,10 @@ class ClusterService final : public ParameterService {
         heartbeats_(*network_, self.coordinator, mailbox_) {
     mailbox_.watch(setup, self.node, network_.get());
     const Path path = script_program_path(self.run);
-    if (setup.replicas > 1 || !CheckpointFolder(self.run).steps().empty()) {
-      throw InputError(
-          "--resume and --replicas are for scripts that use connect, and so is a requeue; an "
-          "Executor can load the run, "
-          "and be launched into a new folder");
+    if (first()) {
+      prepare_start(setup, program, [this] { ++mailbox_.pulse(); });
+      save_program(program, path);
     }
-    if (first()) save_program(program, path);
     pump_until([&] { return worker_.needy() != nullptr; });
     if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
       throw InputError(
@@ -73,19 +70,23 @@ class ClusterService final : public ParameterService {
   }
 
   Verdict train(std::vector<Push> pushes, uint64_t /*step*/, size_t slices,
-                const std::function<uint64_t()>& batch) override {
+                uint64_t batch) override {
     if (pushes.empty()) pushes.emplace_back();
-    const uint64_t hash = batch();
     for (Push& push : pushes) {
       push.step = worker_.client().step();
       push.slices = slices;
-      push.batch = hash;
+      push.batch = batch;
     }
     worker_.client().give_gradient(pushes, outbox_);
     mailbox_.meter().push(outbox_);
     pull(std::vector<Array<Id>>(tables_), Purpose::kTrainingRows);
-    require_running();
     return *worker_.client().previous();
+  }
+
+  void require_running() override {
+    if (waiting_) throw Error("an earlier call was interrupted, so this worker is out of step");
+    if (worker_.client().previous()->stop && worker_.client().previous()->apply)
+      throw JobStopped("the job has been stopped");
   }
 
   void assign(const std::string& name, std::span<const float> values) override {
@@ -121,12 +122,6 @@ class ClusterService final : public ParameterService {
 
  private:
   bool first() const { return self_.node.rank == 0; }
-
-  void require_running() {
-    if (waiting_) throw Error("an earlier call was interrupted, so this worker is out of step");
-    if (worker_.client().previous()->stop && worker_.client().previous()->apply)
-      throw JobStopped("the job has been stopped");
-  }
 
   void pull(std::vector<Array<Id>> ids, Purpose purpose) {
     worker_.client().give_ids(std::move(ids), outbox_, purpose);

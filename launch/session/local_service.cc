@@ -35,7 +35,7 @@ class LocalService final : public ParameterService {
   }
 
   Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
-                const std::function<uint64_t()>& /*batch*/) override {
+                uint64_t /*batch*/) override {
     params_ = {};  // Or the store would have to copy its weights.
     sum_.clear();
     sum_.set_slices(slices);

@@ -13,6 +13,13 @@
 
 namespace oarlock {
 
+void keep_private(const Path& folder, std::span<const Path> sources) {
+  const Path checkpoints = CheckpointFolder(folder).path();
+  std::error_code ignored;  // The save reports it.
+  std::filesystem::create_directories(checkpoints, ignored);
+  limit_permissions(checkpoints, permissions_from(sources, checkpoints));
+}
+
 SaveFolder::SaveFolder(Path folder) : folder_(std::move(folder)) {
   const CheckpointFolder checkpoints(folder_);
   try {

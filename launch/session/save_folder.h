@@ -4,6 +4,9 @@
 
 namespace oarlock {
 
+// Before a save into `folder`: nobody may read it who cannot read `sources`.
+void keep_private(const Path& folder, std::span<const Path> sources);
+
 // One save into a session's folder. Saves into the same folder take turns, across processes.
 class SaveFolder {
  public:

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "common/core/limits.h"
@@ -12,9 +14,15 @@
 #include "common/core/text.h"
 #include "common/core/vector_math.h"
 #include "launch/cluster/mailbox.h"
+#include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
+#include "launch/run/script_notes.h"
+#include "launch/session/launched_run.h"
+#include "launch/session/save_folder.h"
 #include "launch/session/service.h"
+#include "launch/session/start.h"
 #include "worker/feeds.h"
+#include "worker/graph/checks.h"
 #include "worker/graph/executor.h"
 #include "worker/id_index.h"
 
@@ -105,10 +113,17 @@ class Session::Impl {
         pool_(thread_count(options_, setup_)),
         backend_(make_backend(backend_options_of(options_, launched_, setup_), program, pool_)),
         index_(program) {
-    served_ = launched_ && !program.optimizer().empty() && claim_rank(*launched_);
-    service = served_
-                  ? make_cluster_service(program, *setup_, *launched_, pool_, [this] { poll(); })
-                  : make_local_service(program, *backend_, pool_);
+    if (!launched_ || options_.local || program.optimizer().empty() || !claim_rank(*launched_)) {
+      service = make_local_service(program, *backend_, pool_);
+      return;
+    }
+    served.emplace(*setup_, program, launched_->node.rank == 0);
+    service = make_cluster_service(program, *setup_, *launched_, pool_, [this] { poll(); });
+    served->begin();
+    step = served->first_step();
+    samples = served->first_samples();
+    prior = newest_manifest(setup_->run).value_or(Manifest()).prior;
+    sources = {CheckpointFolder(setup_->run).path()};
   }
 
   // Takes on a program that has more nodes.
@@ -124,6 +139,68 @@ class Session::Impl {
     const Feed whole = make_feed(inputs, fetch, training);
     if (training && whole.samples == 0)
       throw InputError("a batch to train on needs at least one row");
+    if (training) require_place_in_run();
+    const uint64_t batch = training && served ? hash_of(whole) : 0;
+    if (training) check_ties(program, program.needed_by(std::vector{*program.loss()}), whole);
+    if (const Call* past = training ? pass_over(Call::Kind::kTrain, batch) : nullptr)
+      return repeat(*past, inputs, fetch);
+    require_present_model();
+    return carry_out(whole, fetch, training, batch);
+  }
+
+  // The call's record, if the run's checkpoint holds what it would do.
+  const Call* pass_over(Call::Kind kind, uint64_t subject) {
+    if (!served) return nullptr;
+    const Call* past = served->resumption().pass_over(kind, subject);
+    repeating_ |= past != nullptr && kind == Call::Kind::kTrain;
+    if (past != nullptr && repeating_)
+      std::tie(step, samples) = std::tie(past->step, past->samples);
+    return past;
+  }
+
+  void record(Call::Kind kind, uint64_t subject) {
+    if (served) served->record({kind, subject, step, samples});
+  }
+
+  void require_present_model() {
+    if (served) served->resumption().require_present_model();
+  }
+
+  Program program;
+  uint64_t step = 0;
+  uint64_t samples = 0;
+  PriorSteps prior;
+  std::vector<Path> sources;  // The files that the model came from.
+  bool polling = false;       // The poll must not come back into the session.
+
+ private:
+  void require_place_in_run() const {
+    if (!launched_ || served || options_.local) return;
+    refuse_launch(launched_->run,
+                  "the run's servers hold another model, so this Executor's training would not be "
+                  "saved; to change the rate use a schedule, or another launch with --init-from, "
+                  "and for a model of the worker's own pass local=True");
+  }
+
+  Result repeat(const Call& past, const Inputs& inputs, std::span<const size_t> fetch) {
+    if (!fetch.empty()) served->resumption().refuse_read(step - 1);
+    if (past.kind == Call::Kind::kNotFinite) throw not_finite();
+    if (past.loss) return {*past.loss};
+    // The worker was killed in this step. The loss after it is the nearest that can be had.
+    const std::array terms{*program.loss()};
+    const std::vector<float> values =
+        carry_out(make_feed(inputs, terms, false), terms, false, 0).fetched[0].values;
+    return {std::reduce(values.begin(), values.end(), 0.0) /
+            static_cast<double>(std::max<size_t>(1, values.size()))};
+  }
+
+  NotFinite not_finite() const {
+    return NotFinite("the loss or its gradient is not finite in step {}, which was not applied",
+                     step + 1);
+  }
+
+  Result carry_out(const Feed& whole, std::span<const size_t> fetch, bool training,
+                   uint64_t batch) {
     const size_t slices = options_.slices > 0 ? options_.slices : default_slices(whole.samples);
     const Range share = training ? service->share(slices) : Range();
     if (training) warn_of_idle_workers(slices);
@@ -136,7 +213,6 @@ class Session::Impl {
                                       even_part(whole.samples, slices, share.first + i)));
     }
     if (!fetch.empty()) feeds.push_back(whole);
-    if (training) check_ties(program, program.needed_by(std::vector{*program.loss()}), whole);
     index_.build(feeds, pool_);
     backend_->load(service->read(index_.ids(), training ? Purpose::kTraining : Purpose::kScoring),
                    index_.ids());
@@ -151,24 +227,18 @@ class Session::Impl {
     work.poll = [this] {
       if (steady_now() - last_poll_ >= Millis(100)) poll();
     };
-    const Verdict verdict =
-        service->train(backend_->gradient(work), step, slices, [&] { return hash_of(whole); });
-    if (!verdict.apply) {
-      throw NotFinite("the loss or its gradient is not finite in step {}, which was not applied",
-                      step + 1);
-    }
+    std::vector<Push> pushes = backend_->gradient(work);
+    if (served) served->record({Call::Kind::kTrain, batch, step + 1, samples + whole.samples});
+    const Verdict verdict = service->train(std::move(pushes), step, slices, batch);
+    if (served) served->record(verdict);
+    service->require_running();
+    if (!verdict.apply) throw not_finite();
     ++step;
     samples += whole.samples;
     result.loss = verdict.loss;
     return result;
   }
 
-  Program program;
-  uint64_t step = 0;
-  uint64_t samples = 0;
-  bool polling = false;  // The poll must not come back into the session.
-
- private:
   void poll() {
     if (!options_.poll) return;
     const auto end = [](bool* flag) { *flag = false; };
@@ -206,7 +276,7 @@ class Session::Impl {
   }
 
   void warn_of_idle_workers(size_t slices) {
-    if (!served_ || std::exchange(warned_, true) || launched_->node.rank != slices) return;
+    if (!served || std::exchange(warned_, true) || launched_->node.rank != slices) return;
     fmt::print(stderr,
                "warning: the Executor's slices is {}, so {} of the {} workers will stand by; raise "
                "it to use them all\n",
@@ -216,7 +286,7 @@ class Session::Impl {
   SessionOptions options_;
   std::optional<ChildOptions> launched_;
   std::optional<Setup> setup_;
-  bool served_ = false;
+  bool repeating_ = false;  // It has passed over a step, so `step` follows the record.
   bool warned_ = false;
   Millis last_poll_{0};
   ThreadPool pool_;
@@ -225,6 +295,7 @@ class Session::Impl {
   std::vector<FeedSlice> cutters_;
 
  public:
+  std::optional<LaunchedRun> served;          // If its parameters are on a launched job's servers.
   std::unique_ptr<ParameterService> service;  // Last, because it uses the pool.
 };
 
@@ -239,7 +310,15 @@ Session::Impl& Session::impl() const {
   return *impl_;
 }
 
-uint64_t Session::step() const { return impl_->step; }
+uint64_t Session::step() const {
+  if (impl_->served) impl_->served->resumption().step_was_read(false);
+  return impl_->step;
+}
+
+uint64_t Session::resume() {
+  if (impl().served) impl().served->resumption().step_was_read(true);
+  return impl().step;
+}
 
 Session::Result Session::run(const Inputs& inputs, std::span<const size_t> fetch, bool training) {
   return impl().run(inputs, fetch, training);
@@ -291,6 +370,8 @@ Shape shape_of(const Session& session, const std::string& name) {
 Tensor Session::get(const std::string& name) {
   const ParameterSpecs& specs = impl().program.specs();
   const Shape shape = shape_of(*this, name);
+  impl().require_present_model();
+  if (impl().served) impl().served->parameter_was_read(name);
   const size_t index = find_named(specs.dense, name);
   if (index == specs.dense.size()) {
     std::vector<Id> ids(shape[0]);
@@ -309,13 +390,16 @@ void Session::set(const std::string& name, std::span<const float> values) {
   }
   if (!all_finite(values))
     throw InputError("the values for parameter {} are not all finite", quote(name));
-  impl().service->assign(name, values);
+  if (impl().pass_over(Call::Kind::kSet, hash_text(name)) != nullptr) return;
+  if (!impl().served || !impl().served->keeps_origin(name)) impl().service->assign(name, values);
+  impl().record(Call::Kind::kSet, hash_text(name));
 }
 
 Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
   const std::vector<TableSpec>& tables = impl().program.specs().tables;
   const size_t t = require_named(tables, table, "table");
   check_input({table, {InputKind::kInteger, tables[t].rows}}, {.ids = ids});
+  impl().require_present_model();
   const auto by_key = [](Id a, Id b) { return key_of(a) < key_of(b); };
   std::vector<Id> distinct(ids.begin(), ids.end());
   std::sort(distinct.begin(), distinct.end(), by_key);
@@ -339,13 +423,22 @@ void Session::save(const std::filesystem::path& folder) {
     throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
                      folder.string());
   }
-  impl().service->save(
-      folder,
-      {.step = impl().step, .samples = impl().samples, .program = program_to_json(impl().program)});
+  refuse_url(folder);
+  if (impl().pass_over(Call::Kind::kSave, subject_of(folder)) != nullptr) return;
+  keep_private(folder, impl().sources);
+  impl().service->save(folder, {.step = impl().step,
+                                .samples = impl().samples,
+                                .program = program_to_json(impl().program),
+                                .prior = impl().prior});
+  impl().record(Call::Kind::kSave, subject_of(folder));
 }
 
-void Session::load(const std::filesystem::path& path, bool with_state) {
+void Session::load(const std::filesystem::path& path, bool with_state, bool last) {
+  if (impl().pass_over(Call::Kind::kLoad, subject_of(path)) != nullptr) return;
+  if (impl().served) impl().served->require_no_second_origin(path);
   const SavedModel model(path);
+  (void)last;
+  require_live_parameters(impl().program, model.program, path.string());
   const ParameterSpecs& ours = impl().program.specs();
   const ParameterSpecs& saved = model.program.specs();
   require_all(ours.dense, saved.dense, path, [](const DenseSpec& spec) { return spec.shape; });
@@ -365,6 +458,10 @@ void Session::load(const std::filesystem::path& path, bool with_state) {
   impl().service->load(model.checkpoint, with_state);
   impl().step = with_state ? model.checkpoint.manifest().step : 0;
   impl().samples = with_state ? model.checkpoint.manifest().samples : 0;
+  impl().prior = with_state ? model.checkpoint.manifest().prior : PriorSteps();
+  impl().sources = {std::filesystem::absolute(part_path(model.checkpoint.folder(), 0))};
+  if (impl().served) impl().served->record_prior(impl().prior);
+  impl().record(Call::Kind::kLoad, subject_of(path));
 }
 
 }  // namespace oarlock

@@ -19,6 +19,7 @@ struct SessionOptions {
   std::function<void()> poll;     // If set, called during waits and long steps. It may throw.
   std::string device = "cpu";     // Or "cuda", or some GPUs as in "cuda:0,1".
   std::string precision = "f32";  // Or "bf16"; on GPUs also "tf32".
+  bool local = false;             // Under `oarlock launch`: it is this worker's own, not the run's.
 };
 
 // Each input's data, by name. It is borrowed for the length of a call.
@@ -36,7 +37,11 @@ class JobStopped : public Error {
 // Under `oarlock launch`, a worker's first session whose program has an optimizer keeps its
 // parameters on the job's servers. Every worker must then make the same calls of `train`, `set`,
 // `save` and `load`, with the same data. Each computes its share of the slices, and all get the
-// bits of one process.
+// bits of one process. No other session may train, unless it is `local`.
+//
+// With --resume that session begins with the run's checkpoint. A program that calls `resume` or
+// `step` before it first trains goes on from there. Any other has its calls passed over, until it
+// has repeated those that the checkpoint holds; meanwhile it can get the loss, and nothing else.
 class Session {
  public:
   struct Result {
@@ -70,11 +75,14 @@ class Session {
   Tensor rows(const std::string& table, std::span<const Id> ids);
 
   uint64_t step() const;
+  // The same, from a program that is about to train from that step on.
+  uint64_t resume();
   // Makes `folder` hold a checkpoint of all of it. Its earlier one goes once the new one is safe.
   void save(const std::filesystem::path& folder);
   // From such a folder, a run or a checkpoint. The optimizer's state and the step come too, unless
   // `with_state` is false or the program has no optimizer: they then start from 0.
-  void load(const std::filesystem::path& path, bool with_state = true);
+  // A run with early stopping stands for its best checkpoint, unless `last` asks for its newest.
+  void load(const std::filesystem::path& path, bool with_state = true, bool last = false);
 
  private:
   class Impl;

@@ -13,6 +13,7 @@
 #include "launch/run/generations.h"
 #include "launch/run/prepare.h"
 #include "launch/run/resize.h"
+#include "launch/run/script_notes.h"
 
 namespace oarlock {
 
@@ -148,8 +149,8 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
   const std::vector<SavedPart>& parts = chore.parts;
   Manifest manifest = manifest_;
-  if (setup_.lockstep())
-    manifest.program = read_file(script_program_path(setup_.run), limits::kHeaderBytes);
+  if (repeats_start(setup_, parts[0])) return [&] { coordinator.committed(); };
+  if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
   manifest.loss_sum = parts[0].trained.loss;
   manifest.loss_count = parts[0].trained.count;
   manifest.step = parts[0].model_step;

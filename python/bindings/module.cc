@@ -2,9 +2,12 @@
 // gives them types, names and documentation. python/oarlock/_core.pyi describes it.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/vector.h>
 
 #include <stdexcept>
 
+#include "common/core/file.h"
 #include "launch/session/session.h"
 #include "python/bindings/bindings.h"
 
@@ -39,6 +42,11 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);  // A daemon thread's executor is never freed.
   nb::register_exception_translator(translate);
   module.attr("version") = OARLOCK_VERSION;
+  module.def("refuse_url", oarlock::refuse_url);
+  module.def("permissions_from",
+             [](const std::vector<oarlock::Path>& sources, const oarlock::Path& folder) {
+               return static_cast<int>(oarlock::permissions_from(sources, folder));
+             });
   oarlock::bind_program(module);
   oarlock::bind_script(module);
   oarlock::bind_serving(module);

@@ -10,6 +10,7 @@
 
 #include "launch/job/optimizers.h"
 #include "python/bindings/bindings.h"
+#include "worker/graph/checks.h"
 #include "worker/graph/layers.h"
 
 namespace oarlock {
@@ -80,6 +81,7 @@ void bind_structure(nb::class_<Program>& program) {
                                type.shape);
            })
       .def("loss", &Program::loss)
+      .def("dead_parameters", dead_parameters)
       .def("output",
            [](Program& p) {
              infer_output(p);
@@ -119,6 +121,14 @@ void bind_layers(nb::class_<Program>& program) {
              inputs.reserve(nodes.size());
              for (const size_t node : nodes) inputs.push_back(value_at(p, node));
              return p.apply(op, inputs, Attributes(keys.begin(), keys.end())).node;
+           })
+      .def("logistic_loss",
+           [](Program& p, size_t logits, size_t labels) {
+             return logistic_loss(value_at(p, logits), value_at(p, labels)).node;
+           })
+      .def("softmax_loss",
+           [](Program& p, size_t logits, size_t labels) {
+             return softmax_loss(value_at(p, logits), value_at(p, labels)).node;
            })
       .def("fc",
            [](Program& p, size_t x, size_t size, Text function, Text name, const Parameter& weights,

@@ -46,15 +46,16 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("__init__",
            [](Session* self, const Program& program, size_t threads, size_t slices, Text device,
-              Text precision) {
+              Text precision, bool local) {
              const Program copy = program;  // NOLINT: another thread may add to it once we let go.
              without_gil([&] {
-               new (self) Session(copy, {threads, slices, check_signals, device, precision});
+               new (self) Session(copy, {threads, slices, check_signals, device, precision, local});
              });
            })
       .def("adopt", &Session::adopt)
       .def("run", run)
       .def("step", &Session::step)
+      .def("resume", &Session::resume)
       .def("parameters", &Session::parameters)
       .def("get",
            [](Session& s, Text name) { return to_numpy(without_gil([&] { return s.get(name); })); })

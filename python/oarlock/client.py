@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import itertools
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from oarlock import _core
 from oarlock._checks import whole
+from oarlock._sealed import Sealed
 from oarlock._settings import overrides
 from oarlock.batches import Batches
 from oarlock.errors import Error, InputError
@@ -110,14 +112,17 @@ def _floats(name: str, given: ArrayLike, shape: Sequence[int] | None = None) -> 
 
 
 def _default_run(job: Path, resume: bool) -> Path:
-    """runs/JOB, runs/JOB-2, ...: the first that is free, or to resume the one before it."""
+    """Of runs/JOB, runs/JOB-2, ...: the first that is free, or to resume the last one started."""
+    runs = Path("runs")
+    pattern = re.compile(re.escape(job.stem) + r"(?:-([2-9]|[1-9]\d+))?")
+    started: dict[Path, tuple[int, int]] = {}
+    for mark in (*runs.glob("*/lock"), *runs.glob("*/run.json")):
+        if match := pattern.fullmatch(mark.parent.name):
+            started[mark.parent] = mark.stat().st_mtime_ns, int(match[1] or 1)
+    if resume and started:
+        return max(started, key=started.__getitem__)
     names = (job.stem if n == 1 else f"{job.stem}-{n}" for n in itertools.count(1))
-    last = None
-    for run in (Path("runs") / name for name in names):
-        if not (run / "run.json").exists() and not (run / "lock").exists():
-            return last if resume and last else run
-        last = run
-    raise AssertionError
+    return next(runs / name for name in names if runs / name not in started)
 
 
 class Slice:
@@ -192,8 +197,11 @@ class Slice:
                 self._client._native.add_rows(table, ids, values, self._count)
 
 
-class Client:
+class Client(Sealed):
     """A job whose gradients this script computes. `connect` makes one."""
+
+    _fields = ("run",)
+    _advice = "the job file and connect's arguments decide the job"
 
     def __init__(
         self,
@@ -209,6 +217,15 @@ class Client:
         shapes = {name: values.shape for name, values in zip(dense, self._initial, strict=True)}
         self._specs = Specs(shapes, tables, assigned)
         self._launched = "OARLOCK_RUN" in os.environ
+        if (
+            not self._launched
+            and "TORCHELASTIC_RUN_ID" in os.environ
+            and os.environ.get("WORLD_SIZE", "1") != "1"
+        ):
+            raise InputError(
+                "under torchrun each process would train a whole job of its own; start the script "
+                "with `oarlock launch --workers N`"
+            )
         self._native = _core.ScriptJob(
             job,
             overrides(settings),
@@ -218,8 +235,7 @@ class Client:
             self._specs.tables,
         )
         self.run = Path(self._native.run())
-        self.steps = 0  # These two are known once the loop has begun.
-        self.steps_per_epoch = 0
+        self._length = (0, 0)
         self._folder = self.run.absolute()
         self._lock = threading.RLock()
         self._dense = self._native.dense()
@@ -231,6 +247,16 @@ class Client:
         self._failure: Error | None = None
         if self._launched:
             atexit.register(self.close)  # This also keeps its heartbeats going until then.
+
+    @property
+    def steps(self) -> int:
+        """The run's length, once the loop has begun."""
+        return self._length[0]
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """Known once the loop has begun."""
+        return self._length[1]
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -313,7 +339,7 @@ class Client:
         for (name, _, _), values in zip(self._specs.dense, self._initial, strict=True):
             if not np.isfinite(values).all():
                 raise InputError(f"the initial values of {name!r} are not all finite")
-        self.steps, self.steps_per_epoch = self._native.start(self._initial, rows)
+        self._length = self._native.start(self._initial, rows)
         self._begun = self._running = True
         self._stored, self._initial = None, []
         self._catch_signals()

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._checks import whole
+from oarlock._sealed import Sealed
 from oarlock.errors import InputError
 from oarlock.feeding import Feeder, Packed, pack
 from oarlock.input_types import InputType
@@ -44,7 +45,8 @@ def workers() -> int:
 class _LiveParameters(Parameters):
     _fixed = True
 
-    def __init__(self, session: _core.Session, lock: "threading.RLock") -> None:
+    def __init__(self, session: _core.Session, lock: "threading.RLock", dead: list[str]) -> None:
+        self._dead = dead
         self._session = session
         self._lock = lock
         self._shapes = {name: tuple(shape) for name, shape in session.parameters()}
@@ -66,8 +68,16 @@ class _LiveParameters(Parameters):
         with self._lock:
             self._session.set(name, array)
 
+    def _check_export(self) -> None:
+        if self._dead:
+            raise InputError(
+                f"the loss does not train {self._dead[0]!r}, as happens when a notebook's cell is "
+                "run twice, and a clean script would load it for a trained layer; build the "
+                "program once, from Program(), or name its layers"
+            )
 
-class Executor:
+
+class Executor(Sealed):
     """Runs a finished program. Calls release the GIL, and take turns if threads share one.
 
     `threads` defaults to all cores and never changes a result. `slices` is the job file's
@@ -79,8 +89,12 @@ class Executor:
     Under `oarlock launch`, the first executor whose program has an optimizer keeps its parameters
     on the job's servers. Every worker must then train on the same whole batches, and set
     parameters, save and load alike.
-    Each computes its share of the slices, and all get the bits of one process.
+    Each computes its share of the slices, and all get the bits of one process. No other executor
+    may train there, unless it is `local`: the worker's own, and no part of the run.
     """
+
+    _fields = ("program",)
+    _advice = "give it to Executor(), or use load"
 
     def __init__(
         self,
@@ -90,6 +104,7 @@ class Executor:
         threads: int | None = None,
         slices: int | None = None,
         precision: str = "f32",
+        local: bool = False,
     ) -> None:
         if not isinstance(program, Program):
             raise InputError(f"an Executor takes a Program, not {type(program).__name__}")
@@ -101,8 +116,10 @@ class Executor:
             0 if slices is None else whole("slices", slices),
             str(device),
             str(precision),
+            bool(local),
         )
-        self._parameters = _LiveParameters(self._session, self._lock)
+        dead = program._native.dead_parameters()
+        self._parameters = _LiveParameters(self._session, self._lock, dead)
         _executors.add(self)
 
     @property
@@ -115,6 +132,15 @@ class Executor:
         """How many times the optimizer has run."""
         with self._lock:
             return self._session.step()
+
+    def resume(self) -> int:
+        """The step for the loop to begin at: 0, or under `oarlock launch --resume` the run's.
+
+        A script that calls neither this nor `step` before it trains starts from the top, and the
+        steps that the run has made are passed over. They give their loss, and nothing else.
+        """
+        with self._lock:
+            return self._session.resume()
 
     def run(
         self,
@@ -168,13 +194,15 @@ class Executor:
         with self._lock:
             self._session.save(os.fspath(folder))
 
-    def load(self, path: str | os.PathLike[str], *, state: bool = True) -> None:
+    def load(self, path: str | os.PathLike[str], *, state: bool = True, last: bool = False) -> None:
         """Loads what `save` wrote, a run or a checkpoint. It must have all of our parameters.
 
         With `state=False` only the weights come, and the optimizer starts afresh at step 0.
+        A run with early stopping stands for its best checkpoint, and with `last` for its newest.
         """
         with self._lock:
-            self._session.load(os.fspath(path), bool(state))
+            self._session.load(os.fspath(path), bool(state), bool(last))
+        self._parameters._came_from(path)
 
     def _pack(
         self,

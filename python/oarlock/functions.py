@@ -144,9 +144,11 @@ def square_error_cost(prediction: Value, label: Value) -> Value:
 
 def logistic_loss(logits: Value, label: Value) -> Value:
     """The cross-entropy of sigmoid(logits), for each element. `label` is dense, in [0, 1]."""
-    return _apply("logistic_loss", logits, label)
+    program = program_of(logits)
+    return Value(program, program._native.logistic_loss(logits._node, program._node_of(label)))
 
 
 def softmax_loss(logits: Value, label: Value) -> Value:
     """The cross-entropy of softmax(logits), for each row. `label` is a bounded integer input."""
-    return _apply("softmax_loss", logits, label)
+    program = program_of(logits)
+    return Value(program, program._native.softmax_loss(logits._node, program._node_of(label)))

@@ -2,15 +2,19 @@
 
 from numbers import Real
 
+from oarlock._sealed import Sealed
 from oarlock.errors import InputError
 
 
-class Optimizer:
+class Optimizer(Sealed):
     """The base of SGD, Adagrad, Adam and FTRL.
 
     Each also takes weight_decay, clip_norm, warmup_steps, schedule, decay_steps and decay_rate.
     `Program.minimize` checks them.
     """
+
+    _fields = ("options",)
+    _advice = "give it as an argument, and use a schedule for a rate that changes"
 
     def __init__(self, kind: str, **options: float | str | None) -> None:
         self.options: dict[str, float | str] = {"type": kind}

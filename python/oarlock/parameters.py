@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._sealed import Sealed
 from .errors import InputError
 from .paddle import files, fluid, v2
 
@@ -21,7 +23,7 @@ class UnknownParameterError(InputError, KeyError):
         return str(self.args[0])  # KeyError would put the message in quotes.
 
 
-class Parameters(MutableMapping[str, NDArray[np.float32]]):
+class Parameters(Sealed, MutableMapping[str, NDArray[np.float32]]):
     """Named float32 arrays, in the order of their creation.
 
     Reading and setting both copy, so `parameters[name][0] = 1` changes nothing: assign the whole
@@ -31,11 +33,16 @@ class Parameters(MutableMapping[str, NDArray[np.float32]]):
 
     _fixed: ClassVar[bool] = False
     """Whether adding and deleting names is refused."""
+    _advice = "set a parameter as parameters[name] = array"
+    _sources: tuple[Path, ...] = ()
+    """The files that values came from. What is written is as private as they are."""
 
     def __init__(self, mapping: Mapping[str, ArrayLike] | None = None) -> None:
         self._arrays: dict[str, NDArray[np.float32]] = {}
         for name, value in ({} if mapping is None else mapping).items():
             self.set(name, value)
+        if isinstance(mapping, Parameters):
+            self._sources = mapping._sources
 
     def _names(self) -> list[str]:
         return list(self._arrays)
@@ -118,24 +125,26 @@ class Parameters(MutableMapping[str, NDArray[np.float32]]):
 
         A path that ends in .gz or .tgz is gzipped. The same parameters give the same bytes.
         """
-        v2.write(file, self)
+        self._check_export()
+        v2.write(file, self, self._sources)
 
     @classmethod
     def from_tar(cls, file: files.File) -> "Parameters":
         """Reads Paddle's v2 archive, gzipped or not, from a path or a binary file object."""
-        return _holding(v2.read(file))
+        return _holding(v2.read(file), file)
 
     def init_from_tar(self, file: files.File, exclude_params: Iterable[str] = ()) -> list[str]:
         """Sets the parameters that a v2 archive also has, and returns their names.
 
-        Shapes must agree, except that [1, n] and [n] stand for each other. If any does not,
-        nothing changes.
+        Shapes must agree, except that [1, n] and [n] stand for each other. If any does not, or
+        no name is on both sides, or one looks renamed, nothing changes and InputError is raised.
         """
-        return self._init_from(v2.read(file), files.describe(file), exclude_params)
+        return self._init_from(v2.read(file), file, exclude_params)
 
     def to_fluid(self, folder: files.StrPath) -> None:
         """Writes fluid persistables: a file for each parameter. Other files are left alone."""
-        fluid.write(folder, self)
+        self._check_export()
+        fluid.write(folder, self, self._sources)
 
     @classmethod
     def from_fluid(cls, path: files.StrPath, names: Iterable[str] | None = None) -> "Parameters":
@@ -144,27 +153,49 @@ class Parameters(MutableMapping[str, NDArray[np.float32]]):
         For a folder, `names` picks the files to read. For a combined file it lists every
         variable, in any order; without it they come from the program file beside it.
         """
-        return _holding(fluid.read(path, names))
+        return _holding(fluid.read(path, names), path)
 
     def init_from_fluid(self, path: files.StrPath, exclude_params: Iterable[str] = ()) -> list[str]:
         """Like `init_from_tar`, for anything that `from_fluid` reads."""
-        return self._init_from(fluid.read(path), files.describe(path), exclude_params)
+        return self._init_from(fluid.read(path), path, exclude_params)
 
     def _init_from(
-        self, source: Mapping[str, NDArray[np.float32]], where: str, exclude: Iterable[str]
+        self, source: Mapping[str, NDArray[np.float32]], file: files.File, exclude: Iterable[str]
     ) -> list[str]:
+        where = files.describe(file)
         excluded = {exclude} if isinstance(exclude, str) else {*exclude}
         names = [name for name in self if name in source and name not in excluded]
+        for name in sorted(excluded - {*self, *source}):
+            raise InputError(f"exclude_params has {name!r}, which neither side has")
+        if not names:
+            raise InputError(
+                f"{where} sets no parameter: it has {list(source)[:8]}, and the names here are "
+                f"{self.names()[:8]}; assign each one, as in parameters[OURS] = loaded[THEIRS]"
+            )
         for name in names:
             ours, theirs = self.shape(name), source[name].shape
-            shorter, longer = sorted((ours, theirs), key=len)
-            if ours != theirs and not (len(shorter) == 1 and longer == (1, *shorter)):
+            if not _alike(ours, theirs):
                 raise InputError(
                     f"{where}: parameter {name!r} has shape {theirs} there, but {ours} here"
                 )
+        spare = {v.shape: k for k, v in source.items() if k not in self and k not in excluded}
+        for name in self:
+            shape = self.shape(name)
+            if name not in source and name not in excluded and len(shape) > 1 and shape in spare:
+                raise InputError(
+                    f"{where} has no {name!r}, but {spare[shape]!r} of the same shape would be "
+                    f"left over; put {name!r} in exclude_params, and assign it by hand if need be"
+                )
         for name in names:
             self._write(name, source[name].reshape(self.shape(name)))
+        self._came_from(file)
         return names
+
+    def _came_from(self, source: files.File) -> None:
+        self._sources = tuple({*self._sources, *files.files_of(source)})
+
+    def _check_export(self) -> None:
+        """Raises InputError if Paddle's files, which have only names, would mislead."""
 
     def _require(self, name: str) -> None:
         if name not in self:
@@ -173,10 +204,16 @@ class Parameters(MutableMapping[str, NDArray[np.float32]]):
             raise UnknownParameterError(f"there is no parameter {name!r}{hint}")
 
 
-def _holding(arrays: dict[str, NDArray[np.float32]]) -> Parameters:
+def _alike(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    return one == other or (len(shorter) == 1 and longer == (1, *shorter))
+
+
+def _holding(arrays: dict[str, NDArray[np.float32]], source: files.File) -> Parameters:
     # Never a subclass, whose names may be fixed; and arrays fresh from a file need no copy.
     parameters = Parameters()
     parameters._arrays = arrays
+    parameters._came_from(source)
     return parameters
 
 

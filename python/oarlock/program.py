@@ -10,6 +10,7 @@ from typing import NoReturn, get_args
 
 from oarlock import _core
 from oarlock._checks import whole
+from oarlock._sealed import Sealed
 from oarlock.errors import InputError
 from oarlock.initializers import Initializer, rule_of
 from oarlock.input_types import InputType, Kind
@@ -19,7 +20,7 @@ _KINDS: tuple[Kind, ...] = get_args(Kind)  # In the native module's order.
 _Index = int | slice | EllipsisType
 
 
-class Value:
+class Value(Sealed):
     """One node of a program. It takes + - * / @, unary -, and indexing with numbers and slices.
 
     Most values have a row for each sample, or for each item of a sequence. That is their axis 0,
@@ -27,6 +28,8 @@ class Value:
     repeats a value without rows, such as a parameter, for every row.
     """
 
+    _fields = ("program",)
+    _advice = "a value has no settings, and gradients flow through all that the loss depends on"
     __array_ufunc__ = None  # So that `np.float32(2) * value` comes here.
 
     def __init__(self, program: Program, node: int) -> None:
@@ -135,8 +138,10 @@ def program_of(value: object) -> Program:
     return value.program
 
 
-class Program:
+class Program(Sealed):
     """A model. `seed` keys its initial values and its dropout."""
+
+    _advice = "use Program(seed), minimize or set_output"
 
     def __init__(self, seed: int = 0) -> None:
         self._native = _core.Program(whole("seed", seed, 0, 2**64 - 1))

@@ -119,8 +119,9 @@ try: executor.run(batch())
 except ol.NotFiniteError: executor.parameters["fc_1.w_0"] = good
 """
 TRAINS_OTHERS = """
-ol.Executor(program).run(batch(3 + ol.rank()))
-if len(sys.argv) == 1: assert os.system(f"{sys.executable} train.py child") == 0
+ol.Executor(program, local=True).run(batch(3 + ol.rank()))
+child = open("train.py").read().replace("slices=3", "local=True", 1)
+if len(sys.argv) == 1: assert os.spawnl(os.P_WAIT, *[sys.executable] * 2, "-c", child, "child") == 0
 """
 
 

@@ -338,14 +338,26 @@ def test_slips_that_would_stop_a_part_from_training_are_named(job):
             s.backward(loss_of(model, s.batch))
             model.zero_grad()
 
-    model = Net(served=True)
-    model.total.eval()
-    warned = pytest.warns(UserWarning, match="'total' does not train under eval")
-    with warned, oarlock.torch.connect(model, job, set={"train": {"steps": 2}}) as run:
-        for s in run.slices(ROWS, fetch):
-            s.backward(loss_of(model, s.batch))
-    assert run.steps == 2
+    idle = Net(served=True)
+    idle.total.eval()
+    with pytest.raises(ol.InputError, match="'total' does not train under eval"):
+        train(idle, job)
 
+    for write in (lambda p: p.data.clamp_(-0.01, 0.01), lambda p: torch.optim.SGD([p], 1).step()):
+        net = Net(served=True)
+        written = pytest.raises(ol.InputError, match="the loop has written to")
+        with written, oarlock.torch.connect(net, job) as run:
+            for s in run.slices(ROWS, fetch):
+                s.backward(loss_of(net, s.batch))
+                write(next(p for p in net.parameters() if p.grad is not None))
+
+    net = Net(served=True)
+    with pytest.raises(ol.InputError, match="only within"), oarlock.torch.connect(net, job):
+        loss_of(net, DATA).backward()
+    with pytest.raises(ol.InputError, match="'weight' on table"):
+        net.item.weight = nn.Parameter(torch.ones(3, 2))
+
+    model = train(Net(served=True), job)
     plain = oarlock.torch.to_torch(Net(served=True))
     plain.load_state_dict(model.state_dict())
     assert torch.equal(loss_of(plain, DATA), loss_of(model.eval(), DATA))

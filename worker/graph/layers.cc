@@ -3,6 +3,8 @@
 #include <cmath>
 #include <vector>
 
+#include "worker/graph/checks.h"
+
 namespace oarlock {
 namespace {
 
@@ -170,10 +172,12 @@ Value squared_loss(Value scores, Value labels) {
 }
 
 Value logistic_loss(Value logits, Value labels) {
+  require_logits("logistic_loss", *logits.program, logits.node);
   return logits.program->apply("logistic_loss", {logits, labels});
 }
 
 Value softmax_loss(Value logits, Value labels) {
+  require_logits("softmax_loss", *logits.program, logits.node);
   return logits.program->apply("softmax_loss", {logits, labels});
 }
 

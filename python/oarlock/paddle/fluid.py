@@ -1,13 +1,14 @@
 """Fluid persistables: a folder or tar with a file for each variable, or one combined file."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from ..errors import InputError
 from . import files, records
 from .protobuf import Message
@@ -42,8 +43,11 @@ def read(path: files.StrPath, names: Iterable[str] | None = None) -> _Arrays:
         return _read_folder(listing, lambda name, size: members[top + name][:size], wanted)
 
 
-def write(folder: files.StrPath, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+def write(
+    folder: files.StrPath, arrays: Mapping[str, NDArray[np.float32]], sources: Sequence[Path]
+) -> None:
     """Writes a file for each variable, after checking every name."""
+    _core.refuse_url(folder)
     root = Path(folder).resolve()
     for name in arrays:
         odd = {"", ".", ".."} & set(name.split("/")) or "\0" in name
@@ -55,7 +59,7 @@ def write(folder: files.StrPath, arrays: Mapping[str, NDArray[np.float32]]) -> N
             if parent in arrays:
                 raise InputError(f"parameter {name!r} needs a folder where {parent!r} is a file")
     for name, array in arrays.items():
-        with files.replacing(root / name) as stream:
+        with files.replacing(root / name, sources) as stream:
             stream.write(records.encode(array))
 
 

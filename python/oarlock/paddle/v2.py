@@ -5,7 +5,7 @@ import io
 import os
 import struct
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _core
 from ..errors import InputError
 from . import files
 from .protobuf import Message, field
@@ -47,7 +48,9 @@ def read(file: files.File) -> dict[str, NDArray[np.float32]]:
         return arrays
 
 
-def write(file: files.File, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+def write(
+    file: files.File, arrays: Mapping[str, NDArray[np.float32]], sources: Sequence[Path]
+) -> None:
     """Writes an archive whose bytes depend only on the parameters. A .gz path is gzipped."""
     for name in arrays:
         if name.endswith(_CONFIG_SUFFIX) or name.startswith("./") or "\0" in name:
@@ -56,7 +59,8 @@ def write(file: files.File, arrays: Mapping[str, NDArray[np.float32]]) -> None:
         files.check_binary(file, "write")
         _write_tar(file, arrays)
         return
-    with files.replacing(Path(file)) as stream:
+    _core.refuse_url(file)
+    with files.replacing(Path(file), sources) as stream:
         if Path(file).suffix in (".gz", ".tgz"):
             with gzip.GzipFile("", "wb", fileobj=stream, mtime=0) as compressed:
                 _write_tar(compressed, arrays)

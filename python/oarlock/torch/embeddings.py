@@ -77,6 +77,14 @@ class Served(nn.Module):
         self.table = Table(self.embedding_dim, initializer)
         self._link = _Link(name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("weight", "requires_grad"):
+            raise InputError(
+                f"setting {name!r} on table {self.name!r} would have no effect; freeze it with "
+                "requires_grad_(False), and start from trained rows with train.init_from"
+            )
+        super().__setattr__(name, value)
+
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.name!r}, {self.embedding_dim}{padding}"

@@ -1,7 +1,7 @@
 """The training loop of a PyTorch model."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from oarlock import client
+from oarlock._sealed import Sealed
 from oarlock.client import AnyPath, Fetch, Floats, Ids
 from oarlock.errors import InputError
 from oarlock.torch.embeddings import Served
@@ -31,7 +32,7 @@ class Slice:
         self._lookups: list[tuple[int, int | None, Ids, Tensor]] = []
         self._parameters = parameters
         self._had_gradients = False
-        self._idle: dict[int, str] = {}  # Tables that were read under eval(), with gradients on.
+        self._idle: dict[int, str] = {}  # Tables whose rows under eval() were given a gradient.
 
     def backward(self, loss: Tensor, count: float | Tensor | None = None) -> None:
         """Takes the slice's mean loss. Several add up.
@@ -61,10 +62,9 @@ class Slice:
                 "zero_grad(), which the loop does itself"
             )
         for table in self._idle.keys() - {lookup[0] for lookup in self._lookups}:
-            warnings.warn(
+            raise InputError(
                 f"table {self._idle[table]!r} does not train under eval(); call model.train(), or "
-                "freeze the table",
-                stacklevel=4,
+                "freeze the table"
             )
 
     def skip(self) -> None:
@@ -74,8 +74,10 @@ class Slice:
         self._had_gradients = False
 
 
-class Job:
+class Job(Sealed):
     """A model's place in a job. `connect` makes one."""
+
+    _advice = client.Client._advice
 
     def __init__(
         self,
@@ -185,12 +187,24 @@ class Job:
                     "not train; start from a run with train.init_from"
                 )
 
+    def _require_unwritten(self) -> None:
+        for (name, parameter), values in zip(
+            self._state.parameters.items(), self._dense, strict=False
+        ):
+            if parameter.requires_grad and not torch.equal(parameter.detach().cpu(), values):
+                raise InputError(
+                    f"the loop has written to {name!r}, which the servers' next values would undo; "
+                    "remove any optimizer.step(), and clamp in the forward pass instead"
+                )
+
     def _push(self) -> None:
         done, self._slice = self._slice, None
         if done is None:  # The job was closed within the loop.
             return
         done._check()
         self._require_linked()
+        if done.index == 0:
+            self._require_unwritten()
         part, state = done._part, self._state
         for place, parameter in enumerate(state.parameters.values()):
             if parameter.grad is not None and parameter.requires_grad:
@@ -224,12 +238,13 @@ class Job:
         wanted = np.array(ids.numpy(), order="C")  # A copy, as the script may reuse its tensor.
         rows = torch.empty((*ids.shape, module.embedding_dim), dtype=torch.float32, device="cpu")
         self._client._read(table, wanted, learns, rows.numpy())
-        if self._slice is None or not torch.is_grad_enabled() or module.freeze:
+        if not torch.is_grad_enabled() or module.freeze:
             return rows
-        if learns:
-            self._slice._lookups.append((table, module.padding_idx, wanted, rows.requires_grad_()))
-        else:
-            self._slice._idle[table] = module.name
+        if self._slice is None:
+            return rows if self._client._begun else _watched(rows, partial(_refuse_early, module))
+        if not learns:
+            return _watched(rows, partial(self._slice._idle.update, {table: module.name}))
+        self._slice._lookups.append((table, module.padding_idx, wanted, rows.requires_grad_()))
         return rows
 
     def _has_rows(self) -> bool:
@@ -238,6 +253,18 @@ class Job:
     def _whole_table(self, name: str) -> tuple[Tensor, Tensor]:
         ids, rows = self._client.table(name)
         return torch.from_numpy(ids), torch.from_numpy(rows)
+
+
+def _watched(rows: Tensor, on_gradient: Callable[[], object]) -> Tensor:
+    rows.requires_grad_().register_hook(lambda _: on_gradient())  # type: ignore[no-untyped-call]
+    return rows
+
+
+def _refuse_early(module: Served) -> None:
+    raise InputError(
+        f"table {module.name!r} trains only within job.slices(); call backward on the slices of "
+        "that loop, in place of your own"
+    )
 
 
 def _values(gradient: Tensor) -> Floats:
