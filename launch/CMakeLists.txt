@@ -43,8 +43,11 @@ add_library(oarlock_launch STATIC
   run/contact.cc
   run/generations.cc
   run/history.cc
+  run/job_source.cc
   run/prepare.cc
+  run/privacy.cc
   run/resize.cc
+  run/run_files.cc
   run/run_lock.cc
   run/saved_model.cc
   run/script_notes.cc
@@ -67,6 +70,7 @@ add_library(oarlock_launch STATIC
   session/save_folder.cc
   session/session.cc
   session/start.cc
+  training/column_changes.cc
   training/evaluator.cc
   training/origin.cc
   training/preparation.cc
@@ -92,6 +96,7 @@ add_library(oarlock_commands STATIC
   commands/inspect.cc
   commands/launch.cc
   commands/node.cc
+  commands/out_file.cc
   commands/output.cc
   commands/scale.cc
   commands/score.cc

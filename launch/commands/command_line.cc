@@ -10,8 +10,6 @@
 namespace oarlock {
 namespace {
 
-constexpr const char* kModelHelp = "A run folder (its newest checkpoint), a checkpoint or a bundle";
-
 // Each command's options live here until its callback has run.
 class CommandLine {
  public:
@@ -64,6 +62,14 @@ class CommandLine {
     return command->add_option("--out", path, help)->check(not_empty);
   }
 
+  void add_model(CLI::App* command) {
+    command->add_option("model", score_.model, "A run folder, a checkpoint or a bundle")
+        ->required();
+    command->add_flag("--last", score_.last,
+                      "Take the run's newest checkpoint, even if it is not the best or the run has "
+                      "not finished");
+  }
+
   static void add_run_options(CLI::App* command, RunArguments& arguments) {
     add_out(command, arguments.run, "The run folder")->required();
     add_count(command, "--workers", arguments.workers, limits::kWorkers, "Worker processes");
@@ -102,11 +108,13 @@ class CommandLine {
                      "Leave out this parameter; * matches any text")
         ->option_text("NAME")
         ->allow_extra_args(false);
+    command->add_flag("--last", arguments.init_last, "Start from that run's newest checkpoint");
   }
 
   void add_train_options(CLI::App* command) {
     command->add_option("--device", train_.device, "cpu, cuda, or some GPUs as in cuda:0,1")
-        ->option_text("DEVICE");
+        ->option_text("DEVICE")
+        ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; });
     command->add_flag("--json", train_.json, "Print the result as JSON");
   }
 
@@ -191,7 +199,7 @@ class CommandLine {
     CLI::App* eval = app_.add_subcommand("eval", "Measure a model on labelled data");
     CLI::App* predict = app_.add_subcommand("predict", "Write a model's output for each row");
     for (CLI::App* command : {eval, predict}) {
-      command->add_option("model", score_.model, kModelHelp)->required();
+      add_model(command);
       command->add_option("--data", score_.data, "Files in the training data's format")->required();
       add_count(command, "--threads", score_.threads, limits::kThreads, "By default, all cores");
     }
@@ -207,18 +215,18 @@ class CommandLine {
 
   void add_looking() {
     CLI::App* exporter = app_.add_subcommand("export", "Write a model as one file");
-    exporter->add_option("model", path_, kModelHelp)->required();
+    add_model(exporter);
     exporter
         ->add_option("--format", format_,
                      "safetensors: the weights. bundle: all that serving needs")
         ->check(CLI::IsMember({"safetensors", "bundle"}));
     add_out(exporter, out_, "The file to write")->required();
-    exporter->callback([this] { export_command(path_, out_, format_ == "bundle"); });
+    exporter->callback([this] { export_command(score_, out_, format_ == "bundle"); });
 
     CLI::App* inspect = app_.add_subcommand("inspect", "Verify a model and list its parameters");
-    inspect->add_option("model", path_, kModelHelp)->required();
+    add_model(inspect);
     inspect->add_flag("--json", json_, "Print as JSON");
-    inspect->callback([this] { inspect_command(path_, json_); });
+    inspect->callback([this] { inspect_command(score_, json_); });
 
     CLI::App* status = app_.add_subcommand("status", "Show what a run and its nodes are doing");
     status->add_option("run", path_, "The run folder")->required();

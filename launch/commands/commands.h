@@ -11,6 +11,7 @@
 #include "common/protocol/messages.h"
 #include "launch/cluster/meeting.h"
 #include "launch/log.h"
+#include "launch/run/saved_model.h"
 
 namespace oarlock {
 
@@ -31,20 +32,23 @@ struct RunArguments {
   bool resume = false;
   Path init_from;
   std::vector<std::string> init_skip;
+  bool init_last = false;
   Path key_file;
   std::optional<std::string> metrics;
   bool trace = false;
   std::optional<Spread> spread;
 };
 
-// With those for --init-from, --init-skip, --key-file, --metrics and --trace added.
-std::vector<std::string> all_overrides(const RunArguments& arguments);
-
 struct TrainArguments : RunArguments {
   Path job;
-  std::string device = "cpu";
+  std::string device;  // Empty: that of the run that is resumed, or else the CPU.
   bool json = false;
 };
+
+// Those of --set, of the flags that stand for a key, and on a resume of the run's earlier starts.
+std::vector<std::string> all_overrides(const TrainArguments& arguments);
+// The job that its file and those overrides describe.
+Job read_job(const TrainArguments& arguments);
 
 void train_command(const TrainArguments& arguments, Log& log);
 // The job file is optional here, and gives only its [cluster] keys.
@@ -69,8 +73,14 @@ struct NodeArguments {
 void node_command(TrainArguments arguments, const NodeArguments& node,
                   const std::vector<std::string>& command, Log& log);
 
-struct ScoreArguments {
+struct ModelArguments {
+  Pick pick() const { return last ? Pick::kLast : Pick::kBest; }
+
   Path model;
+  bool last = false;
+};
+
+struct ScoreArguments : ModelArguments {
   std::vector<std::string> data;
   std::vector<std::string> labels;  // For IDX.
   size_t threads = 0;
@@ -82,8 +92,8 @@ struct ScoreArguments {
 void eval_command(const ScoreArguments& arguments, Log& log);
 void predict_command(const ScoreArguments& arguments, Log& log);
 
-void inspect_command(const Path& model, bool json);
-void export_command(const Path& model, const Path& out, bool bundle);
+void inspect_command(const ModelArguments& arguments, bool json);
+void export_command(const ModelArguments& arguments, const Path& out, bool bundle);
 void status_command(const Path& run, bool json);
 
 // The whole command line. Returns the exit status.

@@ -7,6 +7,7 @@
 #include "common/core/json_fwd.h"
 #include "common/core/text.h"
 #include "launch/commands/commands.h"
+#include "launch/commands/out_file.h"
 #include "launch/commands/output.h"
 #include "launch/run/status.h"
 #include "launch/serving/samples.h"
@@ -18,6 +19,11 @@ namespace {
 
 std::string dump(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::shared_ptr<const OpenModel> open_model(const ModelArguments& arguments) {
+  return std::make_shared<const OpenModel>(arguments.model, Bundle::Verify::kAll, Poll(),
+                                           arguments.pick());
 }
 
 void list_samples(const OpenModel& model, Json& object, std::string& text) {
@@ -35,8 +41,8 @@ void list_samples(const OpenModel& model, Json& object, std::string& text) {
 
 }  // namespace
 
-void inspect_command(const Path& path, bool json) {
-  const auto model = std::make_shared<const OpenModel>(path);
+void inspect_command(const ModelArguments& arguments, bool json) {
+  const auto model = open_model(arguments);
   const BundleNotes& notes = model->notes();
   Json object = {{model->saved() != nullptr ? "checkpoint" : "file", model->path().string()},
                  {"tensors", Json::array()},
@@ -63,9 +69,11 @@ void inspect_command(const Path& path, bool json) {
   print(json ? dump(object) + "\n" : text);
 }
 
-void export_command(const Path& path, const Path& out, bool bundle) {
-  refuse_to_replace_model(path, out);
-  const auto model = std::make_shared<const OpenModel>(path);
+void export_command(const ModelArguments& arguments, const Path& out, bool bundle) {
+  refuse_other_format(out, "export writes safetensors");
+  require_finished(arguments.model, arguments.pick());
+  const auto model = open_model(arguments);
+  refuse_to_replace_inputs(out, arguments.model, *model);
   model->write(out, bundle ? std::optional(notes_with_scores(model)) : std::nullopt);
 }
 

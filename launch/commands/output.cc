@@ -1,14 +1,9 @@
 #include "launch/commands/output.h"
 
-#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "common/core/json_fwd.h"
-#include "common/formats/manifest.h"
-#include "launch/run/run_lock.h"
-#include "launch/run/setup.h"
-#include "launch/run/status.h"
 
 namespace oarlock {
 
@@ -26,6 +21,10 @@ void print_outcome(const Outcome& outcome, bool json) {
   if (outcome.samples_per_second > 0) {
     text += fmt::format(", {:.0f} samples/s", outcome.samples_per_second);
   }
+  if (const std::optional<Outcome::Best>& best = outcome.best) {
+    object["best"] = {{"step", best->step}, {"metric", best->metric}, {"value", best->value}};
+    text += fmt::format("\nbest: step {}", best->step);
+  }
   if (const std::optional<Metrics>& metrics = outcome.valid) {
     object["valid"] = *metrics;
     text += fmt::format("\nvalid: loss {:.5g}", metrics->loss);
@@ -35,24 +34,6 @@ void print_outcome(const Outcome& outcome, bool json) {
     }
   }
   print((json ? object.dump() : text) + "\n");
-}
-
-void refuse_to_replace_model(const Path& model, const Path& out) {
-  if (std::error_code absent; std::filesystem::equivalent(model, out, absent)) {
-    throw InputError("--out {} would replace the model", out.string());
-  }
-  const Path folder = out.parent_path();
-  std::vector<Path> own;
-  if (is_there(setup_path(folder)) && is_there(RunLock::path(folder))) {
-    own = {setup_path(folder), status_path(folder), RunLock::path(folder)};
-  }
-  for (size_t part = 0; is_there(manifest_path(folder)) && is_there(part_path(folder, part));
-       ++part) {
-    own.insert(own.end(), {manifest_path(folder), part_path(folder, part)});
-  }
-  if (std::find(own.begin(), own.end(), out) != own.end()) {
-    throw InputError("--out {} would replace a file of a run or a checkpoint", out.string());
-  }
 }
 
 }  // namespace oarlock

@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <chrono>
 
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
+#include "launch/commands/out_file.h"
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
 #include "launch/serving/open_model.h"
@@ -42,18 +44,22 @@ std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenMode
 // A saved model and the rows to run it on.
 class Scoring {
  public:
-  Scoring(const ScoreArguments& arguments, bool labels, Log& log)
-      : model_(arguments.model, Bundle::Verify::kAll, [this] { signals_.poll(); }),
+  Scoring(const ScoreArguments& arguments, Log& log)
+      : model_(
+            arguments.model, Bundle::Verify::kAll, [this] { signals_.poll(); }, arguments.pick()),
         options_(model_.data_options()),
         schema_(model_.schema()),
         pool_(arguments.threads > 0 ? arguments.threads : available_cores()),
-        parameters_(model_.parameters()),
-        data_(read(arguments, labels, log)) {
+        parameters_(model_.parameters()) {
     if (model_.bundle() != nullptr) model_.bundle()->expect_scattered_reads();
+    if (arguments.last) return;
+    if (const auto interruption = describe_interruption(arguments.model)) log.info(*interruption);
   }
 
-  ScoringJob job() {
-    return {model_.program(), parameters_, data_, pool_, [this] { signals_.poll(); }};
+  // Parses the rows. Call it once.
+  ScoringJob job(const ScoreArguments& arguments, bool labels, Log& log) {
+    data_.emplace(read(arguments, labels, log));
+    return {model_.program(), parameters_, *data_, pool_, [this] { signals_.poll(); }};
   }
   const OpenModel& model() const { return model_; }
 
@@ -81,11 +87,22 @@ class Scoring {
   Schema schema_;
   ThreadPool pool_;
   StoredParameters parameters_;
-  Dataset data_;
+  std::optional<Dataset> data_;
 };
 
-// As RFC 4180 has it, so that a kept field cannot pass for several.
+// Whether a spreadsheet would run the text as a formula. A number with a sign is not one.
+bool is_formula(std::string_view text) {
+  if (text.size() < 2 || text.find_first_of("=+-@\t\r") != 0) return false;
+  double number = 0;
+  const char* end = text.data() + text.size();
+  const bool has_sign = text[0] == '+' || text[0] == '-';
+  return !has_sign || text[1] == '-' || std::from_chars(text.data() + 1, end, number).ptr != end;
+}
+
+// As RFC 4180 has it, so that a kept field cannot pass for several. Spreadsheets take what follows
+// an apostrophe for text.
 void append_field(std::string& line, std::string_view text) {
+  if (is_formula(text)) return append_field(line, "'" + std::string(text));
   if (text.find_first_of(",\"\r\n") == std::string_view::npos) {
     line += text;
     return;
@@ -98,8 +115,8 @@ void append_field(std::string& line, std::string_view text) {
 }  // namespace
 
 void eval_command(const ScoreArguments& arguments, Log& log) {
-  Scoring scoring(arguments, true, log);
-  const ScoringJob job = scoring.job();
+  Scoring scoring(arguments, log);
+  const ScoringJob job = scoring.job(arguments, true, log);
   const auto start = std::chrono::steady_clock::now();
   const Metrics metrics = evaluate(job);
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
@@ -109,19 +126,20 @@ void eval_command(const ScoreArguments& arguments, Log& log) {
 }
 
 void predict_command(const ScoreArguments& arguments, Log& log) {
+  Scoring scoring(arguments, log);
   std::optional<FileWriter> file;
-  if (!arguments.out.empty() && arguments.out != "-" && arguments.out != "/dev/stdout") {
-    for (const Path& input : expand_patterns(arguments.data)) {
-      std::error_code absent;
-      if (fs::equivalent(input, arguments.out, absent)) {
-        throw InputError("--out {} would replace the input", arguments.out.string());
-      }
+  if (const Path& out = arguments.out; !out.empty() && out != "-" && out != "/dev/stdout") {
+    const std::vector<Path> data = expand_patterns(arguments.data);
+    refuse_other_format(out, "predict writes comma-separated text");
+    if (out.extension() == ".tsv" && !arguments.keep.empty()) {
+      throw InputError("--out {}: predict separates its fields by commas; choose another ending",
+                       out.string());
     }
-    refuse_to_replace_model(arguments.model, arguments.out);
-    file.emplace(arguments.out);
+    refuse_to_replace_inputs(out, arguments.model, scoring.model(), data);
+    file.emplace(out, permissions_from(data, out.parent_path()) &
+                          scoring.model().permissions_in(out.parent_path()));
   }
-  Scoring scoring(arguments, false, log);
-  const ScoringJob job = scoring.job();
+  const ScoringJob job = scoring.job(arguments, false, log);
   std::string text;
   const auto flush = [&] {
     file ? file->append(text) : print(text);

@@ -3,7 +3,7 @@
 
 #include "launch/commands/hosts.h"
 #include "launch/commands/output.h"
-#include "launch/job/job_file.h"
+#include "launch/run/job_source.h"
 #include "launch/run/prepare.h"
 #include "launch/training/preparation.h"
 #include "launch/training/supervised_run.h"
@@ -16,7 +16,7 @@ class Training {
   Training(const TrainArguments& arguments, Log& log)
       : arguments_(arguments),
         log_(log),
-        job_(parse_job(read_job_file(arguments.job, all_overrides(arguments)))),
+        job_(read_job(arguments)),
         claim_(arguments.run, arguments.resume),
         hosts_(arguments, job_, {}, supervisor_, log) {}
 
@@ -41,8 +41,7 @@ class Training {
     }
     const Outcome outcome = run.conclude(signal, poll_);
     if (!run.finished()) {
-      log_.info(
-          fmt::format("saved step {}; continue with the same command and --resume", outcome.step));
+      log_.info(fmt::format("saved step {}; continue with --resume", outcome.step));
     }
     log_.clear_progress();
     print_outcome(outcome, arguments_.json);
@@ -64,7 +63,8 @@ class Training {
     require_metrics_address(job_);
     check_layout(arguments_.servers, arguments_.replicas);
     require_replicas_fit(job_, arguments_.replicas);
-    const DeviceChoice device = DeviceChoice::parse(arguments_.device);
+    const std::string device_name = choose_device();
+    const DeviceChoice device = DeviceChoice::parse(device_name);
     if (device.cuda && job_.narrow_wire)
       throw InputError("train.wire must be f32 on the device cuda");
     // This host need not be a worker's.
@@ -76,11 +76,21 @@ class Training {
     // Workers and servers take turns within a step, so each side may have all the cores.
     setup_.worker_threads = threads(busy_workers());
     setup_.server_threads = threads(setup_.servers * arguments_.replicas);
-    setup_.device = arguments_.device;
+    setup_.device = device_name;
     compare_with_last_start();
     supervisor_.poll();
+    claim_.require_folder();
     begin_run(setup_, prepared.write_start);
     claim_.keep();
+  }
+
+  // Another device gives other bits, so a run stays on its own unless it is told otherwise.
+  std::string choose_device() const {
+    try {
+      return arguments_.device.empty() ? read_setup(arguments_.run).device : arguments_.device;
+    } catch (const InputError&) {
+      return "cpu";
+    }
   }
 
   void compare_with_last_start() {
@@ -136,15 +146,19 @@ class Training {
   size_t gpus_ = 0;
 };
 
-}  // namespace
+Path resumed_run(const TrainArguments& arguments) {
+  return arguments.resume ? arguments.run : Path();
+}
 
-std::vector<std::string> all_overrides(const RunArguments& arguments) {
+JobSource source_of(const TrainArguments& arguments) {
   // A JSON string or list is TOML too.
   std::vector<std::string> overrides = arguments.overrides;
+  for (const std::string& text : overrides) require_utf8(text, "--set");
   for (const auto& [key, given] :
        {std::pair(std::string("train.init_from"), arguments.init_from),
         std::pair(std::string("cluster.key_file"), arguments.key_file)}) {
     if (given.empty()) continue;
+    refuse_url(given);
     const std::string path = std::filesystem::absolute(given);
     require_utf8(path, key);
     overrides.push_back(fmt::format("{}={}", key, Json(path).dump()));
@@ -157,7 +171,21 @@ std::vector<std::string> all_overrides(const RunArguments& arguments) {
     overrides.push_back("cluster.metrics=" + Json(*arguments.metrics).dump());
   }
   if (arguments.trace) overrides.emplace_back("cluster.trace=true");
-  return overrides;
+  if (arguments.init_last) overrides.emplace_back("train.init_last=true");
+  return job_source(arguments.job, overrides, resumed_run(arguments));
+}
+
+}  // namespace
+
+std::vector<std::string> all_overrides(const TrainArguments& arguments) {
+  return source_of(arguments).overrides;
+}
+
+Job read_job(const TrainArguments& arguments) {
+  JobSource source = source_of(arguments);
+  Job job = parse_job(read_settings(source, resumed_run(arguments)));
+  job.source = std::move(source);
+  return job;
 }
 
 void train_command(const TrainArguments& arguments, Log& log) { Training(arguments, log).run(); }

@@ -68,15 +68,17 @@ void parse_evaluation(Settings& s, Job& job) {
   EvaluationOptions& options = job.evaluation;
   options.patience = s.whole("train.early_stopping", 0, 0, limits::kSteps);
   options.every_steps = s.whole("train.eval_every_steps", 0, 0, limits::kSteps);
-  const bool implied = options.patience > 0 && options.every_steps == 0;
+  options.keeps_best = options.patience > 0 || s.has("train.early_stopping_metric");
+  const bool implied = options.keeps_best && options.every_steps == 0;
   options.every_epochs =
       s.whole("train.eval_every_epochs", implied ? 1 : 0, implied ? 1 : 0, limits::kSteps);
   if (options.every_steps > 0 && options.every_epochs > 0) {
     throw s.error("train.eval_every_steps", "and train.eval_every_epochs are both set; keep one");
   }
-  if (options.patience == 0) return;
+  if (!options.keeps_best) return;
   if (job.valid_files.files.empty() && job.valid_fraction == 0) {
-    throw s.error("train.early_stopping", "needs data.valid or data.valid_fraction");
+    throw s.error(options.patience > 0 ? "train.early_stopping" : "train.early_stopping_metric",
+                  "needs data.valid or data.valid_fraction");
   }
   std::vector<std::string_view> metrics = {"loss",
                                            job.model.loss == Loss::kSquared ? "rmse" : "accuracy"};
@@ -89,6 +91,7 @@ void parse_origin(Settings& s, Job& job) {
   if (s.has("train.init_from")) {
     job.init_from = s.text("train.init_from", {});
     job.init_skip = s.texts("train.init_skip", {});
+    job.init_last = s.flag("train.init_last", false);
   }
 }
 
@@ -137,18 +140,6 @@ void parse_supervision(Settings& s, Job& job) {
   job.warnings = s.unused();
 }
 
-// The data and a program are compared by their content, so their files may move.
-bool may_change_on_resume(const std::string& key) {
-  const Names prefixes = {"train.steps", "train.epochs",         "train.staleness", "train.init_",
-                          "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
-                          "cluster.",    "data.train",           "data.valid",      "data.cache",
-                          "model.path",  "data.max_bad_rows"};
-  if (key.ends_with(".decay_steps")) return true;
-  return key != "data.valid_fraction" &&
-         std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](std::string_view prefix) { return key.starts_with(prefix); });
-}
-
 std::vector<std::string> compare(const SettingMap& one, const SettingMap& other,
                                  bool (*may_differ)(const std::string&), const char* first,
                                  const char* second) {
@@ -183,10 +174,10 @@ std::span<const std::string> job_keys() {
     add("model", model_keys());
     for (const std::string& key : optimizer_keys()) all.push_back(key);
     for (const std::string& key : table_keys()) all.push_back(key);
-    add("train",
-        Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision", "wire",
-              "threads", "init_from", "init_skip", "eval_every_steps", "eval_every_epochs",
-              "early_stopping", "early_stopping_metric", "early_stopping_delta"});
+    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision",
+                       "wire", "threads", "init_from", "init_skip", "init_last", "eval_every_steps",
+                       "eval_every_epochs", "early_stopping", "early_stopping_metric",
+                       "early_stopping_delta"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
                          "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt",
@@ -222,6 +213,31 @@ Job parse_script_job(SettingMap settings) {
   parse_origin(s, job);
   parse_supervision(s, job);
   return job;
+}
+
+void refuse_unused_keys(const Job& job) {
+  if (!job.warnings.empty()) throw InputError("{}; remove the key", job.warnings[0]);
+}
+
+std::vector<Path> data_files(const Job& job) {
+  std::vector<Path> all;
+  for (const DataFiles* side : {&job.train_files, &job.valid_files}) {
+    all.insert(all.end(), side->files.begin(), side->files.end());
+    all.insert(all.end(), side->label_files.begin(), side->label_files.end());
+  }
+  return all;
+}
+
+// The data and a program are compared by their content, so their files may move.
+bool may_change_on_resume(const std::string& key) {
+  const Names prefixes = {"train.steps", "train.epochs",         "train.staleness", "train.init_",
+                          "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
+                          "cluster.",    "data.train",           "data.valid",      "data.cache",
+                          "model.path",  "data.max_bad_rows"};
+  if (key.ends_with(".decay_steps")) return true;
+  return key != "data.valid_fraction" &&
+         std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](std::string_view prefix) { return key.starts_with(prefix); });
 }
 
 std::vector<std::string> changes_to_training(const Job& before, const Job& now) {

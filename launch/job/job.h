@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,10 +26,20 @@ struct CheckpointOptions {
 struct EvaluationOptions {
   uint64_t every_steps = 0;  // At most one of these two is set.
   uint64_t every_epochs = 0;
+  bool keeps_best = false;  // The run stands for the checkpoint with the best `metric`.
   // For early stopping: how many evaluations in a row may fail to improve. 0: it is off.
   uint64_t patience = 0;
   std::string metric = "loss";
   double min_delta = 0;
+};
+
+// What the user gave for a job. The run records it, so that a resume can tell an edit of the file
+// from an override that is not repeated.
+struct JobSource {
+  Path file;  // Absolute. Empty if there is none.
+  SettingMap in_file;
+  std::vector<std::string> overrides;
+  std::set<std::string> recalled;  // The keys of the overrides that come from an earlier start.
 };
 
 // A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
@@ -55,6 +66,7 @@ struct Job {
   uint64_t steps = 0;
   Path init_from;
   std::vector<std::string> init_skip;
+  bool init_last = false;
   EvaluationOptions evaluation;
   CheckpointOptions checkpoint;
   Deadlines deadlines;
@@ -65,7 +77,8 @@ struct Job {
   bool shared_memory = true;
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
-  std::vector<std::string> warnings;
+  std::vector<std::string> warnings;  // One for each key that has no effect.
+  JobSource source;
 };
 
 // Touches no file. Throws InputError naming the key.
@@ -77,6 +90,13 @@ Job parse_script_job(SettingMap settings);
 
 std::span<const std::string> job_keys();
 
+// Throws InputError if the user has set a key that has no effect in the job.
+void refuse_unused_keys(const Job& job);
+
+// Those for training and validation, with their label files.
+std::vector<Path> data_files(const Job& job);
+
+bool may_change_on_resume(const std::string& key);
 // How `now` differs from `before` in ways that change what a step computes; empty if it does not.
 std::vector<std::string> changes_to_training(const Job& before, const Job& now);
 // In any way that two nodes of one job should not.

@@ -4,7 +4,9 @@
 #include <toml++/toml.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
+#include "common/core/json_fwd.h"
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "launch/job/optimizers.h"
@@ -58,27 +60,51 @@ void apply_override(const std::string& text, SettingMap& settings) {
   } catch (const toml::parse_error&) {
     settings[key] = {{value}, false, "--set"};  // A shell has taken its quotes away.
   }
-  // These two say the same thing, so setting one replaces the file's other.
-  for (const auto& [one, other] :
-       {std::pair("train.steps", "train.epochs"), std::pair("train.epochs", "train.steps")}) {
-    if (key == one && settings.contains(other) && settings[other].origin != "--set") {
-      settings.erase(other);
+  const std::string other = alternative_to(key);
+  if (settings.contains(other) && settings[other].origin != "--set") settings.erase(other);
+}
+
+bool names_data_files(const std::string& key) {
+  return key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
+         key == "data.valid_labels";
+}
+
+bool names_paths(const std::string& key) {
+  return names_data_files(key) || key == "data.cache" || key == "train.init_from" ||
+         key == "cluster.key_file" || key == "model.path";
+}
+
+// Runs of digits compare as numbers, so that day_2 comes before day_10.
+bool comes_before(const Path& one, const Path& other) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  const auto sort_key = [&](const std::string& name) {
+    std::string key;
+    for (auto at = name.begin(); at != name.end();) {
+      const auto end = std::find_if_not(at, name.end(), is_digit);
+      if (at == end) {
+        key += *at == '/' ? '\0' : *at;
+        ++at;
+        continue;
+      }
+      at = std::find_if(at, end, [](char c) { return c != '0'; });
+      key.append({'0', static_cast<char>(end - at)}).append(at, end);
+      at = end;
     }
-  }
+    return key;
+  };
+  return std::pair(sort_key(one), one.native()) < std::pair(sort_key(other), other.native());
 }
 
 void resolve_paths(const Path& folder, SettingMap& settings) {
   for (auto& [key, setting] : settings) {
-    const bool files = key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
-                       key == "data.valid_labels";
-    if (!files && key != "data.cache" && key != "train.init_from" && key != "cluster.key_file" &&
-        key != "model.path")
-      continue;
+    if (!names_paths(key)) continue;
+    const bool files = names_data_files(key);
     const Path base = setting.origin == "--set" ? fs::current_path() : folder;
     std::vector<Scalar> paths;
     for (const Scalar& item : setting.items) {
       const auto* pattern = std::get_if<std::string>(&item);
       if (pattern == nullptr) throw InputError("{}: {} takes paths in quotes", setting.origin, key);
+      refuse_url(*pattern);
       const std::vector<Path> found =
           files ? expand_pattern(base, *pattern) : std::vector{base / *pattern};
       if (found.empty()) {
@@ -133,6 +159,30 @@ Program read_program(const Path& path) {
   return program;
 }
 
+std::string alternative_to(const std::string& key) {
+  for (const auto& [one, other] :
+       {std::pair("train.steps", "train.epochs"),
+        std::pair("train.eval_every_steps", "train.eval_every_epochs")}) {
+    if (key == one) return other;
+    if (key == other) return one;
+  }
+  return "";
+}
+
+std::string override_of(const std::string& key, const Setting& setting) {
+  // A JSON number, string or list is TOML too.
+  return fmt::format("{}={}", key, Json::parse(settings_to_json({{key, setting}})).at(key).dump());
+}
+
+std::string with_absolute_paths(const std::string& text) {
+  const std::string key = text.substr(0, text.find('='));
+  if (!names_paths(key)) return text;
+  const Setting setting = read_overrides({&text, 1}).at(key);
+  for (const Scalar& path : setting.items)
+    require_utf8(std::get<std::string>(path), "--set: " + key);
+  return override_of(key, setting);
+}
+
 SettingMap read_overrides(std::span<const std::string> overrides) {
   SettingMap settings;
   for (const std::string& text : overrides) apply_override(text, settings);
@@ -152,13 +202,14 @@ std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
   glob((Path(literal_base) / pattern).c_str(), GLOB_NOSORT, nullptr, &found);
   std::vector<Path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
   globfree(&found);
-  std::sort(paths.begin(), paths.end());
+  std::sort(paths.begin(), paths.end(), comes_before);
   return paths;
 }
 
 std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
   std::vector<Path> files;
   for (const std::string& pattern : patterns) {
+    refuse_url(pattern);
     const std::vector<Path> found = expand_pattern("", pattern);
     if (found.empty()) throw InputError("there is no file {}", pattern);
     files.insert(files.end(), found.begin(), found.end());
@@ -166,7 +217,7 @@ std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
   return files;
 }
 
-SettingMap read_job_file(const Path& path, std::span<const std::string> overrides) {
+SettingMap read_keys_of_file(const Path& path) {
   SettingMap settings;
   try {
     flatten(toml::parse(read_file(path, limits::kJobFileBytes)), "", path, settings);
@@ -174,6 +225,11 @@ SettingMap read_job_file(const Path& path, std::span<const std::string> override
     throw InputError("{}:{}:{}: {}", path.string(), error.source().begin.line,
                      error.source().begin.column, error.description());
   }
+  return settings;
+}
+
+SettingMap read_job_file(const Path& path, std::span<const std::string> overrides) {
+  SettingMap settings = read_keys_of_file(path);
   for (const std::string& text : overrides) apply_override(text, settings);
   resolve_paths(fs::absolute(path).parent_path(), settings);
   for (const auto& [key, setting] : settings) {

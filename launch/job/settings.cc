@@ -232,7 +232,8 @@ std::vector<std::string> Settings::unused() const {
   std::map<std::string, bool> used;
   for (const auto& [key, setting] : given_) {
     const auto from = inherited_from_.find(key);
-    used[from == inherited_from_.end() ? key : from->second] |= resolved_.contains(key);
+    used[from == inherited_from_.end() ? key : from->second] |=
+        resolved_.contains(key) || setting.recalled;
   }
   std::vector<std::string> messages;
   for (const auto& [key, is_used] : used) {

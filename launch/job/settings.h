@@ -19,6 +19,8 @@ struct Setting {
   std::vector<Scalar> items;  // One, unless it is a list.
   bool is_list = false;
   std::string origin;  // "job.toml:12" or "--set". Empty for a default.
+  // It is taken over from an earlier start of the run, so the job need not have a use for it.
+  bool recalled = false;
 };
 
 // By dotted key: "optimizer.lr".
@@ -90,7 +92,7 @@ class Settings {
 
   // Every key that was read, defaults included.
   const SettingMap& resolved() const { return resolved_; }
-  // One message for each key that was set and never read.
+  // One message for each key that the user has set and that was never read.
   std::vector<std::string> unused() const;
 
  private:

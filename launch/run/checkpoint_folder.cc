@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cinttypes>
 #include <cstdio>
+#include <random>
 
 #include "common/core/error.h"
 
@@ -19,6 +20,16 @@ constexpr std::string_view kParts = "parts.tmp";
 
 std::string name_of(uint64_t step, std::string_view suffix) {
   return fmt::format("{}{:09}{}", kPrefix, step, suffix);
+}
+
+// By way of a new name, so that a kill never leaves half of a checkpoint, and the name is free at
+// once. On NFS a folder cannot go while a reader has one of its files open; a later call of
+// remove_pending then clears it away.
+void discard(const Path& folder) {
+  const Path old = fmt::format("{}.{:08x}{}", folder.string(), std::random_device()(), kOld);
+  fs::rename(folder, old);
+  std::error_code busy;
+  fs::remove_all(old, busy);
 }
 
 }  // namespace
@@ -74,6 +85,10 @@ void CheckpointFolder::commit(uint64_t number, const Manifest& manifest, size_t 
                               const std::set<uint64_t>& spared) const {
   const std::vector<uint64_t> earlier = steps();
   write_manifest(pending(number), manifest);
+  // A checkpoint is as private as this folder, also when it is copied out of it.
+  const Permissions most = fs::status(path_).permissions() | Permissions::owner_all;
+  for (const fs::directory_entry& entry : fs::directory_iterator(pending(number)))
+    limit_permissions(entry.path(), most);
   fs::rename(pending(number),
              finished(std::max(manifest.step, earlier.empty() ? 0 : earlier[0] + 1)));
   sync_folder(path_);
@@ -88,24 +103,22 @@ void CheckpointFolder::prune(size_t keep, const std::set<uint64_t>& spared) cons
   }
 }
 
-// By way of another name, so that a kill never leaves half of a finished one.
-void CheckpointFolder::remove(uint64_t step) const {
-  const Path old = path_ / name_of(step, kOld);
-  fs::remove_all(old);
-  fs::rename(finished(step), old);
-  fs::remove_all(old);
-}
+void CheckpointFolder::remove(uint64_t step) const { discard(finished(step)); }
 
 void CheckpointFolder::set_aside(uint64_t step) const {
   const Path aside = path_ / name_of(step, ".damaged");
-  fs::remove_all(aside);
+  if (is_there(aside)) discard(aside);
   fs::rename(finished(step), aside);
 }
 
 void CheckpointFolder::remove_pending(uint64_t step) const {
-  for (const uint64_t old : list(kOld)) fs::remove_all(path_ / name_of(old, kOld));
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix) && name.ends_with(kOld)) fs::remove_all(entry.path(), ignored);
+  }
   for (const uint64_t left : list(kPending)) {
-    if (left < step) fs::remove_all(pending(left));
+    if (left < step) discard(pending(left));
   }
 }
 

@@ -6,32 +6,45 @@
 
 #include "common/formats/manifest.h"
 #include "launch/job/job.h"
+#include "launch/run/checkpoint_folder.h"
 #include "worker/scorer.h"
 
 namespace oarlock {
 
 Path history_path(const Path& run);
 
-// RUN/metrics.jsonl: a line for each evaluation. Early stopping follows from it alone, so it goes
-// the same way through any restart.
+// RUN/metrics.jsonl: a line for each evaluation. Early stopping and the choice of the best
+// checkpoint follow from it alone, so they go the same way through any restart. Anyone may read
+// it; only the run's coordinator may change it.
 class History {
  public:
   struct Standing {
     std::optional<uint64_t> best;  // A step.
     double value = 0;              // Its metric.
     bool out_of_patience = false;
+    uint64_t first = 0;  // The evaluations before this step were left out.
   };
 
-  // Reads what is there, up to any line that is cut or damaged.
-  explicit History(const Path& run);
+  // Reads the lines that are sound. `period` is the number of steps between two evaluations.
+  History(const Path& run, EvaluationOptions options, uint64_t period);
 
+  // Whether a whole line could not be read. One that is still being written does not count.
+  bool is_damaged() const { return damaged_; }
+  bool has(uint64_t step) const;
   uint64_t last_step() const { return lines_.empty() ? 0 : lines_.back().step; }
+
+  // Rewrites the file without the lines that could not be read.
+  void repair();
   void forget_after(uint64_t step);
-  // For the checkpoint of that manifest, durably. It replaces any lines from that step on.
+  // For the checkpoint of that manifest, durably. It replaces any line of the same step.
   void add(const Manifest& manifest, uint64_t steps_per_epoch, const std::optional<Metrics>& valid);
-  // Over the evaluations at multiples of `period`, from step `first` on. Throws InputError if they
-  // lack the metric.
-  Standing standing(const EvaluationOptions& options, uint64_t period, uint64_t first) const;
+
+  // Over the periodic evaluations from step `first` on. If the best one's checkpoint is gone, there
+  // is no going back to it, and the search begins after it. Throws InputError if they lack the
+  // metric.
+  Standing standing(uint64_t first = 0) const;
+  // Also counts the evaluation at the end of the run, which need not fall on the period.
+  Standing final_standing() const;
 
  private:
   struct Line {
@@ -44,9 +57,17 @@ class History {
 
   static Line parse(std::string text);
   void rewrite() const;
+  Standing standing_from(uint64_t first) const;
+  // Makes the line the best of `standing`, if it is better.
+  bool improves(const Line& line, Standing& standing) const;
 
   Path path_;
+  CheckpointFolder checkpoints_;
+  EvaluationOptions options_;
+  uint64_t period_;
   std::vector<Line> lines_;
+  bool damaged_ = false;
+  bool cut_ = false;
 };
 
 }  // namespace oarlock

@@ -11,6 +11,7 @@
 #include "launch/run/contact.h"
 #include "launch/run/generations.h"
 #include "launch/run/history.h"
+#include "launch/run/privacy.h"
 #include "launch/run/resize.h"
 #include "launch/run/watch_files.h"
 
@@ -24,6 +25,7 @@ bool holds_run(const Path& run) {
 }
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
+  refuse_url(run);
   require_utf8(fs::absolute(run).string(), "the path of --out");
   std::vector<Path> paths = watch_files(run);
   paths.insert(paths.begin(),
@@ -54,13 +56,34 @@ void require_rate_to_the_end(const Job& job, const ParameterSpecs& specs, uint64
       key, steps);
 }
 
+// Sets aside the damaged checkpoints after `step`, down to one that is sound, whose manifest it
+// returns. A coordinator whose lock was deleted goes on saving until a generation is claimed.
+std::optional<Manifest> clear_up_after(const Path& run, uint64_t step) {
+  const CheckpointFolder folder(run);
+  folder.remove_pending();
+  folder.remove_parts();
+  fs::create_directory(folder.path());
+  for (const uint64_t newer : folder.steps()) {
+    if (newer <= step) break;
+    try {
+      return SavedModel(folder.finished(newer)).checkpoint.manifest();
+    } catch (const NewerFormat&) {
+      throw;
+    } catch (const InputError&) {
+      folder.set_aside(newer);
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
     : run_(run),
       made_folder_(!is_there(run)),
       was_ours_(is_there(RunLock::path(run)) || holds_run(run)),
-      lock_(refuse_strangers_files(run, was_ours_)) {
+      lock_(refuse_strangers_files(run, was_ours_)),
+      held_lock_(RunLock::path(run)) {
   if (holds_run(run) && !resume) {
     throw InputError("{} already holds a run; {}", run.string(), how_to_resume);
   }
@@ -78,7 +101,12 @@ RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
   write_status(run, starting);
 }
 
+void RunClaim::require_folder() const {
+  if (held_lock_.is_lost()) throw Error("the run folder {} was removed or moved", run_.string());
+}
+
 RunClaim::~RunClaim() {
+  if (held_lock_.is_lost()) return;  // What is there now is another job's.
   try {
     if (earlier_status_) write_status(run_, *earlier_status_);
   } catch (const std::exception&) {
@@ -90,6 +118,8 @@ RunClaim::~RunClaim() {
     fs::remove(path, ignored);
     if (path != trace_path(run_)) rmdir(path.parent_path().c_str());
   }
+  fs::remove_all(generations_path(run_), ignored);
+  fs::remove_all(script_folder(run_), ignored);
   for (const Path& path :
        {status_path(run_), contact_path(run_), key_path(run_), RunLock::path(run_)})
     fs::remove(path, ignored);
@@ -142,6 +172,21 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
   return model;
 }
 
+void require_same_origin(const Job& before, const Job& now) {
+  if (now.init_from.empty()) return;
+  // The two may have been moved together.
+  const bool moved =
+      !is_there(before.init_from) && before.init_from.filename() == now.init_from.filename();
+  if ((before.init_from == now.init_from || moved) && before.init_skip == now.init_skip &&
+      before.init_last == now.init_last) {
+    return;
+  }
+  throw InputError(
+      "the run began from {}, so --resume cannot carry out this --init-from (train.init_from), "
+      "--init-skip or --last; leave them as they were, or start from {} in another --out",
+      before.init_from.empty() ? "no model" : before.init_from.string(), now.init_from.string());
+}
+
 uint64_t random_id() {
   std::random_device random;
   return uint64_t{random()} << 32 | random();
@@ -153,7 +198,8 @@ Setup new_setup(const Path& run, const Job& job) {
           .generation = next_generation(run),
           .build = own_build(),
           .job = job,
-          .program = "null"};
+          .program = "null",
+          .overrides = job.source.overrides};
 }
 
 void require_own_model(const Job& job) {
@@ -196,7 +242,6 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
   setup.has_start = manifest.step == 0 || !job.init_from.empty() || job.script;
   setup.prior = manifest.prior;
   setup.job.trainer.coarse_order = manifest.coarse_order;
-  // A `--set` that was given at the start is easily forgotten here.
   const uint64_t planned = steps_of(job_of(manifest), setup.steps_per_epoch);
   if (setup.steps < manifest.step && manifest.step < planned) {
     throw InputError(
@@ -224,19 +269,23 @@ Setup make_setup(const Path& run, const Job& job, const Program& program, uint64
 
 void begin_generation(const Path& run, uint64_t generation, uint64_t step) {
   claim_generation(run, generation);
-  const CheckpointFolder folder(run);
-  // Any that is newer than our start was found damaged.
-  for (const uint64_t newer : folder.steps()) {
-    if (newer > step) folder.set_aside(newer);
+  if (const std::optional<Manifest> later = clear_up_after(run, step)) {
+    throw Error("another coordinator has saved step {} of {}", later->step, run.string());
   }
-  folder.remove_pending();
-  folder.remove_parts();
-  fs::create_directory(folder.path());
 }
 
-void begin_run(const Setup& setup, const std::function<void()>& write_start) {
+void begin_run(Setup& setup, const std::function<void()>& write_start) {
+  claim_generation(setup.run, setup.generation);
   // Which checkpoint scripts start from is not known until they have declared their job.
-  begin_generation(setup.run, setup.generation, setup.lockstep() ? UINT64_MAX : setup.first_step);
+  const std::optional<Manifest> later =
+      clear_up_after(setup.run, setup.lockstep() ? UINT64_MAX : setup.first_step);
+  if (later) {
+    if (!changes_to_training(job_of(*later), setup.job).empty() || write_start)
+      throw Error("another coordinator has saved step {} of {}", later->step, setup.run.string());
+    setup.first_step = later->step;
+    setup.first_samples = later->samples;
+  }
+  keep_private(setup.run, setup.job);
   if (write_start) write_start();
   fs::remove(resize_path(setup.run));
   write_setup(setup);

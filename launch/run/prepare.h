@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "launch/log.h"
+#include "launch/run/held_path.h"
 #include "launch/run/run_lock.h"
 #include "launch/run/saved_model.h"
 #include "launch/run/setup.h"
@@ -25,6 +26,9 @@ class RunClaim {
   RunClaim(const RunClaim&) = delete;
   RunClaim& operator=(const RunClaim&) = delete;
 
+  // Throws Error if the folder has been removed or moved since the claim.
+  void require_folder() const;
+
   // A generation has begun, so the earlier one's status is not put back.
   void keep() { earlier_status_.reset(); }
 
@@ -33,6 +37,7 @@ class RunClaim {
   bool made_folder_;
   bool was_ours_;
   RunLock lock_;
+  HeldPath held_lock_;
   std::optional<Status> earlier_status_;
 };
 
@@ -49,6 +54,9 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll);
 
+// Throws InputError if `now` names another model to start from than the run began with.
+void require_same_origin(const Job& before, const Job& now);
+
 uint64_t random_id();
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);
@@ -63,10 +71,12 @@ Program program_for(const Job& job, const Schema& schema);
 Setup make_setup(const Path& run, const Job& job, const Program& program, uint64_t rows,
                  const std::string& fingerprint, const SavedModel* from, Log& log);
 
-// Claims a generation that starts at `step`, and clears away what earlier ones have left.
+// Claims a generation that starts at `step`, and clears away what earlier ones have left. Throws
+// Error if a later checkpoint is sound: another coordinator has written it meanwhile.
 void begin_generation(const Path& run, uint64_t generation, uint64_t step);
 
-// The same for the setup's, which it writes last. `write_start` is as Prepared's.
-void begin_run(const Setup& setup, const std::function<void()>& write_start = {});
+// Begins the setup's generation, and writes the setup last. If an earlier coordinator has made
+// another checkpoint meanwhile, the setup starts there. `write_start` is as Prepared's.
+void begin_run(Setup& setup, const std::function<void()>& write_start = {});
 
 }  // namespace oarlock

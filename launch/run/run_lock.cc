@@ -10,6 +10,7 @@
 namespace oarlock {
 
 RunLock::RunLock(const Path& run, const Path& file, const char* taken) {
+  refuse_url(run);
   std::error_code failure;
   std::filesystem::create_directories(run, failure);
   if (!failure) descriptor_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);

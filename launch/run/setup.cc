@@ -9,7 +9,7 @@
 namespace oarlock {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 // Calls visit(name, field) for the plain numbers.
 void for_each_number(auto& setup, const auto& visit) {
@@ -82,6 +82,8 @@ void write_setup(const Setup& setup, const Path& file) {
                {"data", setup.data.string()},
                {"command", setup.command},
                {"overrides", setup.overrides},
+               {"job_file", setup.job.source.file.string()},
+               {"job_file_keys", Json::parse(settings_to_json(setup.job.source.in_file))},
                {"valid_data", setup.valid_data.string()},
                {"rows", setup.rows},
                {"divisor", setup.divisor},
@@ -106,23 +108,27 @@ Setup read_setup(const Path& run, const Path& file) {
     require_version(path.string(), json.at("version"), kVersion);
     const auto parse = json.at("job").contains("model.type") ? parse_job : parse_script_job;
     Setup setup{.run = run,
-                .build = json.value("build", uint64_t{0}),
+                .build = json.at("build"),
                 .job = parse(settings_from_json(json.at("job").dump())),
                 .program = json.at("program").dump(),
                 .data = json.at("data").get<std::string>(),
                 .command = json.at("command"),
-                .overrides = json.value("overrides", std::vector<std::string>()),
-                .valid_data = json.value("valid_data", ""),
-                .rows = json.value("rows", uint64_t{0}),
+                .overrides = json.at("overrides"),
+                .valid_data = json.at("valid_data").get<std::string>(),
+                .rows = json.at("rows"),
                 .divisor = json.value("divisor", 0.0),
-                .has_start = json.value("has_start", false),
-                .prior = json.value("prior_steps", PriorSteps()),
-                .replicas = json.value("replicas", size_t{1}),
-                .device = json.value("device", "cpu"),
-                .instructions = json.value("instructions", ""),
-                .key_file = json.value("key_file", ""),
-                .encrypt = json.value("encrypt", false)};
+                .has_start = json.at("has_start"),
+                .prior = json.at("prior_steps"),
+                .replicas = json.at("replicas"),
+                .device = json.at("device"),
+                .instructions = json.at("instructions"),
+                .key_file = json.at("key_file").get<std::string>(),
+                .encrypt = json.at("encrypt")};
     setup.job.trainer.coarse_order = json.value("coarse_order", true);
+    if (version_of(json) > 1) {
+      setup.job.source = {json.at("job_file").get<std::string>(),
+                          settings_from_json(json.at("job_file_keys").dump())};
+    }
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {

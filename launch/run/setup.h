@@ -24,12 +24,12 @@ struct Setup {
   std::string program;  // JSON
   Path data;            // The training rows' cache.
 
-  // For `oarlock launch`, each worker's command, and the --set that it is to apply to its job file.
+  // For `oarlock launch`, each worker's command. It applies `overrides` to its job file.
   // In lockstep the program comes from worker 0, in the file `script_program_path`, and the members
   // up to `workers` do not apply.
   std::vector<std::string> command;
-  std::vector<std::string> overrides;
-  Path valid_data;  // Empty if there is none.
+  std::vector<std::string> overrides;  // Of this start and the earlier ones, for the next.
+  Path valid_data;                     // Empty if there is none.
   uint64_t rows = 0;
   double divisor = 0;  // As ShardOptions'.
 
@@ -75,8 +75,8 @@ BackendOptions backend_options(const Setup& setup, size_t rank);
 Path setup_path(const Path& run);
 // Where the scripts of `oarlock launch` leave files for each other and for the servers.
 Path script_folder(const Path& run);
-Path script_program_path(const Path& run);  // The setup that worker 0 proposes for its job.
-Path declaration_path(const Path& run);
+Path script_program_path(const Path& run);
+Path declaration_path(const Path& run);  // The setup that worker 0 proposes for its job.
 
 // By default in `setup_path`.
 void write_setup(const Setup& setup, const Path& file = {});

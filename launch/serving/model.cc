@@ -22,7 +22,8 @@ size_t index_of(const std::vector<Spec>& specs, const std::string& name, const c
 
 std::shared_ptr<const OpenModel> open_for_serving(const Path& path, const LoadOptions& options) {
   const auto verify = options.verify ? Bundle::Verify::kAll : Bundle::Verify::kAllButTables;
-  return std::make_shared<OpenModel>(path, verify, options.poll);
+  return std::make_shared<OpenModel>(path, verify, options.poll,
+                                     options.last ? Pick::kLast : Pick::kBest);
 }
 
 }  // namespace

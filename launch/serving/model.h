@@ -21,6 +21,7 @@ struct LoadOptions {
   bool verify = true;
   size_t threads = 1;          // That share one call's rows, the caller's included. 0: all cores.
   std::function<void()> poll;  // If set, called while files are verified. It may throw.
+  bool last = false;  // Of a run with early stopping, the newest checkpoint instead of the best.
 };
 
 // A made-up row, and the model's output for it.
@@ -40,7 +41,7 @@ struct PreparedInput {
 // number of threads may call it at once, and copies share it. Bad input throws InputError.
 class Model {
  public:
-  // `path` is a bundle, a checkpoint, or a run, which means its newest checkpoint.
+  // `path` is a bundle, a checkpoint, or a run, which means its best or else its newest one.
   explicit Model(const std::filesystem::path& path, const LoadOptions& options = {});
   Model(std::shared_ptr<const OpenModel> stored, size_t threads);  // Internal.
 

@@ -45,7 +45,7 @@ void refuse_other_files(const Path& path) {
 
 }  // namespace
 
-OpenModel::OpenModel(const Path& path, Bundle::Verify verify, const Poll& poll) {
+OpenModel::OpenModel(const Path& path, Bundle::Verify verify, const Poll& poll, Pick pick) {
   std::error_code unreadable;
   if (std::filesystem::is_regular_file(path, unreadable)) {
     refuse_other_files(path);
@@ -53,11 +53,16 @@ OpenModel::OpenModel(const Path& path, Bundle::Verify verify, const Poll& poll) 
     program_ = program_from_json(bundle_->program(), path.string());
     notes_ = bundle_->notes().value_or(BundleNotes());
   } else {
-    const Manifest& manifest = saved_.emplace(path, poll).checkpoint.manifest();
+    const Manifest& manifest = saved_.emplace(path, poll, pick).checkpoint.manifest();
     program_ = saved_->program;
     notes_ = {manifest.step, manifest.samples, reading_keys(manifest.job)};
   }
   infer_output(program_);  // A script need not have set one.
+}
+
+Permissions OpenModel::permissions_in(const Path& folder) const {
+  const Path file = saved_ ? manifest_path(path()) : path();
+  return permissions_from({&file, 1}, folder);
 }
 
 const std::string& OpenModel::schema_text() const {

@@ -14,7 +14,7 @@ class OpenModel {
   // `path` is a run, a checkpoint, a bundle or a plain export. A checkpoint is always verified
   // whole.
   explicit OpenModel(const Path& path, Bundle::Verify verify = Bundle::Verify::kAll,
-                     const Poll& poll = {});
+                     const Poll& poll = {}, Pick pick = Pick::kBest);
   OpenModel(const OpenModel&) = delete;
   OpenModel& operator=(const OpenModel&) = delete;
 
@@ -24,6 +24,8 @@ class OpenModel {
   bool is_plain_export() const { return bundle_ && !bundle_->notes(); }
 
   const Path& path() const { return saved_ ? saved_->checkpoint.folder() : bundle_->path(); }
+  // The permissions that a file in `folder` may have if it is made from this model.
+  Permissions permissions_in(const Path& folder) const;
   const Program& program() const { return program_; }
   const std::string& schema_text() const;
   // For a checkpoint, all but the sample rows and their scores. For a plain export, empty.

@@ -1,5 +1,7 @@
 #include "launch/training/evaluator.h"
 
+#include <algorithm>
+
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/saved_model.h"
 
@@ -15,29 +17,57 @@ std::string summary(uint64_t step, const Metrics& metrics) {
 
 }  // namespace
 
-Evaluator::Evaluator(const Setup& setup, size_t threads)
-    : setup_(setup), threads_(threads), period_(eval_period(setup)), history_(setup.run) {
+Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> require_folder,
+                     Log& log)
+    : setup_(setup),
+      threads_(threads),
+      period_(eval_period(setup)),
+      require_folder_(std::move(require_folder)),
+      history_(setup.run, setup.job.evaluation, period_) {
   const CheckpointFolder folder(setup.run);
-  standing_ = find_standing();
-  if (!standing_.out_of_patience) {
-    history_.forget_after(setup.first_step);
-    standing_ = find_standing();
+  std::vector<uint64_t> steps = folder.steps();
+  std::ranges::reverse(steps);
+  std::erase_if(steps, [&](uint64_t step) { return period_ == 0 || step % period_ != 0; });
+  // A line that was damaged may have been the best one.
+  const bool damaged = history_.is_damaged();
+  history_.repair();
+  for (const uint64_t step : steps) {
+    const bool lost = damaged && step < history_.last_step() && !history_.has(step);
+    if (lost && !set_aside_if_damaged(step, log)) record(step, {});
   }
+  if (!history_.standing().out_of_patience) history_.forget_after(setup.first_step);
+  do {
+    standing_ = history_.standing();
+  } while (standing_.best && set_aside_if_damaged(*standing_.best, log));
   if (period_ == 0) return;
-  for (const uint64_t step : folder.steps()) {
-    if (step > history_.last_step()) saved(step);
+  for (const uint64_t step : steps) {
+    if (step > history_.last_step() && !set_aside_if_damaged(step, log)) saved(step);
   }
   thread_ = std::thread([this] { run(); });
 }
 
-// An earlier start, with other settings, may have pruned what now counts as the best. There is then
-// no going back to it, so the search begins after it.
-History::Standing Evaluator::find_standing() {
-  while (true) {
-    const History::Standing found = history_.standing(setup_.job.evaluation, period_, first_);
-    if (!found.best || is_there(CheckpointFolder(setup_.run).finished(*found.best))) return found;
-    first_ = *found.best + 1;
+// A damaged checkpoint that the evaluations need would otherwise end every later start too.
+bool Evaluator::set_aside_if_damaged(uint64_t step, Log& log) const {
+  const CheckpointFolder folder(setup_.run);
+  try {
+    // The one that the run resumes from has just been verified.
+    if (step != setup_.first_step) Checkpoint(folder.finished(step)).verify();
+    return false;
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const InputError& error) {
+    log.warning(fmt::format("{}; it is set aside, and cannot be the best", error.what()));
+    folder.set_aside(step);
+    return true;
   }
+}
+
+std::optional<Metrics> Evaluator::record(uint64_t step, const Poll& poll) {
+  Manifest manifest;
+  std::optional<Metrics> metrics = measure(step, manifest, poll);
+  require_folder_();
+  history_.add(manifest, setup_.steps_per_epoch, metrics);
+  return metrics;
 }
 
 Evaluator::~Evaluator() {
@@ -102,10 +132,8 @@ void Evaluator::run() {
     const uint64_t step = *waiting_.begin();
     lock.unlock();
     try {
-      Manifest manifest;
-      const std::optional<Metrics> metrics = measure(step, manifest, poll);
-      history_.add(manifest, setup_.steps_per_epoch, metrics);
-      const History::Standing standing = history_.standing(setup_.job.evaluation, period_, first_);
+      const std::optional<Metrics> metrics = record(step, poll);
+      const History::Standing standing = history_.standing(standing_.first);
       lock.lock();
       standing_ = standing;
       std::erase_if(known_, [&](const auto& entry) { return entry.first != standing.best; });
@@ -127,21 +155,23 @@ void Evaluator::catch_up(const Poll& poll) {
   lock.unlock();
   const History::Standing now = standing();
   const CheckpointFolder folder(setup_.run);
-  // It is about to be the only model, so it must be sound.
-  if (now.out_of_patience) Checkpoint(folder.finished(*now.best)).verify(poll);
+  // It is about to be the run's model, so it must be sound.
+  if (now.best) Checkpoint(folder.finished(*now.best)).verify(poll);
+  require_folder_();
   for (const uint64_t step : folder.steps()) {
     if (now.out_of_patience && step > *now.best) folder.remove(step);
   }
   folder.prune(setup_.job.checkpoint.keep, needed());
 }
 
-std::optional<Metrics> Evaluator::conclude(const Poll& poll) {
-  const uint64_t step = CheckpointFolder(setup_.run).steps().at(0);
-  if (known_.contains(step)) return known_[step];
+void Evaluator::conclude(Outcome& outcome, const Poll& poll) {
+  const uint64_t newest = CheckpointFolder(setup_.run).steps().at(0);
+  if (newest > history_.last_step()) known_[newest] = record(newest, poll);
+  const History::Standing standing = history_.final_standing();
+  if (standing.best) outcome.best = {*standing.best, setup_.job.evaluation.metric, standing.value};
+  const uint64_t step = standing.best.value_or(newest);
   Manifest manifest;
-  std::optional<Metrics> metrics = measure(step, manifest, poll);
-  if (step > history_.last_step()) history_.add(manifest, setup_.steps_per_epoch, metrics);
-  return metrics;
+  outcome.valid = known_.contains(step) ? known_[step] : measure(step, manifest, poll);
 }
 
 }  // namespace oarlock

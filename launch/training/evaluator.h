@@ -6,8 +6,10 @@
 #include <set>
 #include <thread>
 
+#include "launch/log.h"
 #include "launch/run/history.h"
 #include "launch/run/setup.h"
+#include "launch/training/outcome.h"
 
 namespace oarlock {
 
@@ -15,8 +17,10 @@ namespace oarlock {
 // its history. A checkpoint is one exact step, so no result depends on the layout or on timing.
 class Evaluator {
  public:
-  // It first takes up whatever an earlier start left unevaluated. `setup` must outlive it.
-  Evaluator(const Setup& setup, size_t threads);
+  // It first takes up whatever an earlier start left unevaluated. `setup` must outlive it. It calls
+  // `require_folder`, from any thread, before it changes the run; that throws if the folder is no
+  // longer this job's.
+  Evaluator(const Setup& setup, size_t threads, std::function<void()> require_folder, Log& log);
   ~Evaluator();
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
@@ -34,18 +38,20 @@ class Evaluator {
   // Once training has ended: waits for the rest. If that has exhausted the patience, it removes the
   // checkpoints after the best.
   void catch_up(const Poll& poll);
-  // After that, evaluates the newest checkpoint. Nothing, if the job has no validation rows.
-  std::optional<Metrics> conclude(const Poll& poll);
+  // After that, evaluates the newest checkpoint, and fills in the best one, if the job keeps it,
+  // and the metrics of the checkpoint that the run stands for.
+  void conclude(Outcome& outcome, const Poll& poll);
 
  private:
-  History::Standing find_standing();
+  bool set_aside_if_damaged(uint64_t step, Log& log) const;
+  std::optional<Metrics> record(uint64_t step, const Poll& poll);
   void run();
   std::optional<Metrics> measure(uint64_t step, Manifest& manifest, const Poll& poll) const;
 
   const Setup& setup_;
   size_t threads_;
   uint64_t period_;
-  uint64_t first_ = 0;  // Early stopping leaves out the evaluations before this step.
+  std::function<void()> require_folder_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   History history_;  // The thread's, while any wait.

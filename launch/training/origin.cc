@@ -7,6 +7,7 @@
 
 #include "common/core/text.h"
 #include "launch/run/prepare.h"
+#include "launch/training/column_changes.h"
 
 namespace oarlock {
 namespace {
@@ -28,24 +29,10 @@ bool skips(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-// All that decides what each column's values mean to the model.
-std::map<std::string, std::string> meanings_of(const DataOptions& options, const Schema& schema) {
-  std::map<std::string, std::string> meanings;
-  for (size_t i = 0; i < schema.dense_width; ++i) {
-    const Transform transform =
-        schema.transforms.empty() ? options.transform : schema.transforms[i];
-    const bool fitted = !schema.shift.empty();
-    meanings[schema.dense_names.empty() ? "dense" : schema.dense_names[i]] +=
-        fmt::format("{} {} {} {} {};", i, static_cast<int>(transform), options.scale,
-                    fitted ? schema.shift[i] : 0, fitted ? schema.factor[i] : 1);
-  }
-  for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
-    const SparseColumn column = schema.sparse_column(i);
-    meanings[schema.sparse_names[i]] =
-        fmt::format("{} {} {} {}", i, column.table, static_cast<int>(column.pool),
-                    fmt::join(schema.id_source(i).boundaries, " "));
-  }
-  return meanings;
+Pick pick_of(const Job& job) {
+  const Pick pick = job.init_last ? Pick::kLast : Pick::kBest;
+  require_finished(job.init_from, pick);
+  return pick;
 }
 
 }  // namespace
@@ -55,15 +42,16 @@ bool is_skipped(const Job& job, const std::string& name) {
                              [&](const auto& pattern) { return skips(pattern, name); });
 }
 
-Origin::Origin(const Path& path, const Poll& poll)
-    : path_(path),
-      model_(path, Bundle::Verify::kAll, poll),
+Origin::Origin(const Job& job, const Poll& poll)
+    : path_(job.init_from),
+      model_(path_, Bundle::Verify::kAll, poll, pick_of(job)),
       saved_(model_.saved()),
       bundle_(model_.bundle()) {
   if (model_.schema_text() != "null") schema_ = schema_from_text(model_.schema_text());
 }
 
-void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log) {
+void Origin::match(const Job& job, const Program& program, const Schema* schema, Log& log) {
+  const ParameterSpecs& specs = program.specs();
   std::map<std::string, std::pair<std::string, std::string>> forms;  // There, and here.
   for (const auto& [name, form] : forms_of(model_.program().specs()))
     forms[name] = {form, "absent"};
@@ -93,27 +81,29 @@ void Origin::match(const Job& job, const ParameterSpecs& specs, const Schema* sc
         "cannot start from {}: {}; leave a parameter out with --init-skip NAME, or train.init_skip",
         path_.string(), first_few(mismatches, "; "));
   }
-  if (schema != nullptr && schema_) compare_columns(job.data, *schema, log);
+  if (schema != nullptr && schema_) compare_columns(job.data, *schema, program);
   choose_state(job, specs, log);
   log.info(fmt::format("starting from {}: {} of {} parameters", path_.string(),
                        carried_.names.size(), specs.dense.size() + specs.tables.size()));
 }
 
-void Origin::compare_columns(const DataOptions& options, const Schema& schema, Log& log) const {
+void Origin::compare_columns(const DataOptions& options, const Schema& schema,
+                             const Program& program) const {
   // A plain export does not say how it read its files.
   DataOptions theirs = options;
   if (saved_ != nullptr) theirs = job_of(saved_->checkpoint.manifest()).data;
   if (bundle_ != nullptr && model_.scores_rows()) theirs = model_.data_options();
-  const auto before = meanings_of(theirs, *schema_);
-  std::vector<std::string> changed;
-  for (const auto& [name, meaning] : meanings_of(options, schema)) {
-    if (!before.contains(name) || before.at(name) != meaning) changed.push_back(quote(name));
+  for (ColumnChange& change : column_changes({theirs, *schema_}, {options, schema}, program)) {
+    std::erase_if(change.parameters,
+                  [&](const auto& name) { return !carried_.names.contains(name); });
+    if (change.parameters.empty()) continue;
+    std::vector<std::string> names;
+    std::ranges::transform(change.parameters, std::back_inserter(names), quote);
+    throw InputError(
+        "cannot start from {}: {}, so what {} learnt there would not fit; make the column as it "
+        "was, or leave those out with --init-skip NAME, or train.init_skip",
+        path_.string(), change.description, first_few(names, ", "));
   }
-  if (changed.empty()) return;
-  log.warning(
-      fmt::format("these columns are new, or have another place, transform or pooling than in {}, "
-                  "so what it has learnt may not fit them: {}",
-                  path_.string(), first_few(changed, ", ")));
 }
 
 void Origin::choose_state(const Job& job, const ParameterSpecs& specs, Log& log) {

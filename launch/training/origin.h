@@ -14,21 +14,23 @@ bool is_skipped(const Job& job, const std::string& name);
 // The model that train.init_from names: a run, a checkpoint, a bundle or a plain export.
 class Origin {
  public:
-  Origin(const Path& path, const Poll& poll);
+  Origin(const Job& job, const Poll& poll);
 
   // Null for a model whose script had its own data.
   const Schema* schema() const { return schema_ ? &*schema_ : nullptr; }
 
-  // Decides what a model of `specs` takes from this one. Throws InputError, naming each parameter
-  // that is not alike in both and that the job does not skip.
-  void match(const Job& job, const ParameterSpecs& specs, const Schema* schema, Log& log);
+  // Decides what `program` takes from this one. Throws InputError, naming each parameter
+  // that is not alike in both, or was learnt on columns that have changed, and that the job does
+  // not skip.
+  void match(const Job& job, const Program& program, const Schema* schema, Log& log);
   // These need that.
   PriorSteps prior() const;
   size_t most_bytes(const Store& store) const;  // That it adds to such a store, over all shards.
   void fill(Store& store, const Poll& poll) const;
 
  private:
-  void compare_columns(const DataOptions& options, const Schema& schema, Log& log) const;
+  void compare_columns(const DataOptions& options, const Schema& schema,
+                       const Program& program) const;
   void choose_state(const Job& job, const ParameterSpecs& specs, Log& log);
 
   Path path_;

@@ -1,11 +1,14 @@
 #include "launch/training/preparation.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
+#include "launch/run/privacy.h"
 #include "launch/training/origin.h"
 #include "launch/training/reading.h"
 #include "worker/divisor.h"
@@ -16,8 +19,9 @@ namespace {
 // A run keeps the origin that it began with, whether or not the command names one again.
 void keep_origin(const Manifest& manifest, Job& job) {
   const Job before = job_of(manifest);
+  require_same_origin(before, job);
   job.init_from = before.init_from;
-  for (const char* key : {"train.init_from", "train.init_skip"}) {
+  for (const char* key : {"train.init_from", "train.init_skip", "train.init_last"}) {
     job.resolved.erase(key);
     if (before.resolved.contains(key)) job.resolved[key] = before.resolved.at(key);
   }
@@ -61,14 +65,41 @@ void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& sp
   folder.commit(0, manifest, 1);
 }
 
+void require_separate_validation(const Job& job) {
+  // By inode, so that a link is the file that it leads to.
+  const auto identities = [](const std::vector<Path>& files) {
+    std::map<std::pair<dev_t, ino_t>, Path> found;
+    for (const Path& file : files) {
+      if (struct stat info{}; stat(file.c_str(), &info) == 0)
+        found[{info.st_dev, info.st_ino}] = file;
+    }
+    return found;
+  };
+  const auto train = identities(job.train_files.files);
+  const auto valid = identities(job.valid_files.files);
+  std::vector<std::string> shared;
+  for (const auto& [identity, file] : valid) {
+    if (train.contains(identity)) shared.push_back(file.string());
+  }
+  if (shared.empty() || (shared.size() == train.size() && shared.size() == valid.size())) return;
+  throw InputError(
+      "data.train and data.valid both name {}, so the metrics would be of rows that were trained "
+      "on; leave it out of one of them",
+      first_few(shared, ", "));
+}
+
 Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                  const Poll& poll) {
-  for (const std::string& warning : job.warnings) log.warning(warning);
+  refuse_unused_keys(job);
+  keep_private(run, job);
   const std::unique_ptr<SavedModel> from = find_resume_point(
       run, job, [&](const std::string& text) { log.warning(text); }, poll);
   if (from) keep_origin(from->checkpoint.manifest(), job);
+  // A run that has begun may go on with the files that it has.
+  if (!from || job_of(from->checkpoint.manifest()).valid_files.files != job.valid_files.files)
+    require_separate_validation(job);
   std::shared_ptr<Origin> origin;
-  if (!from && !job.init_from.empty()) origin = std::make_shared<Origin>(job.init_from, poll);
+  if (!from && !job.init_from.empty()) origin = std::make_shared<Origin>(job, poll);
 
   Prepared prepared;
   Setup& setup = prepared.setup;
@@ -107,7 +138,7 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
   }
   check_bounds(job, program.specs(), log);
   if (origin) {
-    origin->match(job, program.specs(), schema ? &*schema : nullptr, log);
+    origin->match(job, program, schema ? &*schema : nullptr, log);
     setup.prior = origin->prior();
   }
   manifest.job = settings_to_json(job.resolved);

@@ -25,6 +25,10 @@ struct Prepared {
   std::function<void()> write_start;
 };
 
+// Throws InputError if a validation file is trained on too, unless the job names exactly the same
+// files for both, and so asks for training metrics.
+void require_separate_validation(const Job& job);
+
 // Reads the data and finds where to start, and so every fault of the input that it can, while
 // nothing in the run but its cache changes. `script` may be null; it and `poll` must outlive the
 // result.

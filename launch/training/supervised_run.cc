@@ -40,11 +40,29 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       setup_(std::move(setup)),
       manifest_(std::move(manifest)),
       log_(log),
+      lock_(RunLock::path(setup_.run)),
+      generations_(generations_path(setup_.run)),
       watcher_(setup_.run, host_name(), log),
       status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
       generation_(setup_.generation) {
-  if (!setup_.lockstep()) evaluator_.emplace(setup_, threads);
+  if (!setup_.lockstep()) start_evaluator(threads);
   watcher_.begin(setup_);
+}
+
+void SupervisedRun::start_evaluator(size_t threads) {
+  evaluator_.emplace(
+      setup_, threads, [this] { require_folder(); }, log_);
+}
+
+bool SupervisedRun::has_folder() const { return !lock_.is_lost() || !generations_.is_lost(); }
+
+// By now the name may be another job's, so nothing more may be written or removed under it.
+void SupervisedRun::require_folder() const {
+  if (has_folder()) return;
+  throw Error(
+      "the run folder {} was removed or moved while its job ran; if it was moved, --resume it "
+      "there",
+      run_.string());
 }
 
 bool SupervisedRun::has_work() const {
@@ -105,6 +123,7 @@ int SupervisedRun::run(Supervisor& supervisor,
   Coordinator coordinator(coordinator_options(cluster->in_process()));
   const auto chore = [&](const Coordinator::Chore& next) -> std::function<void()> {
     try {
+      require_folder();
       return next.parts.empty() ? restart(coordinator, next.generation + 1)
                                 : commit(coordinator, next);
     } catch (const std::exception&) {
@@ -130,11 +149,12 @@ int SupervisedRun::run(Supervisor& supervisor,
     end("killed");
     throw;
   } catch (const std::exception&) {
-    if (superseded_) throw;
+    if (superseded_ || !has_folder()) throw;
     coordinator.fail(current_failure());
   }
   cluster.reset();
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
+  require_folder();
   CheckpointFolder(setup_.run).remove_parts();
   if (setup_.command.empty() && !setup_.job.script)
     log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
@@ -210,7 +230,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   manifest_.parts.clear();
   manifest_.job = settings_to_json(setup_.job.resolved);
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
-  evaluator_.emplace(setup_, 1);
+  start_evaluator(1);
   watcher_.begin(setup_);
   coordinator.declare(coordinator_options(false));
   const size_t slices = setup_.job.trainer.slices;
@@ -263,6 +283,7 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
 void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   for (const std::string& news : coordinator.take_news()) watcher_.tell(news);
   for (const std::string& news : cluster.take_news()) watcher_.tell(news);
+  require_folder();
   // Read twice, since a chore may claim the next one in between.
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
@@ -303,7 +324,7 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
     try {
       evaluator_->catch_up(poll);
       for (const std::string& news : evaluator_->take_news()) log_.info(news);
-      outcome.valid = evaluator_->conclude(poll);
+      evaluator_->conclude(outcome, poll);
     } catch (const Interrupted&) {
       end("stopped");
       throw;
@@ -314,13 +335,10 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
     const Manifest newest = read_manifest(folder.finished(folder.steps().at(0)));
     status_.step = outcome.step = newest.step;
     status_.samples = outcome.samples = newest.samples;
-    const auto [best, value, out_of_patience] = evaluator_->standing();
-    early = out_of_patience;
-    if (best) {
-      log_.info(fmt::format(
-          "{}the best {} is {:.5g}, {} {}", early ? "stopped early: " : "",
-          setup_.job.evaluation.metric, value, early ? "so the model is that of" : "in",
-          early ? fmt::format("step {}", *best) : CheckpointFolder(run_).finished(*best).string()));
+    early = evaluator_->standing().out_of_patience;
+    if (const std::optional<Outcome::Best>& best = outcome.best) {
+      log_.info(fmt::format("{}the best {} is {:.5g}, so the model is that of step {}",
+                            early ? "stopped early: " : "", best->metric, best->value, best->step));
     }
   }
   end(early || outcome.step >= setup_.steps ? "finished" : "stopped");
@@ -328,6 +346,7 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
 }
 
 void SupervisedRun::end(const std::string& state) {
+  if (!has_folder()) return;
   status_.state = state;
   for (NodeStatus& node : status_.nodes) node.activity = "ended";
   watcher_.end(status_);
@@ -335,6 +354,7 @@ void SupervisedRun::end(const std::string& state) {
 }
 
 void SupervisedRun::give_up(const Failure& failure) {
+  require_folder();
   const CheckpointFolder folder(run_);
   const std::vector<uint64_t> steps = folder.steps();
   status_.message = failure.message;

@@ -6,6 +6,7 @@
 #include "common/formats/manifest.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/log.h"
+#include "launch/run/held_path.h"
 #include "launch/run/status.h"
 #include "launch/training/evaluator.h"
 #include "launch/training/outcome.h"
@@ -51,6 +52,9 @@ class SupervisedRun {
   void follow_evaluations(Coordinator& coordinator);
   void observe(const Coordinator& coordinator, const Cluster& cluster);
   void report(Coordinator& coordinator, Cluster& cluster);
+  bool has_folder() const;
+  void require_folder() const;
+  void start_evaluator(size_t threads);
   void end(const std::string& state);
   [[noreturn]] void give_up(const Failure& failure);
 
@@ -58,6 +62,9 @@ class SupervisedRun {
   Setup setup_;
   Manifest manifest_;
   Log& log_;
+  // Either one shows that the folder is still the one that the job began in.
+  HeldPath lock_;
+  HeldPath generations_;
   Watcher watcher_;
   std::optional<Evaluator> evaluator_;  // Not in lockstep.
   Status status_;

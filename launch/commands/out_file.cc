@@ -1,0 +1,82 @@
+#include "launch/commands/out_file.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "launch/run/run_files.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<Path> inputs_of(const Job& job) {
+  std::vector<Path> inputs = data_files(job);
+  inputs.insert(inputs.end(), {job.source.file, job.program, job.key_file});
+  return inputs;
+}
+
+// The latest start of a run may have had other files than its checkpoint.
+std::vector<Path> inputs_of(const OpenModel& model) {
+  std::vector<Path> inputs;
+  if (model.saved() == nullptr) return inputs;
+  const std::string& job = model.saved()->checkpoint.manifest().job;
+  if (job != "null") inputs = inputs_of(parse_job(settings_from_json(job)));
+  try {
+    const Path run = fs::canonical(model.path()).parent_path().parent_path();
+    std::ranges::copy(inputs_of(read_setup(run).job), std::back_inserter(inputs));
+  } catch (const InputError&) {
+    // The checkpoint has been copied out of its run.
+  }
+  return inputs;
+}
+
+bool is_part_of_run(const Path& file) {
+  const Path folder = file.parent_path();
+  for (size_t part = 0; is_there(manifest_path(folder)) && is_there(part_path(folder, part));
+       ++part) {
+    if (file == manifest_path(folder) || file == part_path(folder, part)) return true;
+  }
+  for (Path entry = file; entry.has_relative_path(); entry = entry.parent_path()) {
+    const Path run = entry.parent_path();
+    if (std::ranges::count(run_entries(run), entry) > 0 && is_there(setup_path(run)) &&
+        is_there(run / "generations") && (entry == file || is_there(file))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void refuse_other_format(const Path& out, const char* written) {
+  std::string ending = out.extension();
+  for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const Names others = {".parquet", ".pq",   ".arrow", ".feather", ".orc",    ".avro", ".json",
+                        ".jsonl",   ".ndjson", ".xlsx", ".xls",    ".npy",    ".npz",  ".h5",
+                        ".pkl",     ".pickle", ".onnx", ".pt",     ".pth",    ".gz",   ".bz2",
+                        ".xz",      ".zst",    ".lz4",  ".zip",    ".tar"};
+  if (std::ranges::count(others, ending) > 0) {
+    throw InputError("--out {}: {}, and not {}; choose another ending", out.string(), written,
+                     ending);
+  }
+}
+
+void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenModel& model,
+                              std::span<const Path> data) {
+  refuse_url(out);
+  const auto refuse = [&](std::span<const Path> files, const char* what) {
+    for (const Path& file : files) {
+      if (std::error_code absent; fs::equivalent(file, out, absent))
+        throw InputError("--out {} would replace {}", out.string(), what);
+    }
+  };
+  refuse(data, "the input");
+  refuse({&named, 1}, "the model");
+  if (is_there(out)) refuse(inputs_of(model), "a file that the model was trained from");
+  if (is_part_of_run(fs::weakly_canonical(fs::absolute(out))))
+    throw InputError("--out {} would replace a file of a run or a checkpoint", out.string());
+}
+
+}  // namespace oarlock

@@ -1,0 +1,19 @@
+#pragma once
+
+// Checks on the file that `predict` or `export` is to write. Each throws InputError.
+
+#include <span>
+
+#include "launch/serving/open_model.h"
+
+namespace oarlock {
+
+// For a name whose ending promises a format that no command writes. `written` says what is.
+void refuse_other_format(const Path& out, const char* written);
+
+// If `out` is one of `data`, the model, a file that it was trained from, or part of any run or
+// checkpoint. `named` is the model's path as it was given.
+void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenModel& model,
+                              std::span<const Path> data = {});
+
+}  // namespace oarlock

@@ -1,0 +1,23 @@
+#pragma once
+
+// A job's settings come from its file and its overrides and, on a resume, from the run.
+
+#include <string>
+#include <vector>
+
+#include "launch/job/job.h"
+
+namespace oarlock {
+
+// `file` may be empty, and so may `resumed`, the run that is being resumed. The overrides of that
+// run's earlier starts still hold, unless they are given again or their key has been edited in the
+// file since.
+JobSource job_source(const Path& file, const std::vector<std::string>& overrides,
+                     const Path& resumed);
+
+// As read_job_file. The run also supplies the keys that decide what it computes and that the job
+// leaves to their defaults, and the order of its training files, so a release with other defaults
+// continues it as it began.
+SettingMap read_settings(const JobSource& source, const Path& resumed);
+
+}  // namespace oarlock

@@ -1,0 +1,32 @@
+#include "launch/run/privacy.h"
+
+#include <algorithm>
+
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/run_files.h"
+
+namespace oarlock {
+
+void keep_private(const Path& run, const Job& job) {
+  namespace fs = std::filesystem;
+  std::vector<Path> sources = data_files(job);
+  // The files in which `oarlock.train` hands over a frame are private by our choice, not the user's.
+  const Path frames = fs::weakly_canonical(job.cache.value_or(run / "cache") / "frames");
+  std::erase_if(sources, [&](const Path& file) { return file.parent_path() == frames; });
+  if (!job.init_from.empty()) {
+    sources.insert(sources.end(), {job.init_from, manifest_path(job.init_from),
+                                   CheckpointFolder(job.init_from).path()});
+  }
+  const Permissions most = permissions_from(sources, run);
+  if (most == Permissions::all) return;
+
+  const std::vector<Path> own = run_entries(run);
+  for (const Path& entry : own) limit_permissions(entry, most);
+  // A folder that holds other things too may be shared on purpose, as /tmp is.
+  const bool only_ours = std::all_of(fs::directory_iterator(run), {}, [&](const auto& entry) {
+    return entry.path().extension() == ".tmp" || std::ranges::count(own, entry.path()) > 0;
+  });
+  if (only_ours) limit_permissions(run, most);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,23 @@
+#include "launch/run/run_files.h"
+
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/contact.h"
+#include "launch/run/generations.h"
+#include "launch/run/history.h"
+#include "launch/run/resize.h"
+#include "launch/run/run_lock.h"
+#include "launch/run/setup.h"
+#include "launch/run/status.h"
+#include "launch/run/watch_files.h"
+
+namespace oarlock {
+
+std::vector<Path> run_entries(const Path& run) {
+  return {setup_path(run),       status_path(run),       history_path(run),
+          RunLock::path(run),    contact_path(run),      key_path(run),
+          resize_path(run),      generations_path(run),  script_folder(run),
+          trace_path(run),       logs_folder(run),           events_folder(run),
+          run / "cache",         run / "fatal-rows.txt", CheckpointFolder(run).path()};
+}
+
+}  // namespace oarlock
