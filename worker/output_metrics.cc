@@ -51,16 +51,16 @@ OutputMetrics::OutputMetrics(const Program& program, bool next_token) : program_
   const bool softmax = applies(*function, "softmax_loss");
   const bool logistic = applies(*function, "logistic_loss");
   logits_ = scores_ == own;
-  predicted_ = logits_ || (((softmax && applies(scores, "softmax")) ||
-                            (logistic && is_sigmoid(scores))) &&
-                           scores.inputs[0] == own);
+  predicted_ =
+      logits_ || (((softmax && applies(scores, "softmax")) || (logistic && is_sigmoid(scores))) &&
+                  scores.inputs[0] == own);
 
   labels_ = label_node(program).value_or(function->inputs[1]);
   const ValueType& labels = nodes[labels_].type;
-  const bool fits = softmax ? labels.kind == ValueType::Kind::kIds &&
-                                  scores.type.width() == nodes[own].type.width()
-                            : labels.kind == ValueType::Kind::kFloats &&
-                                  scores.type.width() == labels.width();
+  const bool fits =
+      softmax
+          ? labels.kind == ValueType::Kind::kIds && scores.type.width() == nodes[own].type.width()
+          : labels.kind == ValueType::Kind::kFloats && scores.type.width() == labels.width();
   const size_t depth = labels.rows->depth;
   const bool same_rows = scores.type.rows->depth == depth &&
                          (depth == 0 || scores.type.rows->input == nodes[own].type.rows->input);

@@ -11,8 +11,8 @@
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
-#include "launch/job/job_file.h"
 #include "launch/run/prepare.h"
+#include "launch/training/preparation.h"
 #include "launch/training/reading.h"
 #include "pserver/store.h"
 #include "worker/binding.h"
@@ -250,9 +250,10 @@ std::string as_text(const Json& report) {
 }  // namespace
 
 void check_command(const TrainArguments& arguments, Log& log) {
-  const Job job = parse_job(read_job_file(arguments.job, arguments.overrides));
-  for (const std::string& warning : job.warnings) log.warning(warning);
+  const Job job = read_job(arguments);
+  refuse_unused_keys(job);
   require_own_model(job);
+  require_separate_validation(job);
   Supervisor signals;
   const auto poll = [&] { signals.poll(); };
   ThreadPool pool(arguments.threads > 0 ? arguments.threads : available_cores());

@@ -9,7 +9,7 @@
 #include "launch/cluster/stand_in.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
-#include "launch/job/job_file.h"
+#include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
 #include "launch/run/resize.h"
 
@@ -102,8 +102,7 @@ void require_same_job(const TrainArguments& arguments, const std::vector<std::st
   } else if (!command.empty()) {
     found = differences(contact.job, launch_job(arguments).resolved);
   } else {
-    found = differences(contact.job,
-                        parse_job(read_job_file(arguments.job, all_overrides(arguments))).resolved);
+    found = differences(contact.job, read_job(arguments).resolved);
   }
   const size_t servers = arguments.servers * arguments.replicas;
   if (contact.workers > 0 && ((arguments.workers > 0 && arguments.workers != contact.workers) ||
@@ -190,6 +189,8 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.
+  // Only the coordinator need be told to resume, and its job then has the run's earlier overrides.
+  arguments.resume = !CheckpointFolder(arguments.run).steps().empty();
   if (has_job) return serve_job(arguments, node, command, log);
   const std::optional<Meeting> meeting = meet_running_job(arguments.run, node.where, log);
   meeting ? join_as_guest(arguments, node, *meeting, log) : log.info("the job has ended");

@@ -53,10 +53,10 @@ bool is_part_of_run(const Path& file) {
 void refuse_other_format(const Path& out, const char* written) {
   std::string ending = out.extension();
   for (char& c : ending) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const Names others = {".parquet", ".pq",   ".arrow", ".feather", ".orc",    ".avro", ".json",
-                        ".jsonl",   ".ndjson", ".xlsx", ".xls",    ".npy",    ".npz",  ".h5",
-                        ".pkl",     ".pickle", ".onnx", ".pt",     ".pth",    ".gz",   ".bz2",
-                        ".xz",      ".zst",    ".lz4",  ".zip",    ".tar"};
+  const Names others = {".parquet", ".pq",     ".arrow", ".feather", ".orc", ".avro", ".json",
+                        ".jsonl",   ".ndjson", ".xlsx",  ".xls",     ".npy", ".npz",  ".h5",
+                        ".pkl",     ".pickle", ".onnx",  ".pt",      ".pth", ".gz",   ".bz2",
+                        ".xz",      ".zst",    ".lz4",   ".zip",     ".tar"};
   if (std::ranges::count(others, ending) > 0) {
     throw InputError("--out {}: {}, and not {}; choose another ending", out.string(), written,
                      ending);

@@ -10,7 +10,8 @@ namespace oarlock {
 void keep_private(const Path& run, const Job& job) {
   namespace fs = std::filesystem;
   std::vector<Path> sources = data_files(job);
-  // The files in which `oarlock.train` hands over a frame are private by our choice, not the user's.
+  // The files in which `oarlock.train` hands over a frame are private by our choice, not the
+  // user's.
   const Path frames = fs::weakly_canonical(job.cache.value_or(run / "cache") / "frames");
   std::erase_if(sources, [&](const Path& file) { return file.parent_path() == frames; });
   if (!job.init_from.empty()) {

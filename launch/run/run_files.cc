@@ -13,11 +13,11 @@
 namespace oarlock {
 
 std::vector<Path> run_entries(const Path& run) {
-  return {setup_path(run),       status_path(run),       history_path(run),
-          RunLock::path(run),    contact_path(run),      key_path(run),
-          resize_path(run),      generations_path(run),  script_folder(run),
-          trace_path(run),       logs_folder(run),           events_folder(run),
-          run / "cache",         run / "fatal-rows.txt", CheckpointFolder(run).path()};
+  return {setup_path(run),    status_path(run),       history_path(run),
+          RunLock::path(run), contact_path(run),      key_path(run),
+          resize_path(run),   generations_path(run),  script_folder(run),
+          trace_path(run),    logs_folder(run),       events_folder(run),
+          run / "cache",      run / "fatal-rows.txt", CheckpointFolder(run).path()};
 }
 
 }  // namespace oarlock

@@ -47,7 +47,8 @@ void prepare_start(const Setup& setup, const Program& program, const Poll& poll)
   } catch (const InputError& error) {
     refuse_launch(setup.run, error.what());
   }
-  if (const auto manifest = newest_manifest(setup.run)) note_prior_steps(setup.run, manifest->prior);
+  if (const auto manifest = newest_manifest(setup.run))
+    note_prior_steps(setup.run, manifest->prior);
 }
 
 }  // namespace oarlock

@@ -64,21 +64,40 @@ TEST_F(Meaning, SureSpellingsShareAnId) {
   for (const std::vector<std::string>& group : groups) {
     for (const std::string& text : group) EXPECT_EQ(ids_of(text), hashes({group[0]})) << text;
   }
-  for (const char* text : {"\\N", "NaN", "nan", " ", " ? "}) EXPECT_THAT(ids_of(text), ElementsAre());
+  for (const char* text : {"\\N", "NaN", "nan", " ", " ? "})
+    EXPECT_THAT(ids_of(text), ElementsAre());
   EXPECT_THAT(loading(column({"1.2345678901234568e+18"})), refuses("in:2", "exact id", "v.type"));
 }
 
 TEST_F(Meaning, OtherTextsStayAsTheyAre) {
-  for (const char* text : {"007", "007.0", "1e5", "1E5", "1.10", "42.", "+42", "12345e67", "4E-101",
-                           "12345678901234567890", "NA", "NULL", "None", "Nan", "tRue", "10.0.0.0",
-                           "2024-02-30 00:00:00", "2024-01-31 12:00:10", "12:00", "Köln am Rhein 1"}) {
+  for (const char* text : {"007",
+                           "007.0",
+                           "1e5",
+                           "1E5",
+                           "1.10",
+                           "42.",
+                           "+42",
+                           "12345e67",
+                           "4E-101",
+                           "12345678901234567890",
+                           "NA",
+                           "NULL",
+                           "None",
+                           "Nan",
+                           "tRue",
+                           "10.0.0.0",
+                           "2024-02-30 00:00:00",
+                           "2024-01-31 12:00:10",
+                           "12:00",
+                           "Köln am Rhein 1"}) {
     EXPECT_EQ(ids_of(text), hashes({text})) << text;
   }
 }
 
 TEST(Spelling, TheQuickTestMissesNoRespelling) {
-  const std::vector<std::string> parts = {"",  "0", "12345678", ".", ".0", "e",   "E",    "-", "+",
-                                          " ", "N", "\\",       "n", "an", "Tru", "fals", "\xff"};
+  const std::vector<std::string> parts = {"",  "0",  "12345678", ".",    ".0",  "e",
+                                          "E", "-",  "+",        " ",    "N",   "\\",
+                                          "n", "an", "Tru",      "fals", "\xff"};
   std::string buffer;
   for (const std::string& a : parts) {
     for (const std::string& b : parts) {
@@ -158,8 +177,8 @@ TEST_F(Meaning, AnInheritedSchemaKeepsItsOrderAndItsTransforms) {
 
 TEST_F(Meaning, ListsInBracketsAreTheirItems) {
   options.columns = {{.name = "v", .split = ","}};
-  for (const char* text : {"1,2", "[1, 2]", "[1 2]", "[1. 2.]", "['1', None, \"2\"]", "[1.0,NULL,2]",
-                           "['1'\n '2']", "[np.int64(1), np.float64(2.0)]"}) {
+  for (const char* text : {"1,2", "[1, 2]", "[1 2]", "[1. 2.]", "['1', None, \"2\"]",
+                           "[1.0,NULL,2]", "['1'\n '2']", "[np.int64(1), np.float64(2.0)]"}) {
     EXPECT_EQ(ids_of(text), hashes({"1", "2"})) << text;
   }
   EXPECT_EQ(ids_of("[b c, 'it\\'s', 'x,y']"), hashes({"b c", "it's", "x,y"}));
@@ -197,7 +216,8 @@ TEST_F(Meaning, LabelsThatOnlyLookNegativeAreRefused) {
   options.label_kind = LabelKind::kBinary;
   EXPECT_THAT(to_vector(read_all(load("y,v\nTrue,a\nfalse,a\n")).labels), ElementsAre(1, 0));
   options.positive = {"True"};
-  EXPECT_THAT(to_vector(read_all(load("y,v\nTRUE,a\n1,a\nfalse,a\n")).labels), ElementsAre(1, 1, 0));
+  EXPECT_THAT(to_vector(read_all(load("y,v\nTRUE,a\n1,a\nfalse,a\n")).labels),
+              ElementsAre(1, 1, 0));
   options.positive = {"yes"};
   for (const char* row : {"Yes,a", "yes.,a", "NA,a", "\\N,a", "y,v", "\xef\xbb\xbfy,v"}) {
     EXPECT_THAT(loading(fmt::format("y,v\nyes,a\n{}\n", row)), refuses("in:3")) << row;
@@ -262,8 +282,9 @@ TEST_F(Meaning, PredictionsHaveARowForEachRow) {
   request.schema = nullptr;
   options.dense = {};
   use_schema_of(load("y,v\n1,a\n"));
-  EXPECT_EQ(ids_by_row(read_all(load("v\nNew York\n\n\"\"\nLos Angeles\nSan Jose\n")).sparse[0]),
-            (std::vector{hashes({"New York"}), {}, {}, hashes({"Los Angeles"}), hashes({"San Jose"})}));
+  EXPECT_EQ(
+      ids_by_row(read_all(load("v\nNew York\n\n\"\"\nLos Angeles\nSan Jose\n")).sparse[0]),
+      (std::vector{hashes({"New York"}), {}, {}, hashes({"Los Angeles"}), hashes({"San Jose"})}));
 
   options = {.format = DataFormat::kLibsvm};
   request.schema = nullptr;

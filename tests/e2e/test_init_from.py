@@ -98,13 +98,13 @@ def test_weights_alone_carry_over_with_a_warning(oarlock, tmp_path, form):
     "change",
     [{"data.transform": "none"}, {"data.scale": 100}, {"data.columns.price.transform": "range"}],
 )
-def test_a_column_that_changes_its_meaning_is_named(oarlock, tmp_path, change):
+def test_a_column_that_changes_its_meaning_is_refused(oarlock, tmp_path, change):
     start = ("train", first_day(oarlock, tmp_path), "--init-from", "one", *steps(1))
     assert "warning" not in oarlock.run(*start, "--out", "same").stderr
-    assert (
-        'may not fit them: "price"\n'
-        in oarlock.run(*start, "--out", "two", *overrides(change)).stderr
-    )
+    changed = (*start, "--out", "two", *overrides(change))
+    error = oarlock.refused(*changed)
+    assert '"price"' in error and "--init-skip" in error
+    oarlock.run(*changed, "--init-skip", "fc_*")
 
 
 def test_adam_starts_afresh_for_new_parameters(oarlock, tmp_path):

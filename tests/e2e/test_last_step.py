@@ -9,10 +9,20 @@ import pytest
 from generated import write_csv, write_job, write_toml
 from harness import BINARY, CHECKOUT, DEADLINE, cluster, only_error, overrides, wait_for
 from running import PATIENT, Running, server, worker
-from spread import LOOPBACK, Spread, assert_stopped_whole, error_of, reported, trains_past, variables
+from spread import (
+    LOOPBACK,
+    Spread,
+    assert_stopped_whole,
+    error_of,
+    reported,
+    trains_past,
+    variables,
+)
 
 
-@pytest.mark.parametrize("layout", [cluster(1, 1), (*cluster(1, 2), "--replicas", 2)], ids=["1", "2x2"])
+@pytest.mark.parametrize(
+    "layout", [cluster(1, 1), (*cluster(1, 2), "--replicas", 2)], ids=["1", "2x2"]
+)
 def test_the_last_worker_is_given_up(oarlock, job, layout):
     running = Running(oarlock, job, *layout, settings=PATIENT | {"cluster.max_restarts": 0})
     seen = running.settles()
@@ -38,7 +48,9 @@ def test_asynchronous_work_is_saved_too(oarlock, tmp_path):
     running.failure()
     saved = max(oarlock.checkpoints("run"))
     assert saved >= seen["step"]
-    assert oarlock.train(job, "run", "--resume", f"--set=train.steps={saved + 3}")["step"] == saved + 3
+    assert (
+        oarlock.train(job, "run", "--resume", f"--set=train.steps={saved + 3}")["step"] == saved + 3
+    )
 
 
 def test_a_signal_does_not_wait_for_a_stuck_worker(oarlock, job):
@@ -49,7 +61,9 @@ def test_a_signal_does_not_wait_for_a_stuck_worker(oarlock, job):
     assert_stopped_whole(oarlock, job, seen)
 
 
-@pytest.mark.parametrize("numbers", [[signal.SIGTERM, signal.SIGKILL], [signal.SIGKILL]], ids=["both", "kill"])
+@pytest.mark.parametrize(
+    "numbers", [[signal.SIGTERM, signal.SIGKILL], [signal.SIGKILL]], ids=["both", "kill"]
+)
 def test_a_checkpoint_outlasts_the_tasks_of_mpirun(oarlock, job, numbers):
     spread = Spread(oarlock, job)
     places = [variables(OMPI_COMM_WORLD_RANK=i, OMPI_COMM_WORLD_SIZE=2) for i in range(2)]
@@ -64,7 +78,9 @@ def test_a_checkpoint_outlasts_the_tasks_of_mpirun(oarlock, job, numbers):
 
 
 @pytest.mark.parametrize(("stopped", "status"), [(True, 143), (False, 0)])
-def test_the_batch_script_goes_by_the_run_if_a_task_was_killed(oarlock, tmp_path, job, stopped, status):
+def test_the_batch_script_goes_by_the_run_if_a_task_was_killed(
+    oarlock, tmp_path, job, stopped, status
+):
     oarlock.stop(oarlock.start_endless(job, "run")) if stopped else oarlock.train(job, "run")
     tools = tmp_path / "tools"
     tools.mkdir()
@@ -72,9 +88,14 @@ def test_the_batch_script_goes_by_the_run_if_a_task_was_killed(oarlock, tmp_path
     for name, text in scripts.items():
         (tools / name).write_text(f"#!/bin/sh\n{text}\n")
         (tools / name).chmod(0o755)
-    env = os.environ | {"PATH": f"{tools}:{BINARY.parent}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    env = os.environ | {
+        "PATH": f"{tools}:{BINARY.parent}:{os.environ['PATH']}",
+        "SLURM_JOB_ID": "7",
+    }
     words = ["bash", CHECKOUT / "launch/deploy/train.sbatch", job, "--out", "run"]
-    done = subprocess.run(words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=DEADLINE)
+    done = subprocess.run(
+        words, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=DEADLINE
+    )
     assert (done.returncode, done.stdout) == (status, "requeue 7\n" if stopped else ""), done.stderr
 
 
@@ -84,8 +105,12 @@ def test_too_few_servers_are_refused(oarlock, tmp_path, limit):
     write_csv(tmp_path / "ids.csv", ([i % 2, i] for i in range(4000)), ["y", "id"])
     settings = {"data.train": "ids.csv", "data.label": "y", "data.sparse": ["id"]}
     settings |= {"model.type": "fm", "model.loss": "logistic", "model.dim": 128}
-    job = write_toml(tmp_path / "ids.toml", settings | {"optimizer.type": "adagrad", "train.batch": 100})
-    running = Running(oarlock, job, *cluster(1, 3), settings=PATIENT | {"cluster.server_memory": limit})
+    job = write_toml(
+        tmp_path / "ids.toml", settings | {"optimizer.type": "adagrad", "train.batch": 100}
+    )
+    running = Running(
+        oarlock, job, *cluster(1, 3), settings=PATIENT | {"cluster.server_memory": limit}
+    )
     running.until(lambda status: status["settled"] and status["step"] > 40, "an epoch")
     assert "cluster.server_memory" in oarlock.refused("scale", "run", "--servers", 1)
     assert running.advances()["servers"] == 3

@@ -61,7 +61,9 @@ def test_replicas_of_tasks_in_blocks_live_on_different_hosts(oarlock, job, netwo
 
 def test_a_server_goes_home_without_losing_a_step(oarlock, job, network):
     settings = {"cluster.suspect_seconds": 1, "cluster.heartbeat_seconds": 3}
-    spread, hosts = on_hosts(oarlock, job, network, ["ash", "birch", "ash"], settings, "--servers", 2)
+    spread, hosts = on_hosts(
+        oarlock, job, network, ["ash", "birch", "ash"], settings, "--servers", 2
+    )
 
     def runs_on(name):
         spread.until(lambda s: s["settled"] and nodes(s)[server(1)]["host"] == name, "it to move")

@@ -24,7 +24,9 @@ WORDS = ["Köln", " padded ", 'a "b", c', "two\nlines", "NA", "007", "1e5", "1.1
 
 def moment(r, years=(1950, 2100)):
     day = datetime(r.randint(*years), r.randint(1, 12), r.randint(1, 28))
-    return day + r.choice([timedelta(), timedelta(hours=1), timedelta(milliseconds=r.getrandbits(26))])
+    return day + r.choice(
+        [timedelta(), timedelta(hours=1), timedelta(milliseconds=r.getrandbits(26))]
+    )
 
 
 def real(r):
@@ -47,9 +49,14 @@ IDS = {
     "wait": (pa.duration("us"), lambda r: moment(r, (1950, 1950)) - datetime(1950, 1, 1)),
     "key": (pa.uuid(), lambda r: uuid.UUID(int=r.getrandbits(128), version=4).bytes),
     "seen": (pa.list_(pa.int64()), lambda r: [r.randrange(9) for _ in range(r.randrange(4))]),
-    "tags": (pa.list_(pa.string()), lambda r: r.sample(["b c", "it's", "x,y", "d"], r.randrange(3))),
+    "tags": (
+        pa.list_(pa.string()),
+        lambda r: r.sample(["b c", "it's", "x,y", "d"], r.randrange(3)),
+    ),
 }
-NUMBERS = {f"{name}_value": IDS[name] for name in ("large", "double", "single", "flag", "price", "wait")}
+NUMBERS = {
+    f"{name}_value": IDS[name] for name in ("large", "double", "single", "flag", "price", "wait")
+}
 JOB = f"""
     model = {{ type = "linear", loss = "logistic" }}
     optimizer = {{ type = "sgd", lr = 0.1 }}
@@ -93,7 +100,10 @@ def java_text(value):
 
 
 def write_spark_csv(table, path):
-    rows = [[np.float32(v) if v and "single" in k else v for k, v in row.items()] for row in table.to_pylist()]
+    rows = [
+        [np.float32(v) if v and "single" in k else v for k, v in row.items()]
+        for row in table.to_pylist()
+    ]
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([table.column_names, *(map(java_text, row) for row in rows)])
 

@@ -52,7 +52,7 @@ class BlockReader {
 
   std::shared_mutex mutex_;
   std::unordered_map<uint64_t, std::shared_ptr<const Block>> blocks_;  // By number.
-  std::deque<uint64_t> arrivals_;                                      // Their numbers, oldest first.
+  std::deque<uint64_t> arrivals_;  // Their numbers, oldest first.
   size_t bytes_ = 0;
 };
 

@@ -44,7 +44,8 @@ std::vector<std::string> parameters_behind(const Program& program, size_t target
   for (size_t i = 0; i < needed.size(); ++i) {
     const Node& node = program.nodes()[i];
     if (needed[i] != behind) continue;
-    if (node.kind == Node::Kind::kParameter) names.push_back(program.specs().dense[node.index].name);
+    if (node.kind == Node::Kind::kParameter)
+      names.push_back(program.specs().dense[node.index].name);
     if (node.kind == Node::Kind::kTable) names.push_back(program.specs().tables[node.index].name);
   }
   return names;
