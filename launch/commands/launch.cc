@@ -4,6 +4,7 @@
 #include "launch/run/call_log.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/generations.h"
+#include "launch/run/job_source.h"
 #include "launch/run/prepare.h"
 #include "launch/run/script_notes.h"
 #include "launch/training/supervised_run.h"
@@ -160,6 +161,8 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
     hosts.fill(setup);
     setup.command = command;
     setup.overrides = all_overrides(arguments);
+    // Only the script names its job file, and it has to tell what has been edited there since.
+    setup.job.source = recorded_source(setup.run);
     setup.worker_threads = threads_for(arguments.threads, setup.workers);
     setup.server_threads = threads_for(arguments.threads, setup.servers * setup.replicas);
     const bool has_job = choose_start(setup, log, [&] { hosts.poll(); });

@@ -126,11 +126,12 @@ void serve_job(const TrainArguments& arguments, const NodeArguments& node,
     if (!meeting) return log.info(arguments.run.string() + " is finished");
     const Contact& contact = meeting->contact;
     require_same_job(arguments, command, contact);
-    if (std::error_code absent;
-        !own.key_file.empty() &&
-        !std::filesystem::equivalent(own.key_file, contact.key_file, absent)) {
-      log.warning(fmt::format("the key is the coordinator's, in {}; {} is not used",
-                              contact.key_file.string(), own.key_file.string()));
+    const auto secret_in = [](const Path& file) { return Key::read(file).derive(0, "comparison"); };
+    if (!own.key_file.empty() && secret_in(own.key_file) != secret_in(contact.key_file)) {
+      throw InputError(
+          "{} has another key than the coordinator's, which is in {}; give every node the same "
+          "--key-file (cluster.key_file), or none",
+          own.key_file.string(), contact.key_file.string());
     }
     const size_t count = node.role == Role::kWorker ? contact.workers : contact.servers;
     if (!node.rank || *node.rank >= count) {

@@ -124,6 +124,11 @@ JobSource job_source(const Path& file, const std::vector<std::string>& overrides
   return source;
 }
 
+JobSource recorded_source(const Path& run) {
+  const std::optional<Setup> earlier = last_start(run);
+  return earlier ? earlier->job.source : JobSource();
+}
+
 SettingMap read_settings(const JobSource& source, const Path& resumed) {
   SettingMap settings = read_job_file(source.file, source.overrides);
   for (auto& [key, setting] : settings) {

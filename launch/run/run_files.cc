@@ -1,5 +1,6 @@
 #include "launch/run/run_files.h"
 
+#include "launch/run/call_log.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/contact.h"
 #include "launch/run/generations.h"
@@ -13,11 +14,23 @@
 namespace oarlock {
 
 std::vector<Path> run_entries(const Path& run) {
-  return {setup_path(run),    status_path(run),       history_path(run),
-          RunLock::path(run), contact_path(run),      key_path(run),
-          resize_path(run),   generations_path(run),  script_folder(run),
-          trace_path(run),    logs_folder(run),       events_folder(run),
-          run / "cache",      run / "fatal-rows.txt", CheckpointFolder(run).path()};
+  return {setup_path(run),
+          status_path(run),
+          history_path(run),
+          RunLock::path(run),
+          contact_path(run),
+          key_path(run),
+          resize_path(run),
+          generations_path(run),
+          script_folder(run),
+          call_log_path(run),
+          trace_path(run),
+          logs_folder(run),
+          events_folder(run),
+          run / "cache",
+          run / "fatal-rows.txt",
+          run / "scale.lock",
+          CheckpointFolder(run).path()};
 }
 
 }  // namespace oarlock

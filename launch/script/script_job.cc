@@ -2,6 +2,7 @@
 
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
+#include "launch/run/job_source.h"
 #include "launch/session/session.h"
 #include "pserver/table.h"
 
@@ -10,20 +11,28 @@ namespace {
 
 constexpr Millis kPollEvery{100};
 
-Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+// Under `oarlock launch` the launcher has recalled the run's earlier overrides already.
+JobSource source_of(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+  if (!launched)
+    return job_source(options.job_file, options.overrides, options.resume ? options.run : Path());
   std::vector<std::string> overrides = options.overrides;
-  if (launched) {
-    for (std::string& text : read_setup(launched->run).overrides)
-      overrides.push_back(std::move(text));
-  }
-  SettingMap settings = read_job_file(options.job_file, overrides);
+  std::ranges::copy(read_setup(launched->run).overrides, std::back_inserter(overrides));
+  return job_source(options.job_file, overrides, {});
+}
+
+Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+  JobSource source = source_of(options, launched);
+  const Path resumed = options.resume ? options.run : Path();
+  SettingMap settings = read_settings(source, launched ? launched->run : resumed);
   // The file may serve `oarlock train` as well.
   std::erase_if(settings, [](const auto& entry) {
     return entry.first.starts_with("model.") && entry.first != "model.loss" &&
            entry.first != "model.classes";
   });
   settings["model.type"] = {{std::string("script")}};
-  return parse_job(std::move(settings));
+  Job job = parse_job(std::move(settings));
+  job.source = std::move(source);
+  return job;
 }
 
 Program program_of(const ScriptOptions& options, uint64_t seed) {

@@ -7,9 +7,10 @@
 
 namespace oarlock {
 
-StoredWeights::StoredWeights(const Path& path, ParameterSpecs specs) : specs_(std::move(specs)) {
+StoredWeights::StoredWeights(const Path& path, ParameterSpecs specs, Pick pick)
+    : specs_(std::move(specs)) {
   if (path.empty()) return;
-  model_ = std::make_unique<SavedModel>(path);
+  model_ = std::make_unique<SavedModel>(path, Poll(), pick);
   const ParameterSpecs& saved = model_->program.specs();
   specs_.seed = saved.seed;
   for (const DenseSpec& spec : specs_.dense) {

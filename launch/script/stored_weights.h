@@ -12,7 +12,7 @@ namespace oarlock {
 class StoredWeights {
  public:
   // `path` may be empty. Throws InputError if it lacks any of `specs`, whose seed it replaces.
-  StoredWeights(const Path& path, ParameterSpecs specs);
+  StoredWeights(const Path& path, ParameterSpecs specs, Pick pick);
 
   const ParameterSpecs& specs() const { return specs_; }
   // These three need a checkpoint.

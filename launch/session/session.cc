@@ -436,8 +436,7 @@ void Session::save(const std::filesystem::path& folder) {
 void Session::load(const std::filesystem::path& path, bool with_state, bool last) {
   if (impl().pass_over(Call::Kind::kLoad, subject_of(path)) != nullptr) return;
   if (impl().served) impl().served->require_no_second_origin(path);
-  const SavedModel model(path);
-  (void)last;
+  const SavedModel model(path, {}, last ? Pick::kLast : Pick::kBest);
   require_live_parameters(impl().program, model.program, path.string());
   const ParameterSpecs& ours = impl().program.specs();
   const ParameterSpecs& saved = model.program.specs();

@@ -11,8 +11,8 @@ namespace {
 void start_from_origin(Setup setup, const Program& program, const Poll& poll) {
   setup.job.optimizers = optimizers_of(program.optimizer());
   Log log;
-  Origin origin(setup.job.init_from, poll);
-  origin.match(setup.job, program.specs(), nullptr, log);
+  Origin origin(setup.job, poll);
+  origin.match(setup.job, program, nullptr, log);
   setup.prior = origin.prior();
   write_start(setup, {.program = program_to_json(program), .prior = setup.prior}, program.specs(),
               &origin, nullptr, poll);

@@ -83,6 +83,8 @@ std::vector<ColumnChange> column_changes(const ColumnReading& before, const Colu
     const IdSource& ids = now.schema.id_source(i);
     if (old_ids.bucketed != ids.bucketed || old_ids.boundaries != ids.boundaries)
       add(column + " has other buckets", is_fed, Node::Kind::kTable);
+    if (before.schema.sparse_column(was).pool != now.schema.sparse_column(i).pool)
+      add(column + " has another pool", is_fed, Node::Kind::kParameter);
     if (was != i) add(column + " has another place in data.sparse", is_fed, Node::Kind::kParameter);
   }
   return changes;

@@ -27,18 +27,6 @@ void keep_origin(const Manifest& manifest, Job& job) {
   }
 }
 
-void check_bounds(const Job& job, const ParameterSpecs& specs, Log& log) {
-  constexpr size_t kFewRows = 16 * kPartitions;
-  const std::vector<TableBounds> bounds = bounds_for(job.tables, specs);
-  for (size_t t = 0; t < bounds.size(); ++t) {
-    if (bounds[t].max_rows == 0 || bounds[t].max_rows >= kFewRows) continue;
-    return log.warning(
-        fmt::format("max_rows is shared out over {} partitions, so at {} table {} will evict rows "
-                    "well before it is full",
-                    kPartitions, bounds[t].max_rows, quote(specs.tables[t].name)));
-  }
-}
-
 }  // namespace
 
 // A shard at a time, and as many as it takes to keep each small.
@@ -136,7 +124,7 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
       setup.valid_data = std::filesystem::absolute(*valid);
     }
   }
-  check_bounds(job, program.specs(), log);
+  bounds_for(job.tables, program.specs());  // Refuses a [tables.NAME] that fits no table.
   if (origin) {
     origin->match(job, program, schema ? &*schema : nullptr, log);
     setup.prior = origin->prior();

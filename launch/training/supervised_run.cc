@@ -241,10 +241,14 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
 }
 
 void SupervisedRun::follow_evaluations(Coordinator& coordinator) {
-  for (const std::string& news : evaluator_->take_news()) log_.info(news);
-  if (evaluator_->take_progress()) coordinator.chore_advanced();
-  coordinator.hold(evaluator_->is_behind());
-  if (evaluator_->standing().out_of_patience) coordinator.abandon();
+  try {
+    for (const std::string& news : evaluator_->take_news()) log_.info(news);
+    if (evaluator_->take_progress()) coordinator.chore_advanced();
+    coordinator.hold(evaluator_->is_behind());
+    if (evaluator_->standing().out_of_patience) coordinator.abandon();
+  } catch (const std::exception&) {
+    coordinator.halt(current_failure());  // An evaluation has failed, but the servers are sound.
+  }
 }
 
 void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& cluster) {

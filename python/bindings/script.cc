@@ -107,10 +107,11 @@ void bind_stored(nb::module_& module) {
   nb::class_<StoredWeights>(module, "StoredWeights")
       .def("__init__",
            [](StoredWeights* self, const Path& path, uint64_t seed, const Dense& dense,
-              const Tables& tables) {
+              const Tables& tables, bool last) {
              ParameterSpecs specs = specs_of(dense, tables);
              specs.seed = seed;
-             without_gil([&] { new (self) StoredWeights(path, specs); });
+             const Pick pick = last ? Pick::kLast : Pick::kBest;
+             without_gil([&] { new (self) StoredWeights(path, specs, pick); });
            })
       .def("step", &StoredWeights::step)
       .def("dense",

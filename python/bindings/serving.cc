@@ -118,8 +118,9 @@ void bind_serving(nb::module_& module) {
   });
   nb::class_<Model>(module, "Model")
       .def("__init__",
-           [](Model* self, const std::filesystem::path& path, bool verify, size_t threads) {
-             without_gil([&] { new (self) Model(path, {verify, threads, check_signals}); });
+           [](Model* self, const std::filesystem::path& path, bool verify, size_t threads,
+              bool last) {
+             without_gil([&] { new (self) Model(path, {verify, threads, check_signals, last}); });
            })
       .def("columns", &Model::columns)
       .def("predict",

@@ -6,7 +6,6 @@ padded at the end with values that no result depends on.
 
 import json
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -264,8 +263,8 @@ def _describe(each: Input) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(each.name, kind, each.shape)
 
 
-def export(model: _core.Model, part: DensePart, path: str | os.PathLike[str]) -> None:
-    """Raises InputError, naming it, for anything that ONNX cannot hold."""
+def to_bytes(model: _core.Model, part: DensePart) -> bytes:
+    """The ONNX file. Raises InputError, naming it, for anything that ONNX cannot hold."""
     graph = _Graph(model, part)
     last = graph.convert()
     output = "scores"
@@ -296,4 +295,5 @@ def export(model: _core.Model, part: DensePart, path: str | os.PathLike[str]) ->
     inputs = json.dumps([{"name": each.name, **asdict(each)} for each in part.inputs])
     notes = {"inputs": inputs, "schema": model.schema(), "reading": model.reading()}
     helper.set_model_props(written, {f"oarlock.{key}": text for key, text in notes.items()})
-    onnx.save_model(written, os.fspath(path), format="protobuf")
+    content: bytes = written.SerializeToString()
+    return content

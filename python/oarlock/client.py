@@ -326,7 +326,8 @@ class Client(Sealed):
                 self._finish()
             specs = self._specs
             path = self._folder if self._begun else ""
-            self._stored = _core.StoredWeights(path, self._native.seed(), specs.dense, specs.tables)
+            seed = self._native.seed()
+            self._stored = _core.StoredWeights(path, seed, specs.dense, specs.tables, True)
         return self._stored
 
     def _steps(self, count: int | None, fetch: Fetch | None) -> Iterator[Slice]:

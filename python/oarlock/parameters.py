@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._files import files_of
 from ._sealed import Sealed
 from .errors import InputError
 from .paddle import files, fluid, v2
@@ -192,7 +193,7 @@ class Parameters(Sealed, MutableMapping[str, NDArray[np.float32]]):
         return names
 
     def _came_from(self, source: files.File) -> None:
-        self._sources = tuple({*self._sources, *files.files_of(source)})
+        self._sources = tuple({*self._sources, *files_of(source)})
 
     def _check_export(self) -> None:
         """Raises InputError if Paddle's files, which have only names, would mislead."""

@@ -4,8 +4,9 @@ import atexit
 import json
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._checks import whole
 from oarlock._dense_part import DensePart
+from oarlock._files import files_of, replacing
 from oarlock._rows import RowConverter
 from oarlock.errors import Error, InputError
 from oarlock.feeding import pack
@@ -73,7 +75,7 @@ def _could_be_id(value: object) -> bool:
 
 
 class Sample(NamedTuple):
-    """One of the first training rows, and the model's outputs for it."""
+    """A made-up row, and the model's outputs for it."""
 
     row: dict[str, object]
     scores: NDArray[np.float32]
@@ -82,8 +84,9 @@ class Sample(NamedTuple):
 class Model:
     """A trained model, from `load`. Any number of threads may call it at once."""
 
-    def __init__(self, native: _core.Model) -> None:
+    def __init__(self, native: _core.Model, sources: Sequence[Path]) -> None:
         self._native = native
+        self._sources = sources  # The files that it was loaded from.
 
     def predict(self, rows: object) -> NDArray[np.float32]:
         """The prediction, P(positive), or each class's probability: [n], or [n, outputs].
@@ -180,7 +183,11 @@ class Model:
             if error.name != "onnx":
                 raise
             raise Error("export_onnx needs the onnx package: pip install 'oarlock[onnx]'") from None
-        _onnx.export(self._native, self._dense_part, path)
+        if os.path.exists(path) and any(s.exists() and s.samefile(path) for s in self._sources):
+            raise InputError(f"{os.fspath(path)} would replace the model; choose another name")
+        content = _onnx.to_bytes(self._native, self._dense_part)
+        with replacing(path, self._sources) as stream:
+            stream.write(content)
 
     def onnx_inputs(self, rows: object) -> dict[str, NDArray[Any]]:
         """What ONNX Runtime needs to score these rows with the model that `export_onnx` writes."""
@@ -207,11 +214,15 @@ class Model:
         return DensePart(self._nodes, self._native.program())
 
 
-def load(path: str | os.PathLike[str], *, verify: bool = True, threads: int = 1) -> Model:
+def load(
+    path: str | os.PathLike[str], *, verify: bool = True, threads: int = 1, last: bool = False
+) -> Model:
     """Opens a bundle, a checkpoint or a run. Its tables are mapped, and may be larger than memory.
 
     `verify=False` starts without reading a bundle's tables through, so damage to them goes
-    unnoticed. `threads` share the rows of one call; 0 means all cores.
+    unnoticed. `threads` share the rows of one call; 0 means all cores. A run with early stopping
+    stands for its best checkpoint, and with `last` for its newest.
     """
     count = whole("threads", threads, least=0)
-    return Model(_without_gil(_core.Model, os.fspath(path), bool(verify), count))
+    native = _without_gil(_core.Model, os.fspath(path), bool(verify), count, bool(last))
+    return Model(native, files_of(path))

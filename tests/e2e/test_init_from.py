@@ -118,3 +118,9 @@ def test_rows_keep_their_dates_under_another_optimizer(oarlock, tmp_path):
     oarlock.train(job, "same", *start)
     oarlock.train(job, "other", *start, "--set", "optimizer.type=sgd")
     assert table_sizes(oarlock, "same") == table_sizes(oarlock, "other")
+
+
+def test_a_list_with_another_pool_is_refused(oarlock, tmp_path):
+    job = first_day(oarlock, tmp_path, {"data.columns.item.split": "|"})
+    start = ("train", job, "--out", "two", "--init-from", "one")
+    assert "another pool" in oarlock.refused(*start, "--set", "data.columns.item.pool=mean")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from generated import write_csv, write_job, write_toml
+from generated import table, write_csv, write_job, write_toml
 from harness import BINARY, CHECKOUT, DEADLINE, cluster, only_error, overrides, wait_for
 from running import PATIENT, Running, server, worker
 from spread import (
@@ -141,3 +141,15 @@ def test_a_node_with_other_instructions_is_refused(oarlock, job):
     assert "AVX-1024" in only_error(result.stderr)
     assert "OARLOCK_MAX_ISA" in result.stderr
     running.assert_undisturbed()
+
+
+def test_an_evaluation_that_fails_costs_no_step(oarlock, tmp_path):
+    write_csv(tmp_path / "valid.csv", table(seed=2))
+    job = write_job(tmp_path, {"data.valid": "valid.csv", "train.eval_every_steps": 50})
+    running = Running(oarlock, job, *cluster(1, 2), settings=PATIENT)
+    seen = running.settles()
+    os.truncate(json.loads((running.folder / "run.json").read_text())["valid_data"], 100)
+    message = running.failure()
+    saved = max(oarlock.checkpoints("run"))
+    assert message.endswith(f"step-{saved:09}")
+    assert saved == oarlock.json("status", "run")["step"] >= seen["step"]

@@ -91,3 +91,16 @@ def test_a_full_disk_ends_the_job_and_spares_its_checkpoints(
         oarlock.run("inspect", folder)
         shutil.rmtree(folder)
     oarlock.assert_resumes_undisturbed(saving_job, run)
+
+
+@pytest.mark.parametrize("room", [0, 4096, 3 * 4096, 5 * 4096])
+def test_a_start_on_a_full_disk_can_be_resumed(oarlock, job, small_disk, room):
+    filler = small_disk / "filler"
+    filler.write_bytes(bytes(shutil.disk_usage(small_disk).free - room))
+    start = ("train", job, "--out", small_disk / "run", "--set", "data.cache=cache")
+    process = oarlock.start(*start)
+    assert process.wait() != 0
+    assert "No space left on device" in process.stderr
+    filler.unlink()
+    oarlock.run(*start, "--resume")
+    assert oarlock.export(small_disk / "run") == oarlock.trained(job)

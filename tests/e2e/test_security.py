@@ -186,6 +186,25 @@ def test_a_node_that_cannot_use_the_key_says_so(oarlock, job):
     assert "anyone may read the key" in error_of(spread.extra("--role", "worker", "--rank", 0))
 
 
+def test_a_node_with_another_key_is_refused(oarlock, job, tmp_path):
+    spread = Spread(oarlock, job, STEADY | {"cluster.start_seconds": 3600})
+    spread.coordinator(1, 1, "--interface", "lo")
+    (tmp_path / "own").touch(0o600)
+    (tmp_path / "own").write_text("confidential" * 2)
+    node = spread.extra("--role", "worker", "--rank", 0, "--key-file", "own")
+    assert "another key than the coordinator's" in error_of(node)
+
+
+def test_a_run_that_does_not_say_whether_it_encrypts_is_not_joined(oarlock, job):
+    running = Running(oarlock, job, *cluster(1, 1))
+    running.settles()
+    path = running.folder / "run.json"
+    setup = json.loads(path.read_text())
+    del setup["encrypt"]
+    path.write_text(json.dumps(setup))
+    assert "encrypt" in oarlock.refused("node", "--out", "run", "--role", "worker")
+
+
 def spellings(secrets, ports):
     yield secrets.key
     for purpose in ("listener", "client", *(f"port {port}" for port in ports)):

@@ -1,21 +1,18 @@
-"""Reads files and archives and replaces files, with errors that say where."""
+"""Reads files and archives, with errors that say where."""
 
 import io
 import os
 import tarfile
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeAlias
 
-from .. import _core
-from ..errors import Error, InputError
+from ..errors import InputError
 
 StrPath: TypeAlias = str | os.PathLike[str]
 File: TypeAlias = StrPath | IO[bytes] | io.BufferedIOBase | io.RawIOBase
 
-PARTIAL_SUFFIX = ".oarlock-partial"
 _CHUNK = 1 << 20
 
 
@@ -86,39 +83,3 @@ def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
     # A single read would allocate whatever size a damaged header claims.
     while chunk := stream.read(_CHUNK):
         yield chunk
-
-
-def files_of(source: File) -> list[Path]:
-    """The files that a model is read from: of a run, a checkpoint, a folder or a single file."""
-    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-    if not isinstance(name, str | os.PathLike):
-        return []
-    path = Path(name).absolute()
-    inside = path.glob("checkpoints/step-*/*" if (path / "checkpoints").is_dir() else "*")
-    return [path, *inside]
-
-
-@contextmanager
-def replacing(path: Path, sources: Sequence[Path]) -> Iterator[IO[bytes]]:
-    """Opens a file that takes the place of `path` only once it is complete.
-
-    Nobody may read it who cannot read `sources`, or the file that it replaces.
-    """
-    mode = 0o666 & _core.permissions_from([*sources, path], path.parent)
-    partial = path.parent / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(
-                partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)
-            ) as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except (FileExistsError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from error

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._files import PARTIAL_SUFFIX, replacing
 from ..errors import InputError
 from . import files, records
 from .protobuf import Message
@@ -59,7 +60,7 @@ def write(
             if parent in arrays:
                 raise InputError(f"parameter {name!r} needs a folder where {parent!r} is a file")
     for name, array in arrays.items():
-        with files.replacing(root / name, sources) as stream:
+        with replacing(root / name, sources) as stream:
             stream.write(records.encode(array))
 
 
@@ -111,7 +112,7 @@ def _read_folder(listing: list[str], load: _Load, names: list[str] | None) -> _A
 
 
 def _is_stray(name: str, head: bytes) -> bool:
-    if name.endswith(files.PARTIAL_SUFFIX):
+    if name.endswith(PARTIAL_SUFFIX):
         return True
     if not head:  # A marker such as .gitkeep; any other empty file is a record that was cut.
         base = PurePosixPath(name).name

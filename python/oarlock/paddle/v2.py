@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
+from .._files import replacing
 from ..errors import InputError
 from . import files
 from .protobuf import Message, field
@@ -59,8 +59,7 @@ def write(
         files.check_binary(file, "write")
         _write_tar(file, arrays)
         return
-    _core.refuse_url(file)
-    with files.replacing(Path(file), sources) as stream:
+    with replacing(file, sources) as stream:
         if Path(file).suffix in (".gz", ".tgz"):
             with gzip.GzipFile("", "wb", fileobj=stream, mtime=0) as compressed:
                 _write_tar(compressed, arrays)

@@ -12,9 +12,9 @@ from oarlock.torch.state import State
 
 
 class _Saved:
-    def __init__(self, path: AnyPath, specs: Specs) -> None:
+    def __init__(self, path: AnyPath, specs: Specs, last: bool) -> None:
         self._specs = specs
-        self.weights = _core.StoredWeights(path, 0, specs.dense, specs.tables)
+        self.weights = _core.StoredWeights(path, 0, specs.dense, specs.tables, last)
 
     def _read(self, name: str, ids: Ids, training: bool) -> Tensor:
         table = self._specs.table_place(name)
@@ -34,16 +34,17 @@ class _Saved:
         return torch.from_numpy(ids), self._read(name, ids, False)
 
 
-def load(model: nn.Module, path: AnyPath) -> int:
+def load(model: nn.Module, path: AnyPath, *, last: bool = False) -> int:
     """Gives `model` the values of a run or a checkpoint, to evaluate. Returns their step.
 
-    Tables stay on disk, and are mapped.
+    Tables stay on disk, and are mapped. A run with early stopping stands for its best checkpoint,
+    and with `last` for its newest.
     """
     if not str(path):
         raise InputError("the path to load is empty")
     state = State(model)
     shapes = {name: values.shape for name, values in state.read().items()}
-    saved = _Saved(path, Specs(shapes, state.tables))
+    saved = _Saved(path, Specs(shapes, state.tables), bool(last))
     state.write([torch.from_numpy(values) for values in saved.weights.dense()])
     state.link(saved)
     return saved.weights.step()
