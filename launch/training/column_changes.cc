@@ -34,7 +34,7 @@ std::set<std::string> first_parameters(const Program& program, const InputTest& 
 }
 
 // All that turns a dense column's value into the model's input.
-auto conversion_of(const ColumnReading& reading, size_t column) {
+auto conversion_of(const ModelColumns& reading, size_t column) {
   const auto& [options, schema] = reading;
   const bool fitted = !schema.shift.empty();
   return std::tuple(schema.transforms.empty() ? options.transform : schema.transforms[column],
@@ -43,7 +43,7 @@ auto conversion_of(const ColumnReading& reading, size_t column) {
 }
 
 // Empty if every dense value is as it was.
-std::string dense_change(const ColumnReading& before, const ColumnReading& now) {
+std::string dense_change(const ModelColumns& before, const ModelColumns& now) {
   const auto name = [](const Schema& schema, size_t i) {
     return quote(schema.dense_names.empty() ? "dense" : schema.dense_names[i]);
   };
@@ -60,7 +60,7 @@ std::string dense_change(const ColumnReading& before, const ColumnReading& now) 
 
 }  // namespace
 
-std::vector<ColumnChange> column_changes(const ColumnReading& before, const ColumnReading& now,
+std::vector<ColumnChange> column_changes(const ModelColumns& before, const ModelColumns& now,
                                          const Program& program) {
   std::vector<ColumnChange> changes;
   const auto add = [&](std::string description, const InputTest& is_chosen, Node::Kind kind) {

@@ -10,7 +10,7 @@
 namespace oarlock {
 
 // How a model reads its columns.
-struct ColumnReading {
+struct ModelColumns {
   const DataOptions& options;
   const Schema& schema;
 };
@@ -21,7 +21,7 @@ struct ColumnChange {
   std::set<std::string> parameters;  // Those of `program` that see the values first.
 };
 
-std::vector<ColumnChange> column_changes(const ColumnReading& before, const ColumnReading& now,
+std::vector<ColumnChange> column_changes(const ModelColumns& before, const ModelColumns& now,
                                          const Program& program);
 
 }  // namespace oarlock
