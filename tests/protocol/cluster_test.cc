@@ -51,7 +51,7 @@ struct Slice {
 
 struct Worker {
   Worker(const Program& program, size_t slices, double clip_norm, ThreadPool& pool)
-      : client({program.specs(), clip_norm, 0, Millis(50)}),
+      : client({.specs = program.specs(), .clip_norm = clip_norm, .retry = Millis(50)}),
         index(program),
         runner(program, pool),
         slices(slices) {}
