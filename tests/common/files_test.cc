@@ -97,7 +97,7 @@ TEST(Manifest, RoundTripsAndTellsANewerVersionFromDamage) {
   EXPECT_EQ(fields(read), fields(written));
 
   std::string text = text_of(manifest_path(folder.path()));
-  text.replace(text.find("\"version\":1"), 11, "\"version\":2");
+  text.replace(text.find("\"version\":2"), 11, "\"version\":3");
   folder.write("manifest.json", text);
   EXPECT_THAT([&] { read_manifest(folder.path()); }, refuses("manifest.json is damaged"));
 

@@ -217,6 +217,7 @@ TEST_F(Csv, QuotedTextSurvivesAnyCutIntoChunks) {
   options.missing.clear();
   options.delimiter = ',';
   options.columns = {{.name = "city", .type = FieldType::kText}};
+  options.columns[0].whole = true;
   const auto any_text =
       rc::gen::container<std::string>(rc::gen::elementOf(std::string("a\",\n #")));
   EXPECT_TRUE(rc::check([&] {

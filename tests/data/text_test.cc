@@ -202,7 +202,7 @@ TEST_F(LabelledText, SequencesHaveTheirOwnLengths) {
   use_schema_of(data);
   EXPECT_THAT(loading("3\ta"), refuses("in:1:", "not a class"));
   request.labels = false;
-  EXPECT_THAT(spell(load("ab c\nx\tba\n")), ElementsAre("ab ?", "ba"));
+  EXPECT_THAT(spell(load("ab c\nx\tba\n")), ElementsAre("ab ?", "?\tba"));
 }
 
 TEST_F(LabelledText, TakesADelimiterAndPositiveLabels) {

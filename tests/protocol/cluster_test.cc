@@ -301,8 +301,12 @@ struct Reference {
     for (const auto& [weight, sum] : sums) squares += std::pow(sum / count, 2);
     const double clip = s.clip_norm > 0 ? std::min(1.0, s.clip_norm / std::sqrt(squares)) : 1;
     clipped_steps += clip < 1 ? 1 : 0;
+    OptimizerOptions of_biases = s.optimizer;
+    of_biases.weight_decay = 0;
     for (const auto& [weight, sum] : sums) {
-      weight.first->update(s.optimizer, s.optimizer.lr, step, sum / count * clip, weight.second);
+      const auto is_it = [it = weight.first](const ReferenceWeight& each) { return &each == it; };
+      const bool bias = std::ranges::any_of(a, is_it) || std::ranges::any_of(c, is_it);
+      weight.first->update(bias ? of_biases : s.optimizer, s.optimizer.lr, step, sum / count * clip, weight.second);
     }
   }
 

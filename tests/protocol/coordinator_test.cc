@@ -268,7 +268,8 @@ TEST_F(Coordinating, ALongStepThatGetsFurtherIsNoFailure) {
   EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
   EXPECT_TRUE(coordinator_->take_news().empty());
   pass(seconds(11));
-  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 0 was stuck for 30 s")));
+  // The job's deadline ran for a second before the worker began.
+  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 0 was stuck for 29 s")));
   EXPECT_EQ(failure(), "");
 }
 
@@ -503,7 +504,7 @@ TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
   for (const NodeId& server : {kServer0, kServer1}) {
     EXPECT_FALSE(coordinator_->take_chore());
     saved(server) = {{.step = 3, .model_step = 3, .last = true}};
-    pass(seconds(1));
+    pass(Millis(300));  // Within the time that the workers have to end their step.
   }
   ASSERT_TRUE(coordinator_->take_chore());
   coordinator_->committed();

@@ -108,7 +108,10 @@ TEST_F(FirstShard, InAsynchronousModeAppliesEachSliceOnceAndRefusesANan) {
 TEST_F(FirstShard, AppliesOnlyOnAVerdictAndOnlyOnce) {
   const auto ready = ask<Ready>(push({0, 4}, 8));
   EXPECT_EQ(ask<Ready>(push({0, 4}, NAN)), ready);
-  EXPECT_EQ(ask<Params>(pull(0)).dense[0], 0);
+  const Outbox again = send(pull(0));
+  ASSERT_EQ(again.size(), 2U);
+  EXPECT_EQ(std::get<Ready>(again[0].message), ready);
+  EXPECT_EQ(std::get<Params>(again[1].message).dense[0], 0);
   EXPECT_TRUE(send(pull(1, std::nullopt)).empty());
 
   const Verdict half{.clip = 0.5};

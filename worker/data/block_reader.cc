@@ -30,9 +30,10 @@ BlockReader::Block::Block(const CacheFile& cache, const FileReader& file, uint64
   }
   const size_t record_bytes = start - entries[rows].distance;
   origin_ = entry_bytes + start;
-  bytes_.resize(entry_bytes + record_bytes);
-  std::memcpy(bytes_.data(), entries.data(), entry_bytes);
-  file.read_at(group - start, bytes_.data() + entry_bytes, record_bytes);
+  size_ = entry_bytes + record_bytes;
+  bytes_ = std::make_unique_for_overwrite<char[]>(size_);
+  std::memcpy(bytes_.get(), entries.data(), entry_bytes);
+  file.read_at(group - start, bytes_.get() + entry_bytes, record_bytes);
 }
 
 BlockReader::BlockReader(const CacheFile& cache, size_t shuffle_buffer)

@@ -22,18 +22,21 @@ class BlockReader {
    public:
     Block(const CacheFile& cache, const FileReader& file, uint64_t first, size_t rows);
 
-    size_t bytes() const { return sizeof(Block) + bytes_.size(); }
+    size_t bytes() const { return sizeof(Block) + size_; }
     // Its entry, and the next row's.
     const char* entries(uint64_t row) const { return &bytes_[(row - first_) * sizeof(RowEntry)]; }
     std::string_view record(uint64_t row) const {
       const auto [own, next] = load<std::array<RowEntry, 2>>(entries(row));
-      return {bytes_.data() + (origin_ - own.distance), size_t{own.distance} - next.distance};
+      return {bytes_.get() + (origin_ - own.distance), size_t{own.distance} - next.distance};
     }
 
    private:
     uint64_t first_;
     uint64_t origin_;     // Where in `bytes_` the entries' distances count back from.
-    Buffer<char> bytes_;  // The entries, then the records.
+    size_t size_;
+    // The entries, then the records. No Buffer: malloc cannot reuse a freed aligned block for
+    // another of the same size, so that the memory would double.
+    std::unique_ptr<char[]> bytes_;
   };
 
   // `cache` must outlive it.

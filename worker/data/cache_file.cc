@@ -132,6 +132,10 @@ bool CacheFile::rows_are_sound(const std::function<void(double)>& progress) cons
       const char* entries = entries_of(row);
       const std::string_view bytes = record(entries, row);
       verify(bytes, entries, row);
+      // The entry that ends a group has no record.
+      const bool ends_group = (row + 1) % kGroupRows == 0 || row + 1 == footer.rows;
+      const char* next = entries + (row % kGroupRows + 1) * sizeof(RowEntry);
+      if (ends_group && load<RowEntry>(next).checksum != 0) return false;
       done = bytes.data() - mapped.text().data();
     } catch (const Error&) {
       return false;

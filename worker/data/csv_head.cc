@@ -134,6 +134,11 @@ std::optional<Sample> known_sample(std::vector<Sample> samples, const DataOption
       if (sample.delimiter == '\t' && sample.width > 1) return sample;
     }
   }
+  // Blanks include tabs, so these two may be one reading.
+  if (samples.size() == 2 && samples[0].delimiter == '\t' && samples[1].delimiter == ' ' &&
+      std::ranges::equal(samples[0].rows, samples[1].rows, {}, &Line::fields, &Line::fields)) {
+    samples.pop_back();
+  }
   if (samples.size() > 1) {
     throw InputError(
         "{}: its rows fit the model both when split at {} and at {}; separate the fields by {}, as "
