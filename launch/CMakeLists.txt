@@ -43,6 +43,7 @@ add_library(oarlock_launch STATIC
   run/contact.cc
   run/generations.cc
   run/history.cc
+  run/idle_keys.cc
   run/job_source.cc
   run/prepare.cc
   run/privacy.cc

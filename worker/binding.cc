@@ -17,6 +17,13 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
+// The dense column that has the input's name, or SIZE_MAX. Under the earlier rules none counts.
+size_t dense_namesake(const InputSpec& input, const Schema& schema) {
+  if (schema.rules == ReadingRules::kVerbatim || schema.dense_names.size() != schema.dense_width)
+    return SIZE_MAX;
+  return find_name(schema.dense_names, input.name);
+}
+
 }  // namespace
 
 Binding::Binding(const Program& program, const Schema& schema)
@@ -38,7 +45,7 @@ Binding::Binding(const Program& program, const Schema& schema)
     } else {
       if (input.type.nesting > 0)
         throw refuse(input, "is a sequence of vectors; the data has none");
-      sources_[i] = {Source::Kind::kDense, dense_width_};
+      sources_[i] = {Source::Kind::kDense};
       dense_width_ += input.type.dim;
     }
   }
@@ -46,6 +53,32 @@ Binding::Binding(const Program& program, const Schema& schema)
     throw InputError("the program's dense inputs take {} values, but the data has {} dense columns",
                      dense_width_, schema.dense_width);
   }
+  share_dense_columns(schema);
+}
+
+void Binding::share_dense_columns(const Schema& schema) {
+  std::vector<bool> taken(dense_width_);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (sources_[i].kind != Source::Kind::kDense || inputs_[i].type.dim != 1) continue;
+    const size_t column = dense_namesake(inputs_[i], schema);
+    if (column == SIZE_MAX || taken[column]) continue;
+    sources_[i].dense_columns = {column};
+    taken[column] = true;
+  }
+  size_t next = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (sources_[i].kind != Source::Kind::kDense) continue;
+    for (; sources_[i].dense_columns.size() < inputs_[i].type.dim; ++next) {
+      if (!taken[next]) sources_[i].dense_columns.push_back(next);
+    }
+  }
+}
+
+bool Binding::takes_sparse_column(size_t column) const {
+  return std::ranges::any_of(sources_, [&](const Source& source) {
+    return (source.kind == Source::Kind::kSparse || source.kind == Source::Kind::kSingle) &&
+           source.column == column;
+  });
 }
 
 Binding::Source Binding::label_source(const InputSpec& input, const Schema& schema) {
@@ -131,7 +164,8 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
       case Source::Kind::kDense:
         rows.pieces[i].clear();
         for (size_t r = 0; dim < dense_width_ && r < samples.rows; ++r) {
-          rows.pieces[i].append({&samples.dense[r * dense_width_ + sources_[i].column], dim});
+          for (const size_t column : sources_[i].dense_columns)
+            rows.pieces[i].push_back(samples.dense[r * dense_width_ + column]);
         }
         input.values = dim < dense_width_ ? rows.pieces[i] : samples.dense;
         break;
@@ -155,6 +189,44 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
         break;
     }
   }
+}
+
+void require_clear_names(const Program& program, const Schema& schema) {
+  const std::vector<std::string> for_output = program.inputs_of(std::vector{*program.output()});
+  const auto is_in = [](const std::vector<std::string>& names, const InputSpec& input) {
+    return find_name(names, input.name) != SIZE_MAX;
+  };
+  std::vector<std::string> unnamed;  // Dense inputs.
+  size_t place = 0;                  // Among the dense values, in the order of the inputs.
+  bool reordered = false;
+  for (const InputSpec& input : program.inputs()) {
+    if (!contains(for_output, input.name)) continue;
+    const bool dense = input.type.kind == InputKind::kDense;
+    if (dense && input.type.dim > 1 && input.type.dim == schema.dense_width) continue;
+    if (is_in(schema.column_names, input) &&
+        !is_in(dense ? schema.dense_names : schema.sparse_names, input)) {
+      throw refuse(input, fmt::format("is named like a column that is not {0}; add the column to "
+                                      "data.{0}, or rename the input",
+                                      dense ? "dense" : "sparse"));
+    }
+    if (!dense) continue;
+    const size_t namesake = dense_namesake(input, schema);
+    if (namesake == SIZE_MAX) {
+      unnamed.push_back(quote(input.name));
+    } else if (input.type.dim > 1) {
+      throw refuse(input, fmt::format("takes {} values, and the column of its name has one; rename "
+                                      "the input",
+                                      input.type.dim));
+    } else {
+      reordered |= namesake != place;
+    }
+    place += input.type.dim;
+  }
+  if (!reordered || unnamed.size() < 2) return;
+  throw InputError(
+      "it is not clear which columns the program's inputs {} take; name them after their columns, "
+      "or list data.dense in the order of the inputs",
+      first_few(unnamed, ", "));
 }
 
 }  // namespace oarlock

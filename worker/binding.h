@@ -19,8 +19,8 @@ struct BoundSamples {
 };
 
 // Decides which part of a data set each input of a program gets. An input that the loss needs and
-// the output does not gets the labels. Dense inputs share out the dense columns, in order. An input
-// of ids gets the sparse column of its name, or the only one. One that takes a single id gets that
+// the output does not gets the labels. A dense input of one value gets the dense column of its name,
+// and the other dense inputs share out the rest, in order. An input of ids gets the sparse column of its name, or the only one. One that takes a single id gets that
 // of the empty text where the value is missing, and one that takes weights gets 1s if there are
 // none.
 class Binding {
@@ -30,6 +30,8 @@ class Binding {
 
   // Throws InputError for an id past its input's bound.
   void bind(BoundSamples& rows, Feed& feed) const;
+
+  bool takes_sparse_column(size_t column) const;
 
  private:
   struct Source {
@@ -43,10 +45,12 @@ class Binding {
       kNextToken
     } kind = Kind::kUnused;
     size_t column = 0;
+    std::vector<size_t> dense_columns;
   };
 
   static Source label_source(const InputSpec& input, const Schema& schema);
   static Source sparse_source(const InputSpec& input, const Schema& schema);
+  void share_dense_columns(const Schema& schema);
   void bind_lists(size_t input, BoundSamples& rows, InputData& data) const;
   void bind_single(size_t input, BoundSamples& rows, InputData& data) const;
 
@@ -54,5 +58,9 @@ class Binding {
   std::vector<Source> sources_;
   size_t dense_width_ = 0;
 };
+
+// For a user's program that is to be trained. Throws InputError if the name of an input suggests
+// another column than it would get.
+void require_clear_names(const Program& program, const Schema& schema);
 
 }  // namespace oarlock

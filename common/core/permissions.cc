@@ -27,7 +27,9 @@ bool encloses(const Path& outer, const Path& inner) {
 
 Permissions permissions_from(std::span<const Path> sources, const Path& folder) {
   std::error_code unreadable;
-  const Path target = fs::weakly_canonical(fs::current_path() / folder, unreadable);
+  Path target = fs::weakly_canonical(fs::current_path() / folder, unreadable);
+  // A path through /proc/PID/root, into another mount namespace, has no canonical form.
+  if (unreadable) target = fs::current_path() / folder;
   const gid_t group = group_of_new_files(target);
   Permissions most = Permissions::all;
   for (const Path& source : sources) {

@@ -28,6 +28,12 @@ inline Json parse_json(std::string_view text) {
   return Json::parse(text);
 }
 
+// The error's message, without the code that the library puts before its own.
+inline std::string reason_of(const std::exception& error) {
+  const std::string text = error.what();
+  return text.starts_with("[json.") ? text.substr(text.find("] ") + 2) : text;
+}
+
 // The library's own conversion makes a size of -1, 0.5 or 1e300 without complaint.
 inline uint64_t whole_number(const Json& json) {
   if (json.is_number_unsigned()) return json.get<uint64_t>();

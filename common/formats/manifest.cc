@@ -120,7 +120,7 @@ Manifest read_manifest(const Path& checkpoint) {
   } catch (const NewerFormat&) {
     throw;
   } catch (const std::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), error.what());
+    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
   }
 }
 

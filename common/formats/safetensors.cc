@@ -84,7 +84,7 @@ SafetensorsReader::SafetensorsReader(const Path& path) : path_(path), file_(path
   try {
     parse();
   } catch (const std::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), error.what());
+    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
   }
 }
 

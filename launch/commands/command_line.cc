@@ -221,7 +221,7 @@ class CommandLine {
                      "safetensors: the weights. bundle: all that serving needs")
         ->check(CLI::IsMember({"safetensors", "bundle"}));
     add_out(exporter, out_, "The file to write")->required();
-    exporter->callback([this] { export_command(score_, out_, format_ == "bundle"); });
+    exporter->callback([this] { export_command(score_, out_, format_ == "bundle", log_); });
 
     CLI::App* inspect = app_.add_subcommand("inspect", "Verify a model and list its parameters");
     add_model(inspect);

@@ -93,7 +93,7 @@ void eval_command(const ScoreArguments& arguments, Log& log);
 void predict_command(const ScoreArguments& arguments, Log& log);
 
 void inspect_command(const ModelArguments& arguments, bool json);
-void export_command(const ModelArguments& arguments, const Path& out, bool bundle);
+void export_command(const ModelArguments& arguments, const Path& out, bool bundle, Log& log);
 void status_command(const Path& run, bool json);
 
 // The whole command line. Returns the exit status.

@@ -69,9 +69,9 @@ void inspect_command(const ModelArguments& arguments, bool json) {
   print(json ? dump(object) + "\n" : text);
 }
 
-void export_command(const ModelArguments& arguments, const Path& out, bool bundle) {
+void export_command(const ModelArguments& arguments, const Path& out, bool bundle, Log& log) {
   refuse_other_format(out, "export writes safetensors");
-  require_finished(arguments.model, arguments.pick());
+  if (const auto note = require_orderly_end(arguments.model, arguments.pick())) log.warning(*note);
   const auto model = open_model(arguments);
   refuse_to_replace_inputs(out, arguments.model, *model);
   model->write(out, bundle ? std::optional(notes_with_scores(model)) : std::nullopt);

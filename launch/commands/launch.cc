@@ -47,6 +47,7 @@ bool choose_start(Setup& setup, Log& log, const Poll& poll) {
   std::optional<Manifest> manifest = latest_manifest(folder);
   const bool has_job = manifest && manifest->job != "null";
   if (!has_job) {
+    if (is_there(setup_path(setup.run))) keep_origin(read_setup(setup.run).job, setup.job);
     const std::unique_ptr<SavedModel> from = newest_sound_checkpoint(
         setup.run, [&](const std::string& text) { log.warning(text); }, poll);
     for (const uint64_t number : folder.steps()) {
@@ -70,8 +71,8 @@ std::optional<std::string> reason_against_sessions(const Setup& setup, bool has_
         setup.run.string());
   }
   if (setup.replicas > 1) return "--replicas is for scripts that use connect, not an Executor";
-  if (setup.job.warnings.empty()) return std::nullopt;
-  return setup.job.warnings[0] + ", since an Executor trains as its script says; remove the key";
+  if (setup.job.unused.empty()) return std::nullopt;
+  return setup.job.unused[0] + ", since an Executor trains as its script says; remove the key";
 }
 
 // What a resume puts back if it turns out to be refused.

@@ -75,7 +75,9 @@ void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenMode
   refuse(data, "the input");
   refuse({&named, 1}, "the model");
   if (is_there(out)) refuse(inputs_of(model), "a file that the model was trained from");
-  if (is_part_of_run(fs::weakly_canonical(fs::absolute(out))))
+  std::error_code unresolved;
+  const Path resolved = fs::weakly_canonical(fs::absolute(out), unresolved);
+  if (is_part_of_run(unresolved ? fs::absolute(out) : resolved))
     throw InputError("--out {} would replace a file of a run or a checkpoint", out.string());
 }
 

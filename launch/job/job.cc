@@ -137,7 +137,7 @@ void parse_supervision(Settings& s, Job& job) {
   job.shared_memory = s.flag("cluster.shared_memory", true);
   parse_watching(s);
   job.resolved = s.resolved();
-  job.warnings = s.unused();
+  job.unused = s.unused();
 }
 
 std::vector<std::string> compare(const SettingMap& one, const SettingMap& other,
@@ -188,9 +188,12 @@ std::span<const std::string> job_keys() {
 }
 
 Job parse_job(SettingMap settings) {
+  Job job;
+  for (const auto& [key, setting] : settings) {
+    if (!setting.optional) job.given[key] = setting.origin;
+  }
   Settings s(std::move(settings));
   s.allow_only(job_keys());
-  Job job;
   job.seed = job.trainer.seed = s.whole("seed", 0, 0, INT64_MAX);
   if (s.has("model.type") && s.text("model.type", {}) == "script") {
     parse_for_script(s, job);
@@ -216,7 +219,7 @@ Job parse_script_job(SettingMap settings) {
 }
 
 void refuse_unused_keys(const Job& job) {
-  if (!job.warnings.empty()) throw InputError("{}; remove the key", job.warnings[0]);
+  if (!job.unused.empty()) throw InputError("{}; remove the key", job.unused[0]);
 }
 
 std::vector<Path> data_files(const Job& job) {

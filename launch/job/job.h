@@ -77,7 +77,9 @@ struct Job {
   bool shared_memory = true;
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
-  std::vector<std::string> warnings;  // One for each key that has no effect.
+  // Where each key was set that the user asks for in this start.
+  std::map<std::string, std::string> given;
+  std::vector<std::string> unused;  // A message for each of those that has no effect.
   JobSource source;
 };
 

@@ -64,6 +64,24 @@ void apply_override(const std::string& text, SettingMap& settings) {
   if (settings.contains(other) && settings[other].origin != "--set") settings.erase(other);
 }
 
+// `--set model.type=linear` leaves the file's `model.hidden` without a use, and cannot unset it.
+void excuse_replaced_choices(const SettingMap& in_file, SettingMap& settings) {
+  for (const auto& [choice, prefix] :
+       {std::pair("model.type", "model."), std::pair("model.loss", "model.classes"),
+        std::pair("model.loss", "data.positive"), std::pair("data.format", "data."),
+        std::pair("data.transform", "data.buckets"), std::pair("train.mode", "train.staleness"),
+        std::pair("optimizer.type", "optimizer."), std::pair("optimizer.schedule", "optimizer."),
+        std::pair("optimizer.sparse.type", "optimizer."),
+        std::pair("optimizer.sparse.schedule", "optimizer.")}) {
+    if (!settings.contains(choice) ||
+        (in_file.contains(choice) && in_file.at(choice).items == settings.at(choice).items)) {
+      continue;
+    }
+    for (auto& [key, setting] : settings)
+      setting.optional |= key.starts_with(prefix) && setting.origin != "--set";
+  }
+}
+
 bool names_data_files(const std::string& key) {
   return key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
          key == "data.valid_labels";
@@ -229,8 +247,10 @@ SettingMap read_keys_of_file(const Path& path) {
 }
 
 SettingMap read_job_file(const Path& path, std::span<const std::string> overrides) {
-  SettingMap settings = read_keys_of_file(path);
+  const SettingMap in_file = read_keys_of_file(path);
+  SettingMap settings = in_file;
   for (const std::string& text : overrides) apply_override(text, settings);
+  excuse_replaced_choices(in_file, settings);
   resolve_paths(fs::absolute(path).parent_path(), settings);
   for (const auto& [key, setting] : settings) {
     for (const Scalar& item : setting.items) {

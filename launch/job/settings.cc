@@ -233,7 +233,7 @@ std::vector<std::string> Settings::unused() const {
   for (const auto& [key, setting] : given_) {
     const auto from = inherited_from_.find(key);
     used[from == inherited_from_.end() ? key : from->second] |=
-        resolved_.contains(key) || setting.recalled;
+        resolved_.contains(key) || setting.optional || setting.items.empty();
   }
   std::vector<std::string> messages;
   for (const auto& [key, is_used] : used) {

@@ -19,8 +19,9 @@ struct Setting {
   std::vector<Scalar> items;  // One, unless it is a list.
   bool is_list = false;
   std::string origin;  // "job.toml:12" or "--set". Empty for a default.
-  // It is taken over from an earlier start of the run, so the job need not have a use for it.
-  bool recalled = false;
+  // The job need not have a use for it: it is taken over from an earlier start of the run, or
+  // belongs to a choice in the job file that --set has replaced.
+  bool optional = false;
 };
 
 // By dotted key: "optimizer.lr".

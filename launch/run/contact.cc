@@ -64,7 +64,7 @@ std::optional<Contact> read_contact(const Path& run) {
       contact.end = JobEnd{json["end"].at("status"), json["end"].at("reason")};
     return contact;
   } catch (const Json::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), error.what());
+    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
   }
 }
 

@@ -132,8 +132,9 @@ JobSource recorded_source(const Path& run) {
 SettingMap read_settings(const JobSource& source, const Path& resumed) {
   SettingMap settings = read_job_file(source.file, source.overrides);
   for (auto& [key, setting] : settings) {
-    setting.recalled = source.recalled.contains(key);
-    if (setting.recalled) setting.origin = "--set, at an earlier start";
+    if (!source.recalled.contains(key)) continue;
+    setting.optional = true;
+    setting.origin = "--set, at an earlier start";
   }
   if (resumed.empty()) return settings;
   const std::optional<Setup> earlier = last_start(resumed);
@@ -142,7 +143,7 @@ SettingMap read_settings(const JobSource& source, const Path& resumed) {
       restore_order(settings[key].items, setting.items);
     // Deleting a key from the file is a change of the job.
     const bool deleted = earlier && earlier->job.source.in_file.contains(key);
-    setting.recalled = true;
+    setting.optional = true;
     if (!deleted && !may_change_on_resume(key)) settings.insert({key, setting});
   }
   return settings;

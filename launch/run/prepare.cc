@@ -11,9 +11,11 @@
 #include "launch/run/contact.h"
 #include "launch/run/generations.h"
 #include "launch/run/history.h"
+#include "launch/run/idle_keys.h"
 #include "launch/run/privacy.h"
 #include "launch/run/resize.h"
 #include "launch/run/watch_files.h"
+#include "worker/graph/checks.h"
 
 namespace oarlock {
 namespace {
@@ -74,6 +76,21 @@ std::optional<Manifest> clear_up_after(const Path& run, uint64_t step) {
     }
   }
   return std::nullopt;
+}
+
+void require_same_origin(const Job& before, const Job& now) {
+  if (now.init_from.empty()) return;
+  // The two may have been moved together.
+  const bool moved =
+      !is_there(before.init_from) && before.init_from.filename() == now.init_from.filename();
+  if ((before.init_from == now.init_from || moved) && before.init_skip == now.init_skip &&
+      before.init_last == now.init_last) {
+    return;
+  }
+  throw InputError(
+      "the run began from {}, so --resume cannot carry out this --init-from (train.init_from), "
+      "--init-skip or --last; leave them as they were, or start from {} in another --out",
+      before.init_from.empty() ? "no model" : before.init_from.string(), now.init_from.string());
 }
 
 }  // namespace
@@ -172,19 +189,13 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
   return model;
 }
 
-void require_same_origin(const Job& before, const Job& now) {
-  if (now.init_from.empty()) return;
-  // The two may have been moved together.
-  const bool moved =
-      !is_there(before.init_from) && before.init_from.filename() == now.init_from.filename();
-  if ((before.init_from == now.init_from || moved) && before.init_skip == now.init_skip &&
-      before.init_last == now.init_last) {
-    return;
+void keep_origin(const Job& before, Job& job) {
+  require_same_origin(before, job);
+  job.init_from = before.init_from;
+  for (const char* key : {"train.init_from", "train.init_skip", "train.init_last"}) {
+    job.resolved.erase(key);
+    if (before.resolved.contains(key)) job.resolved[key] = before.resolved.at(key);
   }
-  throw InputError(
-      "the run began from {}, so --resume cannot carry out this --init-from (train.init_from), "
-      "--init-skip or --last; leave them as they were, or start from {} in another --out",
-      before.init_from.empty() ? "no model" : before.init_from.string(), now.init_from.string());
 }
 
 uint64_t random_id() {
@@ -210,7 +221,14 @@ void require_own_model(const Job& job) {
 Program program_for(const Job& job, const Schema& schema) {
   const bool stored = job.model.type == ModelType::kProgram;
   Program program = stored ? read_program(job.program) : build_model(job.model, schema, job.seed);
-  const Binding fits_the_data(program, schema);
+  const Binding binding(program, schema);
+  // A model that was begun under the earlier rules goes on as it was.
+  if (schema.rules == ReadingRules::kVerbatim) return program;
+  if (stored) {
+    require_clear_names(program, schema);
+    require_trainable(program);
+  }
+  refuse_idle_keys(job, program, schema, binding);
   return program;
 }
 

@@ -54,8 +54,9 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll);
 
-// Throws InputError if `now` names another model to start from than the run began with.
-void require_same_origin(const Job& before, const Job& now);
+// A run keeps the model that it began from, whether or not the command names it again. Copies that
+// from `before` to `job`. Throws InputError if `job` names another.
+void keep_origin(const Job& before, Job& job);
 
 uint64_t random_id();
 // With a new job id.

@@ -12,8 +12,11 @@ void keep_private(const Path& run, const Job& job) {
   std::vector<Path> sources = data_files(job);
   // The files in which `oarlock.train` hands over a frame are private by our choice, not the
   // user's.
-  const Path frames = fs::weakly_canonical(job.cache.value_or(run / "cache") / "frames");
-  std::erase_if(sources, [&](const Path& file) { return file.parent_path() == frames; });
+  const Path frames = job.cache.value_or(run / "cache") / "frames";
+  std::erase_if(sources, [&](const Path& file) {
+    std::error_code absent;
+    return fs::equivalent(file.parent_path(), frames, absent);
+  });
   if (!job.init_from.empty()) {
     sources.insert(sources.end(), {job.init_from, manifest_path(job.init_from),
                                    CheckpointFolder(job.init_from).path()});

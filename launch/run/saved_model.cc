@@ -63,7 +63,7 @@ Checkpoint open_checkpoint(const Path& path, Pick pick) {
 
 }  // namespace
 
-std::optional<std::string> describe_interruption(const Path& path) {
+std::optional<Interruption> find_interruption(const Path& path) {
   const std::vector<uint64_t> steps = CheckpointFolder(path).steps();
   if (steps.empty() || !is_there(setup_path(path)) || RunLock::is_held(path)) return std::nullopt;
   Status status{.state = "interrupted"};
@@ -76,18 +76,21 @@ std::optional<std::string> describe_interruption(const Path& path) {
   const std::string of_all = status.steps > 0 ? fmt::format(" of {}", status.steps) : "";
   if (status.state == "finished" || (status.steps > 0 && steps[0] >= status.steps))
     return std::nullopt;
-  return fmt::format("the run {} has not finished ({} at step {}{}), and stands for {}",
-                     path.string(), status.state, steps[0], of_all,
-                     find_checkpoint(path, Pick::kBest).string());
+  return Interruption{
+      .message = fmt::format("the run {} has not finished ({} at step {}{}), and stands for {}",
+                             path.string(), status.state, steps[0], of_all,
+                             find_checkpoint(path, Pick::kBest).string()),
+      .on_request = status.state == "stopped"};
 }
 
-void require_finished(const Path& path, Pick pick) {
-  if (pick == Pick::kLast) return;
-  if (const std::optional<std::string> interruption = describe_interruption(path)) {
-    throw InputError(
-        "{}; finish it with --resume, name that checkpoint, or take the newest with --last",
-        *interruption);
-  }
+std::optional<std::string> require_orderly_end(const Path& path, Pick pick) {
+  const std::optional<Interruption> found =
+      pick == Pick::kLast ? std::nullopt : find_interruption(path);
+  if (!found) return std::nullopt;
+  if (found->on_request) return found->message;
+  throw InputError(
+      "{}; finish it with --resume, name that checkpoint, or take the newest with --last",
+      found->message);
 }
 
 SavedModel::SavedModel(const Path& path, const Poll& poll, Pick pick)

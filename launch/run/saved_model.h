@@ -12,12 +12,18 @@ enum class Pick {
   kLast,
 };
 
-// The message for a run that was stopped or failed before its end, which names the checkpoint that
-// it stands for. Nothing for any other model.
-std::optional<std::string> describe_interruption(const Path& path);
-// For a use that makes a lasting model of another. Throws InputError if `path` is an interrupted
-// run, unless the last checkpoint is asked for.
-void require_finished(const Path& path, Pick pick);
+// Of a run that ended before its last step.
+struct Interruption {
+  std::string message;      // Names the checkpoint that the run stands for.
+  bool on_request = false;  // A signal stopped it, and it saved all that it had learnt.
+};
+
+// Nothing if `path` is a finished or a live run, or no run at all.
+std::optional<Interruption> find_interruption(const Path& path);
+// For a use that makes a lasting model of another. Throws InputError if `path` is a run that failed
+// or was killed, unless the last checkpoint is asked for. Returns what to tell the user of a run
+// that was stopped.
+std::optional<std::string> require_orderly_end(const Path& path, Pick pick);
 
 // A checkpoint with its manifest's parts parsed.
 struct SavedModel {

@@ -132,7 +132,7 @@ Setup read_setup(const Path& run, const Path& file) {
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
     return setup;
   } catch (const Json::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), error.what());
+    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
   }
 }
 

@@ -149,7 +149,7 @@ Status read_status(const Path& run) {
     }
     return status;
   } catch (const Json::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), error.what());
+    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
   }
 }
 

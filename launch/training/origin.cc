@@ -29,11 +29,7 @@ bool skips(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-Pick pick_of(const Job& job) {
-  const Pick pick = job.init_last ? Pick::kLast : Pick::kBest;
-  require_finished(job.init_from, pick);
-  return pick;
-}
+Pick pick_of(const Job& job) { return job.init_last ? Pick::kLast : Pick::kBest; }
 
 }  // namespace
 
@@ -44,6 +40,7 @@ bool is_skipped(const Job& job, const std::string& name) {
 
 Origin::Origin(const Job& job, const Poll& poll)
     : path_(job.init_from),
+      note_(require_orderly_end(path_, pick_of(job))),
       model_(path_, Bundle::Verify::kAll, poll, pick_of(job)),
       saved_(model_.saved()),
       bundle_(model_.bundle()) {
@@ -51,6 +48,7 @@ Origin::Origin(const Job& job, const Poll& poll)
 }
 
 void Origin::match(const Job& job, const Program& program, const Schema* schema, Log& log) {
+  if (note_) log.warning(*note_);
   const ParameterSpecs& specs = program.specs();
   std::map<std::string, std::pair<std::string, std::string>> forms;  // There, and here.
   for (const auto& [name, form] : forms_of(model_.program().specs()))

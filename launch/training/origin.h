@@ -34,6 +34,7 @@ class Origin {
   void choose_state(const Job& job, const ParameterSpecs& specs, Log& log);
 
   Path path_;
+  std::optional<std::string> note_;  // For the user, if it is a run that was stopped.
   OpenModel model_;
   const SavedModel* saved_;  // The one or the other.
   const Bundle* bundle_;

@@ -14,20 +14,6 @@
 #include "worker/divisor.h"
 
 namespace oarlock {
-namespace {
-
-// A run keeps the origin that it began with, whether or not the command names one again.
-void keep_origin(const Manifest& manifest, Job& job) {
-  const Job before = job_of(manifest);
-  require_same_origin(before, job);
-  job.init_from = before.init_from;
-  for (const char* key : {"train.init_from", "train.init_skip", "train.init_last"}) {
-    job.resolved.erase(key);
-    if (before.resolved.contains(key)) job.resolved[key] = before.resolved.at(key);
-  }
-}
-
-}  // namespace
 
 // A shard at a time, and as many as it takes to keep each small.
 void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
@@ -82,7 +68,7 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
   keep_private(run, job);
   const std::unique_ptr<SavedModel> from = find_resume_point(
       run, job, [&](const std::string& text) { log.warning(text); }, poll);
-  if (from) keep_origin(from->checkpoint.manifest(), job);
+  if (from) keep_origin(job_of(from->checkpoint.manifest()), job);
   // A run that has begun may go on with the files that it has.
   if (!from || job_of(from->checkpoint.manifest()).valid_files.files != job.valid_files.files)
     require_separate_validation(job);

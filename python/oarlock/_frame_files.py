@@ -133,7 +133,7 @@ class FrameFiles:
             or not by_name
             or name.lower() in self._specs
             or name.lower() in self._training_names
-            or any(i in positions for positions in self._ranges)
+            or (training and any(i in positions for positions in self._ranges))
             for i, name in enumerate(names)
         ]
         if training:

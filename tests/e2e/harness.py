@@ -133,10 +133,10 @@ class Oarlock:
     def train(self, job, run, *arguments):
         return self.json("train", job, "--out", run, *arguments)
 
-    def export(self, model):
+    def export(self, model, *options):
         path = self.folder / "export.safetensors"
         path.unlink(missing_ok=True)
-        self.run("export", model, "--format", "safetensors", "--out", path)
+        self.run("export", model, "--format", "safetensors", "--out", path, *options)
         return path.read_bytes()
 
     def trained(self, job, *arguments):

@@ -121,4 +121,4 @@ def assert_stopped_whole(oarlock, job, seen):
     """The run has saved a step no earlier than one that was seen, with local mode's bytes."""
     step = max(oarlock.checkpoints("run"))
     assert step == reported(oarlock.folder / "run")["step"] >= seen["step"]
-    assert oarlock.export("run") == oarlock.trained(job, "--threads", 1, *steps(step))
+    assert oarlock.export("run", "--last") == oarlock.trained(job, "--threads", 1, *steps(step))

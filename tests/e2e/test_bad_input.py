@@ -18,7 +18,7 @@ def refused(oarlock, job, *arguments):
 
 @pytest.mark.parametrize("layout", [LOCAL, cluster(2, 2)], ids=["local", "2x2"])
 @pytest.mark.parametrize(
-    ("column", "text"), [(2, "cheap"), (2, "nan"), (3, "1e99"), (1, "2"), (1, ""), (4, '"open')]
+    ("column", "text"), [(2, "cheap"), (2, "inf"), (3, "1e99"), (1, "2"), (1, ""), (4, '"open')]
 )
 def test_a_bad_field_then_the_fixed_file(oarlock, tmp_path, job, layout, column, text):
     rows = table()
@@ -117,9 +117,13 @@ def test_a_job_file_that_is_not_toml(oarlock, job):
     assert "job.toml:2:" in refused(oarlock, job)
 
 
-def test_a_key_without_effect_draws_a_warning(oarlock, job):
-    result = oarlock.run("train", job, "--out", "run", "--set", "optimizer.momentum=0.9")
-    assert "optimizer.momentum has no effect" in result.stderr
+def test_a_key_without_effect_is_refused_unless_set_replaced_its_choice(oarlock, job):
+    assert "optimizer.momentum has no effect" in refused(
+        oarlock, job, "--set", "optimizer.momentum=0.9"
+    )
+    linear = ("--set", "model.type=linear")
+    assert "model.dim has no effect" in refused(oarlock, job, *linear, "--set", "model.dim=3")
+    oarlock.train(job, "run", *linear)
 
 
 @pytest.mark.parametrize(
@@ -173,9 +177,11 @@ def test_a_header_that_is_not_utf8(oarlock, tmp_path):
     expected = load(oarlock.trained(job))
     path = tmp_path / "train.csv"
     path.write_bytes(path.read_bytes().replace(b"city", b"cit\xe9").replace(b"key", b"cl\xe9"))
-    oarlock.train(job, "run", *cluster(1, 2))
+    path.write_bytes(path.read_bytes().replace("ö".encode(), b"\xf6"))
+    assert "data.encoding" in refused(oarlock, job)
+    oarlock.train(job, "run", *cluster(1, 2), "--set", "data.encoding=latin1")
     found = load(oarlock.export("run"))
-    np.testing.assert_array_equal(found["cit\\xe9.linear.values"], expected["city.linear.values"])
+    np.testing.assert_array_equal(found["cité.linear.values"], expected["city.linear.values"])
     assert oarlock.json("eval", "run", "--data", path)["samples"] == ROWS
 
 

@@ -84,13 +84,17 @@ def test_a_run_that_cannot_tell_its_best_does_not_guess(oarlock, job, lost):
 def test_an_interrupted_run_is_not_taken_for_a_finished_model(oarlock, tmp_path):
     job = write_log_job(tmp_path, log(500), {})
     step = oarlock.stop(oarlock.start_endless(job, "run"))
-    for command in (
-        ("export", "run", "--out", "m"),
-        ("train", job, "--out", "next", "--init-from", "run"),
-    ):
+    export = ("export", "run", "--out", "m")
+    for command in (export, ("train", job, "--out", "first", "--init-from", "run")):
+        assert f"stopped at step {step} of" in oarlock.run(*command).stderr
+
+    killed = oarlock.start("train", job, "--out", "run", "--resume")
+    oarlock.await_status(killed, "run", lambda status: status["step"] > step)
+    killed.close()
+    for command in (export, ("train", job, "--out", "next", "--init-from", "run")):
         message = oarlock.refused(*command)
-        assert f"stopped at step {step} of" in message
+        assert f"interrupted at step {step} of" in message
         assert "--last" in message
         oarlock.run(*command, "--last")
     oarlock.run("export", oarlock.checkpoints("run")[step], "--out", "m")
-    assert "has not finished" in oarlock.run("predict", "run", "--data", "train.csv").stderr
+    assert "has not finished" in oarlock.run("predict", "run", "--data", "day1.csv").stderr

@@ -70,7 +70,7 @@ def test_a_failed_save_leaves_earlier_checkpoints_whole(oarlock, tmp_path, layou
     oarlock.train(job, "run", *steps(5))
     before = contents(tmp_path / "run/checkpoints")
     result = oarlock.run(
-        *("train", job, "--out", "run", "--resume", *layout),
+        *("train", job, "--out", "run", "--resume", *steps(18), *layout),
         expect=1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
     )
@@ -101,7 +101,7 @@ def test_a_loss_that_is_not_finite_names_its_step(oarlock, tmp_path, layout):
         assert step in (3, 4)
         assert kept.name in message
         assert oarlock.json("status", "run")["state"] == "failed"
-    assert oarlock.export("run") == oarlock.trained(job, *steps(step))
+    assert oarlock.export("run", "--last") == oarlock.trained(job, *steps(step))
 
 
 @on_any
@@ -111,5 +111,6 @@ def test_a_diverging_job_keeps_finite_weights(oarlock, tmp_path, layout):
     result = oarlock.run("train", job, "--out", "run", *layout, *steps(1000), expect=1)
     step = int(re.search(r"not finite in step (\d+)", only_error(result.stderr))[1])
     assert list(oarlock.checkpoints("run")) == [step - 1]
-    assert all(np.isfinite(array).all() for array in load(oarlock.export("run")).values())
+    weights = load(oarlock.export("run", "--last"))
+    assert all(np.isfinite(array).all() for array in weights.values())
     assert oarlock.json("status", "run")["state"] == "failed"

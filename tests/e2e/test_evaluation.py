@@ -36,7 +36,7 @@ def test_each_line_is_that_steps_evaluation_on_any_layout(oarlock, job):
     assert lines[-1]["valid"] == result["valid"]
     assert list(oarlock.checkpoints("run")) == [10]
     assert lines[1]["valid"] == oarlock.train(job, "short", *steps(8))["valid"]
-    oarlock.train(job, "short", "--resume", *cluster(3, 2))
+    oarlock.train(job, "short", "--resume", *steps(10), *cluster(3, 2))
     assert history(oarlock, "short") == lines
     assert oarlock.export("run") == oarlock.trained(job, "--set", "train.eval_every_steps=0")
 
@@ -114,7 +114,7 @@ def test_asynchronous_jobs_are_evaluated_too(oarlock, job):
     [
         ({"data.valid": [], "train.early_stopping": 1}, "needs data.valid"),
         ({"train.early_stopping": 1, "train.early_stopping_metric": "rmse"}, "accuracy, auc, not"),
-        ({"train.eval_every_epochs": 1}, "keep one"),
+        ({"train.eval_every_epochs": 1, "train.eval_every_steps": 1}, "keep one"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(oarlock, job, settings, cause):

@@ -77,7 +77,7 @@ def test_housing_follows_a_float64_reference(oarlock):
     for length in (1, 26, 27, 260, 2600):  # The 26th batch is the short one.
         for step in range(done, length):
             batch = slice(step % 26 * 20, step % 26 * 20 + 20)
-            slope = 2 * (x[batch] @ w + b - y[batch]) / len(y[batch])
+            slope = 2 * (x[batch] @ w + b - y[batch]) / 20
             w, b = w - 0.001 * x[batch].T @ slope, b - 0.001 * slope.sum(0)
         done = length
         oarlock.train(job, f"run{length}", *data, *steps(length))

@@ -88,7 +88,8 @@ def test_the_same_bytes_on_any_layout(oarlock, tmp_path, settings):
     assert oarlock.trained(job, *ONE, *cluster(3, 1)) == expected
     oarlock.train(job, "moved", *CUDA, *steps(3), *cluster(3, 1))
     oarlock.train(job, "moved", *CUDA, *steps(7), "--resume")
-    oarlock.train(job, "moved", *ONE, *cluster(2, 2), "--resume")
+    length = oarlock.json("status", "fresh-0")["steps"]
+    oarlock.train(job, "moved", *ONE, *cluster(2, 2), *steps(length), "--resume")
     assert oarlock.export("moved") == expected
 
 
@@ -111,7 +112,7 @@ def test_checkpoints_along_the_way_hold_the_resident_parameters(oarlock, job):
 def test_a_run_moves_between_the_cpu_and_gpus(oarlock, job):
     oarlock.train(job, "run", *steps(5))
     oarlock.train(job, "run", *CUDA, *steps(11), "--resume")
-    oarlock.train(job, "run", "--resume")
+    oarlock.train(job, "run", "--device", "cpu", *steps(18), "--resume")
     assert distance(oarlock.export("run"), oarlock.trained(job)) < 1e-4
 
 

@@ -39,7 +39,7 @@ def test_fitted_transforms_carry_over_and_survive_a_resume(oarlock, tmp_path):
     scores = oarlock.run("predict", "one", "--data", "day2.csv").stdout
     shutil.rmtree(tmp_path / "one")
     shutil.rmtree(tmp_path / "two/cache")
-    assert oarlock.train(job, "two", "--resume", *still)["step"] == 20
+    assert oarlock.train(job, "two", "--resume", *steps(20))["step"] == 20
     assert oarlock.run("predict", "two", "--data", "day2.csv").stdout == scores
 
 
@@ -74,7 +74,7 @@ def test_a_mismatch_is_named_and_can_be_skipped(oarlock, tmp_path):
 
 
 def test_a_table_that_would_be_lost_is_named(oarlock, tmp_path):
-    job = first_day(oarlock, tmp_path, {"model.type": "linear"})
+    job = first_day(oarlock, tmp_path, {"model.type": "linear", "model.dim": None, "model.hidden": None})
     fewer = overrides({"data.sparse": ["user"]})
     error = oarlock.refused("train", job, "--out", "two", "--init-from", "one", *fewer)
     assert '"item.linear" is a table of width 1 there and absent here' in error

@@ -200,12 +200,12 @@ def test_stray_messages_are_dropped_and_counted(oarlock, job, role):
     assert oarlock.export("run") == oarlock.trained(job, "--threads", 1, *steps(step))
 
 
-def test_a_forgotten_length_does_not_pass_for_the_end(oarlock, job):
+def test_a_length_that_is_past_does_not_pass_for_the_end(oarlock, job):
     process = oarlock.start_endless(job, "run")
     oarlock.await_status(process, "run", lambda status: status["step"] > 18)
     step = oarlock.stop(process)
     assert f"at step {step} of {ENDLESS}" in oarlock.refused(
-        "train", job, "--out", "run", "--resume"
+        "train", job, "--out", "run", "--resume", *steps(18)
     )
     log = oarlock.run("train", job, "--out", "run", "--resume", *steps(step + 1)).stderr
     assert f"was to have {ENDLESS} steps" in log

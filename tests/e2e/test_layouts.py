@@ -37,7 +37,7 @@ def assert_same_on_any_layout(oarlock, job):
     assert oarlock.trained(job, *cluster(3, 1), "--threads", 3) == expected
     oarlock.train(job, "moved", *steps(5), *cluster(2, 3))
     oarlock.train(job, "moved", *steps(12), "--resume")
-    oarlock.train(job, "moved", *cluster(2, 2), "--resume")
+    oarlock.train(job, "moved", *cluster(2, 2), *overrides({"train.epochs": 3}), "--resume")
     assert oarlock.export("moved") == expected
     return expected
 
@@ -86,6 +86,6 @@ def test_each_sample_is_used_once_an_epoch(oarlock, tmp_path, layout, window):
         weights = load(oarlock.export("run"))
         assert weights["features.linear.ids"].tolist() == list(range(ROWS))
         now = weights["features.linear.values"][:, 0]
-        # A use adds 1 / (the rows in its batch).
-        np.testing.assert_allclose(np.sort(now - before), [1 / 40] * 200 + [1 / 3] * 3, rtol=1e-4)
+        # A use adds 1 / (the rows in a full batch), in the short last one too.
+        np.testing.assert_allclose(now - before, [1 / 40] * ROWS, rtol=1e-4)
         before = now

@@ -141,7 +141,7 @@ def test_what_an_earlier_start_has_left_does_not_mislead(oarlock, job):
     first.tasks([srun(index, 2) for index in range(2)], *LOOPBACK)
     first.all_exit(0)
     (first.folder / "key").unlink()  # As in a copy that another user has made.
-    spread = Spread(oarlock, job, length=None)
+    spread = Spread(oarlock, job, length=18)
     early = spread.node("--resume", *LOOPBACK, under=srun(1, 2))
     wait_for(lambda: early.stderr, "it to wait")
     spread.process = spread.node("--resume", *LOOPBACK, under=srun(0, 2))

@@ -99,10 +99,12 @@ def test_whoever_takes_a_dead_nodes_port_learns_no_secret(oarlock, job):
         listener.settimeout(DEADLINE)
         with listener.accept()[0] as worker:
             # ZMTP 3's greeting, from a server that asks for a password.
-            worker.sendall(b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"PLAIN".ljust(20, b"\0"))
-            worker.sendall(b"\x01" + bytes(31))
             worker.settimeout(DEADLINE)
+            worker.sendall(b"\xff" + bytes(8) + b"\x7f\x03")
             heard = b""
+            while len(heard) < 64 and (more := worker.recv(64)):
+                heard += more
+            worker.sendall(b"\x00" + b"PLAIN".ljust(20, b"\0") + b"\x01" + bytes(31))
             while b"HELLO" not in heard and (more := worker.recv(4096)):
                 heard += more
     assert b"CURVE" in heard

@@ -55,7 +55,8 @@ def test_no_row_goes_before_the_table_is_full(oarlock, tmp_path, layout):
 def test_bounds_give_the_same_bits_on_any_layout_and_through_a_restore(oarlock, tmp_path):
     job = write_log_job(tmp_path, ROWS, ALL_BOUNDS)
     oarlock.train(job, "run", *steps(17), *cluster(2, 3))
-    oarlock.train(job, "run", "--resume", *cluster(3, 2), "--replicas", 2)
+    whole = overrides({"train.epochs": 1})
+    oarlock.train(job, "run", "--resume", *whole, *cluster(3, 2), "--replicas", 2)
     assert oarlock.export("run") == oarlock.trained(job, "--threads", 1)
     assert oarlock.export("run") != oarlock.trained(job, *overrides({"tables.item.max_rows": 0}))
 

@@ -59,6 +59,10 @@ def write_click_job(folder, changes=None):
     settings = DATA | {"model.type": "deepfm", "model.loss": "logistic", "model.dim": 5}
     settings |= {"model.hidden": [12], "optimizer.lr": 0.03, "train.epochs": 4, "train.batch": 50}
     settings |= changes or {}
+    if settings["model.type"] in ("linear", "fm"):
+        del settings["model.hidden"]
+    if settings["model.type"] == "linear":
+        del settings["model.dim"]
     lines = (f"{key} = {json.dumps(v)}\n" for key, v in settings.items() if v is not None)
     (folder / "job.toml").write_text("".join(lines))
     return folder / "job.toml"

@@ -42,8 +42,8 @@ def command():
 def exported(run, command, tmp_path):
     """The bytes of a model's export."""
 
-    def export(model):
-        run(command, "export", model, "--format", "safetensors", "--out", "export")
+    def export(model, *options):
+        run(command, "export", model, "--format", "safetensors", "--out", "export", *options)
         return (tmp_path / "export").read_bytes()
 
     return export

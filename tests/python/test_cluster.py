@@ -140,7 +140,7 @@ if len(sys.argv) == 1: assert os.spawnl(os.P_WAIT, *[sys.executable] * 2, "-c", 
 def test_training_is_kept_however_the_scripts_end(launch, run, exported, ending, status):
     run(sys.executable, "-c", MODEL + THREE_STEPS + "executor.save('alone')")
     launch(THREE_STEPS + ending, status=status, options=["--set", "cluster.heartbeat_seconds=3"])
-    assert exported("run") == exported("alone")
+    assert exported("run", "--last") == exported("alone")
 
 
 def test_workers_may_save_an_executor_that_is_not_served(launch):
@@ -211,7 +211,7 @@ def test_a_signal_leaves_no_script_running(run, command, exported, tmp_path, num
 @pytest.fixture
 def program_job(tmp_path):
     random = np.random.default_rng(1)
-    rows = np.hstack([random.integers(-9, 9, (50, 3)), random.integers(0, 3, (50, 1))])
+    rows = np.hstack([random.integers(-9, 9, (48, 3)), random.integers(0, 3, (48, 1))])
     np.savetxt(tmp_path / "rows.csv", rows, "%d", ",", header="a,b,c,kind", comments="")
     program = ol.Program(seed=5)
     left, right = program.input("l", ol.dense_vector(1)), program.input("r", ol.dense_vector(2))
@@ -220,9 +220,14 @@ def program_job(tmp_path):
     program.minimize(ol.mean(ol.softmax_loss(scores, label)), ol.Adam(0.05))
     program.save(tmp_path / "graph.json")
     (tmp_path / "job.toml").write_text("""
-        data = { train = "rows.csv", valid = "rows.csv", label = "kind", shuffle_buffer = 0 }
         model = { type = "program", path = "graph.json" }
         train = { batch = 16, slices = 3, epochs = 2 }
+        [data]
+        train = "rows.csv"
+        valid = "rows.csv"
+        label = "kind"
+        shuffle_buffer = 0
+        transform = "none"
     """)
     return program, rows
 
@@ -230,7 +235,7 @@ def program_job(tmp_path):
 def test_native_workers_give_the_executors_bits(run, command, program_job, tmp_path):
     program, rows = program_job
     executor = ol.Executor(program, slices=3)
-    for batch in 2 * np.split(rows, [16, 32, 48]):
+    for batch in 2 * np.split(rows, [16, 32]):
         executor.run({"l": batch[:, :1], "r": batch[:, 1:3], "kind": batch[:, 3]})
     done = run(
         command, "train", "job.toml", "--out", "run", "--workers", 2, "--servers", 2, "--json"
@@ -238,7 +243,7 @@ def test_native_workers_give_the_executors_bits(run, command, program_job, tmp_p
     assert "accuracy" in json.loads(done.stdout)["valid"]
     native = ol.Executor(program)
     native.load(tmp_path / "run")
-    assert (native.step, native.parameters) == (8, executor.parameters)
+    assert (native.step, native.parameters) == (6, executor.parameters)
 
     lines = run(command, "predict", "run", "--data", "rows.csv").stdout.splitlines()
     (expected,) = native.run({"l": rows[:, :1], "r": rows[:, 1:3]}, [program.output])

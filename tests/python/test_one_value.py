@@ -44,7 +44,7 @@ IDS = {
     "price": (pa.decimal128(14, 8), lambda r: Decimal(r.randint(-99, 99)).scaleb(-r.randint(0, 8))),
     "day": (pa.date32(), lambda r: moment(r).date()),
     "stamp": (pa.timestamp("us"), lambda r: moment(r, (1950, 9000))),
-    "zoned": (pa.timestamp("ms", "+05:30"), lambda r: moment(r).replace(tzinfo=timezone.utc)),
+    "zoned": (pa.timestamp("ms", "Asia/Kolkata"), lambda r: moment(r).replace(tzinfo=timezone.utc)),
     "clock": (pa.time64("us"), lambda r: moment(r).time()),
     "wait": (pa.duration("us"), lambda r: moment(r, (1950, 1950)) - datetime(1950, 1, 1)),
     "key": (pa.uuid(), lambda r: uuid.UUID(int=r.getrandbits(128), version=4).bytes),

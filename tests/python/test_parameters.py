@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from oarlock.datasets import housing
 from oarlock.errors import InputError
 from oarlock.parameters import Parameters
 
@@ -206,7 +205,9 @@ def test_paddle_files(shared_data, tmp_path):
 def test_fit_a_line_weights(shared_data):
     w2, b2 = Parameters.from_tar(shared_data / "paddle/fit_a_line.tar").values()
     b, w = Parameters.from_fluid(shared_data / "paddle/fit_a_line.fluid.tar").values()
-    readers = housing(shared_data / "housing/housing.data")
+    # These weights were trained on features that had been scaled by the statistics of all rows.
+    x, y = np.hsplit(np.loadtxt(shared_data / "housing/housing.data"), [13])
+    x = (x - x.mean(0)) / np.ptp(x, axis=0)
     for weight, bias, expected in ((w2, b2, [36.5843, 13.3257]), (w, b, [83.9350, 23.1420])):
-        errors = [np.mean([(x @ weight + bias - y) ** 2 for x, y in read()]) for read in readers]
+        errors = [part.mean() for part in np.split((x @ weight + bias - y) ** 2, [404])]
         assert errors == pytest.approx(expected, abs=1e-4)

@@ -43,6 +43,7 @@ def job(tmp_path):
     ("widths", "first_row"),
     [
         ({"c": 1, "a": 1, "b": 1}, [500, 2, 30]),
+        ({"C": 1, "rest": 2}, [500, 2, 30]),
         ({"b": 1, "rest": 2}, [30, 2, 500]),
         ({"one": 1, "two": 2}, [2, 30, 500]),
         ({"b": 3}, [2, 30, 500]),
@@ -63,7 +64,6 @@ def untrained_output(program, output):
     ("program", "key", "cause"),
     [
         ([{"c": 1, "one": 1, "two": 1}], None, "not clear which columns"),
-        ([{"C": 1, "rest": 2}], None, "only by case"),
         ([{"b": 2, "rest": 1}], None, "takes 2 values"),
         ([{"unused": 1, "rest": 2}], None, "not dense"),
         ([{"x": 3}, "unused"], None, "not sparse"),

@@ -160,9 +160,9 @@ def test_the_gru_model_on_words(run, command, exported, tmp_path, labelled):
     """)
     result = json.loads(run(command, "train", "job.toml", "--out", "a", "--json").stdout)
     assert result["valid"]["accuracy"] > (0.97 if labelled else 0.78)  # At best 5/6 of tokens.
-    layout = "--workers", 3, "--servers", 2
+    layout, whole = ("--workers", 3, "--servers", 2), ("--set", "train.epochs=8")
     run(command, "train", "job.toml", "--out", "b", "--set", "train.steps=7", *layout)
-    run(command, "train", "job.toml", "--out", "b", "--resume", "--threads", 3)
+    run(command, "train", "job.toml", "--out", "b", "--resume", *whole, "--threads", 3)
     assert exported("a") == exported("b")
 
     (tmp_path / "new").write_text("ay unheard\nsea ay\n" if labelled else "two and")

@@ -270,7 +270,8 @@ def test_a_resume_keeps_the_launchers_overrides_and_sees_edits(script, run, comm
     _, folder, _ = script(options=keep, layout=(1, 1))
     script(options=["--resume", "--set", "train.steps=50"], layout=(2, 1), folder=folder)
     assert step_of(folder) == 50
-    assert len(list(folder.glob("run/checkpoints/step-*"))) == 8
+    # Those of the steps 0, 8, 16, 24, 30, 32, 40, 48 and 50.
+    assert len(list(folder.glob("run/checkpoints/step-*"))) == 9
     (folder / "job.toml").write_text(JOB.replace(", clip_norm = 0.5", ""))
     words = ["launch", "--out", "run", "--resume", "--", sys.executable, "train.py"]
     assert "optimizer.clip_norm was 0.5" in run("env", "-C", folder, command, *words, status=1).stderr

@@ -102,7 +102,6 @@ def test_samples_tables_and_parameters(trained, exported, tmp_path):
     rows, scores = zip(*model.samples, strict=True)
     assert np.shape(scores) == (len(rows), 2)
     np.testing.assert_allclose(model.predict(rows), scores, atol=1e-6)
-    np.testing.assert_allclose(model.predict(click_rows(len(rows), 1)), scores, atol=1e-6)
     assert sorted(model.columns) == ["age", "city", "history", "item", "price", "tags"]
     assert model.step == 24
 
@@ -212,8 +211,8 @@ def test_inspect_notices_other_scores_and_a_newer_version(run, command, tmp_path
     run(command, "inspect", with_metadata(tmp_path / "same", "oarlock.sample_scores", str))
     other = with_metadata(tmp_path / "other", "oarlock.sample_scores", nudge)
     assert "sample 2" in run(command, "inspect", other, status=1).stderr
-    with pytest.raises(ol.InputError, match="version 2"):
-        ol.load(with_metadata(tmp_path / "newer", "oarlock.version", lambda _: "2"))
+    with pytest.raises(ol.InputError, match="version 3"):
+        ol.load(with_metadata(tmp_path / "newer", "oarlock.version", lambda _: "3"))
 
 
 def test_only_the_tables_may_go_unverified(tmp_path):

@@ -114,7 +114,8 @@ def test_a_hundred_steps_match_plain_pytorch(job, kind, dense, sparse, lr):
 
     before = copy.deepcopy(plain)
     optimizers = [
-        dense([*plain.out.parameters(), *plain.unused.parameters()], lr, weight_decay=0.01),
+        dense([plain.out.weight, *plain.unused.parameters()], lr, weight_decay=0.01),
+        dense([plain.out.bias], lr),
         sparse([getattr(plain, name).weight for name in tables], lr),
     ]
     for step in range(100):
@@ -279,6 +280,7 @@ train = "a.csv"
 valid = "a.csv"
 label = "y"
 dense = ["label"]
+transform = "none"
 sparse = ["city", "tags"]
 shuffle_buffer = 0
 columns.tags.split = "|"

@@ -173,7 +173,7 @@ void from_json(const Json& json, Schema& schema) {
     read_columns(json, schema);
     read_reading(json, schema);
   } catch (const std::exception& error) {
-    throw InputError("the data schema is damaged: {}", error.what());
+    throw InputError("the data schema is damaged: {}", reason_of(error));
   }
   const auto fits = [&](size_t size) { return size == 0 || size == schema.dense_width; };
   if (schema.dense_width > limits::kColumns || schema.classes > limits::kClasses ||
@@ -199,7 +199,7 @@ Schema schema_from_text(std::string_view text) {
   try {
     json = parse_json(text);
   } catch (const std::exception& error) {
-    throw InputError("the data schema is damaged: {}", error.what());
+    throw InputError("the data schema is damaged: {}", reason_of(error));
   }
   return json.get<Schema>();
 }
