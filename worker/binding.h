@@ -19,10 +19,10 @@ struct BoundSamples {
 };
 
 // Decides which part of a data set each input of a program gets. An input that the loss needs and
-// the output does not gets the labels. A dense input of one value gets the dense column of its name,
-// and the other dense inputs share out the rest, in order. An input of ids gets the sparse column of its name, or the only one. One that takes a single id gets that
-// of the empty text where the value is missing, and one that takes weights gets 1s if there are
-// none.
+// the output does not gets the labels. A dense input of one value gets the dense column of its
+// name, and the other dense inputs share out the rest, in order. An input of ids gets the sparse
+// column of its name, or the only one. One that takes a single id gets that of the empty text where
+// the value is missing, and one that takes weights gets 1s if there are none.
 class Binding {
  public:
   // Throws InputError, naming the input, if the data cannot feed it.

@@ -53,7 +53,8 @@ class Scoring {
         parameters_(model_.parameters()) {
     if (model_.bundle() != nullptr) model_.bundle()->expect_scattered_reads();
     if (arguments.last) return;
-    if (const auto interruption = find_interruption(arguments.model)) log.info(interruption->message);
+    if (const auto interruption = find_interruption(arguments.model))
+      log.info(interruption->message);
   }
 
   // Parses the rows. Call it once.

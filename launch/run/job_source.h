@@ -15,7 +15,8 @@ namespace oarlock {
 JobSource job_source(const Path& file, const std::vector<std::string>& overrides,
                      const Path& resumed);
 
-// The job file that the run last began with, and its keys as they were then. Empty if there is none.
+// The job file that the run last began with, and its keys as they were then. Empty if there is
+// none.
 JobSource recorded_source(const Path& run);
 
 // As read_job_file. The run also supplies the keys that decide what it computes and that the job

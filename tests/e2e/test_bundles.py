@@ -1,6 +1,5 @@
 """export --format bundle, and the commands that open one."""
 
-import csv
 import json
 import resource
 import shutil

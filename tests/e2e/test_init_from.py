@@ -74,7 +74,9 @@ def test_a_mismatch_is_named_and_can_be_skipped(oarlock, tmp_path):
 
 
 def test_a_table_that_would_be_lost_is_named(oarlock, tmp_path):
-    job = first_day(oarlock, tmp_path, {"model.type": "linear", "model.dim": None, "model.hidden": None})
+    job = first_day(
+        oarlock, tmp_path, {"model.type": "linear", "model.dim": None, "model.hidden": None}
+    )
     fewer = overrides({"data.sparse": ["user"]})
     error = oarlock.refused("train", job, "--out", "two", "--init-from", "one", *fewer)
     assert '"item.linear" is a table of width 1 there and absent here' in error

@@ -33,6 +33,18 @@ def test_a_version_1_bundle_predicts(oarlock):
     assert '"shop":"south"} scores 0.341' in oarlock.run("inspect", old).stdout
 
 
+def test_the_files_of_version_2_predict_resume_and_start_a_run(oarlock, tmp_path):
+    shutil.copytree(FIXTURES / "job-of-run-v1", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(FIXTURES / "run-v2", tmp_path / "run")
+    wanted = [float(line) for line in (FIXTURES / "scores-v2.txt").read_text().split()]
+    start = ("--init-from", FIXTURES / "export-v2.safetensors", "--set", "optimizer.lr=0")
+    oarlock.train("job.toml", "next", *start)
+    for model in ("run", "next", FIXTURES / "bundle-v2.safetensors"):
+        printed = oarlock.run("predict", model, "--data", "valid.csv").stdout
+        assert [float(line) for line in printed.split()] == pytest.approx(wanted, abs=1e-6)
+    assert oarlock.train("job.toml", "run", "--resume", *steps(9))["step"] == 9
+
+
 def test_a_version_1_program_trains(oarlock):
     program = {"model.type": "program", "model.path": str(FIXTURES / "program-v1.json")}
     oarlock.run("train", JOB, "--out", "run", *overrides(program))

@@ -45,7 +45,8 @@ std::vector<float> load(const Product::Matrix& x, size_t index, size_t rows, siz
       values[i] = same_bits<float>(bits << 16);
     } else {
       const auto bits = same_bits<uint32_t>(Pointer(static_cast<const float*>(x.data))[at]);
-      values[i] = same_bits<float>(precision == Precision::kTf32 ? (bits + 0x1000U) & ~0x1fffU : bits);
+      values[i] =
+          same_bits<float>(precision == Precision::kTf32 ? (bits + 0x1000U) & ~0x1fffU : bits);
     }
   }
   return values;

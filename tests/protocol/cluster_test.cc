@@ -306,7 +306,8 @@ struct Reference {
     for (const auto& [weight, sum] : sums) {
       const auto is_it = [it = weight.first](const ReferenceWeight& each) { return &each == it; };
       const bool bias = std::ranges::any_of(a, is_it) || std::ranges::any_of(c, is_it);
-      weight.first->update(bias ? of_biases : s.optimizer, s.optimizer.lr, step, sum / count * clip, weight.second);
+      weight.first->update(bias ? of_biases : s.optimizer, s.optimizer.lr, step, sum / count * clip,
+                           weight.second);
     }
   }
 

@@ -274,14 +274,18 @@ def test_a_resume_keeps_the_launchers_overrides_and_sees_edits(script, run, comm
     assert len(list(folder.glob("run/checkpoints/step-*"))) == 9
     (folder / "job.toml").write_text(JOB.replace(", clip_norm = 0.5", ""))
     words = ["launch", "--out", "run", "--resume", "--", sys.executable, "train.py"]
-    assert "optimizer.clip_norm was 0.5" in run("env", "-C", folder, command, *words, status=1).stderr
+    assert (
+        "optimizer.clip_norm was 0.5" in run("env", "-C", folder, command, *words, status=1).stderr
+    )
 
 
 def test_a_resume_in_one_process_keeps_its_overrides(tmp_path):
     job = tmp_path / "job.toml"
     job.write_text("checkpoint.every_steps = 1\ntrain = { batch = 4, steps = 5 }")
     for settings in ({"checkpoint.keep": 9}, {"train.steps": 7}):
-        with ol.connect(job, dense={"w": [1]}, out=tmp_path / "run", resume=True, set=settings) as c:
+        with ol.connect(
+            job, dense={"w": [1]}, out=tmp_path / "run", resume=True, set=settings
+        ) as c:
             for s in c.slices(4):
                 s.push("w", [1])
     assert len(list(tmp_path.glob("run/checkpoints/step-*"))) == 8

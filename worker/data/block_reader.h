@@ -32,7 +32,7 @@ class BlockReader {
 
    private:
     uint64_t first_;
-    uint64_t origin_;     // Where in `bytes_` the entries' distances count back from.
+    uint64_t origin_;  // Where in `bytes_` the entries' distances count back from.
     size_t size_;
     // The entries, then the records. No Buffer: malloc cannot reuse a freed aligned block for
     // another of the same size, so that the memory would double.
