@@ -6,7 +6,9 @@ add_library(oarlock_core STATIC
   core/instructions.cc
   core/layout.cc
   core/mapped_file.cc
+  core/metrics.cc
   core/parameters.cc
+  core/process.cc
   core/permissions.cc
   core/random.cc
   core/segment.cc

@@ -44,7 +44,11 @@ add_library(oarlock_launch STATIC
   run/generations.cc
   run/history.cc
   run/idle_keys.cc
+  run/interruption.cc
   run/job_source.cc
+  ../common/formats/evaluation_options.cc
+  ../common/formats/run_file.cc
+  ../worker/data/reading_keys.cc
   run/prepare.cc
   run/privacy.cc
   run/resize.cc

@@ -36,10 +36,6 @@ std::string timed_lines(std::string_view text, std::chrono::system_clock::time_p
 
 }  // namespace
 
-std::string counted(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 AppendFile::AppendFile(Path path) : path_(std::move(path)) {
   std::error_code ignored;  // Opening then fails too.
   std::filesystem::create_directory(path_.parent_path(), ignored);

@@ -14,8 +14,6 @@ class logger;
 
 namespace oarlock {
 
-std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
-
 // Between a log file's lines of progress.
 inline constexpr int kLogEverySeconds = 10;
 

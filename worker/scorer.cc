@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
@@ -103,20 +102,6 @@ class UnseenIds {
 };
 
 }  // namespace
-
-void to_json(Json& json, const Metrics& metrics) {
-  json = {{"loss", metrics.loss}};
-  const auto add = [&](const char* name, const std::optional<double>& value) {
-    if (value) json[name] = *value;
-  };
-  add("accuracy", metrics.accuracy);
-  add("auc", metrics.auc);
-  add("rmse", metrics.rmse);
-  add("calibration", metrics.calibration);
-  add("calibration_error", metrics.calibration_error);
-  add("unseen_ids", metrics.unseen_ids);
-  if (metrics.unseen_ids) json["unseen_ids_by_table"] = metrics.unseen_ids_by_table;
-}
 
 Metrics evaluate(const ScoringJob& job) {
   OutputMetrics output(job.program, job.data.schema().next_token);

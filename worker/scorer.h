@@ -4,12 +4,9 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
-#include <optional>
 #include <span>
-#include <string>
 
-#include "common/core/json_fwd.h"
+#include "common/core/metrics.h"
 #include "worker/data/dataset.h"
 #include "worker/graph/program.h"
 #include "worker/stored_parameters.h"
@@ -23,22 +20,6 @@ struct ScoringJob {
   ThreadPool& pool;
   std::function<void()> poll;  // If set, called often. It may throw to give up.
 };
-
-// Those that fit the model. Each counts a sample by its weight.
-struct Metrics {
-  double loss = 0;
-  std::optional<double> accuracy;
-  std::optional<double> auc;
-  std::optional<double> rmse;
-  std::optional<double> calibration;  // The mean prediction over the mean label.
-  std::optional<double> calibration_error;
-  // The share of look-ups that found no row: of all, and of each table's.
-  std::optional<double> unseen_ids;
-  std::map<std::string, double> unseen_ids_by_table;
-};
-
-// An object with the members that are set.
-void to_json(Json& json, const Metrics& metrics);
 
 Metrics evaluate(const ScoringJob& job);
 

@@ -28,6 +28,12 @@ class NotFinite : public Error {
   using Error::Error;
 };
 
+// `oarlock launch` has checkpointed on a signal. The program should exit, with status 0.
+class JobStopped : public Error {
+ public:
+  using Error::Error;
+};
+
 // A stored file is sound, but from a later release. Unlike a damaged one it is never passed over.
 class NewerFormat : public InputError {
  public:

@@ -6,11 +6,6 @@
 
 namespace oarlock {
 
-Range even_part(size_t total, size_t parts, size_t index) {
-  const auto start = [&](size_t i) { return total / parts * i + std::min(i, total % parts); };
-  return {start(index), start(index + 1)};
-}
-
 Layout::Layout(std::span<const DenseSpec> parameters) : offsets_{0} {
   for (size_t p = 0; p < parameters.size(); ++p) {
     const size_t offset = offsets_.back();

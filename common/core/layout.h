@@ -7,21 +7,9 @@
 #include <vector>
 
 #include "common/core/parameters.h"
+#include "common/core/range.h"
 
 namespace oarlock {
-
-// [first, end)
-struct Range {
-  size_t first = 0;
-  size_t end = 0;
-
-  size_t size() const { return end - first; }
-  bool contains(size_t i) const { return first <= i && i < end; }
-  bool operator==(const Range&) const = default;
-};
-
-// Part `index` of `parts` nearly equal parts of [0, total). The larger parts come first.
-Range even_part(size_t total, size_t parts, size_t index);
 
 // The unit that shards own and threads work on. Blocks depend on the model alone.
 struct Block {

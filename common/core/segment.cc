@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #include <filesystem>
-#include <random>
+
+#include "common/core/process.h"
 
 namespace oarlock {
 namespace {
@@ -40,8 +41,7 @@ std::shared_ptr<Segment> Segment::create(size_t capacity) {
   rlimit file_size{};
   if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < kHeadBytes + capacity)
     return nullptr;
-  std::random_device random;
-  SegmentName name{std::uniform_int_distribution<uint64_t>()(random), getpid()};
+  SegmentName name{random_id(), getpid()};
   name.descriptor = memfd_create(segment_file(name.token).c_str(), MFD_CLOEXEC);
   auto segment = std::make_shared<Segment>(name, name.descriptor);
   const auto size = static_cast<off_t>(kHeadBytes + capacity);

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "common/core/layout.h"
+#include "common/core/range.h"
 
 namespace oarlock {
 

@@ -35,6 +35,10 @@ std::string quote(std::string_view text) {
                      text.size() > kLongestQuote ? "..." : "");
 }
 
+std::string counted(size_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string first_few(std::vector<std::string> items, const char* separator) {
   constexpr size_t kMostNamed = 8;
   if (items.size() > kMostNamed) {

@@ -13,6 +13,8 @@ namespace oarlock {
 // short if it is long.
 std::string quote(std::string_view text);
 
+std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
+
 // Joins the first eight, and says how many more there are.
 std::string first_few(std::vector<std::string> items, const char* separator);
 

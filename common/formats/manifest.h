@@ -3,13 +3,13 @@
 // A checkpoint's table of contents. docs/checkpoints.md gives the format.
 
 #include <cstdint>
-#include <functional>
 #include <string>
 #include <vector>
 
 #include "common/core/file.h"
 #include "common/core/file_reader.h"
 #include "common/core/json_fwd.h"
+#include "common/core/poll.h"
 #include "common/core/prior_steps.h"
 
 namespace oarlock {
@@ -20,10 +20,6 @@ struct FileSum {
 
   bool operator==(const FileSum&) const = default;
 };
-
-// Long reads and writes call this for every few megabytes, unless it is empty. It may throw to
-// cancel them.
-using Poll = std::function<void()>;
 
 // Reads the whole file, without keeping it resident.
 FileSum sum_of(const MappedFile& file, const Poll& poll = {});

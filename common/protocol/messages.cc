@@ -4,6 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <new>
+#include <tuple>
+
+#include "common/core/error.h"
 
 namespace oarlock {
 
@@ -106,6 +110,37 @@ std::string describe(const Progress& progress) {
       break;
   }
   return fmt::format("stopped at step {}", progress.step);
+}
+
+std::string describe_full(size_t bytes) {
+  return fmt::format(
+      "its parameters take {:.1f} MB, and another step could pass its memory limit; raise "
+      "cluster.server_memory, add servers, or bound the tables with tables.max_rows, "
+      "tables.evict_after_steps or tables.min_count",
+      static_cast<double>(bytes) / 1e6);
+}
+
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const InputError& error) {
+    return {error.what(), true};
+  } catch (const std::bad_alloc&) {
+    return {"out of memory"};
+  } catch (const std::exception& error) {
+    return {error.what()};
+  }
+}
+
+bool is_news(const Heartbeat& before, const Heartbeat& now) {
+  const auto gist = [](const Heartbeat& beat) {
+    const Progress& p = beat.progress;
+    const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
+    return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
+                      p.full, p.halted.has_value(), p.unreached.size(), p.stamp, beat.saved.size(),
+                      beat.failure.has_value());
+  };
+  return gist(before) != gist(now);
 }
 
 }  // namespace oarlock

@@ -4,7 +4,6 @@
 // Steps count from 0; "at step s" means that s steps have been applied.
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -12,14 +11,12 @@
 #include <variant>
 #include <vector>
 
+#include "common/core/clock.h"
 #include "common/core/ids.h"
 #include "common/core/layout.h"
 #include "common/core/shared.h"
 
 namespace oarlock {
-
-// Time since any fixed moment. State machines are told the time; they never read a clock.
-using Millis = std::chrono::milliseconds;
 
 enum class Role : uint8_t { kCoordinator, kServer, kWorker };
 
@@ -319,6 +316,9 @@ struct Progress {
 
 std::string describe(const Progress& progress);  // "waiting for slice 3 of step 7"
 
+// Why a server whose parameters take `bytes` must stop. It completes "pserver 0: ...".
+std::string describe_full(size_t bytes);
+
 struct Failure {
   std::string message;
   bool bad_input = false;
@@ -326,6 +326,9 @@ struct Failure {
 
   bool operator==(const Failure&) const = default;
 };
+
+// The exception that is being handled, in users' terms.
+Failure current_failure();
 
 // What a process has used since it began.
 struct Usage {
@@ -356,6 +359,10 @@ struct Heartbeat {
 
   bool operator==(const Heartbeat&) const = default;
 };
+
+// Whether a node's report has changed in a way that the coordinator has to act on, as against what
+// changes in every step. It is then sent at once.
+bool is_news(const Heartbeat& before, const Heartbeat& now);
 
 // A server's place in the plan. Server r holds a copy of shard r / replicas.
 struct Copy {

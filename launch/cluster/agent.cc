@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "common/core/process.h"
 #include "launch/cluster/children.h"
 #include "launch/cluster/links.h"
-#include "launch/cluster/mailbox.h"
 #include "launch/cluster/memory_limit.h"
 #include "launch/cluster/posix.h"
 #include "launch/cluster/supervisor.h"

@@ -1,7 +1,6 @@
 #include "launch/cluster/agent_cluster.h"
 
 #include "common/core/text.h"
-#include "launch/cluster/mailbox.h"
 
 namespace oarlock {
 

@@ -8,7 +8,6 @@
 #include <cstring>
 #include <thread>
 
-#include "launch/cluster/mailbox.h"
 #include "launch/cluster/posix.h"
 
 namespace oarlock {

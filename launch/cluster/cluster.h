@@ -45,9 +45,6 @@ class Cluster {
 // One worker and one server on a thread of this process. They pass messages without copies.
 std::unique_ptr<Cluster> start_local_cluster(const Setup& setup);
 
-// Child processes on loopback. They die with the calling thread, even if it is killed.
-std::unique_ptr<Cluster> start_process_cluster(const Setup& setup);
-
 // Where a server listens, and the host that it tells others. As that, kAnyHost means whichever they
 // reach the coordinator by.
 struct Listening {

@@ -1,15 +1,13 @@
 #include "launch/cluster/mailbox.h"
 
 #include <sys/eventfd.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#include <new>
 #include <utility>
 
 #include "common/core/error.h"
 #include "common/core/file.h"
-#include "launch/control/roster.h"
+#include "common/core/process.h"
 #include "launch/job/watching.h"
 #include "launch/run/setup.h"
 #include "launch/watch/node_log.h"
@@ -114,28 +112,6 @@ void Mailbox::post_plan(const Plan& plan) {
     plan_taken_ = false;
   }
   wake();
-}
-
-std::string host_name() {
-  utsname names{};
-  uname(&names);
-  return names.nodename;
-}
-
-Millis steady_now() {
-  return std::chrono::duration_cast<Millis>(std::chrono::steady_clock::now().time_since_epoch());
-}
-
-Failure current_failure() {
-  try {
-    throw;
-  } catch (const InputError& error) {
-    return {error.what(), true};
-  } catch (const std::bad_alloc&) {
-    return {"out of memory"};
-  } catch (const std::exception& error) {
-    return {error.what()};
-  }
 }
 
 }  // namespace oarlock

@@ -78,10 +78,4 @@ class Mailbox {
   std::unique_ptr<NodeLog> log_;
 };
 
-std::string host_name();
-Millis steady_now();
-
-// The exception that is being handled, in users' terms.
-Failure current_failure();
-
 }  // namespace oarlock

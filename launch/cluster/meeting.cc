@@ -6,8 +6,8 @@
 #include <cctype>
 #include <thread>
 
+#include "common/core/process.h"
 #include "common/core/text.h"
-#include "launch/cluster/mailbox.h"
 #include "launch/run/run_lock.h"
 #include "launch/run/status.h"
 

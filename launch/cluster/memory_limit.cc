@@ -8,6 +8,7 @@
 #include <string>
 
 #include "common/core/file.h"
+#include "common/core/process.h"
 
 namespace oarlock {
 namespace {
@@ -31,16 +32,14 @@ size_t group_limit() {
 }
 
 // What `ulimit -v` and `ulimit -d` still allow.
-size_t process_room(size_t page) {
-  size_t mapped = 0;
-  size_t data = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> data >> data >> data >> data >> data;
+size_t process_room() {
+  const MemoryUse used = memory_use();
   size_t room = SIZE_MAX;
-  for (const auto& [resource, pages] :
-       {std::pair(RLIMIT_AS, mapped), std::pair(RLIMIT_DATA, data)}) {
+  for (const auto& [resource, bytes] :
+       {std::pair(RLIMIT_AS, used.mapped), std::pair(RLIMIT_DATA, used.data)}) {
     rlimit limit{};
     getrlimit(resource, &limit);
-    room = std::min<size_t>(room, limit.rlim_cur - std::min<size_t>(limit.rlim_cur, pages * page));
+    room = std::min<size_t>(room, limit.rlim_cur - std::min<size_t>(limit.rlim_cur, bytes));
   }
   return room;
 }
@@ -54,7 +53,7 @@ size_t host_memory_limit() {
 
 size_t default_memory_limit(size_t servers) {
   // A save's thread takes address space of its own.
-  return std::min(host_memory_limit() / servers, process_room(sysconf(_SC_PAGESIZE)) / 2);
+  return std::min(host_memory_limit() / servers, process_room() / 2);
 }
 
 }  // namespace oarlock

@@ -1,7 +1,8 @@
+#include "launch/cluster/process_cluster.h"
+
 #include <thread>
 
 #include "launch/cluster/children.h"
-#include "launch/cluster/mailbox.h"
 
 namespace oarlock {
 namespace {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "launch/cluster/mailbox.h"
+#include "launch/control/disk.h"
 #include "launch/run/checkpoint_folder.h"
 
 namespace oarlock {

@@ -12,7 +12,6 @@
 #include <csignal>
 #include <future>
 
-#include "launch/cluster/mailbox.h"
 #include "launch/cluster/posix.h"
 
 namespace oarlock {

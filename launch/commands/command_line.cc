@@ -3,7 +3,6 @@
 #include <csignal>
 
 #include "common/core/limits.h"
-#include "launch/cluster/mailbox.h"
 #include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 

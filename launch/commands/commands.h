@@ -10,6 +10,7 @@
 #include "common/core/file.h"
 #include "common/protocol/messages.h"
 #include "launch/cluster/meeting.h"
+#include "launch/job/job.h"
 #include "launch/log.h"
 #include "launch/run/saved_model.h"
 

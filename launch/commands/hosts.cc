@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "launch/cluster/mailbox.h"
+#include "common/core/process.h"
 #include "launch/cluster/posix.h"
+#include "launch/cluster/process_cluster.h"
 #include "launch/run/prepare.h"
 
 namespace oarlock {

@@ -9,6 +9,7 @@
 #include "launch/commands/commands.h"
 #include "launch/commands/out_file.h"
 #include "launch/commands/output.h"
+#include "launch/run/interruption.h"
 #include "launch/run/status.h"
 #include "launch/serving/samples.h"
 #include "worker/data/rows.h"

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "common/core/limits.h"
+#include "common/core/process.h"
+#include "common/core/text.h"
 #include "launch/cluster/agent.h"
 #include "launch/cluster/environment.h"
 #include "launch/cluster/posix.h"

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "common/core/text.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/run/resize.h"

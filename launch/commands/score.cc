@@ -10,8 +10,11 @@
 #include "launch/commands/out_file.h"
 #include "launch/commands/output.h"
 #include "launch/job/job_file.h"
+#include "launch/run/interruption.h"
+#include "launch/run/prepare.h"
 #include "launch/serving/open_model.h"
 #include "launch/training/reading.h"
+#include "worker/scorer.h"
 
 namespace oarlock {
 namespace {
@@ -20,7 +23,7 @@ namespace fs = std::filesystem;
 
 // The label files that the job itself pairs with these images, or that are named like MNIST's.
 std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenModel& model) {
-  const Job job = model.saved() != nullptr ? model.saved()->job() : Job();
+  const Job job = model.saved() != nullptr ? job_of(model.saved()->checkpoint.manifest()) : Job();
   std::vector<Path> labels;
   for (const Path& file : images) {
     std::string name = file.filename();

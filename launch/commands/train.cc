@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "common/core/text.h"
 #include "launch/commands/hosts.h"
 #include "launch/commands/output.h"
 #include "launch/run/job_source.h"

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "launch/control/memory.h"
 #include "launch/control/receipt.h"
 
 namespace oarlock {

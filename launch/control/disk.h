@@ -4,20 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "common/formats/manifest.h"
+#include "launch/run/checkpoint_folder.h"
 #include "pserver/snapshot.h"
 
 namespace oarlock {
-
-// Each process writes under names of its own, so that one that wakes late can spoil nothing.
-struct PartName {
-  auto operator<=>(const PartName&) const = default;  // NOLINT(modernize-use-nullptr): its hidden 0
-
-  uint64_t generation = 0;
-  uint64_t step = 0;
-  uint64_t writer = 0;  // Its incarnation.
-  uint64_t refill = 0;  // For a Seed, its `since`.
-};
 
 // What a server needs of the run folder.
 class Disk {

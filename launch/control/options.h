@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/protocol/deadlines.h"
 #include "common/protocol/messages.h"
 
 namespace oarlock {
@@ -17,17 +18,6 @@ inline constexpr Millis kTimeToStep{2000};
 
 // How long scripts in lockstep get to complete a step that is under way, once the job has failed.
 inline constexpr Millis kTimeToCommit{500};
-
-inline double in_seconds(Millis time) { return static_cast<double>(time.count()) / 1000; }
-
-// 0 means no deadline. docs/job-file.md explains each.
-struct Deadlines {
-  Millis start{0};      // For a node's first heartbeat.
-  Millis suspect{0};    // Of silence, before others take over what they can.
-  Millis heartbeat{0};  // Of silence, before a node is ended and started again.
-  Millis stall{0};      // For the job to get further, while no worker computes.
-  Millis nccl{0};       // For an exchange between a worker's GPUs.
-};
 
 struct CoordinatorOptions {
   size_t workers = 1;

@@ -3,23 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "common/core/limits.h"
 
 namespace oarlock {
-
-bool is_news(const Heartbeat& before, const Heartbeat& now) {
-  const auto gist = [](const Heartbeat& beat) {
-    const Progress& p = beat.progress;
-    const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
-    return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
-                      p.full, p.halted.has_value(), p.unreached.size(), p.stamp, beat.saved.size(),
-                      beat.failure.has_value());
-  };
-  return gist(before) != gist(now);
-}
 
 size_t Roster::count(Role role) const {
   return std::count_if(members_.begin(), members_.end(),

@@ -34,10 +34,6 @@ struct Member {
   bool helped = false;
 };
 
-// Whether a node's report has changed in a way that the coordinator has to act on, as against what
-// changes in every step. It is then sent at once.
-bool is_news(const Heartbeat& before, const Heartbeat& now);
-
 struct ProcessOrder {
   enum class Kind { kStart, kKill } kind;
   NodeId node;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "common/core/error.h"
-#include "launch/control/memory.h"
 #include "pserver/async_shard.h"
 
 namespace oarlock {

@@ -1,28 +1,9 @@
-#include <algorithm>
-#include <functional>
-
 #include "common/core/limits.h"
 #include "launch/job/sections.h"
-#include "worker/data/csv_head.h"
-#include "worker/data/encoding.h"
+#include "worker/data/reading_keys.h"
 
 namespace oarlock {
 namespace {
-
-std::vector<ColumnSpec> columns(Settings& s, const std::string& key) {
-  std::vector<ColumnSpec> specs;
-  for (const Scalar& item : s.list(key, {})) {
-    const auto* position = std::get_if<int64_t>(&item);
-    if (position != nullptr && *position >= 0) {
-      specs.emplace_back(static_cast<size_t>(*position));
-    } else if (const auto* name = std::get_if<std::string>(&item)) {
-      specs.emplace_back(*name);
-    } else {
-      throw s.error(key, "takes a column's name, its position from 0, or a range such as \"1-13\"");
-    }
-  }
-  return specs;
-}
 
 DataFiles files(Settings& s, const std::string& key, DataFormat format) {
   DataFiles result;
@@ -34,135 +15,6 @@ DataFiles files(Settings& s, const std::string& key, DataFormat format) {
     throw s.error(key + "_labels", fmt::format("must name one file for each of {}", key));
   }
   return result;
-}
-
-void parse_delimiter(Settings& s, DataOptions& data) {
-  if (s.has("data.delimiter")) {
-    std::string delimiter = s.text("data.delimiter", {});
-    if (delimiter == "\\t") delimiter = "\t";  // As single quotes and shells leave it.
-    if (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0) {
-      throw s.error("data.delimiter",
-                    "must be one ASCII character, other than a quote or a line end");
-    }
-    data.delimiter = delimiter[0];
-  }
-}
-
-void parse_encoding(Settings& s, DataOptions& data) {
-  if (!s.has("data.encoding")) return;
-  const std::string name = s.text("data.encoding", {});
-  // After a slash, iconv takes orders to drop or to replace what it cannot read.
-  if (name.empty() || name.find('/') != name.npos) {
-    throw s.error("data.encoding", "must be the name of an encoding, such as \"windows-1252\"");
-  }
-  // "utf-8-sig" and "latin-1" are Python's names, which iconv does not know.
-  const std::string folded = fold_case(name);
-  if (folded == "utf-8" || folded == "utf8" || folded == "utf-8-sig") return;
-  data.encoding = folded == "latin-1" ? "latin1" : name;
-  const Transcoder is_known(data.encoding, "UTF-8");
-}
-
-ColumnSpec one_column(Settings& s, const std::string& key) {
-  const std::vector<ColumnSpec> specs = columns(s, key);
-  if (specs.size() != 1) throw s.error(key, "must name one column");
-  return specs[0];
-}
-
-// Empty if it is not set.
-std::string optional_text(Settings& s, const std::string& key) {
-  if (!s.has(key)) return "";
-  // A table may go by a column's position.
-  const std::vector<std::string> texts = s.texts(key, {});
-  if (texts.size() != 1 || texts[0].empty()) throw s.error(key, "takes one text that is not empty");
-  return texts[0];
-}
-
-void parse_column_transform(Settings& s, const std::string& prefix, ColumnOptions& column) {
-  const std::string buckets = prefix + "buckets";
-  const std::string boundaries = prefix + "boundaries";
-  if (s.has(buckets) && s.has(boundaries)) {
-    throw s.error(buckets, "and boundaries are both set; keep one");
-  }
-  if (s.has(buckets)) column.buckets = s.whole(buckets, {}, 2, limits::kBuckets);
-  if (s.has(boundaries)) {
-    column.boundaries = s.numbers(boundaries, {-kLargest, kLargest});
-    const std::vector<double>& cuts = column.boundaries;
-    if (cuts.empty() || cuts.size() >= limits::kBuckets) {
-      throw s.error(boundaries, fmt::format("takes from 1 to {} numbers", limits::kBuckets - 1));
-    }
-    if (std::adjacent_find(cuts.begin(), cuts.end(), std::greater_equal()) != cuts.end()) {
-      throw s.error(boundaries, "must ascend");
-    }
-  }
-  const bool bucketed = s.has(buckets) || s.has(boundaries);
-  if (!bucketed && !s.has(prefix + "transform")) return;
-  column.transform = static_cast<Transform>(
-      s.choice(prefix + "transform", static_cast<size_t>(Transform::kBucket), kTransformNames));
-  if (bucketed && column.transform != Transform::kBucket) {
-    throw s.error(prefix + "transform", "must be bucket, or unset, for a column with buckets");
-  }
-}
-
-ColumnOptions parse_column(Settings& s, const std::string& name) {
-  const std::string prefix = fmt::format("data.columns.{}.", name);
-  ColumnOptions column{name};
-  parse_column_transform(s, prefix, column);
-  if (s.has(prefix + "split")) {
-    const std::vector<std::string> split = s.texts(prefix + "split", {});
-    if (split.size() != 1) throw s.error(prefix + "split", "takes one text");
-    column.split = split[0];
-    column.whole = column.split.empty();
-  }
-  if (s.has(prefix + "type")) {
-    column.type = static_cast<FieldType>(s.choice(prefix + "type", {}, kFieldTypeNames));
-  }
-  if (s.has(prefix + "missing")) column.missing = s.texts(prefix + "missing", {});
-  column.weight_separator = optional_text(s, prefix + "weight_separator");
-  column.table = optional_text(s, prefix + "table");
-  if (s.has(prefix + "weights")) column.weights = one_column(s, prefix + "weights");
-  if (column.weights && !column.weight_separator.empty()) {
-    throw s.error(prefix + "weights", "and weight_separator are both set; keep one");
-  }
-  if (!column.split.empty() && column.weight_separator.find(column.split) != std::string::npos) {
-    throw s.error(prefix + "weight_separator", "must not contain split");
-  }
-  if (s.has(prefix + "max_length")) {
-    column.max_length = s.whole(prefix + "max_length", {}, 1, limits::kListIds);
-  }
-  if (s.has(prefix + "pool")) {
-    column.pool = static_cast<Pooler>(s.choice(prefix + "pool", {}, kPoolerNames));
-  }
-  return column;
-}
-
-// A Parquet job has the keys of delimited text too, for the files that its model may be given.
-void parse_table(Settings& s, DataOptions& data) {
-  data.header = s.flag("data.header", true);
-  parse_delimiter(s, data);
-  data.comment = s.text("data.comment", "");
-  data.missing = s.texts("data.missing", {std::string(), std::string("?")});
-  data.label = one_column(s, "data.label");
-  data.dense = columns(s, "data.dense");
-  data.sparse = columns(s, "data.sparse");
-  if (s.has("data.weight")) data.weight = one_column(s, "data.weight");
-  bool counts_buckets = data.transform == Transform::kBucket;
-  for (const std::string& name : s.names_under("data.columns")) {
-    const ColumnOptions& column = data.columns.emplace_back(parse_column(s, name));
-    counts_buckets |=
-        column.transform == Transform::kBucket && column.buckets == 0 && column.boundaries.empty();
-  }
-  if (counts_buckets) data.buckets = s.whole("data.buckets", data.buckets, 2, limits::kBuckets);
-}
-
-void parse_text(Settings& s, DataOptions& data) {
-  data.tokens = s.pick<TokenUnit>("data.tokens", data.tokens, {"characters", "words"});
-  data.vocabulary = s.whole("data.vocabulary", data.vocabulary, 1, limits::kVocabulary);
-  if (s.has("data.label")) {
-    data.label = one_column(s, "data.label");
-    parse_delimiter(s, data);
-  } else {
-    data.window = s.whole("data.window", data.window, 1, limits::kWindow);
-  }
 }
 
 }  // namespace
@@ -183,12 +35,10 @@ std::vector<std::string> data_keys() {
 }
 
 void parse_data(Settings& s, Job& job) {
-  DataOptions& data = job.data;
-  data.format = s.pick<DataFormat>("data.format", DataFormat::kCsv,
-                                   {"csv", "libsvm", "idx", "text", "parquet"});
-  job.train_files = files(s, "data.train", data.format);
+  const DataFormat format = parse_data_format(s);
+  job.train_files = files(s, "data.train", format);
   if (job.train_files.files.empty()) throw s.error("data.train", "must name the training files");
-  job.valid_files = files(s, "data.valid", data.format);
+  job.valid_files = files(s, "data.valid", format);
   if (s.has("data.cache")) job.cache = s.text("data.cache", {});
   job.trainer.shuffle_buffer =
       s.whole("data.shuffle_buffer", kDefaultShuffleBuffer, 0, limits::kShuffleBuffer);
@@ -196,19 +46,7 @@ void parse_data(Settings& s, Job& job) {
   if (job.valid_fraction > 0 && !job.valid_files.files.empty()) {
     throw s.error("data.valid_fraction", "and data.valid are both set; keep one");
   }
-  const bool text = data.format == DataFormat::kText;
-  if (text ? s.has("data.label") : data.format != DataFormat::kIdx) {
-    data.max_bad_rows = s.whole("data.max_bad_rows", 0, 0, INT64_MAX);
-  }
-  if (data.format != DataFormat::kIdx) parse_encoding(s, data);
-  if (text) return parse_text(s, data);
-  // No default is stored for these two, because setting either one means something.
-  data.automatic = !s.has("data.scale") && !s.has("data.transform");
-  if (s.has("data.scale")) data.scale = s.number("data.scale", 1, {-kLargest, kLargest});
-  if (s.has("data.transform")) {
-    data.transform = static_cast<Transform>(s.choice("data.transform", {}, kTransformNames));
-  }
-  if (is_table(data.format)) parse_table(s, data);
+  job.data = parse_reading(s);
 }
 
 }  // namespace oarlock

@@ -64,27 +64,16 @@ void parse_for_script(Settings& s, Job& job) {
   parse_labels(s, job);
 }
 
-void parse_evaluation(Settings& s, Job& job) {
-  EvaluationOptions& options = job.evaluation;
-  options.patience = s.whole("train.early_stopping", 0, 0, limits::kSteps);
-  options.every_steps = s.whole("train.eval_every_steps", 0, 0, limits::kSteps);
-  options.keeps_best = options.patience > 0 || s.has("train.early_stopping_metric");
-  const bool implied = options.keeps_best && options.every_steps == 0;
-  options.every_epochs =
-      s.whole("train.eval_every_epochs", implied ? 1 : 0, implied ? 1 : 0, limits::kSteps);
-  if (options.every_steps > 0 && options.every_epochs > 0) {
-    throw s.error("train.eval_every_steps", "and train.eval_every_epochs are both set; keep one");
-  }
-  if (!options.keeps_best) return;
-  if (job.valid_files.files.empty() && job.valid_fraction == 0) {
-    throw s.error(options.patience > 0 ? "train.early_stopping" : "train.early_stopping_metric",
-                  "needs data.valid or data.valid_fraction");
-  }
+void parse_validation(Settings& s, Job& job) {
   std::vector<std::string_view> metrics = {"loss",
                                            job.model.loss == Loss::kSquared ? "rmse" : "accuracy"};
   if (job.model.loss == Loss::kLogistic) metrics.emplace_back("auc");
-  options.metric = metrics[s.choice("train.early_stopping_metric", 0, metrics)];
-  options.min_delta = s.number("train.early_stopping_delta", 0, kNotNegative);
+  job.evaluation = parse_evaluation(s, metrics);
+  if (job.evaluation.keeps_best && job.valid_files.files.empty() && job.valid_fraction == 0) {
+    throw s.error(
+        job.evaluation.patience > 0 ? "train.early_stopping" : "train.early_stopping_metric",
+        "needs data.valid or data.valid_fraction");
+  }
 }
 
 void parse_origin(Settings& s, Job& job) {
@@ -114,7 +103,7 @@ void parse_train(Settings& s, Job& job) {
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
   parse_origin(s, job);
-  if (!job.script) parse_evaluation(s, job);
+  if (!job.script) parse_validation(s, job);
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
 

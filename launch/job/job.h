@@ -7,7 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "launch/control/options.h"
+#include "common/formats/evaluation_options.h"
+#include "common/protocol/deadlines.h"
 #include "launch/job/optimizers.h"
 #include "launch/job/tables.h"
 #include "worker/data/dataset.h"
@@ -21,16 +22,6 @@ struct CheckpointOptions {
   uint64_t every_epochs = 0;
   Millis every{0};
   size_t keep = 3;
-};
-
-struct EvaluationOptions {
-  uint64_t every_steps = 0;  // At most one of these two is set.
-  uint64_t every_epochs = 0;
-  bool keeps_best = false;  // The run stands for the checkpoint with the best `metric`.
-  // For early stopping: how many evaluations in a row may fail to improve. 0: it is off.
-  uint64_t patience = 0;
-  std::string metric = "loss";
-  double min_delta = 0;
 };
 
 // What the user gave for a job. The run records it, so that a resume can tell an edit of the file

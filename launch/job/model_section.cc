@@ -2,6 +2,7 @@
 
 #include "common/core/limits.h"
 #include "launch/job/sections.h"
+#include "worker/data/reading_keys.h"
 
 namespace oarlock {
 namespace {
@@ -76,17 +77,11 @@ void parse_model(Settings& s, Job& job) {
 }
 
 void parse_labels(Settings& s, Job& job) {
-  const ModelOptions& model = job.model;
-  DataOptions& data = job.data;
-  const bool next_token = data.format == DataFormat::kText && !data.label;
-  if (model.loss == Loss::kLogistic) {
-    data.label_kind = LabelKind::kBinary;
-    data.positive = s.texts("data.positive", {});
-  } else if (model.loss == Loss::kSoftmax) {
-    data.label_kind = LabelKind::kClass;
-    if (s.has("model.classes") && !next_token)
-      data.classes = s.whole("model.classes", {}, 2, limits::kClasses);
-  }
+  const Loss loss = job.model.loss;
+  const LabelKind kind = loss == Loss::kLogistic  ? LabelKind::kBinary
+                         : loss == Loss::kSoftmax ? LabelKind::kClass
+                                                  : LabelKind::kNumber;
+  parse_label_values(s, kind, job.data);
 }
 
 }  // namespace oarlock

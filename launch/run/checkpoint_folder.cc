@@ -42,11 +42,12 @@ Path CheckpointFolder::part(const PartName& name) const {
          fmt::format("{}-{}-{}-{}", name.generation, name.step, name.refill, name.writer);
 }
 
-void CheckpointFolder::collect(uint64_t generation, std::span<const SavedPart> parts) const {
+void CheckpointFolder::collect(std::span<const PartName> parts) const {
+  const uint64_t generation = parts[0].generation;
   const uint64_t step = parts[0].step;
   fs::create_directory(pending(step));
   for (size_t shard = 0; shard < parts.size(); ++shard) {
-    fs::rename(part({generation, step, parts[shard].writer}), part_path(pending(step), shard));
+    fs::rename(part(parts[shard]), part_path(pending(step), shard));
   }
   // A file that is being written has a part's name at the start of its own.
   for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kParts)) {

@@ -2,11 +2,22 @@
 
 #include <cstdint>
 #include <set>
+#include <span>
 #include <vector>
 
-#include "launch/control/disk.h"
+#include "common/formats/manifest.h"
 
 namespace oarlock {
+
+// Each process writes under names of its own, so that one that wakes late can spoil nothing.
+struct PartName {
+  auto operator<=>(const PartName&) const = default;  // NOLINT(modernize-use-nullptr): its hidden 0
+
+  uint64_t generation = 0;
+  uint64_t step = 0;
+  uint64_t writer = 0;  // Its incarnation.
+  uint64_t refill = 0;  // For a Seed, its `since`.
+};
 
 // RUN/checkpoints. Servers write their parts beside it. The coordinator moves them into a pending
 // folder, adds the manifest and renames it. So a folder with a final name is always whole.
@@ -24,7 +35,7 @@ class CheckpointFolder {
 
   // Moves one part for each shard into pending(their step), and removes those that can no longer
   // become a checkpoint.
-  void collect(uint64_t generation, std::span<const SavedPart> parts) const;
+  void collect(std::span<const PartName> parts) const;
 
   // Finishes the checkpoint that is pending as `number`. Only then does it prune.
   // It is named by its step, unless a script went back to an earlier model: then by the

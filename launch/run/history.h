@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "common/core/metrics.h"
+#include "common/formats/evaluation_options.h"
 #include "common/formats/manifest.h"
-#include "launch/job/job.h"
 #include "launch/run/checkpoint_folder.h"
-#include "worker/scorer.h"
 
 namespace oarlock {
 

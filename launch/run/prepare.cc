@@ -3,9 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <random>
-
 #include "common/core/limits.h"
+#include "common/core/process.h"
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/contact.h"
@@ -196,11 +195,6 @@ void keep_origin(const Job& before, Job& job) {
     job.resolved.erase(key);
     if (before.resolved.contains(key)) job.resolved[key] = before.resolved.at(key);
   }
-}
-
-uint64_t random_id() {
-  std::random_device random;
-  return uint64_t{random()} << 32 | random();
 }
 
 Setup new_setup(const Path& run, const Job& job) {

@@ -58,7 +58,6 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
 // from `before` to `job`. Throws InputError if `job` names another.
 void keep_origin(const Job& before, Job& job);
 
-uint64_t random_id();
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);
 

@@ -9,8 +9,6 @@
 namespace oarlock {
 namespace {
 
-constexpr int kVersion = 2;
-
 // Calls visit(name, field) for the plain numbers.
 void for_each_number(auto& setup, const auto& visit) {
   visit("job_id", setup.job_id);
@@ -30,9 +28,7 @@ void for_each_number(auto& setup, const auto& visit) {
 uint64_t own_build() { return sum_of(MappedFile("/proc/self/exe")).checksum; }
 
 uint64_t eval_period(const Setup& setup) {
-  const EvaluationOptions& options = setup.job.evaluation;
-  if (options.every_epochs > limits::kSteps / setup.steps_per_epoch) return 0;
-  return options.every_steps + options.every_epochs * setup.steps_per_epoch;
+  return setup.job.evaluation.period(setup.steps_per_epoch);
 }
 
 std::vector<uint64_t> save_periods(const Setup& setup) {
@@ -69,14 +65,13 @@ BackendOptions backend_options(const Setup& setup, size_t rank) {
           setup.job.deadlines.nccl,          setup.job.narrow_wire};
 }
 
-Path setup_path(const Path& run) { return run / "run.json"; }
 Path script_folder(const Path& run) { return run / "launch-files"; }
 Path script_program_path(const Path& run) { return script_folder(run) / "program.json"; }
 Path declaration_path(const Path& run) { return script_folder(run) / "job.json"; }
 
 void write_setup(const Setup& setup, const Path& file) {
   Json json = {{"format", "oarlock-run"},
-               {"version", kVersion},
+               {"version", kRunFileVersion},
                {"job", Json::parse(settings_to_json(setup.job.resolved))},
                {"program", Json::parse(setup.program)},
                {"data", setup.data.string()},
@@ -102,38 +97,34 @@ void write_setup(const Setup& setup, const Path& file) {
 }
 
 Setup read_setup(const Path& run, const Path& file) {
-  const Path path = file.empty() ? setup_path(run) : file;
-  try {
-    const Json json = parse_json(read_file(path, limits::kHeaderBytes));
-    require_version(path.string(), json.at("version"), kVersion);
+  Setup setup;
+  read_run_file(file.empty() ? setup_path(run) : file, [&](const Json& json) {
     const auto parse = json.at("job").contains("model.type") ? parse_job : parse_script_job;
-    Setup setup{.run = run,
-                .build = json.at("build"),
-                .job = parse(settings_from_json(json.at("job").dump())),
-                .program = json.at("program").dump(),
-                .data = json.at("data").get<std::string>(),
-                .command = json.at("command"),
-                .overrides = json.at("overrides"),
-                .valid_data = json.at("valid_data").get<std::string>(),
-                .rows = json.at("rows"),
-                .divisor = json.value("divisor", 0.0),
-                .has_start = json.at("has_start"),
-                .prior = json.at("prior_steps"),
-                .replicas = json.at("replicas"),
-                .device = json.at("device"),
-                .instructions = json.at("instructions"),
-                .key_file = json.at("key_file").get<std::string>(),
-                .encrypt = json.at("encrypt")};
+    setup = {.run = run,
+             .build = json.at("build"),
+             .job = parse(settings_from_json(json.at("job").dump())),
+             .program = json.at("program").dump(),
+             .data = json.at("data").get<std::string>(),
+             .command = json.at("command"),
+             .overrides = json.at("overrides"),
+             .valid_data = json.at("valid_data").get<std::string>(),
+             .rows = json.at("rows"),
+             .divisor = json.value("divisor", 0.0),
+             .has_start = json.at("has_start"),
+             .prior = json.at("prior_steps"),
+             .replicas = json.at("replicas"),
+             .device = json.at("device"),
+             .instructions = json.at("instructions"),
+             .key_file = json.at("key_file").get<std::string>(),
+             .encrypt = json.at("encrypt")};
     setup.job.trainer.coarse_order = json.value("coarse_order", true);
     if (version_of(json) > 1) {
       setup.job.source = {json.at("job_file").get<std::string>(),
                           settings_from_json(json.at("job_file_keys").dump())};
     }
     for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
-    return setup;
-  } catch (const Json::exception& error) {
-    throw InputError("{} is damaged: {}", path.string(), reason_of(error));
-  }
+  });
+  return setup;
 }
 
 }  // namespace oarlock

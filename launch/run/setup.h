@@ -6,6 +6,7 @@
 
 #include "common/core/instructions.h"
 #include "common/core/prior_steps.h"
+#include "common/formats/run_file.h"
 #include "launch/job/job.h"
 
 namespace oarlock {
@@ -72,7 +73,6 @@ void require_replicas_fit(const Job& job, size_t replicas);
 // For worker `rank`.
 BackendOptions backend_options(const Setup& setup, size_t rank);
 
-Path setup_path(const Path& run);
 // Where the scripts of `oarlock launch` leave files for each other and for the servers.
 Path script_folder(const Path& run);
 Path script_program_path(const Path& run);

@@ -1,9 +1,9 @@
 #include "launch/script/script_job.h"
 
+#include "launch/cluster/cluster.h"
 #include "launch/job/job_file.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/job_source.h"
-#include "launch/session/session.h"
 #include "pserver/table.h"
 
 namespace oarlock {

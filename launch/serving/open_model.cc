@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/formats/export.h"
-#include "launch/job/sections.h"
+#include "worker/data/reading_keys.h"
 #include "worker/graph/layers.h"
 
 namespace oarlock {
@@ -24,16 +24,11 @@ std::string reading_keys(const std::string& job) {
 }
 
 DataOptions parse_reading_keys(const std::string& reading) {
-  SettingMap settings = settings_from_json(reading);
-  // The parsers ask for these, though they have no bearing on how rows are read.
-  for (const char* key : {"data.train", "data.train_labels", "model.type", "model.path"}) {
-    settings[key] = {{std::string("program")}};
-  }
-  Settings s(std::move(settings));
-  Job job;
-  parse_data(s, job);
-  parse_model(s, job);
-  return job.data;
+  Settings s(settings_from_json(reading));
+  DataOptions options = parse_reading(s);
+  parse_label_values(s, s.pick<LabelKind>("model.loss", {}, {"squared", "logistic", "softmax"}),
+                     options);
+  return options;
 }
 
 // A safetensors file opens with the length of a JSON object.

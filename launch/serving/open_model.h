@@ -4,6 +4,7 @@
 
 #include "common/formats/bundle.h"
 #include "launch/run/saved_model.h"
+#include "worker/data/options.h"
 #include "worker/stored_parameters.h"
 
 namespace oarlock {

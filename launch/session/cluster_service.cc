@@ -10,7 +10,6 @@
 #include "launch/control/worker.h"
 #include "launch/session/save_folder.h"
 #include "launch/session/service.h"
-#include "launch/session/session.h"
 #include "launch/session/start.h"
 
 namespace oarlock {

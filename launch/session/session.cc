@@ -13,7 +13,6 @@
 #include "common/core/slices.h"
 #include "common/core/text.h"
 #include "common/core/vector_math.h"
-#include "launch/cluster/mailbox.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/prepare.h"
 #include "launch/run/script_notes.h"

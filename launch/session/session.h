@@ -25,12 +25,6 @@ struct SessionOptions {
 // Each input's data, by name. It is borrowed for the length of a call.
 using Inputs = std::map<std::string, InputData>;
 
-// `oarlock launch` has checkpointed on a signal. The program should exit, with status 0.
-class JobStopped : public Error {
- public:
-  using Error::Error;
-};
-
 // A program with its parameters and optimizer state. For one thread at a time. Bad arguments throw
 // InputError and change nothing.
 //

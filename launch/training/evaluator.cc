@@ -4,6 +4,7 @@
 
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/saved_model.h"
+#include "worker/scorer.h"
 
 namespace oarlock {
 namespace {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "common/core/text.h"
+#include "launch/run/interruption.h"
 #include "launch/run/prepare.h"
 #include "launch/training/column_changes.h"
 

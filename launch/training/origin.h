@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "launch/job/job.h"
 #include "launch/log.h"
 #include "launch/serving/open_model.h"
 #include "pserver/store_io.h"

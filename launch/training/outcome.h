@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "worker/scorer.h"
+#include "common/core/metrics.h"
 
 namespace oarlock {
 

@@ -8,7 +8,8 @@
 #include <utility>
 
 #include "common/core/limits.h"
-#include "launch/cluster/mailbox.h"
+#include "common/core/process.h"
+#include "common/core/text.h"
 #include "launch/run/checkpoint_folder.h"
 #include "launch/run/generations.h"
 #include "launch/run/prepare.h"
@@ -175,9 +176,13 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   manifest.loss_count = parts[0].trained.count;
   manifest.step = parts[0].model_step;
   manifest.samples = parts[0].samples;
-  for (const SavedPart& part : parts) manifest.parts.push_back({part.bytes, part.checksum});
+  std::vector<PartName> files;
+  for (const SavedPart& part : parts) {
+    manifest.parts.push_back({part.bytes, part.checksum});
+    files.push_back({chore.generation, part.step, part.writer});
+  }
   const CheckpointFolder folder(setup_.run);
-  folder.collect(chore.generation, parts);
+  folder.collect(files);
   folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep,
                 evaluator_ ? evaluator_->needed() : std::set<uint64_t>());
   if (evaluator_) evaluator_->saved(manifest.step);

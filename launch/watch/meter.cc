@@ -1,9 +1,6 @@
 #include "launch/watch/meter.h"
 
-#include <unistd.h>
-
-#include <fstream>
-
+#include "common/core/process.h"
 #include "common/net/socket.h"
 #include "launch/watch/trace.h"
 
@@ -83,7 +80,7 @@ Usage Meter::usage() {
   const Clock::time_point now = Clock::now();
   // In asynchronous mode there is a heartbeat for each slice.
   if (now >= memory_due_) {
-    usage_.resident_bytes = resident_bytes();
+    usage_.resident_bytes = memory_use().resident;
     memory_due_ = now + Millis(200);
   }
   Usage usage = usage_;
@@ -93,13 +90,6 @@ Usage Meter::usage() {
     usage.received_bytes = network_->received_bytes();
   }
   return usage;
-}
-
-uint64_t resident_bytes() {
-  uint64_t mapped = 0;
-  uint64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
 }
 
 }  // namespace oarlock

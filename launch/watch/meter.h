@@ -53,7 +53,4 @@ class Meter {
   std::unique_ptr<TraceRecorder> recorder_;
 };
 
-// Of this process.
-uint64_t resident_bytes();
-
 }  // namespace oarlock

@@ -5,6 +5,8 @@
 
 #include <ctime>
 
+#include "common/core/process.h"
+#include "common/core/text.h"
 #include "launch/run/status.h"
 #include "launch/run/watch_files.h"
 #include "launch/watch/meter.h"
@@ -67,7 +69,7 @@ void NodeLog::follow(const Plan& plan) {
 
 std::string NodeLog::describe_progress() const {
   std::string text =
-      fmt::format("{}; {} of memory", describe(progress_), bytes_text(resident_bytes()));
+      fmt::format("{}; {} of memory", describe(progress_), bytes_text(memory_use().resident));
   if (node_.role == Role::kServer) text += ", " + counted(progress_.rows, "row");
   if (progress_.dropped_messages > 0)
     text += "; dropped " + counted(progress_.dropped_messages, "message");

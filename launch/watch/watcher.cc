@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "common/core/process.h"
 #include "common/net/socket.h"
 #include "launch/job/watching.h"
 #include "launch/run/watch_files.h"
@@ -68,7 +69,7 @@ void Watcher::observe(const Coordinator& coordinator, const Network* network, Mi
                       Status& status) {
   if (now >= chores_due_) {
     chores_due_ = now + kChoresEvery;
-    own_.resident_bytes = resident_bytes();
+    own_.resident_bytes = memory_use().resident;
     gather_trace();
   }
   if (network != nullptr) {

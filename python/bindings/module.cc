@@ -7,8 +7,8 @@
 
 #include <stdexcept>
 
+#include "common/core/error.h"
 #include "common/core/file.h"
-#include "launch/session/session.h"
 #include "python/bindings/bindings.h"
 
 namespace nb = nanobind;

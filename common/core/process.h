@@ -1,0 +1,23 @@
+#pragma once
+
+// What the system says about this process and its host.
+
+#include <cstdint>
+#include <string>
+
+namespace oarlock {
+
+std::string host_name();
+
+// From the system's source of randomness, so that no other process draws the same.
+uint64_t random_id();
+
+// This process's memory, in bytes.
+struct MemoryUse {
+  uint64_t mapped = 0;  // What `ulimit -v` counts.
+  uint64_t resident = 0;
+  uint64_t data = 0;  // What `ulimit -d` counts.
+};
+MemoryUse memory_use();
+
+}  // namespace oarlock

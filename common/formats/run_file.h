@@ -1,0 +1,18 @@
+#pragma once
+
+// RUN/run.json describes the latest start of a run. Its presence also marks the folder as a run.
+
+#include "common/core/file.h"
+#include "common/core/json_fwd.h"
+
+namespace oarlock {
+
+inline constexpr int kRunFileVersion = 2;
+
+Path setup_path(const Path& run);
+
+// Calls `read` with the content of such a file. Throws InputError, naming the file, if it is absent
+// or damaged, or lacks a member that `read` asks for.
+void read_run_file(const Path& file, const std::function<void(const Json&)>& read);
+
+}  // namespace oarlock

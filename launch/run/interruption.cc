@@ -1,0 +1,40 @@
+#include "launch/run/interruption.h"
+
+#include "launch/run/checkpoint_folder.h"
+#include "launch/run/run_lock.h"
+#include "launch/run/setup.h"
+#include "launch/run/status.h"
+
+namespace oarlock {
+
+std::optional<Interruption> find_interruption(const Path& path) {
+  const std::vector<uint64_t> steps = CheckpointFolder(path).steps();
+  if (steps.empty() || !is_there(setup_path(path)) || RunLock::is_held(path)) return std::nullopt;
+  Status status{.state = "interrupted"};
+  try {
+    status = read_status(path);
+  } catch (const InputError&) {
+    status.steps = read_setup(path).steps;
+  }
+  // The length of an Executor's job is known only to its script.
+  const std::string of_all = status.steps > 0 ? fmt::format(" of {}", status.steps) : "";
+  if (status.state == "finished" || (status.steps > 0 && steps[0] >= status.steps))
+    return std::nullopt;
+  return Interruption{
+      .message = fmt::format("the run {} has not finished ({} at step {}{}), and stands for {}",
+                             path.string(), status.state, steps[0], of_all,
+                             find_checkpoint(path, Pick::kBest).string()),
+      .on_request = status.state == "stopped"};
+}
+
+std::optional<std::string> require_orderly_end(const Path& path, Pick pick) {
+  const std::optional<Interruption> found =
+      pick == Pick::kLast ? std::nullopt : find_interruption(path);
+  if (!found) return std::nullopt;
+  if (found->on_request) return found->message;
+  throw InputError(
+      "{}; finish it with --resume, name that checkpoint, or take the newest with --last",
+      found->message);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,17 @@
+#pragma once
+
+// The job file's keys that decide what the rows of a file mean. A stored model keeps them, so that
+// it reads later files in the same way. Each function throws InputError, naming the key.
+
+#include "launch/job/settings.h"
+#include "worker/data/options.h"
+
+namespace oarlock {
+
+DataFormat parse_data_format(Settings& s);
+
+// All but the keys of the labels' values, which depend on the loss.
+DataOptions parse_reading(Settings& s);
+void parse_label_values(Settings& s, LabelKind kind, DataOptions& data);
+
+}  // namespace oarlock
