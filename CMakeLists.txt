@@ -45,10 +45,12 @@ if(OARLOCK_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/parts.cmake)
 
 add_subdirectory(common)
 add_subdirectory(pserver)
 add_subdirectory(worker)
+add_subdirectory(serving)
 add_subdirectory(launch)
 include(cmake/library.cmake)
 

@@ -16,8 +16,8 @@
 
 #include "common/core/error.h"
 #include "common/net/socket.h"
-#include "launch/control/coordinator.h"
-#include "pserver/shard.h"
+#include "launch/coordinator/coordinator.h"
+#include "pserver/shard/shard.h"
 
 namespace oarlock {
 namespace {

@@ -12,8 +12,8 @@
 #include <numeric>
 
 #include "common/net/socket.h"
-#include "pserver/shard.h"
-#include "worker/unique_ids.h"
+#include "pserver/shard/shard.h"
+#include "worker/backend/unique_ids.h"
 
 namespace oarlock::bench {
 namespace {

@@ -6,8 +6,8 @@
 #include "common/core/limits.h"
 #include "common/core/thread_pool.h"
 #include "common/net/address.h"
-#include "pserver/optimizer.h"
-#include "pserver/table.h"
+#include "pserver/store/optimizer.h"
+#include "pserver/table/table.h"
 
 namespace oarlock::bench {
 

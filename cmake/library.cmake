@@ -5,10 +5,12 @@ include(GNUInstallDirs)
 
 add_library(oarlock_library SHARED)
 add_library(oarlock::oarlock ALIAS oarlock_library)
-foreach(part core formats net pserver data kernels worker control launch)
+get_property(parts GLOBAL PROPERTY OARLOCK_PARTS)
+list(REMOVE_ITEM parts hosts commands)
+foreach(part IN LISTS parts)
   target_sources(oarlock_library PRIVATE $<TARGET_OBJECTS:oarlock_${part}>)
 endforeach()
-target_link_libraries(oarlock_library PUBLIC fmt::fmt PRIVATE oarlock_launch)
+target_link_libraries(oarlock_library PUBLIC fmt::fmt PRIVATE oarlock_api)
 target_compile_features(oarlock_library PUBLIC cxx_std_20)
 target_include_directories(oarlock_library INTERFACE
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}>"
@@ -34,9 +36,9 @@ install(FILES include/oarlock/oarlock.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/
 # All that oarlock.h includes.
 foreach(header
     common/core/error.h common/core/ids.h common/core/limits.h common/core/parameters.h
-    common/core/random.h launch/serving/model.h worker/data/row.h
-    launch/session/session.h worker/graph/feed.h worker/graph/layers.h
-    worker/graph/operator.h worker/graph/program.h worker/graph/types.h worker/idx_array.h
+    common/core/random.h serving/model.h worker/data/row.h
+    launch/api/session.h worker/graph/feed.h worker/graph/layers.h
+    worker/graph/operator.h worker/graph/program.h worker/graph/types.h worker/data/idx_array.h
     worker/kernels/broadcast.h worker/kernels/kernels.h)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/oarlock/${folder})

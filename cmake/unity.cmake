@@ -3,7 +3,7 @@
 # stay apart.
 
 # Highway has each of these include itself.
-foreach(target oarlock_core oarlock_pserver oarlock_kernels)
+foreach(target oarlock_core oarlock_store oarlock_kernels)
   get_target_property(folder ${target} SOURCE_DIR)
   get_target_property(sources ${target} SOURCES)
   foreach(source IN LISTS sources)
@@ -14,10 +14,6 @@ foreach(target oarlock_core oarlock_pserver oarlock_kernels)
     endif()
   endforeach()
 endforeach()
-
-# Its layers have the names of the operators' namespaces.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/worker/models/models.cc
-  TARGET_DIRECTORY oarlock_worker PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The files of the first two are alike on purpose, and the third is not ours.
 foreach(target oarlock_cuda oarlock_fuzz_targets nanobind-static)

@@ -12,7 +12,7 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS
   bindings/script.cc
   bindings/serving.cc
   bindings/session.cc)
-target_link_libraries(_core PRIVATE oarlock_launch)
+target_link_libraries(_core PRIVATE oarlock_api)
 target_compile_definitions(_core PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
 # DT_RPATH, unlike DT_RUNPATH, also finds the bundled libraries' own dependencies. Our symbols stay
 # hidden, so that they cannot meet those of another package's copy of a library.

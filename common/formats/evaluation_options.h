@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "launch/job/settings.h"
+#include "common/formats/settings.h"
 
 namespace oarlock {
 

@@ -3,8 +3,8 @@
 // The C++ interface: build a Program with the layers, and run it in a Session; score rows with a
 // trained Model. See docs/cpp.md. Include only this header; the others may move.
 
-#include "launch/serving/model.h"
-#include "launch/session/session.h"
+#include "launch/api/session.h"
+#include "serving/model.h"
+#include "worker/data/idx_array.h"
 #include "worker/graph/layers.h"
 #include "worker/graph/program.h"
-#include "worker/idx_array.h"

@@ -8,14 +8,14 @@
 #include <numeric>
 
 #include "common/core/text.h"
-#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/run/prepare.h"
-#include "launch/training/preparation.h"
-#include "launch/training/reading.h"
-#include "pserver/store.h"
-#include "worker/binding.h"
+#include "launch/runtime/preparation.h"
+#include "launch/runtime/reading.h"
+#include "launch/runtime/supervisor.h"
+#include "pserver/store/store.h"
+#include "worker/backend/binding.h"
 #include "worker/data/distinct_ids.h"
 #include "worker/data/rows.h"
 

@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "common/core/limits.h"
-#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
+#include "launch/runtime/supervisor.h"
 
 namespace oarlock {
 namespace {

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "common/core/file.h"
+#include "common/core/log.h"
 #include "common/protocol/messages.h"
-#include "launch/cluster/meeting.h"
-#include "launch/job/job.h"
-#include "launch/log.h"
-#include "launch/run/saved_model.h"
+#include "launch/config/job.h"
+#include "launch/hosts/meeting.h"
+#include "serving/saved_model.h"
 
 namespace oarlock {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "common/core/process.h"
-#include "launch/cluster/posix.h"
-#include "launch/cluster/process_cluster.h"
+#include "launch/hosts/process_cluster.h"
 #include "launch/run/prepare.h"
+#include "launch/runtime/posix.h"
 
 namespace oarlock {
 

@@ -2,10 +2,10 @@
 
 #include <future>
 
-#include "launch/cluster/agent.h"
-#include "launch/cluster/agent_cluster.h"
-#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
+#include "launch/hosts/agent.h"
+#include "launch/hosts/agent_cluster.h"
+#include "launch/runtime/supervisor.h"
 
 namespace oarlock {
 

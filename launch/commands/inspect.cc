@@ -11,7 +11,7 @@
 #include "launch/commands/output.h"
 #include "launch/run/interruption.h"
 #include "launch/run/status.h"
-#include "launch/serving/samples.h"
+#include "serving/samples.h"
 #include "worker/data/rows.h"
 
 namespace oarlock {

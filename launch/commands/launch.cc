@@ -1,13 +1,13 @@
 #include "common/core/limits.h"
+#include "common/formats/checkpoint_folder.h"
 #include "launch/commands/hosts.h"
-#include "launch/job/job_file.h"
+#include "launch/config/job_file.h"
 #include "launch/run/call_log.h"
-#include "launch/run/checkpoint_folder.h"
 #include "launch/run/generations.h"
 #include "launch/run/job_source.h"
 #include "launch/run/prepare.h"
 #include "launch/run/script_notes.h"
-#include "launch/training/supervised_run.h"
+#include "launch/runtime/supervised_run.h"
 
 namespace oarlock {
 namespace {

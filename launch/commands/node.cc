@@ -5,15 +5,15 @@
 #include "common/core/limits.h"
 #include "common/core/process.h"
 #include "common/core/text.h"
-#include "launch/cluster/agent.h"
-#include "launch/cluster/environment.h"
-#include "launch/cluster/posix.h"
-#include "launch/cluster/stand_in.h"
-#include "launch/cluster/supervisor.h"
+#include "common/formats/checkpoint_folder.h"
 #include "launch/commands/commands.h"
-#include "launch/run/checkpoint_folder.h"
+#include "launch/hosts/agent.h"
+#include "launch/hosts/environment.h"
+#include "launch/hosts/stand_in.h"
 #include "launch/run/prepare.h"
 #include "launch/run/resize.h"
+#include "launch/runtime/posix.h"
+#include "launch/runtime/supervisor.h"
 
 namespace oarlock {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "launch/serving/open_model.h"
+#include "serving/open_model.h"
 
 namespace oarlock {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "common/core/file.h"
-#include "launch/training/outcome.h"
+#include "launch/runtime/outcome.h"
 
 namespace oarlock {
 

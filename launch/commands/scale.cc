@@ -1,10 +1,10 @@
 #include <thread>
 
 #include "common/core/text.h"
+#include "common/formats/run_lock.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
 #include "launch/run/resize.h"
-#include "launch/run/run_lock.h"
 
 namespace oarlock {
 void scale_command(const Path& run, size_t workers, size_t servers, Log& log) {

@@ -5,16 +5,16 @@
 #include <charconv>
 #include <chrono>
 
-#include "launch/cluster/supervisor.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/out_file.h"
 #include "launch/commands/output.h"
-#include "launch/job/job_file.h"
+#include "launch/config/job_file.h"
 #include "launch/run/interruption.h"
 #include "launch/run/prepare.h"
-#include "launch/serving/open_model.h"
-#include "launch/training/reading.h"
-#include "worker/scorer.h"
+#include "launch/runtime/reading.h"
+#include "launch/runtime/supervisor.h"
+#include "serving/open_model.h"
+#include "serving/scorer.h"
 
 namespace oarlock {
 namespace {

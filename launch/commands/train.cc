@@ -6,8 +6,8 @@
 #include "launch/commands/output.h"
 #include "launch/run/job_source.h"
 #include "launch/run/prepare.h"
-#include "launch/training/preparation.h"
-#include "launch/training/supervised_run.h"
+#include "launch/runtime/preparation.h"
+#include "launch/runtime/supervised_run.h"
 
 namespace oarlock {
 namespace {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "common/core/log.h"
 #include "common/formats/manifest.h"
 #include "common/protocol/messages.h"
-#include "launch/log.h"
 
 namespace oarlock {
 

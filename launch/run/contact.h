@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "common/core/file.h"
-#include "launch/job/settings.h"
+#include "common/formats/settings.h"
 
 namespace oarlock {
 

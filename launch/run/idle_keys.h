@@ -1,7 +1,7 @@
 #pragma once
 
-#include "launch/job/job.h"
-#include "worker/binding.h"
+#include "launch/config/job.h"
+#include "worker/backend/binding.h"
 
 namespace oarlock {
 

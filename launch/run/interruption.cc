@@ -1,7 +1,7 @@
 #include "launch/run/interruption.h"
 
-#include "launch/run/checkpoint_folder.h"
-#include "launch/run/run_lock.h"
+#include "common/formats/checkpoint_folder.h"
+#include "common/formats/run_lock.h"
 #include "launch/run/setup.h"
 #include "launch/run/status.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "launch/run/saved_model.h"
+#include "serving/saved_model.h"
 
 namespace oarlock {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "common/formats/checkpoint_folder.h"
 #include "common/formats/manifest.h"
-#include "launch/job/job_file.h"
-#include "launch/run/checkpoint_folder.h"
+#include "launch/config/job_file.h"
 #include "launch/run/setup.h"
 
 namespace oarlock {

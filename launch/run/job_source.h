@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launch/job/job.h"
+#include "launch/config/job.h"
 
 namespace oarlock {
 

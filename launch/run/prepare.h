@@ -5,12 +5,12 @@
 #include <memory>
 #include <optional>
 
-#include "launch/log.h"
+#include "common/core/log.h"
+#include "common/formats/run_lock.h"
 #include "launch/run/held_path.h"
-#include "launch/run/run_lock.h"
-#include "launch/run/saved_model.h"
 #include "launch/run/setup.h"
 #include "launch/run/status.h"
+#include "serving/saved_model.h"
 
 namespace oarlock {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "launch/run/checkpoint_folder.h"
+#include "common/formats/checkpoint_folder.h"
 #include "launch/run/run_files.h"
 
 namespace oarlock {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch/job/job.h"
+#include "launch/config/job.h"
 
 namespace oarlock {
 

@@ -7,7 +7,7 @@
 #include "common/core/instructions.h"
 #include "common/core/prior_steps.h"
 #include "common/formats/run_file.h"
-#include "launch/job/job.h"
+#include "launch/config/job.h"
 
 namespace oarlock {
 

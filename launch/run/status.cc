@@ -5,7 +5,7 @@
 #include "common/core/error.h"
 #include "common/core/limits.h"
 #include "common/formats/checked_json.h"
-#include "launch/run/run_lock.h"
+#include "common/formats/run_lock.h"
 
 namespace oarlock {
 namespace {

@@ -8,7 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
-#include "launch/job/optimizers.h"
+#include "launch/config/optimizers.h"
 #include "python/bindings/bindings.h"
 #include "worker/graph/checks.h"
 #include "worker/graph/layers.h"

@@ -8,10 +8,10 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "launch/script/script_job.h"
-#include "launch/script/stored_weights.h"
+#include "launch/api/script_job.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
+#include "serving/stored_weights.h"
 
 namespace oarlock {
 namespace {

@@ -5,9 +5,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "launch/serving/model.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
+#include "serving/model.h"
 #include "worker/data/spelling.h"
 
 // python/oarlock/_rows.py has brought each value of a row to one of a few plain types.

@@ -1,4 +1,4 @@
-#include "launch/session/session.h"
+#include "launch/api/session.h"
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>

@@ -1,7 +1,7 @@
 add_library(oarlock_fuzz_targets STATIC checkpoint.cc data.cc inputs.cc wire.cc)
 target_link_libraries(oarlock_fuzz_targets
   PUBLIC oarlock_core
-  PRIVATE oarlock_net oarlock_pserver oarlock_worker ZLIB::ZLIB)
+  PRIVATE oarlock_net oarlock_serving oarlock_shard oarlock_worker ZLIB::ZLIB)
 target_compile_definitions(oarlock_fuzz_targets
   PRIVATE OARLOCK_FIXTURES="${PROJECT_SOURCE_DIR}/tests/e2e/fixtures")
 target_compile_options(oarlock_fuzz_targets PRIVATE $<$<CONFIG:Release>:-O0>)
@@ -18,5 +18,5 @@ target_link_libraries(fuzzer PRIVATE oarlock_fuzz_targets)
 if(OARLOCK_TESTS)
   oarlock_test(fuzz_test
     SOURCES findings_test.cc replay_test.cc
-    LIBRARIES oarlock_fuzz_targets oarlock_worker)
+    LIBRARIES oarlock_fuzz_targets oarlock_serving)
 endif()

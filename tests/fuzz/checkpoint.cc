@@ -8,13 +8,13 @@
 #include <numeric>
 
 #include "common/formats/export.h"
-#include "pserver/store_io.h"
+#include "pserver/store/store_io.h"
+#include "serving/stored_parameters.h"
 #include "tests/fuzz/targets.h"
-#include "worker/binding.h"
+#include "worker/backend/binding.h"
 #include "worker/data/dataset.h"
 #include "worker/graph/layers.h"
 #include "worker/models/models.h"
-#include "worker/stored_parameters.h"
 
 namespace oarlock::fuzz {
 namespace {

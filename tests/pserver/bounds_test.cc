@@ -6,8 +6,8 @@
 #include <future>
 #include <random>
 
-#include "pserver/snapshot.h"
-#include "pserver/store_io.h"
+#include "pserver/store/snapshot.h"
+#include "pserver/store/store_io.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tables.h"
 

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "common/formats/export.h"
-#include "pserver/store_io.h"
+#include "pserver/store/store_io.h"
 #include "tests/support/helpers.h"
 
 namespace oarlock {

@@ -1,4 +1,4 @@
-#include "pserver/optimizer.h"
+#include "pserver/store/optimizer.h"
 
 #include <gmock/gmock.h>
 

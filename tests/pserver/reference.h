@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "pserver/optimizer.h"
+#include "pserver/store/optimizer.h"
 
 namespace oarlock {
 

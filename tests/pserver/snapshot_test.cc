@@ -1,4 +1,4 @@
-#include "pserver/snapshot.h"
+#include "pserver/store/snapshot.h"
 
 #include <atomic>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <random>
 #include <thread>
 
-#include "pserver/store_io.h"
+#include "pserver/store/store_io.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tables.h"
 

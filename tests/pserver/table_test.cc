@@ -1,4 +1,4 @@
-#include "pserver/table.h"
+#include "pserver/table/table.h"
 
 #include <gmock/gmock.h>
 #include <malloc.h>
@@ -7,7 +7,7 @@
 #include <map>
 #include <random>
 
-#include "pserver/store_io.h"
+#include "pserver/store/store_io.h"
 #include "tests/support/helpers.h"
 #include "tests/support/tables.h"
 

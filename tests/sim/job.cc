@@ -1,7 +1,7 @@
 #include "tests/sim/job.h"
 
 #include "common/core/error.h"
-#include "launch/control/receipt.h"
+#include "launch/coordinator/receipt.h"
 
 namespace oarlock::sim {
 namespace {

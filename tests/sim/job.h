@@ -5,10 +5,10 @@
 #include <memory>
 #include <set>
 
-#include "launch/control/coordinator.h"
-#include "launch/control/worker.h"
+#include "launch/coordinator/coordinator.h"
 #include "tests/sim/simulation.h"
 #include "tests/sim/world.h"
+#include "worker/node/worker.h"
 
 namespace oarlock::sim {
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-#include "launch/control/server.h"
-#include "worker/client.h"
+#include "pserver/node/server.h"
+#include "worker/node/client.h"
 
 namespace oarlock::sim {
 

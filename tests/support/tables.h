@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "pserver/table.h"
+#include "pserver/table/table.h"
 
 namespace oarlock {
 

@@ -3,10 +3,10 @@
 
 #include <set>
 
+#include "serving/auc.h"
 #include "tests/support/helpers.h"
 #include "tests/worker/trial.h"
-#include "worker/auc.h"
-#include "worker/cpu_backend.h"
+#include "worker/backend/cpu_backend.h"
 #include "worker/graph/memory_plan.h"
 #include "worker/models/models.h"
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "worker/backend/id_index.h"
 #include "worker/graph/layers.h"
-#include "worker/id_index.h"
 
 namespace oarlock {
 

@@ -1,43 +1,47 @@
-add_library(oarlock_data STATIC
-  block_reader.cc
-  build_cache.cc
-  cache_file.cc
-  cell.cc
-  column_settings.cc
-  columns.cc
-  csv_head.cc
-  csv_reader.cc
-  dataset.cc
-  distinct_ids.cc
-  encoding.cc
-  field_reader.cc
-  fields.cc
-  fit.cc
-  held_out.cc
-  id_notes.cc
-  idx_reader.cc
-  input_file.cc
-  labels.cc
-  libsvm_reader.cc
-  line_form.cc
-  lists.cc
-  numbers.cc
-  parquet_reader.cc
-  python_process.cc
-  quantiles.cc
-  record_reader.cc
-  rows.cc
-  rows_json.cc
-  sample_order.cc
-  schema.cc
-  spelling.cc
-  table_encoder.cc
-  table_reader.cc
-  text_file.cc
-  text_reader.cc
-  tokens.cc
-  validation.cc)
-target_link_libraries(oarlock_data PUBLIC oarlock_core PRIVATE deps::xxhash ZLIB::ZLIB)
+oarlock_part(data
+  SOURCES
+    block_reader.cc
+    build_cache.cc
+    cache_file.cc
+    cell.cc
+    column_settings.cc
+    columns.cc
+    csv_head.cc
+    csv_reader.cc
+    dataset.cc
+    distinct_ids.cc
+    encoding.cc
+    field_reader.cc
+    fields.cc
+    fit.cc
+    held_out.cc
+    id_notes.cc
+    idx_array.cc
+    idx_reader.cc
+    input_file.cc
+    labels.cc
+    libsvm_reader.cc
+    line_form.cc
+    lists.cc
+    numbers.cc
+    parquet_reader.cc
+    python_process.cc
+    quantiles.cc
+    reading_keys.cc
+    record_reader.cc
+    rows.cc
+    rows_json.cc
+    sample_order.cc
+    schema.cc
+    spelling.cc
+    table_encoder.cc
+    table_reader.cc
+    text_file.cc
+    text_reader.cc
+    tokens.cc
+    validation.cc
+  PUBLIC oarlock_formats
+  PRIVATE deps::xxhash ZLIB::ZLIB)
 # The command carries its Parquet script, so it needs only pyarrow of the Python that it finds.
 file(READ parquet_stream.py PARQUET_STREAM)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS parquet_stream.py)

@@ -3,7 +3,7 @@
 // The job file's keys that decide what the rows of a file mean. A stored model keeps them, so that
 // it reads later files in the same way. Each function throws InputError, naming the key.
 
-#include "launch/job/settings.h"
+#include "common/formats/settings.h"
 #include "worker/data/options.h"
 
 namespace oarlock {

@@ -1,20 +1,20 @@
-add_library(oarlock_kernels STATIC
-  cpu/axes.cc
-  cpu/elementwise.cc
-  cpu/gru.cc
-  cpu/losses.cc
-  cpu/matmul.cc
-  cpu/pooling.cc
-  cpu/product.cc
-  gpu/chain.cc
-  gpu/gpu_kernels.cc
-  gpu/lookups.cc
-  gpu/plugin.cc
-  gpu/products.cc
-  gpu/queue.cc
-  gpu/staging.cc
-  kernels.cc)
-target_link_libraries(oarlock_kernels
+oarlock_part(kernels
+  SOURCES
+    cpu/axes.cc
+    cpu/elementwise.cc
+    cpu/gru.cc
+    cpu/losses.cc
+    cpu/matmul.cc
+    cpu/pooling.cc
+    cpu/product.cc
+    gpu/chain.cc
+    gpu/gpu_kernels.cc
+    gpu/lookups.cc
+    gpu/plugin.cc
+    gpu/products.cc
+    gpu/queue.cc
+    gpu/staging.cc
+    kernels.cc
   PUBLIC oarlock_core deps::random123
   PRIVATE deps::hwy ${CMAKE_DL_LIBS})
 

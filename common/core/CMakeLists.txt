@@ -1,0 +1,23 @@
+oarlock_part(core
+  SOURCES
+    buffer.cc
+    file.cc
+    file_reader.cc
+    ids.cc
+    instructions.cc
+    layout.cc
+    log.cc
+    mapped_file.cc
+    metrics.cc
+    parameters.cc
+    permissions.cc
+    process.cc
+    random.cc
+    segment.cc
+    slices.cc
+    text.cc
+    thread_pool.cc
+    vector_math.cc
+  PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE deps::hwy deps::random123 deps::xxhash spdlog::spdlog)
+target_include_directories(oarlock_core PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,15 @@
+oarlock_part(formats
+  SOURCES
+    bundle.cc
+    checkpoint.cc
+    checkpoint_folder.cc
+    evaluation_options.cc
+    export.cc
+    history.cc
+    manifest.cc
+    run_file.cc
+    run_lock.cc
+    safetensors.cc
+    settings.cc
+  PUBLIC oarlock_core
+  PRIVATE deps::xxhash)

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/core/metrics.h"
+#include "common/formats/checkpoint_folder.h"
+#include "common/formats/evaluation_options.h"
+#include "common/formats/manifest.h"
+
+namespace oarlock {
+
+Path history_path(const Path& run);
+
+// RUN/metrics.jsonl: a line for each evaluation. Early stopping and the choice of the best
+// checkpoint follow from it alone, so they go the same way through any restart. Anyone may read
+// it; only the run's coordinator may change it.
+class History {
+ public:
+  struct Standing {
+    std::optional<uint64_t> best;  // A step.
+    double value = 0;              // Its metric.
+    bool out_of_patience = false;
+    uint64_t first = 0;  // The evaluations before this step were left out.
+  };
+
+  // Reads the lines that are sound. `period` is the number of steps between two evaluations.
+  History(const Path& run, EvaluationOptions options, uint64_t period);
+
+  // Whether a whole line could not be read. One that is still being written does not count.
+  bool is_damaged() const { return damaged_; }
+  bool has(uint64_t step) const;
+  uint64_t last_step() const { return lines_.empty() ? 0 : lines_.back().step; }
+
+  // Rewrites the file without the lines that could not be read.
+  void repair();
+  void forget_after(uint64_t step);
+  // For the checkpoint of that manifest, durably. It replaces any line of the same step.
+  void add(const Manifest& manifest, uint64_t steps_per_epoch, const std::optional<Metrics>& valid);
+
+  // Over the periodic evaluations from step `first` on. If the best one's checkpoint is gone, there
+  // is no going back to it, and the search begins after it. Throws InputError if they lack the
+  // metric.
+  Standing standing(uint64_t first = 0) const;
+  // Also counts the evaluation at the end of the run, which need not fall on the period.
+  Standing final_standing() const;
+
+ private:
+  struct Line {
+    uint64_t step;
+    double loss_sum;
+    double loss_count;
+    std::map<std::string, double> valid;
+    std::string text;
+  };
+
+  static Line parse(std::string text);
+  void rewrite() const;
+  Standing standing_from(uint64_t first) const;
+  // Makes the line the best of `standing`, if it is better.
+  bool improves(const Line& line, Standing& standing) const;
+
+  Path path_;
+  CheckpointFolder checkpoints_;
+  EvaluationOptions options_;
+  uint64_t period_;
+  std::vector<Line> lines_;
+  bool damaged_ = false;
+  bool cut_ = false;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,4 @@
+oarlock_part(protocol
+  SOURCES
+    messages.cc
+  PUBLIC oarlock_core)

@@ -1,0 +1,53 @@
+#include "launch/api/launched_run.h"
+
+#include "common/core/ids.h"
+#include "launch/api/start.h"
+#include "launch/run/script_notes.h"
+#include "launch/runtime/origin.h"
+
+namespace oarlock {
+
+LaunchedRun::LaunchedRun(const Setup& setup, const Program& program, bool is_first_worker)
+    : setup_(setup),
+      is_first_worker_(is_first_worker),
+      start_(find_start(setup, program).value_or(Manifest())),
+      resumption_(setup.run, calls_up_to(setup.run, start_)),
+      trained_(start_.samples > 0) {
+  for (const Call& call : resumption_.calls()) {
+    if (!trained_ && call.kind == Call::Kind::kSave) saved_.insert(call.subject);
+  }
+}
+
+void LaunchedRun::begin() {
+  if (is_first_worker_) log_.emplace(setup_.run, resumption_.calls());
+}
+
+bool LaunchedRun::keeps_origin(const std::string& name) const {
+  return has_untrained_origin() && !read_.contains(name) && !is_skipped(setup_.job, name);
+}
+
+void LaunchedRun::require_no_second_origin(const Path& path) const {
+  if (!has_untrained_origin() || saved_.contains(subject_of(path))) return;
+  refuse_launch(setup_.run,
+                fmt::format("the script loads {} before its first step, which would undo "
+                            "--init-from {}; keep one of them",
+                            path.string(), setup_.job.init_from.string()));
+}
+
+void LaunchedRun::record(const Call& call) {
+  trained_ |= call.kind == Call::Kind::kTrain;
+  if (!trained_ && call.kind == Call::Kind::kSave) saved_.insert(call.subject);
+  if (log_) log_->add(call);
+}
+
+void LaunchedRun::record(const Verdict& verdict) {
+  if (log_) log_->judge(verdict);
+}
+
+void LaunchedRun::record_prior(const PriorSteps& prior) const {
+  if (is_first_worker_) note_prior_steps(setup_.run, prior);
+}
+
+uint64_t subject_of(const Path& path) { return hash_text(path.native()); }
+
+}  // namespace oarlock

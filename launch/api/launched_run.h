@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "launch/api/resumption.h"
+#include "launch/run/setup.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+// A session's part in the run of `oarlock launch`. It says which calls the servers' model makes
+// needless, and keeps the record of the others.
+class LaunchedRun {
+ public:
+  // Before the worker joins the job. Throws InputError if the session cannot take part.
+  LaunchedRun(const Setup& setup, const Program& program, bool is_first_worker);
+  // Once all have joined, and so have read the record.
+  void begin();
+
+  // The model's, as the job starts.
+  uint64_t first_step() const { return start_.step; }
+  uint64_t first_samples() const { return start_.samples; }
+  Resumption& resumption() { return resumption_; }
+
+  // Before its first step a script gives initial values, and those of --init-from take their
+  // place. A value that it has worked out from the parameter's own is no initial value.
+  void parameter_was_read(const std::string& name) { read_.insert(name); }
+  bool keeps_origin(const std::string& name) const;
+  // Throws InputError if the load would replace the model of --init-from before it has trained.
+  void require_no_second_origin(const Path& path) const;
+
+  // For the calls that `resumption` has not passed over.
+  void record(const Call& call);
+  void record(const Verdict& verdict);
+  void record_prior(const PriorSteps& prior) const;
+
+ private:
+  bool has_untrained_origin() const { return !setup_.job.init_from.empty() && !trained_; }
+
+  const Setup& setup_;
+  bool is_first_worker_;
+  Manifest start_;
+  Resumption resumption_;
+  std::optional<CallLog> log_;
+  bool trained_;
+  std::set<std::string> read_;
+  std::set<uint64_t> saved_;  // The subjects of the saves before the first step.
+};
+
+// A call's subject, for a save or a load.
+uint64_t subject_of(const Path& path);
+
+}  // namespace oarlock

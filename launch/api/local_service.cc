@@ -1,0 +1,84 @@
+#include <utility>
+
+#include "launch/api/save_folder.h"
+#include "launch/api/service.h"
+#include "launch/config/optimizers.h"
+#include "pserver/store/step_sum.h"
+#include "pserver/store/store_io.h"
+
+namespace oarlock {
+namespace {
+
+class LocalService final : public ParameterService {
+ public:
+  LocalService(const Program& program, Backend& backend, ThreadPool& pool)
+      : optimizers_(optimizers_of(program.optimizer())),
+        store_({program.specs(), optimizers_.dense, optimizers_.table}, pool),
+        sum_(store_, 1, pool) {
+    if (ResidentDense* device = backend.keep_dense(store_.dense_planes()))
+      store_.keep_dense_on(*device);
+  }
+
+  Range share(size_t slices) const override { return {0, slices}; }
+
+  const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
+    params_ = {};
+    params_ = store_.read(ids, purpose);
+    view_ = {params_.dense.data()};
+    for (const Array<float>& rows : params_.rows) view_.tables.push_back(rows.data());
+    return view_;
+  }
+
+  const float* dense() override {
+    store_.refresh();
+    return store_.dense_plane(0);
+  }
+
+  Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
+                uint64_t /*batch*/) override {
+    params_ = {};  // Or the store would have to copy its weights.
+    sum_.clear();
+    sum_.set_slices(slices);
+    for (Push& push : pushes) sum_.add(std::move(push));
+    const Ready ready = sum_.finish(optimizers_.clip_norm > 0);
+    const Verdict verdict = verdict_of({&ready, 1}, optimizers_.clip_norm);
+    if (verdict.apply && ready.count > 0)
+      store_.apply(sum_.gradient(), step, verdict.clip / ready.count);
+    sum_.clear();
+    return verdict;
+  }
+
+  void assign(const std::string& name, std::span<const float> values) override {
+    params_ = {};
+    store_.assign(name, values);
+  }
+
+  void save(const Path& folder, Manifest manifest) override {
+    const SaveFolder held(folder);
+    store_.refresh();
+    manifest.parts = {save_store(store_, SaveFolder::pending(folder))};
+    held.commit(manifest);
+  }
+
+  void load(const Checkpoint& checkpoint, bool with_state) override {
+    Store loaded = store_.fresh();
+    restore_store(loaded, checkpoint, with_state);
+    store_ = std::move(loaded);
+  }
+
+ private:
+  Optimizers optimizers_;
+  Store store_;
+  StepSum sum_;
+  Params params_;
+  ParameterView view_;
+};
+
+}  // namespace
+
+std::unique_ptr<ParameterService> make_local_service(const Program& program, Backend& backend,
+                                                     ThreadPool& pool) {
+  return std::make_unique<LocalService>(program, backend, pool);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,266 @@
+#include "launch/api/script_job.h"
+
+#include "common/formats/checkpoint_folder.h"
+#include "launch/config/job_file.h"
+#include "launch/run/job_source.h"
+#include "launch/runtime/cluster.h"
+#include "pserver/table/table.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kPollEvery{100};
+
+// Under `oarlock launch` the launcher has recalled the run's earlier overrides already.
+JobSource source_of(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+  if (!launched)
+    return job_source(options.job_file, options.overrides, options.resume ? options.run : Path());
+  std::vector<std::string> overrides = options.overrides;
+  std::ranges::copy(read_setup(launched->run).overrides, std::back_inserter(overrides));
+  return job_source(options.job_file, overrides, {});
+}
+
+Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
+  JobSource source = source_of(options, launched);
+  const Path resumed = options.resume ? options.run : Path();
+  SettingMap settings = read_settings(source, launched ? launched->run : resumed);
+  // The file may serve `oarlock train` as well.
+  std::erase_if(settings, [](const auto& entry) {
+    return entry.first.starts_with("model.") && entry.first != "model.loss" &&
+           entry.first != "model.classes";
+  });
+  settings["model.type"] = {{std::string("script")}};
+  Job job = parse_job(std::move(settings));
+  job.source = std::move(source);
+  return job;
+}
+
+Program program_of(const ScriptOptions& options, uint64_t seed) {
+  Program program(seed);
+  for (const DenseSpec& spec : options.dense)
+    program.parameter(spec.name, spec.shape, {}, spec.assigned);
+  for (const TableSpec& spec : options.tables) program.table(spec);
+  if (program.nodes().empty()) throw InputError("the model has no parameters and no tables");
+  return program;
+}
+
+}  // namespace
+
+ScriptJob::ScriptJob(ScriptOptions options)
+    : options_(std::move(options)),
+      launched_(launched_as()),
+      job_(read_job(options_, launched_)),
+      model_{program_of(options_, job_.seed)},
+      gradient_(specs(), counted_tables(job_.tables, specs())),
+      worker_({.specs = specs(),
+               .clip_norm = job_.optimizers.clip_norm,
+               .slices = job_.trainer.slices,
+               .async = job_.async,
+               .rank = launched_ ? launched_->node.rank : 0}) {
+  dense_.assign(Layout(specs().dense).floats(), 0);
+  if (!launched_) {
+    claim_.emplace(options_.run, options_.resume,
+                   "pass resume=True to continue it, or another out");
+    return;
+  }
+  options_.run = launched_->run;
+  if (!claim_rank(*launched_))
+    throw InputError("a worker of `oarlock launch` can train only one job");
+}
+
+bool ScriptJob::has_origin() const {
+  return !job_.init_from.empty() || !CheckpointFolder(options_.run).steps().empty();
+}
+
+void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional<uint64_t> rows) {
+  if (!rows && job_.train_files.files.empty()) {
+    throw InputError("{} has no data.train; add it, or give your own data as slices(count, fetch)",
+                     options_.job_file.string());
+  }
+  model_.values = std::move(initial);
+  model_.rows = rows;
+  link_ = launched_ ? link_to_launcher(*launched_, job_, model_, options_.poll)
+                    : link_in_process(options_.run, job_, model_, options_.poll);
+  if (claim_) claim_->keep();
+  model_.values.clear();
+  order_ = setup().job.trainer.order(setup().rows);
+}
+
+Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool labels) const {
+  if (setup().data.empty())
+    throw InputError("the job trains on the script's own data, so it cannot read files");
+  if (patterns.empty()) {
+    if (setup().valid_data.empty())
+      throw InputError("the job has no data.valid; name the files to read");
+    return Dataset(setup().valid_data);
+  }
+  const Schema schema = training_data().schema();
+  const ScratchFolder scratch;  // The cache stays mapped after it has gone.
+  ThreadPool pool(job_.script_threads);
+  CacheRequest request{job_.data, {expand_patterns(patterns)}, scratch.path(), &schema, labels};
+  request.progress = [&](uint64_t, uint64_t) { options_.poll(); };
+  return Dataset(build_cache(request, pool));
+}
+
+ScriptJob::Work ScriptJob::present_work() {
+  const Client& client = worker_.client();
+  return {worker_.plan().generation, client.step(), client.task(), client.slices()};
+}
+
+std::optional<ScriptJob::Slice> ScriptJob::next() {
+  if (std::exchange(in_slice_, false)) gradient_.end_slice(totals_);
+  while (pump_until([] { return true; })) {
+    if (!is_current()) {
+      begin_work();
+      continue;
+    }
+    if (next_slice_ == work_->slices.end) {
+      push_work();
+      continue;
+    }
+    const uint64_t step = work_->step;
+    const size_t index = next_slice_++;
+    const Range part = even_part(order_->batch_rows(step), job_.trainer.slices, index);
+    gradient_.begin_slice(index);
+    totals_ = {.samples = part.size()};
+    if (part.size() == 0) {
+      gradient_.end_slice(totals_);
+      continue;
+    }
+    meter().enter(Usage::kData, step);
+    rows_.resize(part.size());
+    order_->rows_of(step, part.first, part.size(), rows_.data());
+    in_slice_ = true;
+    const auto words = RandomStream(job_.seed, "script").draw(step, index);
+    return Slice{step, index, uint64_t{words[0] >> 1} << 32 | words[1], rows_};
+  }
+  return std::nullopt;
+}
+
+// Gets a step closer to having slices and their parameters.
+void ScriptJob::begin_work() {
+  work_.reset();
+  if (!pump_until([&] { return worker_.needy() != nullptr; })) return;
+  Client& client = worker_.client();
+  if (client.need() == Client::Need::kIds) {
+    last_pull_ = Purpose::kTraining;
+    meter().enter(Usage::kPull, client.step());
+    client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
+    return;
+  }
+  if (last_pull_ != Purpose::kTraining) {
+    client.pull_again();
+    return;
+  }
+  std::copy_n(client.parameters().dense, dense_.size(), dense_.data());
+  work_ = present_work();
+  work_began_ = std::chrono::steady_clock::now();
+  next_slice_ = work_->slices.first;
+  gradient_.begin_step(work_->step, job_.trainer.slices);
+}
+
+void ScriptJob::push_work() {
+  // After a change of plan, a server may not yet know that this step has begun.
+  if (worker_.client().need() != Client::Need::kGradient) {
+    pull(std::vector<Array<Id>>(specs().tables.size()), Purpose::kTrainingRows);
+    return;
+  }
+  const std::chrono::duration<double, std::milli> time =
+      std::chrono::steady_clock::now() - work_began_;
+  worker_.served(Client::Need::kGradient, time.count());
+  worker_.client().give_gradient(gradient_.take_pushes(), outbox_);
+  meter().push(outbox_);
+  work_.reset();
+}
+
+// At whichever step the servers are.
+bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
+  const auto answered = [&] { return worker_.client().need() == Client::Need::kGradient; };
+  last_pull_ = purpose;
+  meter().enter(Usage::kPull);
+  while (!over_) {
+    if (!worker_.client().has_servers()) {
+      pump_until([&] { return worker_.client().has_servers(); });
+      continue;
+    }
+    worker_.client().pull_again();
+    worker_.client().give_ids(ids, outbox_, purpose);
+    if (pump_until([&] { return answered() || !worker_.client().has_ids(); }) && answered())
+      return true;
+  }
+  return false;
+}
+
+bool ScriptJob::read(size_t table, std::span<const Id> ids, bool training, float* rows) {
+  if (over_) return false;
+  if (!in_slice_) throw Error("a table was read between two slices");
+  std::vector<Array<Id>> wanted(specs().tables.size());
+  wanted[table] = distinct_.find(std::array{ids});
+  ++link_->mailbox().pulse();
+  if (!pull(wanted, training ? Purpose::kTrainingRows : Purpose::kScoringRows)) return false;
+  const size_t dim = specs().tables[table].dim;
+  const float* found = worker_.client().parameters().tables[table];
+  for (size_t i = 0; i < ids.size(); ++i)
+    copy_row(found + distinct_.slots()[i] * dim, dim, rows + i * dim);
+  meter().enter(Usage::kCompute);
+  return true;
+}
+
+void ScriptJob::set_loss(double loss, double count) {
+  totals_.loss = loss;
+  totals_.count = count;
+}
+
+bool ScriptJob::pump_until(const std::function<bool()>& done) {
+  for (Millis next_poll = steady_now() + kPollEvery; !over_;) {
+    if (const std::optional<Plan> last = link_->exchange(worker_, outbox_)) {
+      end(*last);
+      break;
+    }
+    const Millis now = steady_now();
+    worker_.tick(now, outbox_);
+    report();
+    if (!outbox_.empty()) continue;
+    if (done()) return true;
+    if (now >= next_poll) {
+      options_.poll();
+      next_poll = now + kPollEvery;
+    }
+    meter().await(worker_.progress());
+    link_->wait(kPollEvery);
+  }
+  return false;
+}
+
+void ScriptJob::report() {
+  Progress progress = worker_.progress();
+  if (left_) {
+    progress.activity = Activity::kLeft;
+    progress.step = is_current() ? work_->step : 0;
+  } else if (progress.activity == Activity::kComputing && is_scoring(last_pull_)) {
+    // A script that evaluates within its loop is not lagging. It keeps its slices, and so its step.
+    progress.activity = Activity::kAwaitingParams;
+  }
+  link_->mailbox().report({.progress = progress, .failure = failure_});
+}
+
+void ScriptJob::end(const Plan& last) {
+  over_ = true;
+  link_->close();
+  if (!last.finish)
+    throw JobStopped("the job has been stopped, or has failed; the launcher says why");
+}
+
+void ScriptJob::leave() {
+  left_ = true;
+  if (link_ && !over_) report();
+}
+
+void ScriptJob::finish(const std::optional<std::string>& failure) {
+  if (failure) failure_ = {*failure};
+  leave();
+  // The pull that follows a push is what commits its step.
+  while (link_ && pump_until([&] { return !work_ && worker_.needy() != nullptr; })) begin_work();
+}
+
+}  // namespace oarlock

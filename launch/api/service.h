@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/core/thread_pool.h"
+#include "common/formats/checkpoint.h"
+#include "common/protocol/messages.h"
+#include "launch/runtime/cluster.h"
+#include "worker/backend/backend.h"
+
+namespace oarlock {
+
+// Where a session's parameters live: in this process, or on a launched job's servers.
+class ParameterService {
+ public:
+  virtual ~ParameterService() = default;
+
+  // Which of a step's slices this process computes.
+  virtual Range share(size_t slices) const = 0;
+
+  // Valid until the next call of any method.
+  virtual const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) = 0;
+
+  // The flat array of weights, likewise. A read leaves them out if the back end keeps them.
+  virtual const float* dense() = 0;
+  // After a read: completes step `step` with the pushes for our share. `batch` identifies the feed.
+  virtual Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices, uint64_t batch) = 0;
+  // Throws JobStopped if no step can follow.
+  virtual void require_running() {}
+
+  virtual void assign(const std::string& name, std::span<const float> values) = 0;
+  // Fills in the manifest's parts.
+  virtual void save(const Path& folder, Manifest manifest) = 0;
+  // `checkpoint` has been verified, and fits the program.
+  virtual void load(const Checkpoint& checkpoint, bool with_state) = 0;
+};
+
+std::unique_ptr<ParameterService> make_local_service(const Program& program, Backend& backend,
+                                                     ThreadPool& pool);
+
+// Joins the job, and returns once all its nodes have. The work of `pool` counts as progress.
+std::unique_ptr<ParameterService> make_cluster_service(const Program& program, const Setup& setup,
+                                                       const ChildOptions& self, ThreadPool& pool,
+                                                       std::function<void()> poll);
+
+}  // namespace oarlock

@@ -1,0 +1,26 @@
+oarlock_part(commands
+  SOURCES
+    check.cc
+    command_line.cc
+    hosts.cc
+    inspect.cc
+    launch.cc
+    node.cc
+    out_file.cc
+    output.cc
+    scale.cc
+    score.cc
+    train.cc
+  PUBLIC oarlock_hosts
+  PRIVATE CLI11::CLI11)
+target_compile_options(oarlock_commands PRIVATE ${OARLOCK_COLD})
+# `predict` formats every row's scores.
+set_source_files_properties(score.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+set_source_files_properties(command_line.cc PROPERTIES
+  COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
+
+add_executable(oarlock main.cc)
+target_link_libraries(oarlock PRIVATE oarlock_commands)
+if(TARGET oarlock_cuda)
+  add_dependencies(oarlock oarlock_cuda)
+endif()

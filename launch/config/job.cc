@@ -1,0 +1,244 @@
+#include "launch/config/job.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "common/core/slices.h"
+#include "common/core/text.h"
+#include "launch/config/sections.h"
+#include "launch/config/watching.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Bounds kSeconds{0, 1e9};
+
+Millis seconds(Settings& s, const std::string& key, double fallback) {
+  return Millis(static_cast<int64_t>(std::ceil(1000 * s.number(key, fallback, kSeconds))));
+}
+
+// "512MB", "1.5 GiB", or a number.
+size_t bytes(Settings& s, const std::string& key) {
+  const std::string text = fmt::format("{}", fmt::join(s.texts(key, {int64_t{0}}), ", "));
+  double number = -1;
+  std::string_view unit(std::from_chars(text.data(), text.data() + text.size(), number).ptr);
+  if (unit.starts_with(' ')) unit.remove_prefix(1);
+  constexpr std::array<std::pair<std::string_view, double>, 9> kUnits = {{{"", 1},
+                                                                          {"KB", 1e3},
+                                                                          {"MB", 1e6},
+                                                                          {"GB", 1e9},
+                                                                          {"TB", 1e12},
+                                                                          {"KiB", 0x1p10},
+                                                                          {"MiB", 0x1p20},
+                                                                          {"GiB", 0x1p30},
+                                                                          {"TiB", 0x1p40}}};
+  for (const auto& [name, size] : kUnits) {
+    if (unit == name && number >= 0 && number * size < 0x1p63)
+      return static_cast<size_t>(number * size);
+  }
+  throw s.error(key, "takes bytes, or a size such as \"512MB\" or \"8GiB\", not " + quote(text));
+}
+
+// A script may bring its own data, and has its own loss, which then says only how to read labels.
+void parse_for_script(Settings& s, Job& job) {
+  job.script = true;
+  job.script_threads = s.whole("train.threads", 1, 1, limits::kThreads);
+  if (!s.has("data.train")) {
+    job.trainer.shuffle_buffer =
+        s.whole("data.shuffle_buffer", kDefaultShuffleBuffer, 0, limits::kShuffleBuffer);
+    return;
+  }
+  parse_data(s, job);
+  const DataOptions& data = job.data;
+  Loss usual = s.has("data.positive") || data.format == DataFormat::kLibsvm ? Loss::kLogistic
+                                                                            : Loss::kSquared;
+  if (data.format == DataFormat::kIdx || (data.format == DataFormat::kText && !data.label))
+    usual = Loss::kSoftmax;
+  job.model.loss = s.pick<Loss>("model.loss", usual, {"squared", "logistic", "softmax"});
+  parse_labels(s, job);
+}
+
+void parse_validation(Settings& s, Job& job) {
+  std::vector<std::string_view> metrics = {"loss",
+                                           job.model.loss == Loss::kSquared ? "rmse" : "accuracy"};
+  if (job.model.loss == Loss::kLogistic) metrics.emplace_back("auc");
+  job.evaluation = parse_evaluation(s, metrics);
+  if (job.evaluation.keeps_best && job.valid_files.files.empty() && job.valid_fraction == 0) {
+    throw s.error(
+        job.evaluation.patience > 0 ? "train.early_stopping" : "train.early_stopping_metric",
+        "needs data.valid or data.valid_fraction");
+  }
+}
+
+void parse_origin(Settings& s, Job& job) {
+  if (s.has("train.init_from")) {
+    job.init_from = s.text("train.init_from", {});
+    job.init_skip = s.texts("train.init_skip", {});
+    job.init_last = s.flag("train.init_last", false);
+  }
+}
+
+void parse_train(Settings& s, Job& job) {
+  if (s.has("train.steps") && s.has("train.epochs")) {
+    throw s.error("train.steps", "and train.epochs are both set; keep one");
+  }
+  if (s.has("train.steps")) {
+    job.steps = s.whole("train.steps", {}, 1, limits::kSteps);
+  } else {
+    job.epochs = s.whole("train.epochs", 1, 1, limits::kSteps);
+  }
+  const size_t batch = job.trainer.batch = s.whole("train.batch", 256, 1, limits::kBatch);
+  job.trainer.slices = s.whole("train.slices", default_slices(batch), 1, batch);
+  job.async = s.choice("train.mode", 0, Names{"sync", "async"}) == 1;
+  if (job.async && s.has("train.staleness"))
+    job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
+  if (!job.script) {
+    job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
+    job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
+  }
+  parse_origin(s, job);
+  if (!job.script) parse_validation(s, job);
+  job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
+}
+
+// The keys that scripts have too.
+void parse_supervision(Settings& s, Job& job) {
+  CheckpointOptions& checkpoint = job.checkpoint;
+  checkpoint.every_steps = s.whole("checkpoint.every_steps", 0, 0, limits::kSteps);
+  const bool counted = checkpoint.every_steps > 0 || checkpoint.every_epochs > 0;
+  checkpoint.every = seconds(s, "checkpoint.every_seconds", counted ? 0 : 600);
+  checkpoint.keep = s.whole("checkpoint.keep", 3, 1, limits::kSteps);
+
+  job.deadlines = {
+      seconds(s, "cluster.start_seconds", 60), seconds(s, "cluster.suspect_seconds", 2),
+      seconds(s, "cluster.heartbeat_seconds", 15), seconds(s, "cluster.stall_seconds", 600),
+      seconds(s, "cluster.nccl_seconds", 60)};
+  job.max_restarts = s.whole("cluster.max_restarts", 10, 0, limits::kSteps);
+  job.server_memory = bytes(s, "cluster.server_memory");
+  if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
+  job.encrypt = s.flag("cluster.encrypt", true);
+  job.shared_memory = s.flag("cluster.shared_memory", true);
+  parse_watching(s);
+  job.resolved = s.resolved();
+  job.unused = s.unused();
+}
+
+std::vector<std::string> compare(const SettingMap& one, const SettingMap& other,
+                                 bool (*may_differ)(const std::string&), const char* first,
+                                 const char* second) {
+  std::vector<std::string> changes;
+  SettingMap both = one;
+  both.insert(other.begin(), other.end());
+  for (const auto& entry : both) {
+    const std::string& key = entry.first;
+    const auto items = [&](const SettingMap& map) {
+      return map.contains(key) ? map.at(key).items : std::vector<Scalar>();
+    };
+    const auto shown = [&](const SettingMap& map) {
+      return map.contains(key) ? to_string(map.at(key)) : "unset";
+    };
+    if (!may_differ(key) && items(one) != items(other)) {
+      changes.push_back(
+          fmt::format("{} {} {} {} {}", key, first, shown(one), second, shown(other)));
+    }
+  }
+  return changes;
+}
+
+}  // namespace
+
+std::span<const std::string> job_keys() {
+  static const std::vector<std::string> keys = [] {
+    std::vector<std::string> all = {"seed"};
+    const auto add = [&](const std::string& table, const auto& names) {
+      for (const auto& name : names) all.push_back(fmt::format("{}.{}", table, name));
+    };
+    add("data", data_keys());
+    add("model", model_keys());
+    for (const std::string& key : optimizer_keys()) all.push_back(key);
+    for (const std::string& key : table_keys()) all.push_back(key);
+    add("train", Names{"epochs", "steps", "batch", "slices", "mode", "staleness", "precision",
+                       "wire", "threads", "init_from", "init_skip", "init_last", "eval_every_steps",
+                       "eval_every_epochs", "early_stopping", "early_stopping_metric",
+                       "early_stopping_delta"});
+    add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep"});
+    add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
+                         "stall_seconds", "nccl_seconds", "server_memory", "key_file", "encrypt",
+                         "shared_memory", "metrics", "tensorboard", "trace"});
+    return all;
+  }();
+  return keys;
+}
+
+Job parse_job(SettingMap settings) {
+  Job job;
+  for (const auto& [key, setting] : settings) {
+    if (!setting.optional) job.given[key] = setting.origin;
+  }
+  Settings s(std::move(settings));
+  s.allow_only(job_keys());
+  job.seed = job.trainer.seed = s.whole("seed", 0, 0, INT64_MAX);
+  if (s.has("model.type") && s.text("model.type", {}) == "script") {
+    parse_for_script(s, job);
+  } else {
+    parse_data(s, job);
+    parse_model(s, job);
+  }
+  job.tables = parse_tables(s);
+  job.optimizers = parse_optimizers(s, !job.script && job.model.type != ModelType::kLinear &&
+                                           job.model.type != ModelType::kProgram);
+  parse_train(s, job);
+  parse_supervision(s, job);
+  return job;
+}
+
+Job parse_script_job(SettingMap settings) {
+  Settings s(std::move(settings));
+  s.allow_only(job_keys());
+  Job job;
+  parse_origin(s, job);
+  parse_supervision(s, job);
+  return job;
+}
+
+void refuse_unused_keys(const Job& job) {
+  if (!job.unused.empty()) throw InputError("{}; remove the key", job.unused[0]);
+}
+
+std::vector<Path> data_files(const Job& job) {
+  std::vector<Path> all;
+  for (const DataFiles* side : {&job.train_files, &job.valid_files}) {
+    all.insert(all.end(), side->files.begin(), side->files.end());
+    all.insert(all.end(), side->label_files.begin(), side->label_files.end());
+  }
+  return all;
+}
+
+// The data and a program are compared by their content, so their files may move.
+bool may_change_on_resume(const std::string& key) {
+  const Names prefixes = {"train.steps", "train.epochs",         "train.staleness", "train.init_",
+                          "train.eval_", "train.early_stopping", "tables.",         "checkpoint.",
+                          "cluster.",    "data.train",           "data.valid",      "data.cache",
+                          "model.path",  "data.max_bad_rows"};
+  if (key.ends_with(".decay_steps")) return true;
+  return key != "data.valid_fraction" &&
+         std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](std::string_view prefix) { return key.starts_with(prefix); });
+}
+
+std::vector<std::string> changes_to_training(const Job& before, const Job& now) {
+  return compare(before.resolved, now.resolved, may_change_on_resume, "was", "and is now");
+}
+
+std::vector<std::string> differences(const SettingMap& theirs, const SettingMap& ours) {
+  const auto is_ones_own = [](const std::string& key) { return key.starts_with("cluster."); };
+  return compare(theirs, ours, is_ones_own, "is", "there, and here");
+}
+
+}  // namespace oarlock

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/formats/evaluation_options.h"
+#include "common/protocol/deadlines.h"
+#include "launch/config/optimizers.h"
+#include "launch/config/tables.h"
+#include "worker/data/dataset.h"
+#include "worker/models/models.h"
+#include "worker/node/trainer.h"
+
+namespace oarlock {
+
+struct CheckpointOptions {
+  uint64_t every_steps = 0;  // For each of the three, 0 means never.
+  uint64_t every_epochs = 0;
+  Millis every{0};
+  size_t keep = 3;
+};
+
+// What the user gave for a job. The run records it, so that a resume can tell an edit of the file
+// from an override that is not repeated.
+struct JobSource {
+  Path file;  // Absolute. Empty if there is none.
+  SettingMap in_file;
+  std::vector<std::string> overrides;
+  std::set<std::string> recalled;  // The keys of the overrides that come from an earlier start.
+};
+
+// A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
+struct Job {
+  uint64_t seed = 0;
+  DataOptions data;
+  DataFiles train_files;
+  DataFiles valid_files;
+  double valid_fraction = 0;
+  std::optional<Path> cache;
+  ModelOptions model;
+  Path program;  // For ModelType::kProgram.
+  // The model is a script's. The data may be too: `train_files` is then empty.
+  bool script = false;
+  size_t script_threads = 1;
+  TableRules tables;
+  Optimizers optimizers;
+  TrainerOptions trainer;
+  Precision precision = Precision::kF32;
+  bool narrow_wire = false;  // train.wire is bf16.
+  bool async = false;
+  std::optional<uint64_t> staleness;
+  uint64_t epochs = 0;  // One of these two is 0.
+  uint64_t steps = 0;
+  Path init_from;
+  std::vector<std::string> init_skip;
+  bool init_last = false;
+  EvaluationOptions evaluation;
+  CheckpointOptions checkpoint;
+  Deadlines deadlines;
+  size_t max_restarts = 0;
+  size_t server_memory = 0;  // In bytes. 0: as the host allows.
+  Path key_file;             // Empty: the run makes a key.
+  bool encrypt = true;       // Between hosts.
+  bool shared_memory = true;
+
+  SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
+  // Where each key was set that the user asks for in this start.
+  std::map<std::string, std::string> given;
+  std::vector<std::string> unused;  // A message for each of those that has no effect.
+  JobSource source;
+};
+
+// Touches no file. Throws InputError naming the key.
+Job parse_job(SettingMap settings);
+
+// For `oarlock launch`, where a script in lockstep decides all but [checkpoint], [cluster] and the
+// model to start from.
+Job parse_script_job(SettingMap settings);
+
+std::span<const std::string> job_keys();
+
+// Throws InputError if the user has set a key that has no effect in the job.
+void refuse_unused_keys(const Job& job);
+
+// Those for training and validation, with their label files.
+std::vector<Path> data_files(const Job& job);
+
+bool may_change_on_resume(const std::string& key);
+// How `now` differs from `before` in ways that change what a step computes; empty if it does not.
+std::vector<std::string> changes_to_training(const Job& before, const Job& now);
+// In any way that two nodes of one job should not.
+std::vector<std::string> differences(const SettingMap& theirs, const SettingMap& ours);
+
+}  // namespace oarlock

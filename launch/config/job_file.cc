@@ -1,0 +1,266 @@
+#include "launch/config/job_file.h"
+
+#include <glob.h>
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "common/core/json_fwd.h"
+#include "common/core/limits.h"
+#include "common/core/text.h"
+#include "launch/config/optimizers.h"
+#include "worker/graph/layers.h"
+
+namespace oarlock {
+namespace {
+
+namespace fs = std::filesystem;
+
+Scalar scalar_of(const toml::node& node, const std::string& key, const std::string& origin) {
+  if (const auto* value = node.as_boolean()) return value->get();
+  if (const auto* value = node.as_integer()) return value->get();
+  if (const auto* value = node.as_floating_point()) return value->get();
+  if (const auto* value = node.as_string()) return value->get();
+  throw InputError("{}: {} must be text, a number, true or false, or a list of those", origin, key);
+}
+
+Setting setting_of(const toml::node& node, const std::string& key, const std::string& origin) {
+  Setting setting{.is_list = node.is_array(), .origin = origin};
+  if (const toml::array* items = node.as_array()) {
+    for (const toml::node& item : *items) setting.items.push_back(scalar_of(item, key, origin));
+  } else {
+    setting.items = {scalar_of(node, key, origin)};
+  }
+  return setting;
+}
+
+void flatten(const toml::table& table, const std::string& prefix, const Path& path,
+             SettingMap& settings) {
+  for (const auto& [name, node] : table) {
+    const std::string key = prefix + std::string(name.str());
+    if (const toml::table* inner = node.as_table()) {
+      flatten(*inner, key + ".", path, settings);
+    } else {
+      settings[key] =
+          setting_of(node, key, fmt::format("{}:{}", path.string(), node.source().begin.line));
+    }
+  }
+}
+
+void apply_override(const std::string& text, SettingMap& settings) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals == 0) {
+    throw InputError("--set takes table.key=VALUE, not {}", quote(text));
+  }
+  const std::string key = text.substr(0, equals);
+  const std::string value = text.substr(equals + 1);
+  try {
+    settings[key] = setting_of(*toml::parse("v = " + value).get("v"), key, "--set");
+  } catch (const toml::parse_error&) {
+    settings[key] = {{value}, false, "--set"};  // A shell has taken its quotes away.
+  }
+  const std::string other = alternative_to(key);
+  if (settings.contains(other) && settings[other].origin != "--set") settings.erase(other);
+}
+
+// `--set model.type=linear` leaves the file's `model.hidden` without a use, and cannot unset it.
+void excuse_replaced_choices(const SettingMap& in_file, SettingMap& settings) {
+  for (const auto& [choice, prefix] :
+       {std::pair("model.type", "model."), std::pair("model.loss", "model.classes"),
+        std::pair("model.loss", "data.positive"), std::pair("data.format", "data."),
+        std::pair("data.transform", "data.buckets"), std::pair("train.mode", "train.staleness"),
+        std::pair("optimizer.type", "optimizer."), std::pair("optimizer.schedule", "optimizer."),
+        std::pair("optimizer.sparse.type", "optimizer."),
+        std::pair("optimizer.sparse.schedule", "optimizer.")}) {
+    if (!settings.contains(choice) ||
+        (in_file.contains(choice) && in_file.at(choice).items == settings.at(choice).items)) {
+      continue;
+    }
+    for (auto& [key, setting] : settings)
+      setting.optional |= key.starts_with(prefix) && setting.origin != "--set";
+  }
+}
+
+bool names_data_files(const std::string& key) {
+  return key == "data.train" || key == "data.valid" || key == "data.train_labels" ||
+         key == "data.valid_labels";
+}
+
+bool names_paths(const std::string& key) {
+  return names_data_files(key) || key == "data.cache" || key == "train.init_from" ||
+         key == "cluster.key_file" || key == "model.path";
+}
+
+// Runs of digits compare as numbers, so that day_2 comes before day_10.
+bool comes_before(const Path& one, const Path& other) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  const auto sort_key = [&](const std::string& name) {
+    std::string key;
+    for (auto at = name.begin(); at != name.end();) {
+      const auto end = std::find_if_not(at, name.end(), is_digit);
+      if (at == end) {
+        key += *at == '/' ? '\0' : *at;
+        ++at;
+        continue;
+      }
+      at = std::find_if(at, end, [](char c) { return c != '0'; });
+      key.append({'0', static_cast<char>(end - at)}).append(at, end);
+      at = end;
+    }
+    return key;
+  };
+  return std::pair(sort_key(one), one.native()) < std::pair(sort_key(other), other.native());
+}
+
+void resolve_paths(const Path& folder, SettingMap& settings) {
+  for (auto& [key, setting] : settings) {
+    if (!names_paths(key)) continue;
+    const bool files = names_data_files(key);
+    const Path base = setting.origin == "--set" ? fs::current_path() : folder;
+    std::vector<Scalar> paths;
+    for (const Scalar& item : setting.items) {
+      const auto* pattern = std::get_if<std::string>(&item);
+      if (pattern == nullptr) throw InputError("{}: {} takes paths in quotes", setting.origin, key);
+      refuse_url(*pattern);
+      const std::vector<Path> found =
+          files ? expand_pattern(base, *pattern) : std::vector{base / *pattern};
+      if (found.empty()) {
+        throw InputError("{}: {}: there is no file {}", setting.origin, key,
+                         (base / *pattern).string());
+      }
+      for (const Path& path : found) paths.emplace_back(fs::weakly_canonical(path).string());
+    }
+    setting.items = paths;
+    setting.is_list |= files;
+  }
+}
+
+std::string text_of(const SettingMap& settings, const std::string& key) {
+  const auto found = settings.find(key);
+  if (found == settings.end() || found->second.is_list) return "";
+  const auto* text = std::get_if<std::string>(found->second.items.data());
+  return text != nullptr ? *text : "";
+}
+
+void take_defaults_from_program(SettingMap& settings) {
+  const std::string path = text_of(settings, "model.path");
+  if (text_of(settings, "model.type") != "program" || path.empty()) return;
+  const Program program = read_program(path);
+  // One optimizer's keys mean little to another.
+  if (!settings.contains("optimizer.type"))
+    settings.merge(optimizer_settings(program.optimizer(), path));
+
+  // The loss decides how labels are read.
+  const Node* loss = loss_operator(program);
+  const std::string name(loss != nullptr ? loss->op->name.substr(0, loss->op->name.find('_'))
+                                         : "squared");
+  settings.insert({"model.loss", {{name}, false, path}});
+  if (name == "softmax" &&
+      (text_of(settings, "data.format") != "text" || settings.contains("data.label"))) {
+    const auto classes = static_cast<int64_t>(program.nodes()[loss->inputs[1]].type.ids.dim);
+    settings.insert({"model.classes", {{classes}, false, path}});
+  }
+}
+
+}  // namespace
+
+Program read_program(const Path& path) {
+  Program program = load_program(path);
+  if (!program.loss())
+    throw InputError("{} has no loss; call minimize before saving it", path.string());
+  infer_output(program);
+  if (!program.output()) {
+    throw InputError("{} does not say what it predicts; call set_output before saving it",
+                     path.string());
+  }
+  return program;
+}
+
+std::string alternative_to(const std::string& key) {
+  for (const auto& [one, other] :
+       {std::pair("train.steps", "train.epochs"),
+        std::pair("train.eval_every_steps", "train.eval_every_epochs")}) {
+    if (key == one) return other;
+    if (key == other) return one;
+  }
+  return "";
+}
+
+std::string override_of(const std::string& key, const Setting& setting) {
+  // A JSON number, string or list is TOML too.
+  return fmt::format("{}={}", key, Json::parse(settings_to_json({{key, setting}})).at(key).dump());
+}
+
+std::string with_absolute_paths(const std::string& text) {
+  const std::string key = text.substr(0, text.find('='));
+  if (!names_paths(key)) return text;
+  const Setting setting = read_overrides({&text, 1}).at(key);
+  for (const Scalar& path : setting.items)
+    require_utf8(std::get<std::string>(path), "--set: " + key);
+  return override_of(key, setting);
+}
+
+SettingMap read_overrides(std::span<const std::string> overrides) {
+  SettingMap settings;
+  for (const std::string& text : overrides) apply_override(text, settings);
+  resolve_paths({}, settings);
+  return settings;
+}
+
+std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
+  std::error_code ignored;
+  if (fs::exists(base / pattern, ignored)) return {base / pattern};
+  std::string literal_base;
+  for (const char c : base.string()) {
+    if (std::string_view("*?[\\").find(c) != std::string_view::npos) literal_base += '\\';
+    literal_base += c;
+  }
+  glob_t found{};
+  glob((Path(literal_base) / pattern).c_str(), GLOB_NOSORT, nullptr, &found);
+  std::vector<Path> paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+  globfree(&found);
+  std::sort(paths.begin(), paths.end(), comes_before);
+  return paths;
+}
+
+std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
+  std::vector<Path> files;
+  for (const std::string& pattern : patterns) {
+    refuse_url(pattern);
+    const std::vector<Path> found = expand_pattern("", pattern);
+    if (found.empty()) throw InputError("there is no file {}", pattern);
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+SettingMap read_keys_of_file(const Path& path) {
+  SettingMap settings;
+  try {
+    flatten(toml::parse(read_file(path, limits::kJobFileBytes)), "", path, settings);
+  } catch (const toml::parse_error& error) {
+    throw InputError("{}:{}:{}: {}", path.string(), error.source().begin.line,
+                     error.source().begin.column, error.description());
+  }
+  return settings;
+}
+
+SettingMap read_job_file(const Path& path, std::span<const std::string> overrides) {
+  const SettingMap in_file = read_keys_of_file(path);
+  SettingMap settings = in_file;
+  for (const std::string& text : overrides) apply_override(text, settings);
+  excuse_replaced_choices(in_file, settings);
+  resolve_paths(fs::absolute(path).parent_path(), settings);
+  for (const auto& [key, setting] : settings) {
+    for (const Scalar& item : setting.items) {
+      if (const auto* text = std::get_if<std::string>(&item)) {
+        require_utf8(*text, fmt::format("{}: {}", setting.origin, key));
+      }
+    }
+  }
+  take_defaults_from_program(settings);
+  return settings;
+}
+
+}  // namespace oarlock

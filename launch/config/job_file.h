@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/core/file.h"
+#include "common/formats/settings.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+// Reads a TOML job file and applies `overrides` ("table.key=VALUE"). Paths come back absolute, and
+// patterns expanded: those in the file from its folder, those in overrides from the current one.
+// A program that the job names supplies the defaults for the loss and the optimizer.
+SettingMap read_job_file(const Path& path, std::span<const std::string> overrides);
+
+// The file's keys as they are written there.
+SettingMap read_keys_of_file(const Path& path);
+
+// The key that says the same thing in other units, so that overriding one replaces the other. Empty
+// if there is none.
+std::string alternative_to(const std::string& key);
+// The override that gives `key` this value.
+std::string override_of(const std::string& key, const Setting& setting);
+// An override that means the same as `text` in any current folder.
+std::string with_absolute_paths(const std::string& text);
+
+// The overrides alone.
+SettingMap read_overrides(std::span<const std::string> overrides);
+
+// A program that a job can train: it has a loss, and is given an output if it has none.
+Program read_program(const Path& path);
+
+// The files that a path or a glob names, sorted with their numbers in order. Empty if there are
+// none.
+std::vector<Path> expand_pattern(const Path& base, const std::string& pattern);
+// From the current folder. Throws InputError for one that names none.
+std::vector<Path> expand_patterns(const std::vector<std::string>& patterns);
+
+}  // namespace oarlock

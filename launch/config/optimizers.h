@@ -1,0 +1,37 @@
+#pragma once
+
+// The [optimizer] keys, which come from a job file or from a program.
+
+#include <string>
+#include <vector>
+
+#include "common/formats/settings.h"
+#include "pserver/store/optimizer.h"
+#include "worker/graph/operator.h"
+
+namespace oarlock {
+
+struct Optimizers {
+  OptimizerOptions dense;
+  OptimizerOptions table;
+  double clip_norm = 0;
+
+  // A decay_steps of 0 means that the schedule is to span the run.
+  bool span_run() const { return dense.decay_steps == 0 || table.decay_steps == 0; }
+};
+
+std::vector<std::string> optimizer_keys();
+// `stacked`: the model is a built-in one whose layers or embeddings multiply each other.
+Optimizers parse_optimizers(Settings& settings, bool stacked = false);
+
+// The key of the schedule that leaves the last of so many steps without a rate for any parameter.
+// Empty if there is none. An `lr` of 0 asks for that, and is no schedule's doing.
+std::string spent_schedule(const Optimizers& optimizers, const ParameterSpecs& specs,
+                           uint64_t steps);
+
+// A program's optimizer as a job file's keys.
+SettingMap optimizer_settings(const Attributes& optimizer, const std::string& origin);
+// A program's optimizer on its own. Without one, it keeps no state. Throws InputError.
+Optimizers optimizers_of(const Attributes& optimizer);
+
+}  // namespace oarlock

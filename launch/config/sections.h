@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "launch/config/job.h"
+
+// The job file's larger tables, for parse_job. Keys are given without their table's name.
+namespace oarlock {
+
+std::vector<std::string> data_keys();
+void parse_data(Settings& s, Job& job);
+
+std::vector<std::string> model_keys();
+void parse_model(Settings& s, Job& job);   // After the data.
+void parse_labels(Settings& s, Job& job);  // The part of that which follows from the loss.
+
+}  // namespace oarlock

@@ -1,0 +1,435 @@
+#include "launch/coordinator/coordinator.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "launch/coordinator/receipt.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kCheckEvery{100};
+// A large job's nodes beat more slowly, so that together they send no more than this,
+constexpr size_t kBeatsPerMilli = 5;
+// unless a deadline would then pass after fewer than this many.
+constexpr int kBeatsPerDeadline = 8;
+// A review looks at every node. So many of them put a millisecond between two.
+constexpr size_t kNodesPerMilli = 64;
+
+}  // namespace
+
+Failure Coordinator::not_finite(uint64_t step, const std::string& where) {
+  return {fmt::format(
+      "the loss or its gradient is not finite in step {}, {}which was not applied; try a lower "
+      "optimizer.lr, optimizer.clip_norm or a data.transform",
+      step + 1, where)};
+}
+
+Coordinator::Coordinator(CoordinatorOptions options)
+    : options_(std::move(options)),
+      plan_{.replicas = options_.replicas},
+      wanted_shards_(options_.shards),
+      furthest_step_(options_.first_step) {
+  roster_.resize(Role::kWorker, options_.workers, clock_);
+  begin(options_.generation, options_.first_step, options_.first_samples);
+}
+
+void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
+  if (started()) {
+    news_.push_back(fmt::format("going {} step {} with {} {}",
+                                step < progress_.step ? "back to" : "on from", step, wanted_shards_,
+                                wanted_shards_ == 1 ? "shard" : "shards"));
+  }
+  chore_taken_ = needs_generation_ = false;
+  next_review_ = {};
+  if (leave_at_ && step < *leave_at_) {
+    fail(
+        {fmt::format("a server was lost after a script had left its loop at step {}", *leave_at_)});
+  }
+  if (wanted_shards_ < plan_.shards() && !shards_before_) shards_before_ = plan_.shards();
+  if (shards_before_ && wanted_shards_ >= *shards_before_) shards_before_.reset();
+  plan_ = {.version = plan_.version,
+           .generation = generation,
+           .first_step = step,
+           .first_samples = samples,
+           .replicas = plan_.replicas,
+           .acknowledged = step,
+           .stop = stop_signal_ != 0};
+  renew_servers();
+  copies_.emplace(plan_, roster_, wanted_shards_);
+  dealer_.emplace(options_, step);
+  progress_ = {.step = step, .samples = samples, .loss = progress_.loss};
+  final_step_.reset();
+  hung_at_.reset();
+  deserted_at_.reset();
+  last_advance_ = clock_;
+}
+
+Outgoing Coordinator::plan_for(const NodeId& node) const {
+  Plan plan = announced_;
+  if (node.role == Role::kWorker && plan.generation == plan_.generation) {
+    const Share share = options_.scripts
+                            ? Share{even_part(options_.slices, options_.workers, node.rank)}
+                            : dealer_->share(node);
+    plan.slices = share.slices;
+    plan.task = share.task;
+  }
+  return {.to = node, .message = std::move(plan), .incarnation = roster_.at(node).incarnation};
+}
+
+Millis Coordinator::beat() const {
+  Millis beat(roster_.members().size() / kBeatsPerMilli);
+  for (const Millis limit : {options_.deadlines.suspect, options_.deadlines.heartbeat}) {
+    if (limit.count() > 0) beat = std::min(beat, limit / kBeatsPerDeadline);
+  }
+  return beat;
+}
+
+void Coordinator::tell(const NodeId& node, Outbox& outbox) {
+  Member& member = roster_.at(node);
+  member.plan = announced_.version;
+  if (member.heard) outbox.push_back(plan_for(node));
+}
+
+void Coordinator::announce(Outbox& outbox) {
+  ++plan_.version;
+  announced_ = plan_;
+  for (const auto& [node, member] : roster_.members()) tell(node, outbox);
+}
+
+// Sends what has changed to the nodes that it concerns, which include those given.
+void Coordinator::publish(std::vector<NodeId> concerned, Outbox& outbox) {
+  // Until a generation starts, a server's entry matters to that server alone.
+  const bool gathering =
+      !plan_.started && !announced_.started && plan_.servers.size() == announced_.servers.size();
+  for (uint32_t rank = 0; gathering && rank < plan_.servers.size(); ++rank) {
+    if (announced_.servers[rank] == plan_.servers[rank]) continue;
+    announced_.servers[rank] = plan_.servers[rank];
+    concerned.push_back({Role::kServer, rank});
+  }
+  if (plan_ != announced_) return announce(outbox);
+  if (!concerned.empty()) announced_.version = ++plan_.version;
+  for (const NodeId& node : concerned) tell(node, outbox);
+}
+
+void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
+  const Identity& sender = envelope.sender;
+  const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message);
+  if (heartbeat == nullptr) return;
+  if (roster_.find(sender) == nullptr) {
+    const std::optional<std::string> refusal = options_.scripts || options_.declared
+                                                   ? "a job of scripts takes no new nodes"
+                                                   : roster_.admit(sender, clock_);
+    if (refusal) {
+      return outbox.push_back(
+          {.to = sender.node,
+           .message = Plan{.version = UINT64_MAX, .exit = true, .refusal = *refusal},
+           .incarnation = sender.incarnation});
+    }
+    news_.push_back(fmt::format("{} has joined", to_string(sender.node)));
+  }
+
+  Member& member = roster_.at(sender.node);
+  if (member.heard && heartbeat->number < member.heartbeat.number) return;
+  const NodeId& node = sender.node;
+  const Progress& now = heartbeat->progress;
+  note_progress(node, member, *heartbeat);
+  // Workers' news comes in floods, as when all take up a new plan, and is gathered for a moment.
+  if (node.role == Role::kServer && is_news(member.heartbeat, *heartbeat)) next_review_ = {};
+  member.heartbeat = *heartbeat;
+  member.heard = clock_;
+  member.helped |= node.role == Role::kWorker
+                       ? now.pace > 0
+                       : now.step > plan_.first_step && node.rank < plan_.servers.size() &&
+                             plan_.servers[node.rank].state == Copy::State::kFull;
+  const bool up_to_date = heartbeat->plan > 0 && heartbeat->plan >= member.plan;
+  outbox.push_back(up_to_date ? Outgoing{node, receipt(beat()), {}, sender.incarnation}
+                              : plan_for(node));
+
+  if (heartbeat->failure && now.activity == Activity::kLeft) {
+    // The servers are sound, so they checkpoint first.
+    if (!parting_) parting_ = {to_string(node) + ": " + heartbeat->failure->message};
+  } else if (heartbeat->failure && !heartbeat->failure->of_copy) {
+    on_failure(node, *heartbeat->failure);
+  } else if (heartbeat->signal != 0 && member.guest()) {
+    let_go(node);
+  } else if (heartbeat->signal != 0 && stop_signal_ == 0) {
+    news_.push_back(
+        fmt::format("{} got signal {}, which stops the job", to_string(node), heartbeat->signal));
+    request_stop(static_cast<int>(heartbeat->signal));
+  }
+}
+
+// Workers may go round in circles, as when slices pass to and fro while a link is cut. So only a
+// server's progress resets the job's deadline, which merely stands still while a worker computes.
+void Coordinator::note_progress(const NodeId& node, Member& member, const Heartbeat& heartbeat) {
+  const Progress& before = member.progress();
+  const Progress& now = heartbeat.progress;
+  const bool changed = !member.heard || now.step != before.step ||
+                       now.activity != before.activity || now.finished != before.finished;
+  const bool worked = heartbeat.work != member.heartbeat.work;
+  const bool turned = heartbeat.turns != member.heartbeat.turns;
+  const bool computed = worked || ((turned || changed) && before.activity == Activity::kComputing);
+  if (node.role == Role::kServer || options_.scripts || !plan_.started ||
+      now.finished != before.finished) {
+    if (changed || worked) last_advance_ = clock_;
+  } else if (computed && member.heard && !silence(member)) {
+    last_advance_ += clock_ - std::max({member.worked, computed_until_, last_advance_});
+    computed_until_ = clock_;
+  }
+  if (changed) member.changed = clock_;
+  if (changed || worked || turned) member.worked = clock_;
+  member.cut = now.unreached.empty() ? std::nullopt : std::optional(member.cut.value_or(clock_));
+}
+
+void Coordinator::tick(Millis now, Outbox& outbox) {
+  clock_ += std::min(now - last_tick_.value_or(now), kLongestTick);
+  last_tick_ = now;
+  if (clock_ - last_check_ >= kCheckEvery) {
+    last_check_ = clock_;
+    if (!ended_ && !all_stopped() && (!failure_ || salvaging_)) {
+      if (options_.scripts) watch_scripts();
+      check_deadlines();
+    }
+    if (plan_.exit && awaits_scripts()) check_deadlines();
+    if (running() && plan_.started && !plan_.halt) {
+      check_links();
+      watch_stop();
+    }
+    if (!over()) check_stall();
+  }
+  if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
+  if (clock_ < next_review_ && running()) return;
+  next_review_ = clock_ + Millis(roster_.members().size() / kNodesPerMilli);
+  review(outbox);
+}
+
+void Coordinator::review(Outbox& outbox) {
+  // Even after a failure: a checkpoint that is whole on disk is worth finishing.
+  if (plan_.started && !ended_ && !stalled_) gather_checkpoints();
+  if (!ended_ && !needs_generation_) read_reports();
+  if (plan_.halt && (running() || salvaging_)) save_last_step();
+  if (running()) {
+    watch_trial();
+    take_in_servers();
+    for (const size_t rank : copies_->advance(clock_, options_.deadlines.suspect)) {
+      news_.push_back(fmt::format("pserver {} has been refilled", rank));
+    }
+    start_if_all_came();
+  }
+  std::vector<NodeId> redealt;
+  if (running() && options_.declared && !plan_.halt) watch_leavers();
+  if (running() && plan_.started && !plan_.halt && !(leave_at_ && options_.async)) {
+    if (!leave_at_) ask_for_checkpoints();
+    plan_.hold = !plan_.stop && (held_ || (options_.eval_period > 0 && complete_.size() > 1));
+    if (options_.async) steer_async();
+    if (!options_.scripts)
+      redealt = dealer_->deal(roster_, plan_.generation, progress_.step, clock_);
+    if (options_.async) steer_async();
+  }
+  publish(std::move(redealt), outbox);
+}
+
+void Coordinator::start_if_all_came() {
+  const auto came = [](const auto& entry) {
+    return entry.first.role != Role::kWorker || entry.second.guest() ||
+           entry.second.progress().activity != Activity::kStarting;
+  };
+  const Roster::Members& members = roster_.members();
+  if (plan_.started || !copies_->all_ready() ||
+      !(started() || std::all_of(members.begin(), members.end(), came))) {
+    return;
+  }
+  plan_.started = true;
+  last_save_ = stop_asked_ = clock_;
+  if (!started()) started_at_ = last_step_ = clock_;
+}
+
+void Coordinator::read_reports() {
+  for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
+    const Heartbeat* report = copies_->report(rank);
+    if (report == nullptr) continue;
+    if (report->progress.full && shards_before_) {
+      refuse_shards(*shards_before_);
+      continue;
+    }
+    if (report->failure && report->failure->of_copy) {
+      on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
+      continue;
+    }
+    if (report->progress.full && !parting_) {
+      parting_ = {fmt::format("pserver {}: {}", rank, describe_full(report->progress.bytes))};
+      plan_.stop = true;
+    }
+    for (const SavedPart& part : report->saved) {
+      if (part.error.empty() || part.step <= plan_.acknowledged) continue;
+      fail({fmt::format("pserver {}: cannot save step {}: {}", rank, part.model_step, part.error)});
+    }
+  }
+
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  if (plan_.started && !reports.empty()) {
+    const Progress& least = (*std::ranges::min_element(reports, {}, [](const Heartbeat* report) {
+                              return report->progress.step;
+                            }))->progress;
+    if (least.step != progress_.step) last_step_ = clock_;
+    progress_ = least;
+    furthest_step_ = std::max(furthest_step_, least.step);
+    if (all_stopped() && least.activity == Activity::kNotFinite) {
+      fail(not_finite(least.step));
+    }
+  }
+
+  for (const auto& [node, member] : roster_.members()) {
+    const Progress& progress = member.progress();
+    if (node.role != Role::kWorker || progress.stamp.generation != plan_.generation) continue;
+    if (progress.activity == Activity::kNotFinite) {
+      fail(not_finite(progress.step,
+                      fmt::format("in slice {} on {}, ", progress.subject, to_string(node))));
+    } else if (progress.activity == Activity::kDiverged &&
+               progress.subject < plan_.servers.size()) {
+      return diverged(progress.subject, progress.step);
+    }
+  }
+}
+
+void Coordinator::gather_checkpoints() {
+  while (const std::optional<Copies::Gathered> gathered = copies_->gather()) {
+    const std::vector<SavedPart>& parts = gathered->parts;
+    const SavedPart& first = parts[0];
+    if (gathered->diverged) return diverged(*gathered->diverged, first.step);
+    // One that is to be evaluated has gone with the only copy that had written it.
+    const uint64_t period = options_.eval_period;
+    if (period > 0 && (first.step - 1) / period > plan_.acknowledged / period) return roll_back();
+    // If commits fall behind, those that would be pruned at once are passed over.
+    if (complete_.size() >= options_.keep && !is_evaluated(complete_[0][0].step))
+      complete_.pop_front();
+    complete_.push_back(parts);
+    plan_.acknowledged = first.step;
+    plan_.save_after.reset();
+    last_advance_ = last_save_ = clock_;
+    if (leave_at_ || plan_.halt) continue;
+    if (first.step != final_step_ && std::ranges::none_of(parts, &SavedPart::last)) continue;
+
+    read_reports();
+    if (first.model_step != progress_.step) last_step_ = clock_;
+    progress_.step = first.model_step;
+    progress_.samples = first.samples;
+    ended_ = options_.scripts || stop_signal_ != 0 || first.step >= options_.steps;
+    if (!ended_) roll_back();  // To this very checkpoint, with other servers.
+    return;
+  }
+}
+
+void Coordinator::ask_for_checkpoints() {
+  bool writing = false;
+  uint64_t latest = plan_.acknowledged;
+  for (const Heartbeat* report : copies_->full_reports()) {
+    const Progress& progress = report->progress;
+    writing |= progress.writing;
+    latest = std::max(latest, progress.snapshot);
+    // Workers may have judged a step with and without a copy that was then dropped, so that only
+    // some shards were told to stop there.
+    if (progress.activity == Activity::kStopped && !options_.scripts) plan_.save_at = progress.step;
+  }
+  if (options_.save_every.count() == 0 || writing || clock_ - last_save_ < options_.save_every) {
+    return;
+  }
+  // It asks again after each period, since a lost copy may have taken the last answer with it.
+  last_save_ = clock_;
+  options_.async ? dealer_->pause_soon() : void(plan_.save_after = latest);
+}
+
+void Coordinator::steer_async() {
+  if (plan_.stop) dealer_->pause_soon();
+  const std::optional<uint64_t> step = dealer_->paused_at();
+  if (!step) return;
+  if (plan_.save_at != step && (plan_.stop || *step >= options_.steps)) final_step_ = step;
+  plan_.save_at = step;
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  const auto has_snapshot = [&](const Heartbeat* r) { return r->progress.snapshot == *step; };
+  if (!final_step_ && !plan_.hold && std::all_of(reports.begin(), reports.end(), has_snapshot))
+    dealer_->resume();
+}
+
+void Coordinator::request_stop(int signal) {
+  if (stop_signal_ != 0) return;
+  stop_signal_ = signal;
+  stop_asked_ = clock_;
+  plan_.stop = true;
+  if (options_.scripts) finish_within(kTimeToStep);
+}
+
+void Coordinator::abandon() {
+  ended_ = true;
+  salvaging_ = false;
+  complete_.clear();
+}
+
+void Coordinator::fail(Failure failure) {
+  if (!failure_) failure_ = std::move(failure);
+  salvaging_ = false;
+}
+
+std::vector<ProcessOrder> Coordinator::take_orders() {
+  return (ended_ && !awaits_scripts()) || failure_ ? std::vector<ProcessOrder>()
+                                                   : roster_.take_orders(clock_);
+}
+
+std::optional<Coordinator::Chore> Coordinator::take_chore() {
+  if (chore_taken_ || (complete_.empty() && (!needs_generation_ || failure_))) return std::nullopt;
+  chore_taken_ = true;
+  Chore chore{.generation = plan_.generation};
+  if (!complete_.empty()) {
+    chore.parts = std::move(complete_.front());
+    complete_.pop_front();
+  }
+  return chore;
+}
+
+void Coordinator::committed() {
+  chore_taken_ = false;
+  last_advance_ = clock_;
+}
+
+bool Coordinator::all_stopped() const {
+  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  return plan_.started && std::all_of(reports.begin(), reports.end(), [&](const Heartbeat* report) {
+           const Activity activity = report->progress.activity;
+           return activity == Activity::kNotFinite ||
+                  (activity == Activity::kStopped && options_.scripts);
+         });
+}
+
+bool Coordinator::over() const {
+  const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
+  // Scripts may leave the shards at different steps, and so without a last checkpoint.
+  const bool scripts_ended = options_.scripts && (never_trained || all_stopped());
+  return !chore_taken_ && complete_.empty() &&
+         ((failure_ && !salvaging_) || ended_ || scripts_ended);
+}
+
+std::optional<Millis> Coordinator::silence(const Member& member) const {
+  if (!member.heard || member.ended || !late(*member.heard, options_.deadlines.suspect))
+    return std::nullopt;
+  return clock_ - *member.heard;
+}
+
+bool Coordinator::settled() const {
+  const Roster::Members& members = roster_.members();
+  return plan_.started && !plan_.stop && !shards_before_ && wanted_shards_ == plan_.shards() &&
+         copies_->full_reports().size() == plan_.servers.size() &&
+         std::none_of(members.begin(), members.end(), [&](const auto& entry) {
+           return entry.second.progress().activity == Activity::kStarting || silence(entry.second);
+         });
+}
+
+void Coordinator::dismiss(Outbox& outbox) {
+  plan_.exit = true;
+  // So that scripts know whether to go on to what follows their loop.
+  if (options_.declared) plan_.finish = !failure_ && stop_signal_ == 0;
+  announce(outbox);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,206 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "launch/coordinator/copies.h"
+#include "launch/coordinator/dealer.h"
+
+namespace oarlock {
+
+// Starts the nodes, deals out work, gathers checkpoints, mends what fails and decides when the job
+// is over. It owns no socket, clock, thread, file or process: its driver takes orders from it.
+class Coordinator {
+ public:
+  // Work on the run folder, for the driver. It gets one at a time.
+  struct Chore {
+    // With parts, one for each shard: commit that checkpoint, and call `committed`. Without: find
+    // the newest sound checkpoint, claim the next generation, and call `begin`.
+    std::vector<SavedPart> parts;
+    uint64_t generation = 0;  // The present one.
+  };
+
+  explicit Coordinator(CoordinatorOptions options);
+  Coordinator(const Coordinator&) = delete;
+  Coordinator& operator=(const Coordinator&) = delete;
+
+  // Tells it the time, and has it act on all that it has been told. Call it after each batch of
+  // other calls, and at least several times a second.
+  void tick(Millis now, Outbox& outbox);
+
+  // Ignores anything but a heartbeat.
+  void handle(const Envelope& envelope, Outbox& outbox);
+  // `how` completes "worker 1 ...": "was killed by signal 9".
+  void on_exit(const Identity& process, const std::string& how);
+  // With status 0.
+  void on_script_end(const NodeId& node);
+  // With another. Starting it again would only repeat its mistake.
+  void on_script_failure(const Identity& process, const std::string& how);
+  // By a signal that stops the job.
+  void on_script_stop(const Identity& process, int signal, const std::string& how);
+  // Scripts that have not begun to train have declared a job. It takes the place of the options.
+  void declare(CoordinatorOptions options);
+  // While true, no shard completes a step.
+  void hold(bool held) { held_ = held; }
+  // Ends the job without another checkpoint.
+  void abandon();
+  // Checkpoints soon, and stops.
+  void request_stop(int signal);
+  // 0 leaves a count as it is. Not for scripts. If the parameters do not fit on fewer shards, the
+  // job keeps those that it has.
+  void resize(size_t workers, size_t shards);
+  // Gives a server a new process, by way of a checkpoint, so that no step is lost.
+  void move(const NodeId& server);
+  // The job fails at once.
+  void fail(Failure failure);
+  // The job fails, but the servers first save their last step if they can.
+  void halt(Failure failure);
+
+  std::vector<ProcessOrder> take_orders();
+  std::optional<Chore> take_chore();
+  void chore_advanced() { last_advance_ = clock_; }
+  void committed();  // Also after a chore has failed.
+  void begin(uint64_t generation, uint64_t step, uint64_t samples);
+  // What users should be told of: "worker 1 was killed by signal 9; starting it again".
+  std::vector<std::string> take_news() { return std::exchange(news_, {}); }
+
+  // Nothing more will happen: the job has failed, or has stopped with every checkpoint committed.
+  bool over() const;
+  // Tells the nodes to exit.
+  void dismiss(Outbox& outbox);
+  // After that: whether a declared job has gone well, and has scripts that are still running.
+  bool awaits_scripts() const;
+
+  const std::optional<Failure>& failure() const { return failure_; }
+  bool declared() const { return options_.declared; }
+  bool stalled() const { return stalled_; }
+  int stop_signal() const { return stop_signal_; }
+  bool started() const { return started_at_.has_value(); }  // In any generation.
+  const Plan& plan() const { return plan_; }
+  // Whether the job runs in the layout that was last asked for, with every node at work.
+  bool settled() const;
+  // Of the server that is least far.
+  const Progress& progress() const { return progress_; }
+  // From the first plan until the latest step.
+  Millis training_time() const { return last_step_ - started_at_.value_or(last_step_); }
+  // How long a node has been silent, if that is past `suspect`.
+  std::optional<Millis> silence(const Member& member) const;
+  const Roster& roster() const { return roster_; }
+
+ private:
+  // Deaths of workers that were given the same slices of one step.
+  struct Deaths {
+    uint64_t step = 0;
+    Range slices;
+    size_t count = 0;
+    Millis last{0};
+  };
+
+  // coordinator.cc
+  static Failure not_finite(uint64_t step, const std::string& where = "");
+  Outgoing plan_for(const NodeId& node) const;
+  Millis beat() const;
+  void tell(const NodeId& node, Outbox& outbox);
+  void announce(Outbox& outbox);
+  void publish(std::vector<NodeId> concerned, Outbox& outbox);
+  void review(Outbox& outbox);
+  void start_if_all_came();
+  void note_progress(const NodeId& node, Member& member, const Heartbeat& heartbeat);
+  void read_reports();
+  void gather_checkpoints();
+  void ask_for_checkpoints();
+  void steer_async();
+  bool is_evaluated(uint64_t step) const {
+    return options_.eval_period > 0 && step % options_.eval_period == 0;
+  }
+  bool all_stopped() const;
+  bool running() const { return !ended_ && !needs_generation_ && !failure_; }
+
+  // resizing.cc
+  void take_in_servers();
+  void renew_servers();
+  bool may_fit(size_t shards) const;
+  void refuse_shards(size_t shards);
+  void watch_trial();
+
+  // halting.cc
+  void freeze_servers();
+  void watch_stop();
+  void save_last_step();
+  void check_stall();
+
+  // recovery.cc
+  void lose(const NodeId& node, const std::string& how);
+  void on_failure(const NodeId& node, const Failure& failure);
+  bool can_save_without(const NodeId& node);
+  void let_go(const NodeId& guest);
+  bool may_restart(const NodeId& node, const std::string& event);
+  void count_death(const NodeId& worker);
+  void diverged(size_t rank, uint64_t step);
+  void roll_back();
+  void check_deadlines();
+  void check_node(const NodeId& node);
+  void check_links();
+  bool late(Millis since, Millis limit) const {
+    return limit.count() > 0 && clock_ - since > limit;
+  }
+
+  // scripts.cc
+  // Until the first step's plan, any node of a script's job can be started again.
+  bool in_lockstep() const { return options_.scripts && started(); }
+  void watch_scripts();
+  bool scripts_are_busy() const;
+  void finish_within(Millis delay);
+  void watch_leavers();
+  void lose_after_end(const NodeId& node, const std::string& how);
+
+  CoordinatorOptions options_;
+  Roster roster_;
+  Plan plan_;
+  Plan announced_;
+  size_t wanted_shards_;
+  // While fewer shards have yet to show that they can hold the parameters, the number before.
+  std::optional<size_t> shards_before_;
+  std::optional<Copies> copies_;
+  std::optional<Dealer> dealer_;
+  Progress progress_;
+  uint64_t furthest_step_;
+  Deaths deaths_;
+  std::vector<std::string> news_;
+
+  std::deque<std::vector<SavedPart>> complete_;  // Oldest first.
+  bool chore_taken_ = false;
+  bool needs_generation_ = false;
+  std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
+  bool ended_ = false;                  // The job's last checkpoint is whole.
+
+  std::optional<Failure> failure_;
+  std::optional<Failure> parting_;  // To become the failure, once a checkpoint has been made.
+  bool stalled_ = false;
+  bool salvaging_ = false;  // The job has failed, but the servers are sound and are to checkpoint.
+  std::optional<Millis> finish_at_;
+  std::optional<uint64_t> leave_at_;  // Where a declared job ends, once a script has left its loop.
+  bool held_ = false;
+  int stop_signal_ = 0;
+
+  // Runs only while we do: a pause of this process is not the nodes' silence.
+  Millis clock_{0};
+  std::optional<Millis> last_tick_;
+  Millis last_advance_{0};  // Of the job, moved later by the time that workers have computed since.
+  Millis computed_until_{0};  // The end of that time.
+  // The steps in which a worker that hung, and the loss of the only one, last reset the deadline.
+  std::optional<uint64_t> hung_at_;
+  std::optional<uint64_t> deserted_at_;
+  Millis stop_asked_{0};  // By a signal, or by the start of a generation after one.
+  Millis last_save_{0};
+  std::optional<Millis> started_at_;
+  Millis last_step_{0};
+  Millis last_check_{0};
+  Millis next_review_{0};  // 0 after anything that must not wait.
+};
+
+}  // namespace oarlock

@@ -1,0 +1,11 @@
+oarlock_part(hosts
+  SOURCES
+    agent.cc
+    agent_cluster.cc
+    children.cc
+    environment.cc
+    meeting.cc
+    process_cluster.cc
+    stand_in.cc
+  PUBLIC oarlock_runtime)
+target_compile_options(oarlock_hosts PRIVATE ${OARLOCK_COLD})

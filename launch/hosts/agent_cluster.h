@@ -1,0 +1,58 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+
+#include "common/formats/manifest.h"
+#include "launch/coordinator/placement.h"
+#include "launch/run/contact.h"
+#include "launch/runtime/cluster.h"
+
+namespace oarlock {
+
+// Processes that agents start, on any hosts. It answers the agents for as long as it lives: on a
+// thread of its own, except between `gather` and `release`, when the coordinator's loop drives it.
+class AgentCluster final : public Cluster {
+ public:
+  // `contact` needs no port yet. Throws InputError if it cannot listen.
+  AgentCluster(const Contact& contact, const Address& address, const Deadlines& deadlines,
+               Placement placement);
+
+  // Waits until every agent has come. Throws Error, naming those that have not, at the deadline.
+  void gather(const Poll& poll);
+  // Ends every process.
+  void release();
+  // Tells the agents, and waits until they have gone. It waits a little for those that have not
+  // come.
+  void dismiss(const JobEnd& end);
+
+  void carry_out(const ProcessOrder& order) override;
+  int descriptor() const override { return socket_.descriptor(); }
+  std::vector<Envelope> receive() override;
+  bool has_more() override { return socket_.has_more(); }
+  void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
+  std::vector<Ending> reap() override { return placement_.take_endings(); }
+  std::vector<std::string> take_news() override { return placement_.take_news(); }
+  std::vector<NodeId> take_moves() override { return placement_.take_moves(); }
+  int signal() override { return signal_; }  // Thread-safe.
+  void await_exit(Millis most) override;
+  std::string endpoint() const override { return endpoint_; }
+  uint64_t dropped_messages() const override { return socket_.dropped() - dropped_early_; }
+  const Network* network() const override { return &network_; }
+
+ private:
+  void send_changes();
+  void answer_while(const std::function<bool()>& busy);
+  void answer_in_background();
+
+  Deadlines deadlines_;
+  Network network_;
+  Socket socket_;
+  std::string endpoint_;
+  Placement placement_;
+  uint64_t dropped_early_ = 0;  // Agents that come before the run's key is there try without it.
+  std::atomic<int> signal_{0};
+  std::jthread thread_;  // While it runs, the socket and the placement are its.
+};
+
+}  // namespace oarlock

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "launch/runtime/cluster.h"
+
+namespace oarlock {
+
+// Child processes on loopback. They die with the calling thread, even if it is killed.
+std::unique_ptr<Cluster> start_process_cluster(const Setup& setup);
+
+}  // namespace oarlock

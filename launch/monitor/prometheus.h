@@ -1,0 +1,13 @@
+#pragma once
+
+#include "common/core/parameters.h"
+#include "launch/monitor/evaluations.h"
+#include "launch/run/status.h"
+
+namespace oarlock {
+
+// In Prometheus' text format, version 0.0.4.
+std::string prometheus_text(const Status& status, const std::vector<TableSpec>& tables,
+                            const std::optional<Evaluation>& evaluation);
+
+}  // namespace oarlock

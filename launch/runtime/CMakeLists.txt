@@ -1,0 +1,18 @@
+oarlock_part(runtime
+  SOURCES
+    child.cc
+    column_changes.cc
+    evaluator.cc
+    links.cc
+    local_cluster.cc
+    mailbox.cc
+    memory_limit.cc
+    nodes.cc
+    origin.cc
+    preparation.cc
+    reading.cc
+    run_disk.cc
+    supervised_run.cc
+    supervisor.cc
+  PUBLIC oarlock_monitor oarlock_server
+  PRIVATE Boost::headers)

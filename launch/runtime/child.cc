@@ -1,0 +1,232 @@
+// A worker or a server as a process of its own, driven over ZeroMQ.
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <sstream>
+#include <thread>
+
+#include "common/formats/run_lock.h"
+#include "launch/runtime/cluster.h"
+#include "launch/runtime/links.h"
+#include "launch/runtime/nodes.h"
+#include "launch/runtime/posix.h"
+#include "launch/runtime/supervisor.h"
+
+namespace oarlock {
+namespace {
+
+constexpr Millis kIdleWait{200};
+
+// Called between pieces of work. It may throw.
+using Watch = std::function<void()>;
+
+// Both return the plan that tells them to exit.
+Plan serve(const Setup& first, const ChildOptions& options, const Identity& self, Network& network,
+           Mailbox& mailbox, const Watch& watch) {
+  // The coordinator's deadlines bound this wait.
+  while (first.lockstep() && !is_there(script_program_path(first.run))) {
+    if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
+    std::this_thread::sleep_for(Millis(10));
+  }
+  const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
+  mailbox.watch(setup, self.node, &network);
+  Meter& meter = mailbox.meter();
+  ThreadPool pool(setup.server_threads);
+  ServerNode node(setup, self, pool, mailbox);
+  Socket socket = Socket::listen(network, options.listening.address);
+  ServerLinks source(network, options.coordinator);
+  mailbox.set_endpoint(
+      Address{options.listening.advertised, Address::parse(socket.endpoint()).port}.endpoint());
+  Outbox outbox;
+  const auto deliver = [&] {
+    for (const Outgoing& out : outbox) {
+      std::holds_alternative<Follow>(out.message) ? source.send(out) : socket.send(out);
+    }
+    outbox.clear();
+  };
+  while (true) {
+    if (const std::optional<Plan> plan = mailbox.take_plan()) {
+      if (plan->exit) return *plan;
+      source.follow(*plan);
+      node.server().follow(*plan);
+    }
+    std::optional<Envelope> envelope = source.receive();
+    if (!envelope) envelope = socket.receive();
+    if (envelope) meter.handle(envelope->message);
+    if (envelope) node.server().handle(std::move(*envelope), outbox);
+    deliver();
+    node.settle(outbox, socket.dropped());
+    deliver();
+    watch();
+    if (envelope) continue;
+    meter.enter(Usage::kWaiting);
+    source.wait(mailbox, kIdleWait, &socket);
+  }
+}
+
+Plan work(const Setup& setup, const ChildOptions& options, const Identity& self, Network& network,
+          Mailbox& mailbox, const Watch& watch) {
+  ThreadPool pool(setup.worker_threads);
+  WorkerNode node(setup, self.node.rank, pool, mailbox, false);
+  Worker& worker = node.worker();
+  ServerLinks servers(network, options.coordinator);
+  Outbox outbox;
+  const std::function<void()> deliver = [&] {
+    worker.stamp(outbox);
+    servers.send(outbox);
+  };
+  while (true) {
+    if (const std::optional<Plan> plan = mailbox.take_plan()) {
+      if (plan->exit) return *plan;
+      servers.follow(*plan);
+      worker.follow(*plan);
+    }
+    while (std::optional<Envelope> reply = servers.receive()) {
+      mailbox.meter().handle(reply->message);
+      worker.handle(std::move(*reply), outbox);
+    }
+    worker.tick(steady_now(), outbox);
+    watch();
+    if (outbox.empty() && !node.work(outbox, deliver)) servers.wait(mailbox, kIdleWait);
+    deliver();
+  }
+}
+
+// Returns only if the command cannot be run.
+InputError become_script(const Setup& setup, const ChildOptions& options) {
+  setenv("OARLOCK_RUN", options.run.c_str(), 1);
+  setenv("OARLOCK_RANK", std::to_string(options.node.rank).c_str(), 1);
+  setenv("OARLOCK_WORKERS", std::to_string(setup.workers).c_str(), 1);
+  setenv("OARLOCK_COORDINATOR", options.coordinator.c_str(), 1);
+  setenv("OARLOCK_INCARNATION", std::to_string(options.incarnation).c_str(), 1);
+  setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
+  setenv("OARLOCK_SHARE",
+         fmt::format("{} {} {}", options.threads, options.place, options.sharers).c_str(), 1);
+  // In a group of its own Ctrl-C does not reach it, so it can have the usual signals back. Such a
+  // group cannot read the terminal.
+  setpgid(0, 0);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  std::signal(SIGPIPE, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+
+  execvp(setup.command[0].c_str(), argument_vector(setup.command).data());
+  return InputError("cannot run {}: {}", setup.command[0], system_reason());
+}
+
+}  // namespace
+
+Setup setup_for(const ChildOptions& options) {
+  Setup setup = read_setup(options.run);
+  setup.own_process = true;
+  setup.place = options.place;
+  setup.sharers = options.sharers;
+  size_t threads = options.threads;
+  if (threads == 0 && options.sharers > 0) {
+    // A launcher may have given it cores of its own already.
+    threads = std::clamp<size_t>(std::thread::hardware_concurrency() / options.sharers, 1,
+                                 available_cores());
+  }
+  if (threads > 0) setup.worker_threads = setup.server_threads = threads;
+  return setup;
+}
+
+std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self) {
+  // One of ZeroMQ's threads moves a few GB a second, and far less if it encrypts them.
+  const size_t threads =
+      self.node.role == Role::kServer ? setup.server_threads : setup.worker_threads;
+  const Transport transport{setup.job.shared_memory, std::min<size_t>(divide_up(threads, 4), 8)};
+  return std::make_unique<Network>(self, Key::read(setup.key_file), setup.encrypt, transport);
+}
+
+std::optional<ChildOptions> launched_as() {
+  const char* run = std::getenv("OARLOCK_RUN");
+  const char* rank = std::getenv("OARLOCK_RANK");
+  const char* coordinator = std::getenv("OARLOCK_COORDINATOR");
+  const char* launcher = std::getenv("OARLOCK_LAUNCHER");
+  const char* incarnation = std::getenv("OARLOCK_INCARNATION");
+  if (incarnation == nullptr || run == nullptr || rank == nullptr || coordinator == nullptr ||
+      launcher == nullptr)
+    return std::nullopt;
+  ChildOptions options{run,
+                       {Role::kWorker, static_cast<uint32_t>(std::stoul(rank))},
+                       coordinator,
+                       std::stoi(launcher),
+                       std::stoull(incarnation)};
+  if (const char* share = std::getenv("OARLOCK_SHARE"))
+    std::istringstream(share) >> options.threads >> options.place >> options.sharers;
+  return options;
+}
+
+bool claim_rank(const ChildOptions& self) {
+  return std::filesystem::create_directory(script_folder(self.run) /
+                                           fmt::format("process-{}", self.incarnation));
+}
+
+int run_child(const ChildOptions& options) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != options.parent) return 1;  // It died before that took hold.
+  prctl(PR_SET_NAME, "oarlock");              // Not "exe", in process listings.
+
+  keep_freed_frames();
+  const Setup setup = setup_for(options);
+  std::optional<InputError> not_run;
+  if (options.node.role == Role::kWorker && !setup.command.empty())
+    not_run = become_script(setup, options);
+  const Identity self{setup.job_id, options.incarnation, options.node};
+  const std::unique_ptr<Network> network = network_for(setup, self);
+  Mailbox mailbox;
+  mailbox.watch(setup, self.node, network.get());
+  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
+  try {
+    if (not_run) throw InputError(*not_run);
+    (self.node.role == Role::kServer ? serve : work)(setup, options, self, *network, mailbox,
+                                                     [] {});
+    return 0;
+  } catch (const std::exception&) {
+    // The coordinator reports it, once, and then ends us.
+    mailbox.set_failure(current_failure());
+    std::this_thread::sleep_for(std::chrono::seconds(10));
+    return 1;
+  }
+}
+
+Farewell run_guest(const ChildOptions& options) {
+  keep_freed_frames();
+  const Setup setup = setup_for(options);
+  const Identity self{setup.job_id, options.incarnation, options.node};
+  const std::unique_ptr<Network> network = network_for(setup, self);
+  Mailbox mailbox;
+  mailbox.watch(setup, self.node, network.get());
+  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
+  // No kernel ends a guest along with its coordinator.
+  const Watch watch = [&] {
+    const Millis silence = heartbeats.unanswered();
+    const Millis limit = setup.job.deadlines.stall;
+    if (silence < Millis(1000)) return;
+    if (const int signal = pending_stop_signal()) throw Interrupted{signal};
+    if (!RunLock::is_held(options.run) || read_setup(options.run).job_id != setup.job_id) {
+      throw Error("the coordinator of {} has gone", options.run.string());
+    }
+    if (limit.count() > 0 && silence > limit) {
+      throw Error("the coordinator at {} has not answered for cluster.stall_seconds",
+                  options.coordinator);
+    }
+  };
+  try {
+    const Plan last = (self.node.role == Role::kServer ? serve : work)(setup, options, self,
+                                                                       *network, mailbox, watch);
+    return {heartbeats.admitted(), last.refusal};
+  } catch (const std::exception&) {
+    mailbox.set_failure(current_failure());
+    std::this_thread::sleep_for(kIdleWait);  // For the heartbeat that says so.
+    throw;
+  }
+}
+
+}  // namespace oarlock

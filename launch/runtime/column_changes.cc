@@ -1,0 +1,93 @@
+#include "launch/runtime/column_changes.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+using InputTest = std::function<bool(const InputSpec&)>;
+
+// The nearest tables, or else the nearest matrices, on each path from the chosen inputs.
+std::set<std::string> first_parameters(const Program& program, const InputTest& is_chosen,
+                                       Node::Kind kind) {
+  const std::vector<Node>& nodes = program.nodes();
+  const ParameterSpecs& specs = program.specs();
+  std::set<std::string> names;
+  std::vector<bool> reached(nodes.size());
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = nodes[i];
+    if (node.kind == Node::Kind::kInput) reached[i] = is_chosen(program.inputs()[node.index]);
+    if (std::ranges::none_of(node.inputs, [&](size_t input) { return reached[input]; })) continue;
+    reached[i] = true;
+    for (const size_t input : node.inputs) {
+      const Node& other = nodes[input];
+      const bool is_table = kind == Node::Kind::kTable;
+      if (other.kind != kind || (!is_table && other.type.shape.size() < 2)) continue;
+      names.insert(is_table ? specs.tables[other.index].name : specs.dense[other.index].name);
+      reached[i] = false;
+    }
+  }
+  return names;
+}
+
+// All that turns a dense column's value into the model's input.
+auto conversion_of(const ModelColumns& reading, size_t column) {
+  const auto& [options, schema] = reading;
+  const bool fitted = !schema.shift.empty();
+  return std::tuple(schema.transforms.empty() ? options.transform : schema.transforms[column],
+                    options.scale, fitted ? schema.shift[column] : 0,
+                    fitted ? schema.factor[column] : 1);
+}
+
+// Empty if every dense value is as it was.
+std::string dense_change(const ModelColumns& before, const ModelColumns& now) {
+  const auto name = [](const Schema& schema, size_t i) {
+    return quote(schema.dense_names.empty() ? "dense" : schema.dense_names[i]);
+  };
+  for (size_t i = 0; i < std::min(before.schema.dense_width, now.schema.dense_width); ++i) {
+    if (name(before.schema, i) != name(now.schema, i)) {
+      return fmt::format("data.dense has {} where that model had {}", name(now.schema, i),
+                         name(before.schema, i));
+    }
+    if (conversion_of(before, i) != conversion_of(now, i))
+      return fmt::format("column {} has another scale or transform", name(now.schema, i));
+  }
+  return "";
+}
+
+}  // namespace
+
+std::vector<ColumnChange> column_changes(const ModelColumns& before, const ModelColumns& now,
+                                         const Program& program) {
+  std::vector<ColumnChange> changes;
+  const auto add = [&](std::string description, const InputTest& is_chosen, Node::Kind kind) {
+    changes.push_back({std::move(description), first_parameters(program, is_chosen, kind)});
+  };
+  const auto is_dense = [](const InputSpec& input) { return input.type.kind == InputKind::kDense; };
+  if (std::string change = dense_change(before, now); !change.empty())
+    add(std::move(change), is_dense, Node::Kind::kParameter);
+
+  const std::vector<std::string>& earlier = before.schema.sparse_names;
+  const std::vector<std::string>& names = now.schema.sparse_names;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const size_t was = std::ranges::find(earlier, names[i]) - earlier.begin();
+    if (was == earlier.size()) continue;
+    const auto is_fed = [&](const InputSpec& input) {
+      return !is_dense(input) && (input.name == names[i] || names.size() == 1);
+    };
+    const std::string column = "column " + quote(names[i]);
+    const IdSource& old_ids = before.schema.id_source(was);
+    const IdSource& ids = now.schema.id_source(i);
+    if (old_ids.bucketed != ids.bucketed || old_ids.boundaries != ids.boundaries)
+      add(column + " has other buckets", is_fed, Node::Kind::kTable);
+    if (before.schema.sparse_column(was).pool != now.schema.sparse_column(i).pool)
+      add(column + " has another pool", is_fed, Node::Kind::kParameter);
+    if (was != i) add(column + " has another place in data.sparse", is_fed, Node::Kind::kParameter);
+  }
+  return changes;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,178 @@
+#include "launch/runtime/evaluator.h"
+
+#include <algorithm>
+
+#include "common/formats/checkpoint_folder.h"
+#include "serving/saved_model.h"
+#include "serving/scorer.h"
+
+namespace oarlock {
+namespace {
+
+std::string summary(uint64_t step, const Metrics& metrics) {
+  std::string text = fmt::format("step {} valid: loss {:.5g}", step, metrics.loss);
+  if (metrics.auc) return text + fmt::format(", auc {:.4f}", *metrics.auc);
+  if (metrics.rmse) return text + fmt::format(", rmse {:.4f}", *metrics.rmse);
+  return metrics.accuracy ? text + fmt::format(", accuracy {:.4f}", *metrics.accuracy) : text;
+}
+
+}  // namespace
+
+Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> require_folder,
+                     Log& log)
+    : setup_(setup),
+      threads_(threads),
+      period_(eval_period(setup)),
+      require_folder_(std::move(require_folder)),
+      history_(setup.run, setup.job.evaluation, period_) {
+  const CheckpointFolder folder(setup.run);
+  std::vector<uint64_t> steps = folder.steps();
+  std::ranges::reverse(steps);
+  std::erase_if(steps, [&](uint64_t step) { return period_ == 0 || step % period_ != 0; });
+  // A line that was damaged may have been the best one.
+  const bool damaged = history_.is_damaged();
+  history_.repair();
+  for (const uint64_t step : steps) {
+    const bool lost = damaged && step < history_.last_step() && !history_.has(step);
+    if (lost && !set_aside_if_damaged(step, log)) record(step, {});
+  }
+  if (!history_.standing().out_of_patience) history_.forget_after(setup.first_step);
+  do {
+    standing_ = history_.standing();
+  } while (standing_.best && set_aside_if_damaged(*standing_.best, log));
+  if (period_ == 0) return;
+  for (const uint64_t step : steps) {
+    if (step > history_.last_step() && !set_aside_if_damaged(step, log)) saved(step);
+  }
+  thread_ = std::thread([this] { run(); });
+}
+
+// A damaged checkpoint that the evaluations need would otherwise end every later start too.
+bool Evaluator::set_aside_if_damaged(uint64_t step, Log& log) const {
+  const CheckpointFolder folder(setup_.run);
+  try {
+    // The one that the run resumes from has just been verified.
+    if (step != setup_.first_step) Checkpoint(folder.finished(step)).verify();
+    return false;
+  } catch (const NewerFormat&) {
+    throw;
+  } catch (const InputError& error) {
+    log.warning(fmt::format("{}; it is set aside, and cannot be the best", error.what()));
+    folder.set_aside(step);
+    return true;
+  }
+}
+
+std::optional<Metrics> Evaluator::record(uint64_t step, const Poll& poll) {
+  Manifest manifest;
+  std::optional<Metrics> metrics = measure(step, manifest, poll);
+  require_folder_();
+  history_.add(manifest, setup_.steps_per_epoch, metrics);
+  return metrics;
+}
+
+Evaluator::~Evaluator() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Evaluator::saved(uint64_t step) {
+  const std::lock_guard lock(mutex_);
+  if (period_ > 0 && step % period_ == 0 && !standing_.out_of_patience) waiting_.insert(step);
+  changed_.notify_all();
+}
+
+std::set<uint64_t> Evaluator::needed() const {
+  const std::lock_guard lock(mutex_);
+  std::set<uint64_t> steps = waiting_;
+  if (standing_.best) steps.insert(*standing_.best);
+  return steps;
+}
+
+bool Evaluator::is_behind() const {
+  const std::lock_guard lock(mutex_);
+  return waiting_.size() > 1;
+}
+
+History::Standing Evaluator::standing() const {
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return standing_;
+}
+
+std::vector<std::string> Evaluator::take_news() {
+  const std::lock_guard lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return std::exchange(news_, {});
+}
+
+std::optional<Metrics> Evaluator::measure(uint64_t step, Manifest& manifest,
+                                          const Poll& poll) const {
+  const Path checkpoint = CheckpointFolder(setup_.run).finished(step);
+  manifest = read_manifest(checkpoint);
+  if (setup_.valid_data.empty() || setup_.job.script) return std::nullopt;
+  const SavedModel model(checkpoint, poll);
+  ThreadPool pool(threads_);
+  return evaluate({model.program, StoredParameters(model.checkpoint, model.program.specs()),
+                   Dataset(setup_.valid_data), pool, poll});
+}
+
+void Evaluator::run() {
+  const Poll poll = [this] {
+    advanced_ = true;
+    if (closing_) throw Error("it was cancelled");
+  };
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [&] { return closing_ || !waiting_.empty(); });
+    if (closing_) return;
+    const uint64_t step = *waiting_.begin();
+    lock.unlock();
+    try {
+      const std::optional<Metrics> metrics = record(step, poll);
+      const History::Standing standing = history_.standing(standing_.first);
+      lock.lock();
+      standing_ = standing;
+      std::erase_if(known_, [&](const auto& entry) { return entry.first != standing.best; });
+      known_[step] = metrics;
+      if (metrics) news_.push_back(summary(step, *metrics));
+    } catch (const std::exception&) {
+      if (!lock.owns_lock()) lock.lock();
+      failure_ = std::current_exception();
+      return changed_.notify_all();
+    }
+    standing_.out_of_patience ? waiting_.clear() : void(waiting_.erase(step));
+    changed_.notify_all();
+  }
+}
+
+void Evaluator::catch_up(const Poll& poll) {
+  std::unique_lock lock(mutex_);
+  while (!changed_.wait_for(lock, Millis(50), [&] { return waiting_.empty() || failure_; })) poll();
+  lock.unlock();
+  const History::Standing now = standing();
+  const CheckpointFolder folder(setup_.run);
+  // It is about to be the run's model, so it must be sound.
+  if (now.best) Checkpoint(folder.finished(*now.best)).verify(poll);
+  require_folder_();
+  for (const uint64_t step : folder.steps()) {
+    if (now.out_of_patience && step > *now.best) folder.remove(step);
+  }
+  folder.prune(setup_.job.checkpoint.keep, needed());
+}
+
+void Evaluator::conclude(Outcome& outcome, const Poll& poll) {
+  const uint64_t newest = CheckpointFolder(setup_.run).steps().at(0);
+  if (newest > history_.last_step()) known_[newest] = record(newest, poll);
+  const History::Standing standing = history_.final_standing();
+  if (standing.best) outcome.best = {*standing.best, setup_.job.evaluation.metric, standing.value};
+  const uint64_t step = standing.best.value_or(newest);
+  Manifest manifest;
+  outcome.valid = known_.contains(step) ? known_[step] : measure(step, manifest, poll);
+}
+
+}  // namespace oarlock

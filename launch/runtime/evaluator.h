@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "common/core/log.h"
+#include "common/formats/history.h"
+#include "launch/run/setup.h"
+#include "launch/runtime/outcome.h"
+
+namespace oarlock {
+
+// Evaluates a run's checkpoints in order, on a thread of its own, while training goes on, and keeps
+// its history. A checkpoint is one exact step, so no result depends on the layout or on timing.
+class Evaluator {
+ public:
+  // It first takes up whatever an earlier start left unevaluated. `setup` must outlive it. It calls
+  // `require_folder`, from any thread, before it changes the run; that throws if the folder is no
+  // longer this job's.
+  Evaluator(const Setup& setup, size_t threads, std::function<void()> require_folder, Log& log);
+  ~Evaluator();
+  Evaluator(const Evaluator&) = delete;
+  Evaluator& operator=(const Evaluator&) = delete;
+
+  // Tell it of each checkpoint that has been committed. Thread-safe, as are the next five.
+  void saved(uint64_t step);
+  // The checkpoints that must stay: those that wait, and the best.
+  std::set<uint64_t> needed() const;
+  bool is_behind() const;
+  bool take_progress() { return advanced_.exchange(false); }
+  // Both throw what has made an evaluation fail.
+  History::Standing standing() const;
+  std::vector<std::string> take_news();
+
+  // Once training has ended: waits for the rest. If that has exhausted the patience, it removes the
+  // checkpoints after the best.
+  void catch_up(const Poll& poll);
+  // After that, evaluates the newest checkpoint, and fills in the best one, if the job keeps it,
+  // and the metrics of the checkpoint that the run stands for.
+  void conclude(Outcome& outcome, const Poll& poll);
+
+ private:
+  bool set_aside_if_damaged(uint64_t step, Log& log) const;
+  std::optional<Metrics> record(uint64_t step, const Poll& poll);
+  void run();
+  std::optional<Metrics> measure(uint64_t step, Manifest& manifest, const Poll& poll) const;
+
+  const Setup& setup_;
+  size_t threads_;
+  uint64_t period_;
+  std::function<void()> require_folder_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  History history_;  // The thread's, while any wait.
+  History::Standing standing_;
+  std::set<uint64_t> waiting_;
+  std::map<uint64_t, std::optional<Metrics>> known_;  // For the latest and the best.
+  std::vector<std::string> news_;
+  std::exception_ptr failure_;
+  std::atomic<bool> advanced_{false};
+  std::atomic<bool> closing_{false};
+  std::thread thread_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,117 @@
+#include "launch/runtime/mailbox.h"
+
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "common/core/error.h"
+#include "common/core/file.h"
+#include "common/core/process.h"
+#include "launch/config/watching.h"
+#include "launch/monitor/node_log.h"
+#include "launch/monitor/trace.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+
+Event::Event() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (descriptor_ < 0) throw Error("cannot create an event: {}", system_reason());
+}
+
+Event::~Event() { close(descriptor_); }
+
+void Event::raise() const { eventfd_write(descriptor_, 1); }
+
+bool Event::clear() const {
+  eventfd_t count = 0;
+  return eventfd_read(descriptor_, &count) == 0;
+}
+
+Mailbox::Mailbox(const Mailbox* sharing)
+    : heartbeat_{host_name(), static_cast<uint32_t>(getpid())},
+      news_(sharing != nullptr ? sharing->news_ : std::make_shared<Event>()) {}
+
+Mailbox::~Mailbox() { sign_off(); }
+
+void Mailbox::watch(const Setup& setup, const NodeId& node, const Network* network) {
+  if (!log_) log_ = std::make_unique<NodeLog>(setup.run, node, host_name());
+  meter_.count_traffic(network);
+  if (watching_of(setup.job.resolved).trace)
+    meter_.start_trace(
+        std::make_unique<TraceRecorder>(setup.run, node, host_name(), setup.first_step));
+}
+
+void Mailbox::sign_off(const std::string& reason) {
+  meter_.end_trace();
+  if (log_) log_->end(reason);
+  log_.reset();
+}
+
+void Mailbox::set_endpoint(const std::string& endpoint) {
+  if (log_) log_->listen(endpoint);
+  const std::lock_guard lock(mutex_);
+  heartbeat_.endpoint = endpoint;
+  news_->raise();
+}
+
+void Mailbox::report(Heartbeat report) {
+  if (log_) log_->report(report);
+  const std::lock_guard lock(mutex_);
+  if (is_news(heartbeat_, report)) news_->raise();
+  ++heartbeat_.turns;
+  heartbeat_.progress = report.progress;
+  heartbeat_.saved = std::move(report.saved);
+  heartbeat_.failure = std::move(report.failure);
+}
+
+void Mailbox::set_failure(const Failure& failure) {
+  // First, since the coordinator ends a process that has failed.
+  if (log_) log_->fail(failure);
+  meter_.end_trace();
+  const std::lock_guard lock(mutex_);
+  heartbeat_.failure = failure;
+  news_->raise();
+}
+
+void Mailbox::set_signal(int signal) {
+  const std::lock_guard lock(mutex_);
+  heartbeat_.signal = signal;
+  news_->raise();
+}
+
+std::optional<Plan> Mailbox::take_plan() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(woken_, false)) wake_.clear();
+  if (std::exchange(plan_taken_, true)) return std::nullopt;
+  Plan plan = plan_;
+  lock.unlock();  // A slow disk must delay no heartbeat.
+  if (plan.exit) sign_off(plan.refusal);
+  if (log_) log_->follow(plan);
+  return plan;
+}
+
+void Mailbox::wake() {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(woken_, true)) wake_.raise();
+}
+
+Heartbeat Mailbox::heartbeat() {
+  const std::lock_guard lock(mutex_);
+  heartbeat_.usage = meter_.usage();
+  ++heartbeat_.number;
+  heartbeat_.work = pulse_;
+  return heartbeat_;
+}
+
+void Mailbox::post_plan(const Plan& plan) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (plan.version <= plan_.version) return;
+    plan_ = plan;
+    plan_taken_ = false;
+  }
+  wake();
+}
+
+}  // namespace oarlock

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "common/protocol/messages.h"
+#include "launch/monitor/meter.h"
+
+namespace oarlock {
+
+class NodeLog;
+struct Setup;
+
+// A descriptor that is readable from `raise` until `clear`.
+class Event {
+ public:
+  Event();
+  ~Event();
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  void raise() const;
+  bool clear() const;  // Returns whether it was raised.
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+// Lies between the thread that does a node's work and the one that talks to the coordinator, so
+// that a long step never delays a heartbeat. Thread-safe.
+class Mailbox {
+ public:
+  // With `sharing`, the two raise one news_descriptor.
+  explicit Mailbox(const Mailbox* sharing = nullptr);
+  ~Mailbox();
+
+  // For the working thread.
+  // Begins the node's log and, if the job asks for one, its trace. Call it again once scripts have
+  // declared their job. `network` is as Meter::count_traffic's.
+  void watch(const Setup& setup, const NodeId& node, const Network* network = nullptr);
+  // Ends both. Taking the plan to exit does so too.
+  void sign_off(const std::string& reason = "");
+  Meter& meter() { return meter_; }
+  void set_endpoint(const std::string& endpoint);
+  // Takes the progress, the saved parts and any failure.
+  void report(Heartbeat report);
+  // One that ends the process.
+  void set_failure(const Failure& failure);
+  std::optional<Plan> take_plan();  // If there is a newer one. It also clears a wake.
+  int wake_descriptor() const { return wake_.descriptor(); }
+
+  // For any thread.
+  void wake();
+  void set_signal(int signal);                       // As Heartbeat::signal.
+  std::atomic<uint64_t>& pulse() { return pulse_; }  // As Heartbeat::work.
+
+  // For the talking thread.
+  Heartbeat heartbeat();
+  void post_plan(const Plan& plan);
+  // Readable when the heartbeat has news that should not wait for the next beat.
+  int news_descriptor() const { return news_->descriptor(); }
+  bool take_news() const { return news_->clear(); }
+
+ private:
+  std::mutex mutex_;
+  Heartbeat heartbeat_;
+  Plan plan_;
+  bool plan_taken_ = true;
+  bool woken_ = false;
+  std::atomic<uint64_t> pulse_{0};
+  std::shared_ptr<Event> news_;
+  Event wake_;
+  Meter meter_;
+  std::unique_ptr<NodeLog> log_;
+};
+
+}  // namespace oarlock

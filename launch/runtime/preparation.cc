@@ -1,0 +1,131 @@
+#include "launch/runtime/preparation.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "common/core/limits.h"
+#include "common/core/text.h"
+#include "common/formats/checkpoint_folder.h"
+#include "launch/run/prepare.h"
+#include "launch/run/privacy.h"
+#include "launch/runtime/origin.h"
+#include "launch/runtime/reading.h"
+#include "worker/node/divisor.h"
+
+namespace oarlock {
+
+// A shard at a time, and as many as it takes to keep each small.
+void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+                 const Origin* origin, const ScriptModel* script, const Poll& poll) {
+  constexpr size_t kShardBytes = size_t{1} << 29;
+  const Job& job = setup.job;
+  ThreadPool pool(1);
+  StoreOptions options{specs,      job.optimizers.dense, job.optimizers.table,
+                       0,          limits::kServers,     bounds_for(job.tables, specs),
+                       setup.prior};
+  const size_t bytes = origin != nullptr ? origin->most_bytes(Store(options, pool)) : 0;
+  options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
+  const CheckpointFolder folder(setup.run);
+  std::filesystem::create_directories(folder.pending(0));
+  for (; options.shard < options.shards; ++options.shard) {
+    Store store(options, pool);
+    for (size_t p = 0; script != nullptr && p < specs.dense.size(); ++p) {
+      store.assign(specs.dense[p].name, script->values[p]);
+    }
+    if (origin != nullptr) origin->fill(store, poll);
+    manifest.parts.push_back(save_store(store, folder.pending(0), poll));
+  }
+  folder.commit(0, manifest, 1);
+}
+
+void require_separate_validation(const Job& job) {
+  // By inode, so that a link is the file that it leads to.
+  const auto identities = [](const std::vector<Path>& files) {
+    std::map<std::pair<dev_t, ino_t>, Path> found;
+    for (const Path& file : files) {
+      if (struct stat info{}; stat(file.c_str(), &info) == 0)
+        found[{info.st_dev, info.st_ino}] = file;
+    }
+    return found;
+  };
+  const auto train = identities(job.train_files.files);
+  const auto valid = identities(job.valid_files.files);
+  std::vector<std::string> shared;
+  for (const auto& [identity, file] : valid) {
+    if (train.contains(identity)) shared.push_back(file.string());
+  }
+  if (shared.empty() || (shared.size() == train.size() && shared.size() == valid.size())) return;
+  throw InputError(
+      "data.train and data.valid both name {}, so the metrics would be of rows that were trained "
+      "on; leave it out of one of them",
+      first_few(shared, ", "));
+}
+
+Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
+                 const Poll& poll) {
+  refuse_unused_keys(job);
+  keep_private(run, job);
+  const std::unique_ptr<SavedModel> from = find_resume_point(
+      run, job, [&](const std::string& text) { log.warning(text); }, poll);
+  if (from) keep_origin(job_of(from->checkpoint.manifest()), job);
+  // A run that has begun may go on with the files that it has.
+  if (!from || job_of(from->checkpoint.manifest()).valid_files.files != job.valid_files.files)
+    require_separate_validation(job);
+  std::shared_ptr<Origin> origin;
+  if (!from && !job.init_from.empty()) origin = std::make_shared<Origin>(job, poll);
+
+  Prepared prepared;
+  Setup& setup = prepared.setup;
+  Manifest& manifest = prepared.manifest;
+  std::optional<Schema> schema;
+  Program program = script != nullptr ? script->program : Program();
+  if (script != nullptr && script->rows) {
+    manifest.data_fingerprint = fmt::format("{} rows", *script->rows);
+    setup =
+        make_setup(run, job, program, *script->rows, manifest.data_fingerprint, from.get(), log);
+  } else {
+    ThreadPool pool(threads);
+    CacheRequest request = training_request(job, run / "cache");
+    if (from) schema = from->schema();
+    // Any other run fits the same schema again, and so finds the cache that it began with.
+    if (from && (!job.init_from.empty() || schema->rules != request.rules())) {
+      request.inherited = &*schema;
+    }
+    if (origin) request.inherited = origin->schema();
+    const Path cache = build_cache_aloud(request, pool, log, poll);
+    request.inherited = nullptr;
+    const Dataset data(cache);
+    schema = data.schema();
+    if (script == nullptr) program = program_for(job, *schema);
+    manifest.data_fingerprint = data.fingerprint();
+    manifest.schema = schema_to_text(*schema);
+    setup = make_setup(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
+    setup.data = std::filesystem::absolute(cache);
+    if (script == nullptr) {
+      setup.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
+    }
+    if (const auto valid =
+            build_validation(job, run / "cache", data, from != nullptr, pool, log, poll)) {
+      setup.valid_data = std::filesystem::absolute(*valid);
+    }
+  }
+  bounds_for(job.tables, program.specs());  // Refuses a [tables.NAME] that fits no table.
+  if (origin) {
+    origin->match(job, program, schema ? &*schema : nullptr, log);
+    setup.prior = origin->prior();
+  }
+  manifest.job = settings_to_json(job.resolved);
+  manifest.program = setup.program;
+  manifest.prior = setup.prior;
+  manifest.coarse_order = setup.job.trainer.coarse_order;
+  if (!from && (origin || script != nullptr)) {
+    setup.has_start = true;
+    prepared.write_start = [=, &poll, specs = program.specs()] {
+      write_start(setup, manifest, specs, origin.get(), script, poll);
+    };
+  }
+  return prepared;
+}
+
+}  // namespace oarlock

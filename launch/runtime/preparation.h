@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+
+#include "common/core/log.h"
+#include "common/formats/manifest.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+
+class Origin;
+
+// What a script brings to its job.
+struct ScriptModel {
+  Program program;                             // Parameters alone.
+  std::vector<std::span<const float>> values;  // The dense ones' initial values.
+  std::optional<uint64_t> rows;                // If the data is its own too.
+};
+
+struct Prepared {
+  Setup setup;        // All but its layout.
+  Manifest manifest;  // What its checkpoints have in common.
+  // If set, it writes the checkpoint of step 0, which the run needs before it begins. The run then
+  // stands alone, and can go back there whatever has become of its origin.
+  std::function<void()> write_start;
+};
+
+// Throws InputError if a validation file is trained on too, unless the job names exactly the same
+// files for both, and so asks for training metrics.
+void require_separate_validation(const Job& job);
+
+// Reads the data and finds where to start, and so every fault of the input that it can, while
+// nothing in the run but its cache changes. `script` may be null; it and `poll` must outlive the
+// result.
+Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
+                 const Poll& poll);
+
+// Writes the checkpoint of step 0, with the values of `script` and then of `origin`, which has been
+// matched. Either may be null. It fills in the manifest's parts.
+void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+                 const Origin* origin, const ScriptModel* script, const Poll& poll);
+
+}  // namespace oarlock

@@ -1,0 +1,52 @@
+#include "launch/runtime/reading.h"
+
+#include <algorithm>
+
+#include "worker/data/validation.h"
+
+namespace oarlock {
+
+Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
+                       const std::function<void()>& poll) {
+  const std::vector<Path>& files = request.files.files;
+  const std::string what =
+      files.size() == 1 ? files[0].filename().string() : fmt::format("{} files", files.size());
+  request.warn = [&](const std::string& text) { log.warning(text); };
+  // The held-out rows were parsed along with the others.
+  if (!request.held_out) {
+    request.reused = [&] { log.info(fmt::format("{}: unchanged, so not parsed again", what)); };
+  }
+  request.progress = [&](uint64_t done, uint64_t total) {
+    poll();
+    log.progress(fmt::format("reading {}: {}%", what, 100 * done / std::max<uint64_t>(total, 1)));
+  };
+  Path cache = build_cache(request, pool);
+  log.clear_progress();
+  return cache;
+}
+
+CacheRequest training_request(const Job& job, const Path& folder) {
+  CacheRequest request{job.data, job.train_files, job.cache.value_or(folder)};
+  request.valid_fraction = job.valid_fraction;
+  request.stall = job.deadlines.stall;
+  return request;
+}
+
+std::optional<Path> build_validation(const Job& job, const Path& folder, const Dataset& training,
+                                     bool resumed, ThreadPool& pool, Log& log,
+                                     const std::function<void()>& poll) {
+  CacheRequest request = training_request(job, folder);
+  request.held_out = job.valid_fraction > 0;
+  if (!request.held_out) request.files = job.valid_files;
+  if (request.files.files.empty()) return std::nullopt;
+  request.schema = &training.schema();
+  // A run that began without these checks must still resume.
+  request.validates = !resumed || request.rules() != ReadingRules::kVerbatim;
+  const Path cache = build_cache_aloud(request, pool, log, poll);
+  if (request.held_out && !resumed) {
+    check_held_out_classes(training, Dataset(cache), job.data.label_kind, !job.init_from.empty());
+  }
+  return cache;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,384 @@
+#include "launch/runtime/supervised_run.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "common/core/limits.h"
+#include "common/core/process.h"
+#include "common/core/text.h"
+#include "common/formats/checkpoint_folder.h"
+#include "launch/run/generations.h"
+#include "launch/run/prepare.h"
+#include "launch/run/resize.h"
+#include "launch/run/script_notes.h"
+
+namespace oarlock {
+
+size_t threads_for(size_t asked, size_t sharers) {
+  return asked > 0 ? asked : std::max<size_t>(1, available_cores() / sharers);
+}
+
+std::string describe_start(const Setup& setup) {
+  return fmt::format("{} {} on {}",
+                     setup.first_step == 0
+                         ? "training"
+                         : fmt::format("resuming from step {} of", setup.first_step),
+                     counted(setup.steps, "step"), counted(setup.rows, "row"));
+}
+
+std::string standby_warning(size_t slices, size_t workers) {
+  return fmt::format(
+      "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all", slices,
+      workers - slices, workers);
+}
+
+SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t threads, Log& log)
+    : run_(std::move(run)),
+      setup_(std::move(setup)),
+      manifest_(std::move(manifest)),
+      log_(log),
+      lock_(RunLock::path(setup_.run)),
+      generations_(generations_path(setup_.run)),
+      watcher_(setup_.run, host_name(), log),
+      status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
+      generation_(setup_.generation) {
+  if (!setup_.lockstep()) start_evaluator(threads);
+  watcher_.begin(setup_);
+}
+
+void SupervisedRun::start_evaluator(size_t threads) {
+  evaluator_.emplace(
+      setup_, threads, [this] { require_folder(); }, log_);
+}
+
+bool SupervisedRun::has_folder() const { return !lock_.is_lost() || !generations_.is_lost(); }
+
+// By now the name may be another job's, so nothing more may be written or removed under it.
+void SupervisedRun::require_folder() const {
+  if (has_folder()) return;
+  throw Error(
+      "the run folder {} was removed or moved while its job ran; if it was moved, --resume it "
+      "there",
+      run_.string());
+}
+
+bool SupervisedRun::has_work() const {
+  return setup_.first_step < setup_.steps && !evaluator_->standing().out_of_patience;
+}
+
+CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
+  const Job& job = setup_.job;
+  const bool scripts = setup_.lockstep();
+  return {
+      .workers = setup_.workers,
+      .shards = setup_.servers,
+      .replicas = setup_.replicas,
+      .slices = scripts ? setup_.workers : job.trainer.slices,
+      .generation = setup_.generation,
+      .first_step = setup_.first_step,
+      .first_samples = setup_.first_samples,
+      .steps = scripts ? UINT64_MAX : setup_.steps,
+      .save_periods = save_periods(setup_),
+      .eval_period = eval_period(setup_),
+      .save_every = job.checkpoint.every,
+      .keep = job.checkpoint.keep,
+      // A script in one process may well wait in a debugger.
+      .deadlines =
+          local ? Deadlines{.stall = job.script ? Millis(0) : job.deadlines.stall} : job.deadlines,
+      .max_restarts = job.max_restarts,
+      .async = job.async,
+      .staleness = job.staleness,
+      .scripts = scripts,
+      .declared = job.script,
+      .in_process = local,
+      .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
+}
+
+std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
+  constexpr size_t kMostNamed = 20;
+  const TrainerOptions& options = setup_.job.trainer;
+  const SampleOrder order = options.order(setup_.rows);
+  const size_t batch = order.batch_rows(step);
+  const size_t first = even_part(batch, options.slices, slices.first).first;
+  std::vector<uint64_t> rows(even_part(batch, options.slices, slices.end - 1).end - first);
+  order.rows_of(step, first, rows.size(), rows.data());
+  std::sort(rows.begin(), rows.end());
+  for (uint64_t& row : rows) ++row;
+  std::string text = fmt::format(
+      "rows {}", fmt::join(std::span(rows).first(std::min(rows.size(), kMostNamed)), ", "));
+  if (rows.size() > kMostNamed) {
+    const Path path = run_ / "fatal-rows.txt";
+    write_file(path, fmt::format("{}\n", fmt::join(rows, "\n")), Durability::kVisible);
+    text += fmt::format(" and {} more (all are in {})", rows.size() - kMostNamed, path.string());
+  }
+  return text + " of the training data, counting from 1";
+}
+
+int SupervisedRun::run(Supervisor& supervisor,
+                       const std::function<std::shared_ptr<Cluster>()>& start) {
+  std::shared_ptr<Cluster> cluster = start();
+  Coordinator coordinator(coordinator_options(cluster->in_process()));
+  const auto chore = [&](const Coordinator::Chore& next) -> std::function<void()> {
+    try {
+      require_folder();
+      return next.parts.empty() ? restart(coordinator, next.generation + 1)
+                                : commit(coordinator, next);
+    } catch (const std::exception&) {
+      restart_failed_ = next.parts.empty();
+      const std::string what = next.parts.empty()
+                                   ? "go back to a checkpoint"
+                                   : fmt::format("save step {}", next.parts[0].model_step);
+      return [&, message = fmt::format("cannot {}: {}", what, current_failure().message)] {
+        coordinator.fail({message});
+        coordinator.committed();
+      };
+    }
+  };
+  const auto quit = [&](int signal) {
+    if (signal == 0) log_.error(status_.message = coordinator.failure()->message);
+    log_.clear_progress();
+    end(signal == 0 ? "failed" : "killed");
+    std::_Exit(signal == 0 ? 1 : 128 + signal);
+  };
+  try {
+    supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, quit});
+  } catch (const Interrupted&) {
+    end("killed");
+    throw;
+  } catch (const std::exception&) {
+    if (superseded_ || !has_folder()) throw;
+    coordinator.fail(current_failure());
+  }
+  cluster.reset();
+  if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
+  require_folder();
+  CheckpointFolder(setup_.run).remove_parts();
+  if (setup_.command.empty() && !setup_.job.script)
+    log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
+  uint64_t dropped = 0;
+  for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
+  if (dropped > 0) log_.warning("dropped " + counted(dropped, "malformed or stray message"));
+  return coordinator.stop_signal();
+}
+
+std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
+                                            const Coordinator::Chore& chore) {
+  if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
+  const std::vector<SavedPart>& parts = chore.parts;
+  Manifest manifest = manifest_;
+  if (repeats_start(setup_, parts[0])) return [&] { coordinator.committed(); };
+  if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
+  manifest.loss_sum = parts[0].trained.loss;
+  manifest.loss_count = parts[0].trained.count;
+  manifest.step = parts[0].model_step;
+  manifest.samples = parts[0].samples;
+  std::vector<PartName> files;
+  for (const SavedPart& part : parts) {
+    manifest.parts.push_back({part.bytes, part.checksum});
+    files.push_back({chore.generation, part.step, part.writer});
+  }
+  const CheckpointFolder folder(setup_.run);
+  folder.collect(files);
+  folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep,
+                evaluator_ ? evaluator_->needed() : std::set<uint64_t>());
+  if (evaluator_) evaluator_->saved(manifest.step);
+  return [&] { coordinator.committed(); };
+}
+
+std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
+  std::vector<std::string> warnings;
+  const std::unique_ptr<SavedModel> from = find_resume_point(
+      setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); },
+      [&] { chore_advanced_ = true; });
+  const uint64_t step = from ? from->checkpoint.manifest().step : 0;
+  const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
+  generation_ = generation;
+  try {
+    begin_generation(setup_.run, generation, step);
+  } catch (const Error&) {
+    --generation_;
+    throw;
+  }
+  return [=, this, &coordinator] {
+    for (const std::string& warning : warnings) log_.warning(warning);
+    coordinator.begin(generation, step, samples);
+  };
+}
+
+void SupervisedRun::take_requests(Coordinator& coordinator) {
+  try {
+    const std::optional<Resize> resize = take_resize(setup_.run);
+    if (!resize) return;
+    check_layout(resize->servers, setup_.replicas);
+    coordinator.resize(std::min(resize->workers, limits::kWorkers), resize->servers);
+    ++status_.resizes;
+    const size_t slices = setup_.job.trainer.slices;
+    if (resize->workers > slices && !setup_.job.async)
+      log_.warning(standby_warning(slices, resize->workers));
+  } catch (const std::exception& error) {
+    log_.warning(error.what());
+  }
+}
+
+// Worker 0 has prepared the job, and the run has a checkpoint to start from.
+void SupervisedRun::take_declaration(Coordinator& coordinator) {
+  if (!setup_.lockstep() || !is_there(declaration_path(setup_.run)) || coordinator.failure())
+    return;
+  setup_ = read_setup(setup_.run, declaration_path(setup_.run));
+  generation_ = setup_.generation;
+  begin_run(setup_);
+  manifest_ = read_manifest(CheckpointFolder(setup_.run).finished(setup_.first_step));
+  manifest_.parts.clear();
+  manifest_.job = settings_to_json(setup_.job.resolved);
+  status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
+  start_evaluator(1);
+  watcher_.begin(setup_);
+  coordinator.declare(coordinator_options(false));
+  const size_t slices = setup_.job.trainer.slices;
+  if (setup_.workers > slices && !setup_.job.async)
+    log_.warning(standby_warning(slices, setup_.workers));
+  // The other nodes wait for this file.
+  write_file(script_program_path(setup_.run), setup_.program, Durability::kVisible);
+}
+
+void SupervisedRun::follow_evaluations(Coordinator& coordinator) {
+  try {
+    for (const std::string& news : evaluator_->take_news()) log_.info(news);
+    if (evaluator_->take_progress()) coordinator.chore_advanced();
+    coordinator.hold(evaluator_->is_behind());
+    if (evaluator_->standing().out_of_patience) coordinator.abandon();
+  } catch (const std::exception&) {
+    coordinator.halt(current_failure());  // An evaluation has failed, but the servers are sound.
+  }
+}
+
+void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& cluster) {
+  if (!coordinator.started()) return;
+  const Progress& progress = coordinator.progress();
+  status_.state = coordinator.stop_signal() == 0 ? "running" : "stopping";
+  status_.step = progress.step;
+  status_.samples = progress.samples;
+  status_.loss = progress.loss;
+  rate_ = 1000 *
+          static_cast<double>(progress.samples - std::min(progress.samples, setup_.first_samples)) /
+          static_cast<double>(std::max<int64_t>(1, coordinator.training_time().count()));
+  status_.nodes = {{.role = to_string(Role::kCoordinator),
+                    .host = host_name(),
+                    .pid = static_cast<uint32_t>(getpid()),
+                    .endpoint = cluster.endpoint(),
+                    .activity = "coordinating",
+                    .dropped_messages = cluster.dropped_messages()}};
+  for (const auto& [node, member] : coordinator.roster().members()) {
+    if (!member.heard) continue;
+    NodeStatus& shown = status_.nodes.emplace_back(node_status(node, member.heartbeat));
+    if (const std::optional<Millis> silence = coordinator.silence(member);
+        silence && !setup_.lockstep()) {
+      shown.activity =
+          fmt::format("silent for {} s; last {}", silence->count() / 1000, shown.activity);
+    }
+  }
+  status_.workers = coordinator.roster().count(Role::kWorker);
+  status_.servers = coordinator.plan().shards();
+  status_.replicas = setup_.replicas;
+  status_.generation = coordinator.plan().generation;
+  status_.settled = coordinator.settled();
+  watcher_.observe(coordinator, cluster.network(), steady_now(), status_);
+}
+
+void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
+  for (const std::string& news : coordinator.take_news()) watcher_.tell(news);
+  for (const std::string& news : cluster.take_news()) watcher_.tell(news);
+  require_folder();
+  // Read twice, since a chore may claim the next one in between.
+  const uint64_t ours = generation_;
+  if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
+    superseded_ = true;
+    throw Error("another coordinator has taken over {}", run_.string());
+  }
+  if (!cluster.in_process() && setup_.command.empty()) take_requests(coordinator);
+  take_declaration(coordinator);
+  if (evaluator_) follow_evaluations(coordinator);
+  if (chore_advanced_.exchange(false)) coordinator.chore_advanced();
+  observe(coordinator, cluster);
+  try {
+    // A large job's is long, and this is the thread that answers heartbeats.
+    if (steady_now() >= status_due_) {
+      status_due_ = steady_now() + Millis(status_.nodes.size());
+      write_status(setup_.run, status_);
+    }
+  } catch (const Error& error) {
+    // It is only a report. If the disk stays full, the next checkpoint says so.
+    if (!std::exchange(status_failed_, true)) log_.warning(error.what());
+  }
+  // Scripts have the terminal for their own output.
+  if (status_.step == setup_.first_step || !setup_.command.empty() || setup_.job.script) return;
+  const auto per_epoch = static_cast<double>(setup_.steps_per_epoch);
+  log_.progress(fmt::format("step {}/{}  epoch {:.1f}  loss {:.5g}  {:.0f} samples/s", status_.step,
+                            setup_.steps, static_cast<double>(status_.step) / per_epoch,
+                            status_.loss, rate_));
+}
+
+Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
+  Outcome outcome{status_.step, status_.samples, rate_};
+  if (!evaluator_) {
+    end(signal == 0 ? "finished" : "stopped");
+    return outcome;
+  }
+  bool early = false;
+  if (signal == 0) {
+    try {
+      evaluator_->catch_up(poll);
+      for (const std::string& news : evaluator_->take_news()) log_.info(news);
+      evaluator_->conclude(outcome, poll);
+    } catch (const Interrupted&) {
+      end("stopped");
+      throw;
+    } catch (const std::exception&) {
+      give_up(current_failure());
+    }
+    const CheckpointFolder folder(setup_.run);
+    const Manifest newest = read_manifest(folder.finished(folder.steps().at(0)));
+    status_.step = outcome.step = newest.step;
+    status_.samples = outcome.samples = newest.samples;
+    early = evaluator_->standing().out_of_patience;
+    if (const std::optional<Outcome::Best>& best = outcome.best) {
+      log_.info(fmt::format("{}the best {} is {:.5g}, so the model is that of step {}",
+                            early ? "stopped early: " : "", best->metric, best->value, best->step));
+    }
+  }
+  end(early || outcome.step >= setup_.steps ? "finished" : "stopped");
+  return outcome;
+}
+
+void SupervisedRun::end(const std::string& state) {
+  if (!has_folder()) return;
+  status_.state = state;
+  for (NodeStatus& node : status_.nodes) node.activity = "ended";
+  watcher_.end(status_);
+  write_status(setup_.run, status_);
+}
+
+void SupervisedRun::give_up(const Failure& failure) {
+  require_folder();
+  const CheckpointFolder folder(run_);
+  const std::vector<uint64_t> steps = folder.steps();
+  status_.message = failure.message;
+  if (!steps.empty() && !restart_failed_) {
+    status_.message += "; the last good checkpoint is " + folder.finished(steps[0]).string();
+  }
+  try {
+    folder.remove_pending();
+    folder.remove_parts();
+    end("failed");
+  } catch (const std::exception& error) {
+    log_.warning(error.what());  // A full disk, say. The first failure is the one to report.
+  }
+  if (failure.bad_input) throw InputError("{}", status_.message);
+  throw Error("{}", status_.message);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "common/core/log.h"
+#include "common/formats/manifest.h"
+#include "launch/monitor/watcher.h"
+#include "launch/run/held_path.h"
+#include "launch/run/status.h"
+#include "launch/runtime/evaluator.h"
+#include "launch/runtime/outcome.h"
+#include "launch/runtime/supervisor.h"
+
+namespace oarlock {
+
+// Each node's threads, when `sharers` of them compute at once. `asked` may be 0.
+size_t threads_for(size_t asked, size_t sharers);
+
+// "training 18 steps on 203 rows"
+std::string describe_start(const Setup& setup);
+std::string standby_warning(size_t slices, size_t workers);
+
+// Runs a job's nodes to their end, and keeps the run folder and the log up to date.
+class SupervisedRun {
+ public:
+  // `run` is the folder as the user named it. `manifest` has what its checkpoints have in common;
+  // scripts bring their own. `threads` is for evaluations.
+  SupervisedRun(Path run, Setup setup, Manifest manifest, size_t threads, Log& log);
+
+  // False if the run has its steps already, or has stopped early.
+  bool has_work() const;
+  // Returns the signal that stopped it, or 0. Throws if the job fails.
+  int run(Supervisor& supervisor, const std::function<std::shared_ptr<Cluster>()>& start);
+  // Unless that has thrown: finishes the evaluations, if no signal came, and the status.
+  Outcome conclude(int signal, const Poll& poll);
+
+  // For nodes of this process, which end after the run has.
+  void gather_trace() { watcher_.gather_trace(); }
+
+  const Setup& setup() const { return setup_; }
+  bool started() const { return !status_.nodes.empty(); }
+  bool finished() const { return status_.state == "finished"; }
+
+ private:
+  CoordinatorOptions coordinator_options(bool local) const;
+  std::string name_rows(uint64_t step, const Range& slices) const;
+  std::function<void()> commit(Coordinator& coordinator, const Coordinator::Chore& chore);
+  std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
+  void take_requests(Coordinator& coordinator);
+  void take_declaration(Coordinator& coordinator);
+  void follow_evaluations(Coordinator& coordinator);
+  void observe(const Coordinator& coordinator, const Cluster& cluster);
+  void report(Coordinator& coordinator, Cluster& cluster);
+  bool has_folder() const;
+  void require_folder() const;
+  void start_evaluator(size_t threads);
+  void end(const std::string& state);
+  [[noreturn]] void give_up(const Failure& failure);
+
+  Path run_;
+  Setup setup_;
+  Manifest manifest_;
+  Log& log_;
+  // Either one shows that the folder is still the one that the job began in.
+  HeldPath lock_;
+  HeldPath generations_;
+  Watcher watcher_;
+  std::optional<Evaluator> evaluator_;  // Not in lockstep.
+  Status status_;
+  double rate_ = 0;
+  std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
+  std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
+  std::atomic<bool> chore_advanced_{false};
+  Millis status_due_{0};
+  bool status_failed_ = false;
+  bool superseded_ = false;  // The folder is another coordinator's now.
+};
+
+}  // namespace oarlock

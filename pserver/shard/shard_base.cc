@@ -1,0 +1,76 @@
+#include "pserver/shard/shard_base.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace oarlock {
+
+ShardBase::ShardBase(ShardOptions options, Store& store, ThreadPool& pool)
+    : options_(std::move(options)),
+      store_(store),
+      sum_(store, options_.slices, pool),
+      step_(options_.first_step),
+      samples_(options_.first_samples) {}
+
+bool ShardBase::fits_model(std::span<const Id> ids) const {
+  if (ids.empty()) return true;
+  uint64_t key = key_of(ids[0]);
+  bool ascending = true;
+  for (const Id id : ids.subspan(1)) ascending &= std::exchange(key, key_of(id)) < key_of(id);
+  const Range& mine = store_.ranges().partitions;
+  return ascending && mine.contains(partition_of(ids[0])) && mine.contains(partition_of_key(key));
+}
+
+bool ShardBase::fits_model(const Pull& pull) const {
+  return pull.ids.size() == store_.tables().size() &&
+         std::all_of(pull.ids.begin(), pull.ids.end(),
+                     [&](const Array<Id>& ids) { return fits_model(ids); });
+}
+
+bool ShardBase::fits_model(const Push& push) const {
+  if (!(std::isfinite(push.totals.count) && push.totals.count >= 0) ||
+      push.dense.size() > store_.exchanged_floats() ||
+      push.tables.size() != store_.tables().size() ||
+      (!push.used.empty() && push.used.size() != store_.options().specs.dense.size())) {
+    return false;
+  }
+  for (size_t t = 0; t < push.tables.size(); ++t) {
+    const auto& [ids, values, counts] = push.tables[t];
+    if (values.size() != ids.size() * store_.tables()[t].spec().dim ||
+        counts.size() != (store_.counts_ids(t) ? ids.size() : 0) || !fits_model(ids))
+      return false;
+  }
+  return true;
+}
+
+Params ShardBase::read(const Pull& pull) {
+  Params params = store_.read(pull.ids, pull.purpose);
+  params.step = pull.step;
+  params.request = pull.request;
+  return params;
+}
+
+void ShardBase::count(const Totals& applied) {
+  constexpr double kKept = 0.98;
+  samples_ += applied.samples;
+  options_.trained += applied;
+  recent_ = {recent_.loss * kKept + applied.loss, recent_.count * kKept + applied.count};
+}
+
+bool ShardBase::fills_memory() {
+  return full_ |= store_.bytes() + 2 * store_.growth(sum_.gradient()) > options_.memory_limit;
+}
+
+Progress ShardBase::progress() const {
+  Progress progress{.step = step_,
+                    .samples = samples_,
+                    .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
+                    .dropped_messages = dropped_,
+                    .bytes = store_.bytes(),
+                    .full = full_};
+  for (const Table& table : store_.tables()) progress.rows += table.rows();
+  return progress;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,10 @@
+oarlock_part(store
+  SOURCES
+    optimizer.cc
+    optimizer_kernels.cc
+    snapshot.cc
+    step_sum.cc
+    store.cc
+    store_io.cc
+  PUBLIC oarlock_formats oarlock_table
+  PRIVATE deps::hwy)

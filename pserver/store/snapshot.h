@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "pserver/store/store.h"
+#include "pserver/table/table_snapshot.h"
+
+namespace oarlock {
+
+// A store's parameters and optimizer state at one moment, to be read once. Store::snapshot makes
+// one that stays true while training goes on.
+//
+// One thread at a time may use it, and any thread may destroy it, unread or half read. The store
+// must not be destroyed, moved from or assigned to until then.
+class Snapshot {
+ public:
+  // Copies nothing, so `store` must not change while this is read.
+  explicit Snapshot(const Store& store);
+  ~Snapshot() { release(); }
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  // For its options and layout only: its values move on.
+  const Store& store() const { return store_; }
+  std::span<const float> dense_plane(size_t plane) const { return dense_[plane]; }
+  TableSnapshot& table(size_t index) { return *tables_[index]; }
+
+  // The memory that old rows take now. Thread-safe.
+  size_t copied_bytes() const { return budget_->used(); }
+
+  // After these the values are gone. `release` also ends any wait in Store::apply.
+  void release_dense() noexcept { dense_.clear(); }
+  void release() noexcept;
+  bool released() const { return released_; }
+
+ private:
+  friend class Store;
+
+  const Store& store_;
+  std::vector<Array<float>> dense_;
+  // Shared with the store, which lets go of them on its own thread.
+  std::shared_ptr<CopyBudget> budget_;
+  std::vector<std::shared_ptr<TableSnapshot>> tables_;
+  bool released_ = false;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/core/slices.h"
+#include "common/protocol/messages.h"
+#include "pserver/store/store.h"
+
+namespace oarlock {
+
+// Collects one step's pushes, in any order and with any repeats, and adds them in the fixed tree.
+class StepSum {
+ public:
+  // `store` gives the shapes. It and `pool` must outlive this object.
+  StepSum(const Store& store, size_t slices, ThreadPool& pool);
+
+  // For a step whose count differs from the last one's. Only while no push is held.
+  void set_slices(size_t slices) { slices_ = slices; }
+
+  // A run replaces the runs that it contains, and is ignored if one contains it. The push must fit
+  // the store.
+  void add(Push push);
+
+  std::optional<size_t> first_missing_slice() const;
+  bool holds(const Range& slices) const { return held_until(slices) >= slices.end; }
+
+  // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.
+  Ready finish(bool with_norms);
+
+  // Valid from `finish` until `clear`.
+  const std::vector<Push>& pushes() const { return pushes_; }
+  const GradientView& gradient() const { return gradient_; }
+  const Totals& totals() const { return totals_; }
+
+  void clear();
+
+ private:
+  struct SparseBuffer {
+    Buffer<Id> ids;
+    Buffer<float> values;
+  };
+  struct TableScratch {
+    std::vector<SparseView> operands;
+    std::vector<SparseBuffer> by_depth;
+    SparseBuffer spare;
+    std::vector<double> norms;  // For each partition.
+    Buffer<uint32_t> counts;
+  };
+
+  size_t held_until(const Range& slices) const;
+  const float* sum_block(const Block& block);
+  SparseView sum_table(size_t table);
+  void count_ids(size_t table);
+  void measure_table(size_t table);
+  void join_used();
+
+  const Store& store_;
+  size_t slices_;
+  ThreadPool& pool_;
+  std::map<size_t, Push> held_;  // Disjoint, by first slice.
+  size_t first_missing_ = 0;
+  std::vector<Push> pushes_;  // `finish` moves them here.
+  std::vector<TreeAdd> adds_;
+  std::vector<Buffer<float>> dense_by_depth_;
+  std::vector<TableScratch> tables_;
+  std::vector<uint8_t> used_;
+  GradientView gradient_;
+  Totals totals_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,296 @@
+#include "pserver/store/store_io.h"
+
+#include <algorithm>
+#include <numeric>
+#include <system_error>
+
+#include "common/core/error.h"
+#include "common/core/text.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kPieceFloats = size_t{1} << 18;
+
+// The store's blocks, with those of one parameter joined.
+std::vector<Block> dense_pieces(const Store& store) {
+  std::vector<Block> pieces;
+  for (const Block& block : store.blocks()) {
+    if (!pieces.empty() && pieces.back().parameter == block.parameter) {
+      pieces.back().size += block.size;
+    } else {
+      pieces.push_back(block);
+    }
+  }
+  return pieces;
+}
+
+void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const float> values,
+                   const std::string& name) {
+  if (!all_finite(values)) {
+    throw Error("parameter {} is not finite, so it cannot be saved", quote(name));
+  }
+  writer.append(tensor, values);
+}
+
+// In the order that `save_table` fills them.
+void describe_table(const Table& table, size_t rows, std::vector<TensorInfo>& tensors) {
+  const std::string& name = table.spec().name;
+  tensors.push_back({table_starts_name(name), DType::kU64, {table.partitions().size() + 1}});
+  tensors.push_back({table_ids_name(name), DType::kU64, {rows}});
+  tensors.push_back({table_rows_name(name), DType::kF32, {rows, table.planes(), table.spec().dim}});
+  if (table.shape().squares) tensors.push_back({table_squares_name(name), DType::kF32, {rows}});
+  if (table.shape().dated) tensors.push_back({table_dates_name(name), DType::kU64, {rows}});
+}
+
+// `table` gives only the shape of the rows.
+void save_table(TableSnapshot& snapshot, const Table& table, SafetensorsWriter& writer,
+                size_t first_tensor, const Poll& poll) {
+  const std::string& name = table.spec().name;
+  const size_t floats = table.planes() * table.spec().dim;
+  Buffer<float> planes;
+  Buffer<float> squares;
+  Buffer<uint64_t> dates;
+  const auto emit = [&](std::span<const Id> ids, std::span<const float> rows) {
+    poll();
+    size_t tensor = first_tensor + 1;
+    writer.append(tensor++, ids);
+    if (floats == table.width()) return append_finite(writer, tensor, rows, name);
+    planes.clear();
+    squares.clear();
+    dates.clear();
+    for (const float* row = rows.data(); row != rows.data() + rows.size(); row += table.width()) {
+      planes.append({row, floats});
+      if (table.shape().squares) squares.push_back(row[floats]);
+      if (table.shape().dated) dates.push_back(table.date(row));
+    }
+    append_finite(writer, tensor++, planes, name);
+    if (table.shape().squares) append_finite(writer, tensor++, squares, name);
+    if (table.shape().dated) writer.append(tensor, dates);
+  };
+  writer.append(first_tensor, snapshot.read(emit, poll));
+}
+
+// Wide rows cost the most to keep, and the least time for each byte to write, so they go first.
+std::vector<size_t> widest_first(std::span<const Table> tables) {
+  std::vector<size_t> order(tables.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return tables[a].width() > tables[b].width(); });
+  return order;
+}
+
+void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
+  const Store& store = snapshot.store();
+  const std::vector<DenseSpec>& dense = store.options().specs.dense;
+  const std::vector<Block> pieces = dense_pieces(store);
+  std::vector<TensorInfo> tensors;
+  tensors.reserve(pieces.size() + 3 * store.tables().size());
+  for (const Block& piece : pieces) {
+    tensors.push_back({dense_tensor_name(dense[piece.parameter].name),
+                       DType::kF32,
+                       {store.dense_planes(), piece.size}});
+  }
+  const std::span<const Table> tables = store.all_tables();
+  std::vector<size_t> first_tensors;
+  for (size_t t = 0; t < tables.size(); ++t) {
+    first_tensors.push_back(tensors.size());
+    describe_table(tables[t], snapshot.table(t).rows(), tensors);
+  }
+
+  SafetensorsWriter writer(file, tensors, {});
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
+      const auto values =
+          snapshot.dense_plane(plane).subspan(store.offset_of(pieces[i]), pieces[i].size);
+      for (size_t done = 0; done < values.size(); done += kPieceFloats) {
+        poll();
+        append_finite(writer, i, values.subspan(done, std::min(kPieceFloats, values.size() - done)),
+                      dense[pieces[i].parameter].name);
+      }
+    }
+  }
+  snapshot.release_dense();
+  for (const size_t t : widest_first(tables)) {
+    save_table(snapshot.table(t), tables[t], writer, first_tensors[t], poll);
+  }
+  snapshot.release();
+  writer.commit();
+}
+
+// Where a store is restored from: a whole checkpoint, or one file.
+struct Source {
+  Path path;
+  // Copies a plane of a dense piece, from the piece's element `first` on.
+  std::function<void(const Block& piece, size_t plane, size_t first, std::span<float>)> read_dense;
+  std::function<StoredRows(const TableSpec&, size_t partition)> rows;
+  // Called when about kPieceFloats have been read, to drop them from memory and to poll.
+  std::function<void()> piece_done;
+  // The rows in each of all partitions. Unset if the source is sure to keep to max_rows.
+  std::function<std::vector<uint64_t>(const TableSpec&)> partition_sizes;
+};
+
+// What each partition keeps of a stored table that has more than `max_rows`, in proportion to what
+// it has. Empty if all rows fit.
+std::vector<uint64_t> shares_of(std::vector<uint64_t> sizes, uint64_t max_rows) {
+  const uint64_t total = std::accumulate(sizes.begin(), sizes.end(), uint64_t{0});
+  if (total <= max_rows) return {};
+  __uint128_t owed = 0;
+  for (uint64_t& size : sizes) {
+    owed += __uint128_t{size} * max_rows;
+    size = static_cast<uint64_t>(owed / total);
+    owed %= total;
+  }
+  return sizes;
+}
+
+void restore_table(Store& store, size_t index, const Source& source, bool with_state,
+                   bool with_dates) {
+  Table& table = store.all_tables()[index];
+  const Range& partitions = table.partitions();
+  const size_t dim = table.spec().dim;
+  const size_t width = with_state ? table.planes() * dim : dim;
+  const size_t piece_rows = divide_up(kPieceFloats, width);
+  Buffer<float*> rows;
+  size_t resident_rows = 0;
+  const uint64_t max_rows =
+      index < store.tables().size() ? store.options().bounds[index].max_rows : 0;
+  std::vector<uint64_t> shares;
+  if (max_rows > 0 && source.partition_sizes) {
+    shares = shares_of(source.partition_sizes(table.spec()), max_rows);
+  }
+  for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
+    const StoredRows stored = source.rows(table.spec(), partition);
+    const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
+    if ((with_state &&
+         (stored.planes != table.planes() ||
+          (!stored.ids.empty() && (stored.squares != nullptr) != table.shape().squares))) ||
+        std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
+      throw InputError("{} does not hold table {} as this job's optimizer keeps it",
+                       source.path.string(), quote(table.spec().name));
+    }
+    for (size_t first = 0; first < stored.ids.size(); first += piece_rows) {
+      const size_t count = std::min(piece_rows, stored.ids.size() - first);
+      table.find_or_create(stored.ids.subspan(first, count), rows);
+      for (size_t i = 0; i < count; ++i) {
+        std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows[i]);
+        if (with_state && table.shape().squares) rows[i][width] = stored.squares[first + i];
+        if (with_dates && table.shape().dated && stored.dates != nullptr)
+          table.set_date(rows[i], stored.dates[first + i]);
+      }
+      resident_rows += count;
+      if (resident_rows >= piece_rows) {
+        source.piece_done();
+        resident_rows = 0;
+      }
+    }
+    // The bounds may be tighter than they were, and so keep the rest from ever being in memory.
+    if (partition + 1 == table.neighbours(partition).end) store.evict(index, shares);
+  }
+  source.piece_done();
+}
+
+Carried everything(const Store& store, bool with_state) {
+  Carried carried{{}, with_state, with_state, with_state};
+  for (const DenseSpec& spec : store.options().specs.dense) carried.names.insert(spec.name);
+  for (const TableSpec& spec : store.options().specs.tables) carried.names.insert(spec.name);
+  return carried;
+}
+
+void restore(Store& store, const Source& source, const Carried& carried) {
+  for (const Block& piece : dense_pieces(store)) {
+    if (!carried.names.contains(store.options().specs.dense[piece.parameter].name)) continue;
+    for (size_t plane = 0; plane < (carried.dense_state ? store.dense_planes() : 1); ++plane) {
+      float* values = store.writable_dense_plane(plane) + store.offset_of(piece);
+      for (size_t done = 0; done < piece.size; done += kPieceFloats) {
+        source.read_dense(piece, plane, done,
+                          {values + done, std::min(kPieceFloats, piece.size - done)});
+        source.piece_done();
+      }
+    }
+  }
+  for (size_t t = 0; t < store.all_tables().size(); ++t) {
+    if (!carried.names.contains(store.all_tables()[t].spec().name)) continue;
+    restore_table(store, t, source, carried.table_state, carried.dates);
+  }
+}
+
+}  // namespace
+
+FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll) {
+  if (snapshot.released()) throw Error("[store] a snapshot can be saved only once");
+  bool written = false;
+  try {
+    write_part(
+        snapshot, file, poll ? poll : [] {});
+    written = true;
+    return sum_of(FileReader(file), poll);
+  } catch (...) {
+    snapshot.release();
+    std::error_code ignored;
+    if (written) std::filesystem::remove(file, ignored);
+    throw;
+  }
+}
+
+FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll) {
+  Snapshot snapshot(store);
+  return save_snapshot(snapshot, part_path(checkpoint, store.options().shard), poll);
+}
+
+void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {
+  store.set_prior(with_state ? checkpoint.manifest().prior : PriorSteps());
+  carry_over(store, checkpoint, everything(store, with_state), poll);
+}
+
+void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll) {
+  for (const Table& table : store.tables()) {
+    const TableSpec counts = counts_of(table.spec());
+    if (carried.names.contains(table.spec().name) && checkpoint.has_table(counts))
+      carried.names.insert(counts.name);
+  }
+  // That of its last step. Rows that have no date there count as used in it.
+  const uint64_t steps = checkpoint.manifest().prior.all + checkpoint.manifest().step;
+  for (Table& table : store.all_tables()) {
+    if (carried.dates && steps > 0) table.set_today(steps - 1);
+  }
+  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
+    checkpoint.read_dense(store.options().specs.dense[piece.parameter], plane,
+                          piece.element + first, to, poll);
+  };
+  const auto rows = [&](const TableSpec& table, size_t partition) {
+    return checkpoint.rows(table, partition, poll);
+  };
+  const auto piece_done = [&] {
+    checkpoint.forget();
+    if (poll) poll();
+  };
+  const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
+  restore(store, {checkpoint.folder(), read_dense, rows, piece_done, sizes}, carried);
+}
+
+void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
+  const SafetensorsReader part(file);
+  verify_part(part, sum, poll);
+  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
+    const std::string& parameter = store.options().specs.dense[piece.parameter].name;
+    const std::string name = dense_tensor_name(parameter);
+    if (part.shape(name) != Shape{store.dense_planes(), piece.size}) {
+      throw InputError("{} does not hold parameter {} as this server keeps it", file.string(),
+                       quote(parameter));
+    }
+    std::copy_n(&part.floats(name)[plane * piece.size + first], to.size(), to.data());
+  };
+  const auto rows = [&](const TableSpec& table, size_t partition) {
+    return rows_in_part(part, store.ranges().partitions, table, partition);
+  };
+  const auto piece_done = [&] {
+    part.file().forget(0, part.file().bytes().size());
+    if (poll) poll();
+  };
+  Carried all = everything(store, true);
+  for (const Table& table : store.all_tables()) all.names.insert(table.spec().name);
+  restore(store, {file, read_dense, rows, piece_done}, all);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,41 @@
+#pragma once
+
+// A store's part of a checkpoint.
+
+#include <set>
+#include <string>
+
+#include "common/formats/checkpoint.h"
+#include "pserver/store/snapshot.h"
+#include "pserver/store/store.h"
+
+namespace oarlock {
+
+// Writes the shard's file, durably, on any thread. Throws Error, and leaves no file, if a value is
+// not finite: such a checkpoint must never replace a good one. It leaves none either if `poll`
+// throws. However it ends, the snapshot is used up and holds training back no more.
+FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll);
+
+// The same for a store that stands still meanwhile, into the folder `checkpoint`.
+FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll = {});
+
+// Fills a new store with its share of `checkpoint`, whatever layout wrote that.
+// Without `with_state` it takes the weights alone, whichever optimizer trained them.
+void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state = true,
+                   const Poll& poll = {});
+
+// What a new run takes from another's checkpoint.
+struct Carried {
+  std::set<std::string> names;  // Of dense parameters and tables.
+  bool dense_state = false;
+  bool table_state = false;
+  bool dates = false;
+};
+// Those parameters must have the same shapes there. Tables bring their counts, if both have them.
+void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll);
+
+// Fills a new store from the one file that a store of the same shard and shard count wrote. Throws
+// InputError, naming the file, if it does not match `sum` or does not fit the store.
+void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll = {});
+
+}  // namespace oarlock

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/layout.h"
+#include "common/core/parameters.h"
+#include "pserver/table/row_index.h"
+
+namespace oarlock {
+
+class TableSnapshot;
+
+// Rows are mostly short, and a call to memcpy would cost more than the copy.
+inline void copy_row(const float* from, size_t dim, float* to) {
+  size_t i = 0;
+  for (; i + 8 <= dim; i += 8) std::memcpy(to + i, from + i, 8 * sizeof(float));
+  if (dim - i >= 4) std::memcpy(to + i, from + i, 4 * sizeof(float)), i += 4;
+  if (dim - i >= 2) std::memcpy(to + i, from + i, 2 * sizeof(float)), i += 2;
+  if (i < dim) to[i] = from[i];
+}
+
+// A row is [planes, dim], weights next to optimizer state, and then what the flags add.
+struct RowShape {
+  static constexpr size_t kDateFloats = 2;
+
+  size_t floats(size_t dim) const {
+    return planes * dim + (squares ? 1 : 0) + (dated ? kDateFloats : 0);
+  }
+  // With its share of the index, at most.
+  size_t bytes(size_t dim) const { return floats(dim) * sizeof(float) + RowIndex::kMostBytesPerId; }
+
+  size_t planes = 1;
+  bool squares = false;  // Row-wise Adagrad's one sum.
+  bool dated = false;    // The step that last used the row. Only such rows can be removed.
+};
+
+// One shard's rows of one sparse table.
+// It grows on demand. Every id given to it must lie in its partitions. Const methods may run on
+// several threads at once.
+class Table {
+ public:
+  Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions);
+
+  const TableSpec& spec() const { return spec_; }
+  const RowShape& shape() const { return shape_; }
+  const Range& partitions() const { return partitions_; }
+  size_t planes() const { return shape_.planes; }
+  size_t width() const { return width_; }
+  size_t rows() const { return places_ - free_.size() - dead_; }
+  // Of the rows and the index, at most. A removed row's place is kept for the next.
+  size_t bytes() const { return places_ * shape_.bytes(spec_.dim); }
+  // What so many new rows would add to that.
+  size_t growth(size_t rows) const {
+    return (rows - std::min(rows, free_.size())) * shape_.bytes(spec_.dim);
+  }
+
+  // Null if the id has no row.
+  const float* find(Id id) const;
+  // Each id's row number, or RowIndex::kAbsent.
+  void find(std::span<const Id> ids, uint32_t* numbers) const;
+
+  // Writes [ids, dim] weights. An id without a row reads as its initial values; none is created.
+  // If given, `numbers` gets each id's row number, or RowIndex::kAbsent.
+  void read(std::span<const Id> ids, float* weights, uint32_t* numbers = nullptr,
+            bool absent_as_zeros = false) const;
+
+  // Gives each id's row, creating those that are absent. The pointers last until the next call.
+  // `known` and `weights` may hold what a read of the same ids gave, which saves looking them up
+  // and drawing their initial values again. With a snapshot, it may wait for room for old rows.
+  void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
+                      const uint32_t* known = nullptr, const float* weights = nullptr);
+
+  // The ids must be distinct, and have rows. With a snapshot it may wait, as above.
+  void remove(std::span<const Id> ids);
+
+  // For dated rows.
+  size_t rows_in(size_t partition) const { return partition_rows_[partition - partitions_.first]; }
+  // A date is two floats of 24 bits each, so that all of a row is finite numbers.
+  uint64_t date(const float* row) const {
+    return static_cast<uint64_t>(row[width_ - 2]) << 24 | static_cast<uint64_t>(row[width_ - 1]);
+  }
+  void set_date(float* row, uint64_t date) const {
+    row[width_ - 2] = static_cast<float>(date >> 24);
+    row[width_ - 1] = static_cast<float>(date & 0xffffff);
+  }
+  uint64_t today() const { return today_; }  // The date of new rows.
+  void set_today(uint64_t date) { today_ = date; }
+
+  // Keeps `snapshot` true until it is released. Pointers to rows that were given before are void.
+  void set_snapshot(std::shared_ptr<TableSnapshot> snapshot) { snapshot_ = std::move(snapshot); }
+  // Lets go of a released snapshot, and finishes the removals that it held up.
+  void drop_released_snapshot();
+  bool has_snapshot() const;
+
+  struct Entry {
+    Id id;
+    const float* row;
+  };
+  // The partitions that share an index with this one, and so are listed together.
+  Range neighbours(size_t partition) const;
+  // Calls `visit` with their rows, in no useful order.
+  void for_each_row(const Range& neighbours, const std::function<void(Entry)>& visit) const;
+
+ private:
+  friend class TableSnapshot;
+
+  // The index is cut by partition into stripes that grow apart, so that growth never holds two
+  // copies of the whole.
+  static constexpr size_t kStripes = 16;
+
+  size_t stripe_of(size_t partition) const {
+    return (partition - partitions_.first) >> stripe_shift_;
+  }
+  size_t stripe_of_key(uint64_t key) const { return stripe_of(partition_of_key(key)); }
+  [[gnu::always_inline]] void prefetch(Id id) const {
+    stripes_[stripe_of_key(key_of(id))].prefetch(key_of(id));
+  }
+  const float* row(size_t number) const {
+    return slabs_[number >> slab_shift_].data() + (number & ((1U << slab_shift_) - 1)) * width_;
+  }
+  float* row(size_t number) { return const_cast<float*>(std::as_const(*this).row(number)); }
+  // A snapshot reads the index, so while there is one a removed row stays in it, marked.
+  bool is_dead(uint32_t number) const { return dead_ > 0 && row(number)[width_ - 2] < 0; }
+  uint32_t number_of(Id id) const {
+    const uint64_t key = key_of(id);
+    const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
+    return number != RowIndex::kAbsent && is_dead(number) ? RowIndex::kAbsent : number;
+  }
+  uint32_t next_place() const { return free_.empty() ? places_ : free_[free_.size() - 1]; }
+  void take_place();
+  void start_row(uint32_t number, Id id, const float* initial);
+  void erase(Id id);
+
+  TableSpec spec_;
+  InitialValues initial_;
+  RowShape shape_;
+  size_t width_;
+  Range partitions_;
+  int stripe_shift_;
+  int slab_shift_;
+  std::array<RowIndex, kStripes> stripes_;
+  std::vector<Buffer<float>> slabs_;
+  size_t places_ = 0;  // In the slabs, free ones included.
+  Buffer<uint32_t> free_;
+  size_t dead_ = 0;
+  Buffer<Id> marked_;  // The dead rows' ids, and some that have come back since.
+  std::vector<uint32_t> partition_rows_;
+  uint64_t today_ = 0;
+  std::shared_ptr<TableSnapshot> snapshot_;
+  // Scratch for find_or_create.
+  Buffer<uint32_t> numbers_;
+  Buffer<uint32_t> unknown_;
+};
+
+}  // namespace oarlock

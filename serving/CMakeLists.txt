@@ -1,0 +1,14 @@
+oarlock_part(serving
+  SOURCES
+    auc.cc
+    model.cc
+    open_model.cc
+    output_metrics.cc
+    row_scorer.cc
+    samples.cc
+    saved_model.cc
+    scorer.cc
+    scoring_batch.cc
+    stored_parameters.cc
+    stored_weights.cc
+  PUBLIC oarlock_backend)

@@ -1,0 +1,117 @@
+#include "serving/model.h"
+
+#include <algorithm>
+
+#include "common/core/text.h"
+#include "serving/open_model.h"
+#include "serving/row_scorer.h"
+#include "serving/samples.h"
+
+namespace oarlock {
+namespace {
+
+template <typename Spec>
+size_t index_of(const std::vector<Spec>& specs, const std::string& name, const char* kind) {
+  std::vector<std::string> names;
+  for (const Spec& spec : specs) {
+    if (spec.name == name) return names.size();
+    names.push_back(spec.name);
+  }
+  throw InputError("the model has no {} {}{}", kind, quote(name), suggestion(name, names));
+}
+
+std::shared_ptr<const OpenModel> open_for_serving(const Path& path, const LoadOptions& options) {
+  const auto verify = options.verify ? Bundle::Verify::kAll : Bundle::Verify::kAllButTables;
+  return std::make_shared<OpenModel>(path, verify, options.poll,
+                                     options.last ? Pick::kLast : Pick::kBest);
+}
+
+}  // namespace
+
+struct Model::Impl {
+  Impl(std::shared_ptr<const OpenModel> model, size_t threads)
+      : stored(std::move(model)), parameters(stored->parameters()) {
+    if (threads > limits::kThreads) {
+      throw InputError("{} threads pass the limit of {}", threads, limits::kThreads);
+    }
+    if (!stored->scores_rows()) return;
+    own_scorer =
+        std::make_unique<RowScorer>(stored->program(), parameters, stored->data_options(),
+                                    stored->schema(), threads > 0 ? threads : available_cores());
+  }
+
+  RowScorer& scorer() const {
+    stored->require_scores_rows();
+    return *own_scorer;
+  }
+  const ParameterSpecs& specs() const { return stored->program().specs(); }
+  size_t table(const std::string& name) const { return index_of(specs().tables, name, "table"); }
+
+  std::shared_ptr<const OpenModel> stored;
+  StoredParameters parameters;
+  std::unique_ptr<RowScorer> own_scorer;
+};
+
+Model::Model(const Path& path, const LoadOptions& options)
+    : Model(open_for_serving(path, options), options.threads) {
+  if (const Bundle* bundle = impl_->stored->bundle()) bundle->expect_scattered_reads();
+}
+
+Model::Model(std::shared_ptr<const OpenModel> stored, size_t threads)
+    : impl_(std::make_shared<Impl>(std::move(stored), threads)) {}
+
+const std::vector<std::string>& Model::columns() const { return impl_->scorer().columns(); }
+
+std::vector<float> Model::predict(const Row& row) const { return predict({&row, 1}, 0).values; }
+
+Tensor Model::predict(std::span<const Row> rows, size_t first) const {
+  return impl_->scorer().predict(rows, first);
+}
+
+std::map<std::string, PreparedInput> Model::prepare(std::span<const Row> rows) const {
+  return impl_->scorer().prepare(rows);
+}
+
+std::vector<SampleRow> Model::samples() const {
+  if (impl_->stored->bundle() != nullptr) return stored_samples(*impl_->stored);
+  return made_up_samples(*this, *impl_->stored);
+}
+
+uint64_t Model::step() const { return impl_->stored->notes().step; }
+const Program& Model::program() const { return impl_->stored->program(); }
+const std::string& Model::schema() const { return impl_->stored->schema_text(); }
+const std::string& Model::reading() const { return impl_->stored->notes().reading; }
+
+Tensor Model::parameter(const std::string& name) const {
+  const std::vector<DenseSpec>& dense = impl_->specs().dense;
+  const size_t index = index_of(dense, name, "dense parameter");
+  const float* values = impl_->parameters.dense() + Layout(dense).offset(index);
+  return {dense[index].shape, {values, values + element_count(dense[index].shape)}};
+}
+
+uint64_t Model::row_count(const std::string& table) const {
+  return impl_->stored->row_count(impl_->specs().tables[impl_->table(table)]);
+}
+
+std::vector<Id> Model::ids(const std::string& table) const {
+  std::vector<Id> all;
+  all.reserve(row_count(table));
+  for (const StoredRows& piece : impl_->parameters.pieces(impl_->table(table))) {
+    all.insert(all.end(), piece.ids.begin(), piece.ids.end());
+  }
+  impl_->parameters.require_unchanged();
+  if (!std::ranges::is_sorted(all)) std::ranges::sort(all);
+  return all;
+}
+
+Tensor Model::rows(const std::string& table, std::span<const Id> ids) const {
+  const size_t index = impl_->table(table);
+  std::vector<Array<Id>> wanted(index + 1);
+  wanted[index] = {nullptr, ids};
+  StoredParameters::Rows rows;
+  impl_->parameters.read(wanted, rows);
+  const Buffer<float>& values = rows.tables[index];
+  return {{ids.size(), impl_->specs().tables[index].dim}, {values.begin(), values.end()}};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+
+#include "common/formats/bundle.h"
+#include "serving/saved_model.h"
+#include "serving/stored_parameters.h"
+#include "worker/data/options.h"
+
+namespace oarlock {
+
+// A trained model, wherever it is stored. Its methods throw InputError. Thread-safe.
+class OpenModel {
+ public:
+  // `path` is a run, a checkpoint, a bundle or a plain export. A checkpoint is always verified
+  // whole.
+  explicit OpenModel(const Path& path, Bundle::Verify verify = Bundle::Verify::kAll,
+                     const Poll& poll = {}, Pick pick = Pick::kBest);
+  OpenModel(const OpenModel&) = delete;
+  OpenModel& operator=(const OpenModel&) = delete;
+
+  // One of these two is null.
+  const SavedModel* saved() const { return saved_ ? &*saved_ : nullptr; }
+  const Bundle* bundle() const { return bundle_ ? &*bundle_ : nullptr; }
+  bool is_plain_export() const { return bundle_ && !bundle_->notes(); }
+
+  const Path& path() const { return saved_ ? saved_->checkpoint.folder() : bundle_->path(); }
+  // The permissions that a file in `folder` may have if it is made from this model.
+  Permissions permissions_in(const Path& folder) const;
+  const Program& program() const { return program_; }
+  const std::string& schema_text() const;
+  // For a checkpoint, all but the sample rows and their scores. For a plain export, empty.
+  const BundleNotes& notes() const { return notes_; }
+
+  // Whether it can turn rows into scores. If not, the next three throw and say why.
+  bool scores_rows() const;
+  void require_scores_rows() const;
+  Schema schema() const;
+  DataOptions data_options() const;
+
+  uint64_t row_count(const TableSpec& table) const;
+  // Loads the dense parameters. The result must not outlive this object.
+  StoredParameters parameters() const;
+
+  // Writes a plain export or, with notes, a bundle.
+  void write(const Path& path, const std::optional<BundleNotes>& notes) const;
+
+ private:
+  std::optional<SavedModel> saved_;
+  std::optional<Bundle> bundle_;
+  Program program_;
+  BundleNotes notes_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,77 @@
+#include "serving/row_scorer.h"
+
+#include <algorithm>
+
+namespace oarlock {
+
+RowScorer::RowScorer(const Program& program, const StoredParameters& parameters,
+                     const DataOptions& options, const Schema& schema, size_t threads)
+    : program_(program),
+      parameters_(parameters),
+      reader_(options, schema),
+      binding_(program, schema),
+      pool_(threads),
+      kernels_(pool_) {}
+
+std::unique_ptr<RowScorer::Batch> RowScorer::take_batch() {
+  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+    std::unique_ptr<Batch> batch = std::move(idle_.back());
+    idle_.pop_back();
+    return batch;
+  }
+  return std::make_unique<Batch>(program_, kernels_);
+}
+
+std::vector<float> RowScorer::predict_batch(std::span<const Row> rows, size_t first) {
+  std::unique_ptr<Batch> batch = take_batch();
+  auto& [bound, feed, scoring] = *batch;
+  reader_.read(rows, first, bound.samples);
+  binding_.bind(bound, feed);
+  std::vector<float> scores;
+  for (Range part; part.end < feed.samples;) {
+    part = scoring.fitting(feed, {part.end, feed.samples}, ScoringBatch::kThreadFloats);
+    scoring.run(feed, part, parameters_, pool_);
+    const Operand& output = scoring.value(*program_.output());
+    scores.insert(scores.end(), output.values, output.values + output.size());
+  }
+  const std::lock_guard lock(mutex_);
+  idle_.push_back(std::move(batch));
+  return scores;
+}
+
+Tensor RowScorer::predict(std::span<const Row> rows, size_t first) {
+  constexpr size_t kRows = ScoringBatch::kRows;
+  std::vector<std::vector<float>> parts(divide_up(rows.size(), kRows));
+  pool_.run(parts.size(), [&](size_t i) {
+    const size_t start = i * kRows;
+    parts[i] =
+        predict_batch(rows.subspan(start, std::min(kRows, rows.size() - start)), first + start);
+  });
+  Tensor result;
+  for (const std::vector<float>& part : parts) {
+    result.values.insert(result.values.end(), part.begin(), part.end());
+  }
+  const size_t width = program_.nodes()[*program_.output()].type.width();
+  result.shape = {result.values.size() / width, width};
+  return result;
+}
+
+std::map<std::string, PreparedInput> RowScorer::prepare(std::span<const Row> rows) const {
+  BoundSamples bound;
+  Feed feed;
+  reader_.read(rows, 0, bound.samples);
+  binding_.bind(bound, feed);
+  const std::vector<std::string> needed = program_.inputs_of(std::vector{*program_.output()});
+  std::map<std::string, PreparedInput> inputs;
+  for (size_t i = 0; i < feed.inputs.size(); ++i) {
+    const std::string& name = program_.inputs()[i].name;
+    if (std::ranges::find(needed, name) == needed.end()) continue;
+    const InputData& data = feed.inputs[i];
+    inputs[name] = {{data.values.begin(), data.values.end()},
+                    {data.ids.begin(), data.ids.end()},
+                    {data.starts[0].begin(), data.starts[0].end()}};
+  }
+  return inputs;
+}
+
+}  // namespace oarlock

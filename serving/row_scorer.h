@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "serving/model.h"
+#include "serving/scoring_batch.h"
+#include "worker/data/rows.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+namespace oarlock {
+
+// Runs a saved model on rows in memory. Thread-safe.
+class RowScorer {
+ public:
+  // `program` and `parameters` must outlive it.
+  RowScorer(const Program& program, const StoredParameters& parameters, const DataOptions& options,
+            const Schema& schema, size_t threads);
+
+  // All are as Model's.
+  const std::vector<std::string>& columns() const { return reader_.columns(); }
+  Tensor predict(std::span<const Row> rows, size_t first);
+  std::map<std::string, PreparedInput> prepare(std::span<const Row> rows) const;
+
+ private:
+  struct Batch {
+    Batch(const Program& program, Kernels& kernels)
+        : scoring(program, kernels, {*program.output()}) {}
+
+    BoundSamples rows;
+    Feed feed;
+    ScoringBatch scoring;
+  };
+
+  std::unique_ptr<Batch> take_batch();
+  std::vector<float> predict_batch(std::span<const Row> rows, size_t first);
+
+  const Program& program_;
+  const StoredParameters& parameters_;
+  RowReader reader_;
+  Binding binding_;
+  ThreadPool pool_;
+  CpuKernels kernels_;
+
+  // A new batch costs more than scoring a row, so each is kept for the next call.
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Batch>> idle_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,129 @@
+#include "serving/scorer.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <set>
+
+#include "serving/output_metrics.h"
+#include "serving/scoring_batch.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+namespace oarlock {
+namespace {
+
+// Runs the data in batches, and hands them to `use` in order, with their first row's number. Small
+// batches run side by side. Large ones run a part at a time, and the threads share its products.
+void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
+                    const std::function<void(const ScoringBatch&, uint64_t)>& use) {
+  constexpr size_t kRows = ScoringBatch::kRows;
+  constexpr size_t kPartFloats = 4 * ScoringBatch::kThreadFloats;
+  struct Lane {
+    BoundSamples rows;
+    Feed feed;
+    std::optional<ScoringBatch> batch;
+    bool has_run = false;
+  };
+  CpuKernels kernels(job.pool);
+  const Binding binding(job.program, job.data.schema());
+  std::vector<Lane> lanes(job.pool.threads());
+  ScoringBatch parts(job.program, kernels, fetch);
+  for (uint64_t first = 0; first < job.data.rows(); first += lanes.size() * kRows) {
+    if (job.poll) job.poll();
+    const size_t count = std::min(lanes.size(), divide_up(job.data.rows() - first, kRows));
+    job.pool.run(count, [&](size_t l) {
+      Lane& lane = lanes[l];
+      const uint64_t start = first + l * kRows;
+      std::array<uint64_t, kRows> numbers;
+      std::iota(numbers.begin(), numbers.end(), start);
+      job.data.read({numbers.data(), std::min(kRows, job.data.rows() - start)}, lane.rows.samples);
+      binding.bind(lane.rows, lane.feed);
+      const Range all{0, lane.feed.samples};
+      lane.has_run = parts.fitting(lane.feed, all, ScoringBatch::kThreadFloats) == all;
+      if (!lane.has_run) return;
+      if (!lane.batch) lane.batch.emplace(job.program, kernels, fetch);
+      lane.batch->run(lane.feed, all, job.parameters, job.pool);
+    });
+    for (size_t l = 0; l < count; ++l) {
+      const Lane& lane = lanes[l];
+      const uint64_t start = first + l * kRows;
+      if (lane.has_run) use(*lane.batch, start);
+      for (Range part; !lane.has_run && part.end < lane.feed.samples;) {
+        if (job.poll) job.poll();
+        part = parts.fitting(lane.feed, {part.end, lane.feed.samples}, kPartFloats);
+        parts.run(lane.feed, part, job.parameters, job.pool);
+        use(parts, start + part.first);
+      }
+    }
+  }
+}
+
+// Counts the look-ups that find no stored row.
+class UnseenIds {
+ public:
+  explicit UnseenIds(const Program& program)
+      : program_(program), shares_(program.specs().tables.size()) {
+    const std::vector<Node>& nodes = program.nodes();
+    const std::vector<bool> needed = program.needed_by(std::vector{*program.output()});
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      const std::vector<size_t>& inputs = nodes[i].inputs;
+      for (size_t k = 1; needed[i] && k < inputs.size(); ++k) {
+        const Node& table = nodes[inputs[k]];
+        if (table.kind == Node::Kind::kTable) lookups_.emplace(inputs[k - 1], table.index);
+      }
+    }
+  }
+
+  void add(const ScoringBatch& batch) {
+    for (const auto& lookup : lookups_) {
+      const Node& input = program_.nodes()[lookup.first];
+      const uint32_t* slots = batch.feed().inputs[input.index].slots;
+      const Buffer<uint8_t>& found = batch.parameters().found[lookup.second];
+      for_each_weighted(batch.feed(), input.type, [&](size_t i, double weight) {
+        shares_[lookup.second].add(1 - found[slots[i]], weight);
+      });
+    }
+  }
+
+  void report(Metrics& metrics) const {
+    WeightedMean all;
+    for (size_t t = 0; t < shares_.size(); ++t) {
+      if (shares_[t].count == 0) continue;
+      metrics.unseen_ids_by_table[program_.specs().tables[t].name] = shares_[t].value();
+      all = {all.sum + shares_[t].sum, all.count + shares_[t].count};
+    }
+    if (all.count > 0) metrics.unseen_ids = all.value();
+  }
+
+ private:
+  const Program& program_;
+  std::set<std::pair<size_t, size_t>> lookups_;  // An input's node, and a table.
+  std::vector<WeightedMean> shares_;
+};
+
+}  // namespace
+
+Metrics evaluate(const ScoringJob& job) {
+  OutputMetrics output(job.program, job.data.schema().next_token);
+  UnseenIds unseen(job.program);
+  for_each_batch(job, output.fetch(), [&](const ScoringBatch& batch, uint64_t /*first*/) {
+    output.add(batch);
+    unseen.add(batch);
+  });
+  if (output.weight() == 0 && job.data.schema().sample_weights) {
+    throw InputError("data.weight: every row to evaluate has the weight 0");
+  }
+  Metrics metrics = output.report();
+  unseen.report(metrics);
+  return metrics;
+}
+
+void predict(const ScoringJob& job,
+             const std::function<void(uint64_t, std::span<const float>)>& emit) {
+  const size_t node = *job.program.output();
+  for_each_batch(job, {node}, [&](const ScoringBatch& batch, uint64_t first) {
+    for (size_t i = 0; i < batch.feed().samples; ++i) emit(first + i, batch.value(node, i));
+  });
+}
+
+}  // namespace oarlock

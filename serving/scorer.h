@@ -1,0 +1,30 @@
+#pragma once
+
+// Running a saved model over a data set. Results do not depend on the pool's size.
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "common/core/metrics.h"
+#include "serving/stored_parameters.h"
+#include "worker/data/dataset.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+struct ScoringJob {
+  const Program& program;
+  const StoredParameters& parameters;
+  const Dataset& data;
+  ThreadPool& pool;
+  std::function<void()> poll;  // If set, called often. It may throw to give up.
+};
+
+Metrics evaluate(const ScoringJob& job);
+
+// Calls `emit` with each row's number and output, in order.
+void predict(const ScoringJob& job,
+             const std::function<void(uint64_t, std::span<const float>)>& emit);
+
+}  // namespace oarlock

@@ -1,0 +1,58 @@
+#include "serving/scoring_batch.h"
+
+namespace oarlock {
+
+ScoringBatch::ScoringBatch(const Program& program, Kernels& kernels,
+                           const std::vector<size_t>& fetch)
+    : program_(program), executor_(program, kernels, {fetch}), index_(program) {
+  const std::vector<Node>& nodes = program.nodes();
+  const std::vector<bool> needed = program.needed_by(fetch);
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const Node& node = nodes[i];
+    if (!needed[i] || node.kind != Node::Kind::kOperator || !node.type.rows) continue;
+    widths_.emplace_back(*node.type.rows, node.type.width());
+    // An operator takes a table just after the ids that look into it.
+    for (size_t k = 1; k < node.inputs.size(); ++k) {
+      const Node& table = nodes[node.inputs[k]];
+      if (table.kind != Node::Kind::kTable) continue;
+      widths_.emplace_back(*nodes[node.inputs[k - 1]].type.rows, table.type.width());
+    }
+  }
+}
+
+Range ScoringBatch::fitting(const Feed& whole, const Range& samples, size_t floats) const {
+  const auto fits = [&](size_t end) {
+    size_t sum = 0;
+    for (const auto& [level, width] : widths_) {
+      sum += width * (whole.first_row(level, end) - whole.first_row(level, samples.first));
+    }
+    return sum <= floats;
+  };
+  if (fits(samples.end)) return samples;
+  size_t end = samples.first + 1;
+  while (end < samples.end && fits(end + 1)) ++end;
+  return {samples.first, end};
+}
+
+void ScoringBatch::run(const Feed& whole, const Range& samples, const StoredParameters& stored,
+                       ThreadPool& pool) {
+  if (samples.size() == whole.samples) {
+    feed_ = whole;
+  } else {
+    feed_ = slice_.cut(whole, program_.inputs(), samples);
+    if (!whole.weights.empty())
+      feed_.weights = whole.weights.subspan(samples.first, samples.size());
+  }
+  index_.build({&feed_, 1}, pool);
+  stored.read(index_.ids(), parameters_);
+  executor_.forward(feed_, parameters_.view);
+}
+
+std::span<const float> ScoringBatch::value(size_t node, size_t sample) const {
+  const Operand& whole = value(node);
+  const RowLevel& level = *whole.type->rows;
+  return {whole.values + feed_.first_row(level, sample) * whole.width,
+          whole.values + feed_.first_row(level, sample + 1) * whole.width};
+}
+
+}  // namespace oarlock

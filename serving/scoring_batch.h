@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "serving/stored_parameters.h"
+#include "worker/backend/binding.h"
+#include "worker/backend/feeds.h"
+#include "worker/backend/id_index.h"
+#include "worker/graph/executor.h"
+
+namespace oarlock {
+
+// Runs a saved model on some rows. It keeps its memory from run to run. For one thread at a time.
+class ScoringBatch {
+ public:
+  // The rows that are read at once. A row's result does not depend on the others that it runs with.
+  static constexpr size_t kRows = 256;
+  // For `fitting`, where each thread has a batch of its own.
+  static constexpr size_t kThreadFloats = size_t{1} << 20;
+
+  ScoringBatch(const Program& program, Kernels& kernels, const std::vector<size_t>& fetch);
+
+  // Of the `samples` of `whole`, as many from the first on as compute about `floats` values in all,
+  // and at least one. Long sequences and wide layers thus run a few rows at a time.
+  Range fitting(const Feed& whole, const Range& samples, size_t floats) const;
+
+  // `whole` must stay as it is while the results are read.
+  void run(const Feed& whole, const Range& samples, const StoredParameters& stored,
+           ThreadPool& pool);
+
+  // These describe the latest run, whose samples count from 0.
+  const Feed& feed() const { return feed_; }
+  const StoredParameters::Rows& parameters() const { return parameters_; }
+  const Operand& value(size_t node) const { return executor_.value(node); }
+  // One sample's part of a fetched value. A sequence's items are joined.
+  std::span<const float> value(size_t node, size_t sample) const;
+
+ private:
+  const Program& program_;
+  std::vector<std::pair<RowLevel, size_t>> widths_;  // The floats for each row of a level.
+  Executor executor_;
+  IdIndex index_;
+  FeedSlice slice_;
+  Feed feed_;
+  StoredParameters::Rows parameters_;
+};
+
+}  // namespace oarlock

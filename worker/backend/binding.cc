@@ -1,0 +1,232 @@
+#include "worker/backend/binding.h"
+
+#include <algorithm>
+
+#include "common/core/text.h"
+#include "worker/data/csv_head.h"
+#include "worker/graph/layers.h"
+
+namespace oarlock {
+namespace {
+
+InputError refuse(const InputSpec& input, const std::string& reason) {
+  return InputError("the program's input {} {}", quote(input.name), reason);
+}
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+// The dense column that has the input's name, or SIZE_MAX. Under the earlier rules none counts.
+size_t dense_namesake(const InputSpec& input, const Schema& schema) {
+  if (schema.rules == ReadingRules::kVerbatim || schema.dense_names.size() != schema.dense_width)
+    return SIZE_MAX;
+  return find_name(schema.dense_names, input.name);
+}
+
+}  // namespace
+
+Binding::Binding(const Program& program, const Schema& schema)
+    : inputs_(program.inputs()), sources_(inputs_.size()) {
+  if (!program.loss() || !program.output()) {
+    throw InputError("the program needs a loss and an output");
+  }
+  const std::vector<std::string> for_output = program.inputs_of(std::vector{*program.output()});
+  const std::vector<std::string> for_loss = program.inputs_of(std::vector{*program.loss()});
+  size_t labels = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const InputSpec& input = inputs_[i];
+    if (!contains(for_output, input.name)) {
+      if (!contains(for_loss, input.name)) continue;
+      if (++labels > 1) throw refuse(input, "would be a second label, and the data has one");
+      sources_[i] = label_source(input, schema);
+    } else if (input.type.kind != InputKind::kDense) {
+      sources_[i] = sparse_source(input, schema);
+    } else {
+      if (input.type.nesting > 0)
+        throw refuse(input, "is a sequence of vectors; the data has none");
+      sources_[i] = {Source::Kind::kDense};
+      dense_width_ += input.type.dim;
+    }
+  }
+  if (dense_width_ != schema.dense_width) {
+    throw InputError("the program's dense inputs take {} values, but the data has {} dense columns",
+                     dense_width_, schema.dense_width);
+  }
+  share_dense_columns(schema);
+}
+
+void Binding::share_dense_columns(const Schema& schema) {
+  std::vector<bool> taken(dense_width_);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (sources_[i].kind != Source::Kind::kDense || inputs_[i].type.dim != 1) continue;
+    const size_t column = dense_namesake(inputs_[i], schema);
+    if (column == SIZE_MAX || taken[column]) continue;
+    sources_[i].dense_columns = {column};
+    taken[column] = true;
+  }
+  size_t next = 0;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (sources_[i].kind != Source::Kind::kDense) continue;
+    for (; sources_[i].dense_columns.size() < inputs_[i].type.dim; ++next) {
+      if (!taken[next]) sources_[i].dense_columns.push_back(next);
+    }
+  }
+}
+
+bool Binding::takes_sparse_column(size_t column) const {
+  return std::ranges::any_of(sources_, [&](const Source& source) {
+    return (source.kind == Source::Kind::kSparse || source.kind == Source::Kind::kSingle) &&
+           source.column == column;
+  });
+}
+
+Binding::Source Binding::label_source(const InputSpec& input, const Schema& schema) {
+  const InputType& type = input.type;
+  if (schema.next_token) {
+    if (type.kind == InputKind::kInteger && type.nesting == 1 && schema.classes <= type.dim) {
+      return {Source::Kind::kNextToken};
+    }
+    throw refuse(input, fmt::format("must be a sequence of integers with a bound of {} or more",
+                                    schema.classes));
+  }
+  if (type == InputType{InputKind::kDense, 1}) return {Source::Kind::kLabel};
+  if (type.kind == InputKind::kInteger && type.nesting == 0 && schema.classes > 0 &&
+      schema.classes <= type.dim) {
+    return {Source::Kind::kClass};
+  }
+  throw refuse(input, "does not fit the data's labels, which are one number or class for each row");
+}
+
+Binding::Source Binding::sparse_source(const InputSpec& input, const Schema& schema) {
+  const std::vector<std::string>& names = schema.sparse_names;
+  const size_t column = names.size() == 1 ? 0 : find_name(names, input.name);
+  if (column >= names.size())
+    throw refuse(input, "is no sparse column" + suggestion(input.name, names));
+  const InputType& type = input.type;
+  const SparseColumn data = schema.sparse_column(column);
+  if (data.weighted && type != sparse_float_vector(type.dim)) {
+    throw refuse(input, "must be a sparse float vector");
+  }
+  const bool single = type == integer_value(type.dim) && !data.list;
+  if (type.depth() != 1 && !single) {
+    throw refuse(input, data.list
+                            ? "must be a sparse binary vector or a sequence of integers"
+                            : "must be an integer, a sparse vector or a sequence of integers");
+  }
+  if (!schema.weighted && type.dim > 0 &&
+      (schema.vocabulary.empty() || type.dim <= schema.vocabulary.size())) {
+    throw refuse(input, schema.vocabulary.empty() ? "gets hashed ids, so it can have no bound"
+                                                  : fmt::format("needs a bound of {} or more",
+                                                                schema.vocabulary.size() + 1));
+  }
+  return {single ? Source::Kind::kSingle : Source::Kind::kSparse, column};
+}
+
+void Binding::bind_lists(size_t input, BoundSamples& rows, InputData& data) const {
+  const IdLists& lists = rows.samples.sparse[sources_[input].column];
+  const InputType& type = inputs_[input].type;
+  data = {lists.weights, lists.ids, {lists.starts}};
+  if (type.kind == InputKind::kSparseFloat && lists.weights.empty()) {
+    rows.pieces[input].assign(lists.ids.size(), 1);
+    data.values = rows.pieces[input];
+  }
+  if (type.dim == 0 || lists.ids.empty()) return;
+  const Id largest = *std::max_element(lists.ids.begin(), lists.ids.end());
+  if (largest < type.dim) return;
+  throw refuse(inputs_[input],
+               fmt::format("takes indices below {}, and the data has {}", type.dim, largest));
+}
+
+void Binding::bind_single(size_t input, BoundSamples& rows, InputData& data) const {
+  const IdLists& lists = rows.samples.sparse[sources_[input].column];
+  Buffer<Id>& ids = rows.singles[input];
+  ids.assign(rows.samples.rows, hash_text(""));
+  for (size_t r = 0; r < ids.size(); ++r) {
+    if (lists.starts[r] < lists.starts[r + 1]) ids[r] = lists.ids[lists.starts[r]];
+  }
+  data.ids = ids;
+}
+
+void Binding::bind(BoundSamples& rows, Feed& feed) const {
+  const Samples& samples = rows.samples;
+  feed.samples = samples.rows;
+  feed.inputs.resize(sources_.size());
+  feed.weights = samples.weights;
+  rows.pieces.resize(sources_.size());
+  rows.singles.resize(sources_.size());
+  for (size_t i = 0; i < sources_.size(); ++i) {
+    InputData& input = feed.inputs[i];
+    const size_t dim = inputs_[i].type.dim;
+    switch (sources_[i].kind) {
+      case Source::Kind::kUnused:
+        break;
+      case Source::Kind::kDense:
+        rows.pieces[i].clear();
+        for (size_t r = 0; dim < dense_width_ && r < samples.rows; ++r) {
+          for (const size_t column : sources_[i].dense_columns)
+            rows.pieces[i].push_back(samples.dense[r * dense_width_ + column]);
+        }
+        input.values = dim < dense_width_ ? rows.pieces[i] : samples.dense;
+        break;
+      case Source::Kind::kSparse:
+        bind_lists(i, rows, input);
+        break;
+      case Source::Kind::kSingle:
+        bind_single(i, rows, input);
+        break;
+      case Source::Kind::kLabel:
+        input.values = samples.labels;
+        break;
+      case Source::Kind::kClass:
+        rows.classes.resize(samples.rows);
+        std::transform(samples.labels.begin(), samples.labels.end(), rows.classes.begin(),
+                       [](float label) { return static_cast<Id>(label); });
+        input.ids = rows.classes;
+        break;
+      case Source::Kind::kNextToken:
+        input = {{}, samples.targets, {samples.sparse[0].starts}};
+        break;
+    }
+  }
+}
+
+void require_clear_names(const Program& program, const Schema& schema) {
+  const std::vector<std::string> for_output = program.inputs_of(std::vector{*program.output()});
+  const auto is_in = [](const std::vector<std::string>& names, const InputSpec& input) {
+    return find_name(names, input.name) != SIZE_MAX;
+  };
+  std::vector<std::string> unnamed;  // Dense inputs.
+  size_t place = 0;                  // Among the dense values, in the order of the inputs.
+  bool reordered = false;
+  for (const InputSpec& input : program.inputs()) {
+    if (!contains(for_output, input.name)) continue;
+    const bool dense = input.type.kind == InputKind::kDense;
+    if (dense && input.type.dim > 1 && input.type.dim == schema.dense_width) continue;
+    if (is_in(schema.column_names, input) &&
+        !is_in(dense ? schema.dense_names : schema.sparse_names, input)) {
+      throw refuse(input, fmt::format("is named like a column that is not {0}; add the column to "
+                                      "data.{0}, or rename the input",
+                                      dense ? "dense" : "sparse"));
+    }
+    if (!dense) continue;
+    const size_t namesake = dense_namesake(input, schema);
+    if (namesake == SIZE_MAX) {
+      unnamed.push_back(quote(input.name));
+    } else if (input.type.dim > 1) {
+      throw refuse(input, fmt::format("takes {} values, and the column of its name has one; rename "
+                                      "the input",
+                                      input.type.dim));
+    } else {
+      reordered |= namesake != place;
+    }
+    place += input.type.dim;
+  }
+  if (!reordered || unnamed.size() < 2) return;
+  throw InputError(
+      "it is not clear which columns the program's inputs {} take; name them after their columns, "
+      "or list data.dense in the order of the inputs",
+      first_few(unnamed, ", "));
+}
+
+}  // namespace oarlock

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "worker/backend/backend.h"
+#include "worker/backend/gradient.h"
+#include "worker/graph/fetcher.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+namespace oarlock {
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const Program& program, ThreadPool& pool, const BackendOptions& options = {});
+
+  void load(const ParameterView& parameters, std::span<const Array<Id>> ids) override;
+  std::vector<Push> gradient(const StepWork& work) override;
+  std::vector<Tensor> compute(const Feed& feed, std::span<const size_t> fetch, bool training,
+                              uint64_t step) override {
+    return fetcher_.compute(feed, *parameters_, fetch, training, step);
+  }
+
+ private:
+  // Works through consecutive slices. It holds one gradient for each level of the tree at most.
+  struct Lane {
+    Lane(const Program& program, Kernels& kernels)
+        : executor(program, kernels, {.training = true}) {}
+    Executor executor;
+    Recycler<Gradient> gradients;
+    std::vector<std::shared_ptr<Gradient>> open;
+  };
+
+  void push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
+                     std::shared_ptr<Gradient> gradient, size_t slices);
+
+  const Program& program_;
+  size_t dense_floats_;
+  bool rounds_slices_;
+  bool lendable_;
+  ThreadPool& pool_;
+  CpuKernels kernels_;
+  Fetcher fetcher_;
+  const ParameterView* parameters_ = nullptr;
+  std::span<const Array<Id>> ids_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "worker/backend/backend.h"
+#include "worker/backend/exchange.h"
+#include "worker/backend/lane.h"
+
+namespace oarlock::gpu {
+
+// Deals a worker's slices to its GPUs. Parameters go up to the first and are broadcast from there.
+// Partial sums move leftwards in the slice tree's order, so the bits do not depend on the GPUs'
+// number. A GPU is opened when there is first a slice for it.
+class GpuBackend final : public Backend, private ResidentDense {
+ public:
+  GpuBackend(std::unique_ptr<Platform> platform, std::span<const size_t> ordinals,
+             const BackendOptions& options, const Program& program, ThreadPool& pool);
+  ~GpuBackend() override { abandon(); }
+
+  ResidentDense* keep_dense(size_t planes) override;
+  void load(const ParameterView& parameters, std::span<const Array<Id>> ids) override;
+  std::vector<Push> gradient(const StepWork& work) override;
+  std::vector<Tensor> compute(const Feed& feed, std::span<const size_t> fetch, bool training,
+                              uint64_t step) override;
+
+ private:
+  struct Pinned {
+    float* reserve(Device& device, size_t floats);
+    float* data() const { return static_cast<float*>(memory.get()); }
+
+    std::shared_ptr<void> memory;
+    size_t capacity = 0;
+  };
+
+  // A push's values, on their way to the host.
+  struct Landing {
+    Pinned pinned;
+    std::vector<Buffer<Id>> ids;
+    size_t fetched_from = 0;  // The dense values from here on have been sent for.
+  };
+
+  // A run of slices that is still growing, or is ready to be pushed.
+  struct Open {
+    std::shared_ptr<RunSum> sum;
+    std::shared_ptr<Landing> landing;
+  };
+
+  // resident.cc
+  void write(size_t plane, std::span<const float> values) override;
+  void read(size_t plane, std::span<float> values) override;
+  std::span<const double> block_norms() const override { return norms_; }
+  void apply(const Update& update) override;
+  void measure(const RunSum& sum);
+
+  // gpu_backend.cc
+  void add_lane();
+  void upload(const float* from, float* pinned, float* to, size_t count);
+  void spread_parameters();
+  void run_slice(const StepWork& work, size_t i, Lane& lane, std::vector<Open>& open);
+  void join(RunSum& left, const RunSum& right, const Range& floats);
+  void join_lanes(size_t slices, std::vector<Open>& open);
+  void fetch(Open& run, size_t first);
+  Push to_push(const StepWork& work, const Open& run);
+  std::vector<Push> compute_pushes(const StepWork& work);
+  void abandon() noexcept;
+
+  // Nothing is left under way if `call` throws, so the caller may try again.
+  template <typename Call>
+  auto guarded(const Call& call) {
+    try {
+      return call();
+    } catch (...) {
+      abandon();
+      throw;
+    }
+  }
+
+  std::unique_ptr<Platform> platform_;
+  std::vector<size_t> ordinals_;
+  Precision precision_;
+  const Program& program_;
+  ThreadPool& pool_;
+  Layout layout_;
+  FlatShape shape_;
+  Pinned outgoing_;
+  bool uploading_ = false;  // From `outgoing_`.
+  bool failed_ = false;
+  Recycler<Landing> landings_;
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  Exchange exchange_;
+
+  // Of the step under way.
+  std::vector<std::span<const float>> terms_;
+  std::vector<Buffer<float>>
+      weights_;  // Copies, since the feeds are reused before the terms arrive.
+  std::vector<size_t> samples_;
+  std::vector<std::pair<Mark, Piece>> pieces_;
+
+  size_t planes_ = 0;  // 0 unless the dense parameters are resident.
+  std::shared_ptr<RunSum> whole_;
+  std::span<const double> norms_;
+};
+
+}  // namespace oarlock::gpu

@@ -1,0 +1,99 @@
+#include "worker/backend/gradient.h"
+
+#include <algorithm>
+
+#include "common/core/vector_math.h"
+#include "worker/kernels/cpu/cpu_kernels.h"
+
+namespace oarlock {
+namespace {
+
+constexpr size_t kPiece = size_t{1} << 15;  // Of the dense values, for a thread.
+
+}  // namespace
+
+Totals totals_of(std::span<const float> terms, std::span<const float> weights, size_t samples) {
+  Totals totals{.samples = samples};
+  for (size_t i = 0; i < terms.size(); ++i) {
+    const double weight = weights.empty() ? 1 : weights[i];
+    totals.loss += weight * terms[i];
+    totals.count += weight;
+  }
+  return totals;
+}
+
+SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id>& ids,
+                        std::span<const uint8_t> present, size_t dim, float* values,
+                        Buffer<Id>& kept) {
+  if (std::find(present.begin(), present.end(), 0) == present.end()) {
+    return {ids, {owner, {values, ids.size() * dim}}};
+  }
+  kept.clear();
+  for (size_t row = 0; row < ids.size(); ++row) {
+    if (present[row] == 0) continue;
+    if (row != kept.size()) std::copy_n(values + row * dim, dim, values + kept.size() * dim);
+    kept.push_back(ids[row]);
+  }
+  return {{owner, kept}, {owner, {values, kept.size() * dim}}};
+}
+
+void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
+                     std::span<const Array<Id>> ids, bool lendable) {
+  specs_ = &specs;
+  // Only once: the executor overwrites all but the padding, which then stays zero.
+  if (dense_.size() != dense_floats || dense_.is_lent()) dense_ = {dense_floats, lendable};
+  tables_.resize(ids.size());
+  sums_.resize(ids.size());
+  for (size_t t = 0; t < ids.size(); ++t) {
+    TableBuffers& table = tables_[t];
+    table.values.resize(ids[t].size() * specs.tables[t].dim);
+    table.present.assign(ids[t].size(), 0);
+    table.touched.resize(ids[t].size() + 1);
+    sums_[t] = {table.values.data(), table.present.data(), table.touched.data()};
+  }
+}
+
+void Gradient::round(ThreadPool& pool) {
+  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+    if (task < sums_.size()) {
+      const size_t dim = specs_->tables[task].dim;
+      for (const uint32_t row : std::span(sums_[task].touched, sums_[task].count)) {
+        float* values = sums_[task].values + row * dim;
+        round_to_bf16(values, values, dim);
+      }
+      return;
+    }
+    const size_t first = (task - sums_.size()) * kPiece;
+    round_to_bf16(dense_.data() + first, dense_.data() + first,
+                  std::min(kPiece, dense_.size() - first));
+  });
+}
+
+void Gradient::add(const Gradient& right, ThreadPool& pool) {
+  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+    if (task < sums_.size()) {
+      add_row_sums(sums_[task], right.sums_[task], specs_->tables[task].dim);
+      return;
+    }
+    const size_t first = (task - sums_.size()) * kPiece;
+    add_floats(dense_.data() + first, right.dense_.data() + first, dense_.data() + first,
+               std::min(kPiece, dense_.size() - first));
+  });
+  run.end = right.run.end;
+  totals += right.totals;
+}
+
+Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids) {
+  Push push{
+      .run = gradient->run, .totals = gradient->totals, .dense = gradient->dense_.share(gradient)};
+  push.tables.reserve(ids.size());
+  for (size_t t = 0; t < ids.size(); ++t) {
+    TableBuffers& table = gradient->tables_[t];
+    push.tables.push_back(present_rows(gradient, ids[t], table.present,
+                                       gradient->specs_->tables[t].dim, table.values.data(),
+                                       table.ids));
+  }
+  return push;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "common/core/buffer.h"
+#include "common/core/shared.h"
+#include "common/core/thread_pool.h"
+#include "worker/backend/unique_ids.h"
+#include "worker/graph/program.h"
+
+namespace oarlock {
+
+// Finds the distinct ids that some feeds look up in each table, so that each is pulled once.
+class IdIndex {
+ public:
+  explicit IdIndex(const Program& program);
+
+  // Also points the feeds' `slots` into this index, where they stay valid until the next call.
+  void build(std::span<Feed> feeds, ThreadPool& pool);
+
+  // For each table, in ascending order of their keys.
+  const std::vector<Array<Id>>& ids() const { return ids_; }
+  // How often `feeds`, which are among those indexed, look up each of `some`, which are among a
+  // table's ids and in their order.
+  Array<uint32_t> count(size_t table, std::span<const Feed> feeds, std::span<const Id> some);
+
+ private:
+  // Tables that share an input share their ids, which are then sorted out only once.
+  struct Group {
+    std::vector<size_t> inputs;
+    std::vector<size_t> tables;
+    std::vector<std::span<const Id>> lists;
+    UniqueIds distinct;
+  };
+
+  std::vector<Group> groups_;
+  std::vector<Array<Id>> ids_;
+  std::vector<std::set<size_t>> table_inputs_;
+  Recycler<Buffer<uint32_t>> counts_;
+};
+
+}  // namespace oarlock

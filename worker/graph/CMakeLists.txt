@@ -1,0 +1,21 @@
+oarlock_part(graph
+  SOURCES
+    biases.cc
+    checks.cc
+    executor.cc
+    fetcher.cc
+    layers.cc
+    memory_plan.cc
+    minimize.cc
+    operator.cc
+    ops/arithmetic.cc
+    ops/dense.cc
+    ops/gru.cc
+    ops/losses.cc
+    ops/matmul.cc
+    ops/reduce.cc
+    ops/shape.cc
+    ops/sparse.cc
+    program.cc
+    program_json.cc
+  PUBLIC oarlock_formats oarlock_kernels)

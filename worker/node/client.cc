@@ -1,0 +1,382 @@
+#include "worker/node/client.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/core/vector_math.h"
+
+namespace oarlock {
+namespace {
+
+// The servers that workers talk to.
+std::vector<Copy> serving(const Plan& plan) {
+  std::vector<Copy> copies;
+  for (const Copy& copy : plan.servers) {
+    if (plan.started && copy.serves())
+      copies.push_back({.incarnation = copy.incarnation, .since = copy.since});
+  }
+  return copies;
+}
+
+// Replies tend to come in the order of the requests, so the search begins after the latest. From
+// the front, each would pass all those before it.
+template <typename Peer, typename Reply>
+bool all_have(const std::vector<Peer>& peers, const Peer& latest,
+              std::optional<Reply> Peer::*reply) {
+  const auto has = [&](const Peer& peer) { return (peer.*reply).has_value(); };
+  const auto from = peers.begin() + (&latest - peers.data());
+  return std::all_of(from, peers.end(), has) && std::all_of(peers.begin(), from, has);
+}
+
+}  // namespace
+
+Client::Client(ClientOptions options)
+    : options_(std::move(options)),
+      layout_(options_.dense_resident ? std::span<const DenseSpec>() : options_.specs.dense),
+      step_(options_.first_step),
+      previous_(Verdict()),
+      rows_(options_.specs.tables.size()) {
+  parameters_.tables.resize(options_.specs.tables.size());
+}
+
+void Client::follow(const Plan& plan) {
+  if (plan.version < plan_.version || plan.slices.first > plan.slices.end ||
+      plan.slices.end > options_.slices) {
+    return;
+  }
+  const bool other_servers = serving(plan) != serving(plan_);
+  const bool other_share = plan.slices != slices_ || plan.task != task_;
+  // A server that has been replaced has yet to fail us.
+  std::erase_if(unanswered_, [&](const auto& entry) {
+    const uint32_t rank = entry.first;
+    return !plan.started || rank >= plan.servers.size() || !plan.servers[rank].serves() ||
+           plan.servers[rank].since != plan_.servers[rank].since;
+  });
+  plan_ = plan;
+  // A reply to an earlier process of this rank must not pass for ours.
+  request_ = std::max(request_, plan.version << 24);
+  if (other_servers) {
+    find_peers();
+    at_work_ = false;
+    slices_ = plan_.slices;
+    task_ = plan_.task;
+    go_back();
+  } else if (other_share && !at_work_) {
+    take_share();
+  }
+}
+
+void Client::take_share() {
+  slices_ = plan_.slices;
+  task_ = plan_.task;
+  const auto covers = [&](const std::vector<Push>& pushes) {
+    return !pushes.empty() && (slices_.size() == 0 || (pushes[0].run.first <= slices_.first &&
+                                                       slices_.end <= pushes.back().run.end));
+  };
+  if (options_.async || peers_.empty() || !covers(peers_[0].pushes)) return go_back();
+  // The last step lacks nothing from us, so the wait for its verdict goes on.
+  ids_.reset();
+  for (Peer& peer : peers_) {
+    peer.pull.reset();
+    peer.params.reset();
+  }
+  need_ = fault_ || slices_.size() == 0 ? Need::kNothing : Need::kIds;
+}
+
+void Client::find_peers() {
+  peers_.clear();
+  for (size_t shard = 0; plan_.started && shard < plan_.shards(); ++shard) {
+    const size_t first = peers_.size();
+    for (uint32_t rank = shard * plan_.replicas; rank < (shard + 1) * plan_.replicas; ++rank) {
+      if (!plan_.servers[rank].serves()) continue;
+      peers_.push_back({{Role::kServer, rank}, shard, false, layout_.shard(shard, plan_.shards())});
+    }
+    if (peers_.size() == first) return peers_.clear();
+    peers_[first + options_.rank % (peers_.size() - first)].reads = true;
+  }
+}
+
+void Client::go_back() {
+  if (options_.async) {
+    start(task_ > 0 ? step_of_task(task_, options_.slices) : step_, Verdict());
+  } else {
+    previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
+  }
+}
+
+// Drops whatever was under way.
+void Client::start(uint64_t step, std::optional<Verdict> previous) {
+  step_ = step;
+  previous_ = previous;
+  ids_.reset();
+  for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
+  need_ = fault_ || peers_.empty() || slices_.size() == 0 ? Need::kNothing : Need::kIds;
+  probe_at_.reset();
+}
+
+void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose) {
+  ids_ = std::move(ids);
+  purpose_ = purpose;
+  need_ = Need::kNothing;
+  pull_if_able(outbox);
+}
+
+void Client::pull_if_able(Outbox& outbox) {
+  // A lone shard reaches the verdict by itself, so the pull can follow the push at once.
+  const bool alone = plan_.servers.size() == 1 && !options_.lockstep;
+  if (!ids_ || peers_[0].pull || !(previous_ || alone)) return;
+  ++request_;
+  for (Peer& peer : peers_) {
+    Pull pull{step_, request_, previous_, {}, peer.reads ? purpose_ : Purpose::kTrainingRows};
+    pull.ids.reserve(ids_->size());
+    for (const Array<Id>& ids : *ids_) {
+      const Range part = peer.reads ? ids_in(ids, peer.ranges.partitions) : Range();
+      pull.ids.push_back(ids.slice(part.first, part.size()));
+    }
+    peer.pull = pull;
+    peer.probes_before = probes_;
+    outbox.push_back({peer.node, std::move(pull)});
+  }
+}
+
+void Client::give_piece(const Piece& piece, Outbox& outbox) {
+  if (options_.async) return;  // Two tries at one slice differ, so their pieces must not mix.
+  ahead_.push_back({.run = piece.run, .first = piece.first});
+  for (const Peer& peer : peers_) {
+    const Range& floats = peer.ranges.floats;
+    const size_t first = std::max(floats.first, piece.first);
+    const size_t end = std::min(floats.end, piece.first + piece.values.size());
+    if (first >= end) continue;
+    outbox.push_back({peer.node, Piece{piece.step, piece.run, first - floats.first,
+                                       piece.values.slice(first - piece.first, end - first)}});
+  }
+}
+
+void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
+  const std::vector<Piece> ahead = std::exchange(ahead_, {});
+  earlier_ = *previous_;
+  start(options_.async ? step_ : step_ + 1, std::nullopt);
+  if (options_.async) judge(pushes.at(0));
+  if (fault_) return;
+  for (Peer& peer : peers_) {
+    const ShardRanges& ranges = peer.ranges;
+    peer.probes_before = probes_;
+    for (const Push& whole : pushes) {
+      Push push{whole.step,   whole.run,   whole.totals, {},        {},
+                whole.slices, whole.batch, clip_,        whole.used};
+      if (!whole.dense.empty())
+        push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
+      push.tables.reserve(whole.tables.size());
+      for (size_t t = 0; t < whole.tables.size(); ++t) {
+        const auto& [ids, values, counts] = whole.tables[t];
+        const size_t dim = options_.specs.tables[t].dim;
+        const Range part = ids_in(ids, ranges.partitions);
+        push.tables.push_back({ids.slice(part.first, part.size()),
+                               values.slice(part.first * dim, part.size() * dim),
+                               counts.empty() ? counts : counts.slice(part.first, part.size())});
+      }
+      peer.pushes.push_back(push);
+      for (const Piece& piece : ahead) {
+        const size_t left = piece.first - std::min(piece.first, ranges.floats.first);
+        if (piece.run == push.run && left < push.dense.size())
+          push.dense = push.dense.slice(0, left);
+      }
+      outbox.push_back({peer.node, std::move(push)});
+    }
+  }
+  if (options_.async) return;
+  at_work_ = false;
+  if (slices_ != plan_.slices) take_share();
+}
+
+// No shard sees a whole gradient in asynchronous mode, so the worker does what a verdict would.
+void Client::judge(const Push& whole) {
+  need_ = Need::kNothing;
+  Ready ready{.count = whole.totals.count, .block_norms = {0}};
+  for (size_t p = 0; p < options_.specs.dense.size(); ++p) {
+    const DenseSpec& spec = options_.specs.dense[p];
+    const double squares =
+        sum_of_squares(whole.dense.slice(layout_.offset(p), element_count(spec.shape)));
+    if (!spec.assigned || !std::isfinite(squares)) ready.block_norms[0] += squares;
+  }
+  for (const SparseRows& rows : whole.tables) ready.block_norms[0] += sum_of_squares(rows.values);
+  if (!std::isfinite(ready.block_norms[0] + whole.totals.loss)) {
+    fault_ = {Activity::kNotFinite, whole.run.first, step_};
+  }
+  clip_ = verdict_of({&ready, 1}, options_.clip_norm, options_.divisor).clip;
+}
+
+void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
+  const auto found = std::ranges::lower_bound(peers_, sender, {}, &Peer::node);
+  if (found == peers_.end() || found->node != sender || fault_) return;
+  Peer& peer = *found;
+  unanswered_.erase(sender.rank);
+  if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
+  if (auto* ready = std::get_if<Ready>(&message)) on_ready(peer, std::move(*ready), outbox);
+  if (const auto* ahead = std::get_if<Ahead>(&message)) on_ahead(peer, *ahead, outbox);
+  if (const auto* probe = std::get_if<Probe>(&message)) on_probe(peer, *probe, outbox);
+}
+
+void Client::learn(const Verdict& verdict, Outbox& outbox) {
+  previous_ = verdict;
+  for (Peer& peer : peers_) {
+    peer.pushes.clear();
+    peer.ready.reset();
+  }
+  pull_if_able(outbox);
+  if (options_.async || slices_.size() > 0) return;
+  // Those who have our slices now may compute for long before they could commit the step.
+  const Pull commit{step_, 0, verdict, std::vector<Array<Id>>(rows_.size()),
+                    Purpose::kTrainingRows};
+  for (const Peer& peer : peers_) {
+    if (!peer.pull) outbox.push_back({peer.node, commit});
+  }
+}
+
+void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
+  const bool ours = options_.async ? ready.step == step_ && ready.slice == slices_.first
+                                   : ready.step + 1 == step_;
+  // The answer to a pull, if other workers have completed the step that we were to compute.
+  const bool spared = !options_.async && previous_ && peer.pull && purpose_ == Purpose::kTraining &&
+                      ready.step == step_;
+  if (!spared && (previous_ || !ours)) return;
+  peer.ready = std::move(ready);
+  if (!all_have(peers_, peer, &Peer::ready)) return;
+  if (options_.async) {
+    finished_ = task_;
+    at_work_ = false;
+    learn({}, outbox);
+    if (task_ != plan_.task) take_share();
+    return;
+  }
+
+  std::vector<Ready> readies;  // One for each shard.
+  for (Peer& each : peers_) {
+    if (each.shard == readies.size()) {
+      readies.push_back(std::move(*each.ready));
+    } else if (each.ready->digest != readies.back().digest) {
+      fault_ = {Activity::kDiverged, each.node.rank, each.ready->step};
+      need_ = Need::kNothing;
+      return;
+    } else {
+      // Copies hear the coordinator's requests at different moments.
+      readies.back().finite &= each.ready->finite;
+      readies.back().save |= each.ready->save;
+      readies.back().stop |= each.ready->stop;
+    }
+  }
+  if (spared) {
+    at_work_ = false;
+    slices_ = plan_.slices;
+    start(step_ + 1, std::nullopt);
+  }
+  learn(verdict_of(readies, options_.clip_norm, options_.divisor), outbox);
+}
+
+void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
+  if (ahead.step > step_) {
+    at_work_ = false;
+    slices_ = plan_.slices;
+    start(ahead.step, ahead.previous);
+  }
+  if (ahead.step != step_) return;
+  peer.stopped = ahead.previous.stop;
+  if (!previous_) learn(ahead.previous, outbox);
+}
+
+void Client::on_params(Peer& peer, Params params) {
+  const size_t dense = !wants_dense(purpose_) || !peer.reads ? 0 : peer.ranges.floats.size();
+  if (!peer.pull || peer.params || params.step != step_ || params.request != peer.pull->request ||
+      params.dense.size() != dense || params.rows.size() != rows_.size()) {
+    return;
+  }
+  for (size_t t = 0; t < rows_.size(); ++t) {
+    if (params.rows[t].size() != peer.pull->ids[t].size() * options_.specs.tables[t].dim) return;
+  }
+  peer.params = std::move(params);
+  if (!all_have(peers_, peer, &Peer::params)) return;
+  // Every shard has applied the last step, so none will need its verdict or its pushes from us.
+  if (!previous_) previous_ = Verdict();
+  for (Peer& each : peers_) each.pushes.clear();
+  assemble();
+  need_ = Need::kGradient;
+  at_work_ |= purpose_ == Purpose::kTraining && slices_.size() > 0;
+}
+
+void Client::assemble() {
+  const auto join = [&](Buffer<float>& joined, const auto& part_of) {
+    joined.clear();
+    for (const Peer& peer : peers_) {
+      if (peer.reads && plan_.shards() == 1) return part_of(*peer.params).data();
+      joined.append(part_of(*peer.params));
+    }
+    return std::as_const(joined).data();
+  };
+  parameters_.dense = join(
+      dense_, [](const Params& p) -> const auto& { return p.dense; });
+  for (size_t t = 0; t < rows_.size(); ++t) {
+    parameters_.tables[t] = join(
+        rows_[t], [&](const Params& p) -> const auto& { return p.rows[t]; });
+  }
+}
+
+bool Client::awaits(const Peer& peer) const {
+  return (!peer.pushes.empty() && !peer.ready) || (peer.pull && !peer.params && !peer.stopped);
+}
+
+void Client::tick(Millis now, Outbox& outbox) {
+  const auto awaited = [&](const Peer& peer) { return awaits(peer); };
+  if (unanswered_.empty() && std::ranges::none_of(peers_, awaited)) return;
+  if (!probe_at_) probe_at_ = now + options_.retry;
+  if (now < *probe_at_) return;
+  probe_at_ = now + options_.retry;
+  send_probes(outbox);
+}
+
+// A silent server is asked even if nothing is awaited of it, to learn when its link is back.
+void Client::send_probes(Outbox& outbox) {
+  ++probes_;
+  for (const Peer& peer : peers_) {
+    if (!awaits(peer) && !unanswered_.contains(peer.node.rank)) continue;
+    ++unanswered_[peer.node.rank];
+    Probe probe{probes_, UINT64_MAX};
+    if (const std::vector<Push>& pushes = peer.pushes; !pushes.empty()) {
+      probe = {probes_, pushes[0].step, {pushes[0].run.first, pushes.back().run.end}};
+    }
+    outbox.push_back({peer.node, probe});
+  }
+}
+
+void Client::on_probe(Peer& peer, const Probe& probe, Outbox& outbox) {
+  if (probe.held || probe.number <= peer.probes_before || probe.number > probes_ || !awaits(peer))
+    return;
+  peer.probes_before = probes_;
+  for (const Push& push : peer.pushes) outbox.push_back({peer.node, push});
+  if (peer.pull) outbox.push_back({peer.node, *peer.pull});
+}
+
+Progress Client::activity() const {
+  if (fault_) return *fault_;
+  if (peers_.empty() || slices_.size() == 0) return {Activity::kStandingBy, 0, step_};
+  if (need_ != Need::kNothing) return {Activity::kComputing, 0, step_};
+  for (const Peer& peer : peers_) {
+    if (!awaits(peer)) continue;
+    return previous_ ? Progress{Activity::kAwaitingParams, peer.node.rank, step_}
+                     : Progress{Activity::kAwaitingReady, peer.node.rank,
+                                step_ - (options_.async ? 0 : 1)};
+  }
+  return {options_.async ? Activity::kStandingBy : Activity::kStopped, 0, step_};
+}
+
+Progress Client::progress() const {
+  Progress progress = activity();
+  progress.finished = finished_;
+  progress.stamp = plan_.stamp();
+  for (const auto& [rank, probes] : unanswered_) {
+    if (probes > 1) progress.unreached.push_back(rank);  // The first has had its time.
+  }
+  return progress;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,61 @@
+#include "worker/node/divisor.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace oarlock {
+namespace {
+
+// The mean over the rows of a row's weight times its number of terms in the loss.
+double mean_row_weight(const Program& program, const Dataset& data, ThreadPool& pool,
+                       const std::function<void()>& poll) {
+  const ValueType& terms = program.nodes()[*program.loss()].type;
+  const auto width = static_cast<double>(terms.width());
+  if (terms.rows->depth == 0 && !data.schema().sample_weights) return width;
+
+  struct Piece {
+    Buffer<uint64_t> numbers;
+    BoundSamples rows;
+    Feed feed;
+    double weight = 0;
+  };
+  constexpr size_t kPieceRows = 1024;
+  const Binding binding(program, data.schema());
+  std::vector<Piece> pieces(pool.threads());
+  double total = 0;
+  for (uint64_t first = 0; first < data.rows(); first += pieces.size() * kPieceRows) {
+    poll();
+    const size_t count = std::min(pieces.size(), divide_up(data.rows() - first, kPieceRows));
+    pool.run(count, [&](size_t p) {
+      Piece& piece = pieces[p];
+      const uint64_t start = first + p * kPieceRows;
+      piece.numbers.resize(std::min(kPieceRows, data.rows() - start));
+      std::iota(piece.numbers.begin(), piece.numbers.end(), start);
+      data.read(piece.numbers, piece.rows.samples);
+      binding.bind(piece.rows, piece.feed);
+      const Feed& feed = piece.feed;
+      piece.weight = 0;
+      for (size_t i = 0; i < feed.samples; ++i) {
+        const size_t items = feed.first_row(*terms.rows, i + 1) - feed.first_row(*terms.rows, i);
+        piece.weight += static_cast<double>(items) * (feed.weights.empty() ? 1 : feed.weights[i]);
+      }
+    });
+    for (size_t p = 0; p < count; ++p) total += pieces[p].weight;
+  }
+  if (total == 0 && data.schema().sample_weights) {
+    throw InputError("data.weight: every training row has the weight 0");
+  }
+  return total * width / static_cast<double>(data.rows());
+}
+
+}  // namespace
+
+double gradient_divisor(const Program& program, const Dataset& data, const TrainerOptions& options,
+                        bool async, ThreadPool& pool, const std::function<void()>& poll) {
+  const size_t batch = std::min<uint64_t>(options.batch, data.rows());
+  const size_t updates = async ? std::min(options.slices, batch) : 1;
+  return mean_row_weight(program, data, pool, poll) * static_cast<double>(batch) /
+         static_cast<double>(updates);
+}
+
+}  // namespace oarlock
