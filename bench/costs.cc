@@ -127,7 +127,7 @@ struct HalfModel {
   }
 
   Pull pull(uint64_t step, const Array<Id>& ids) const {
-    return {step, step + 1, Verdict(), std::vector(store.tables().size(), ids)};
+    return {step, step + 1, CommitDecision(), std::vector(store.tables().size(), ids)};
   }
 
   Push push(uint64_t step, size_t slice, const Array<Id>& ids) const {
@@ -229,8 +229,8 @@ void measure_rows() {
 class Crowd {
  public:
   Crowd() {
-    for (const ProcessOrder& order : coordinator_.take_orders())
-      nodes_.push_back({1, order.incarnation, order.node});
+    for (const ProcessAction& action : coordinator_.take_actions())
+      nodes_.push_back({1, action.incarnation, action.node});
     Outbox outbox;
     for (size_t i = 0; i < 4 * nodes_.size(); ++i, outbox.clear()) hear(heartbeat(), true, outbox);
     if (!coordinator_.settled()) throw Error("the job has not started");
@@ -249,7 +249,7 @@ class Crowd {
     beat.plan = has_plan ? plan.version : 0;
     coordinator_.handle({node, {}, std::move(beat)}, outbox);
     coordinator_.tick(Millis(heard_ / 5), outbox);
-    coordinator_.take_orders();
+    coordinator_.take_actions();
   }
 
  private:

@@ -93,8 +93,8 @@ class Link {
 };
 
 // Not a value that bf16 holds, which would travel as half the bytes.
-Array<float> some_gradient(size_t floats, bool lendable = false) {
-  const auto values = std::make_shared<LendableFloats>(floats, lendable);
+Array<float> some_gradient(size_t floats, bool in_shm = false) {
+  const auto values = std::make_shared<ShmFloats>(floats, in_shm);
   std::fill_n(values->data(), floats, 0.1F);
   return values->share(values);
 }
@@ -133,7 +133,7 @@ void measure_table(bool tcp, size_t rows, size_t dim, size_t threads) {
 // A round pushes a gradient, which the server checks and applies by SGD, and pulls the weights.
 double dense_seconds(bool shared_memory, size_t bytes) {
   const size_t floats = bytes / sizeof(float);
-  Link link({.specs = {1, {{"weights", {floats}, {.spread = 1}}}}, .lendable = shared_memory},
+  Link link({.specs = {1, {{"weights", {floats}, {.spread = 1}}}}, .in_shm = shared_memory},
             available_cores(), Transport{shared_memory});
   const Array<float> gradient = some_gradient(round_up(floats, kAlignedFloats), shared_memory);
   return seconds_each([&] {

@@ -12,7 +12,7 @@
 namespace oarlock::bench {
 
 double bare_table_seconds(size_t rows, size_t dim, size_t threads) {
-  constexpr size_t kPiece = 2048;
+  constexpr size_t kChunk = 2048;
   constexpr size_t kAhead = 32;
   ThreadPool pool(threads);
   Buffer<float> table;
@@ -31,18 +31,18 @@ double bare_table_seconds(size_t rows, size_t dim, size_t threads) {
   size_t round = 0;
   return seconds_each([&] {
     const std::vector<Id>& ids = batches[round++ % batches.size()];
-    const size_t pieces = divide_up(ids.size(), kPiece);
-    pool.run(pieces, [&](size_t piece) {
-      for (size_t i = piece * kPiece; i < std::min(ids.size(), (piece + 1) * kPiece); ++i) {
+    const size_t chunks = divide_up(ids.size(), kChunk);
+    pool.run(chunks, [&](size_t chunk) {
+      for (size_t i = chunk * kChunk; i < std::min(ids.size(), (chunk + 1) * kChunk); ++i) {
         if (i + kAhead < ids.size()) __builtin_prefetch(&table[ids[i + kAhead] * 2 * dim]);
         places[i] = &table[ids[i] * 2 * dim];
         copy_row(places[i], dim, &pulled[i * dim]);
       }
     });
-    pool.run(pieces, [&](size_t piece) {
-      const size_t first = piece * kPiece;
+    pool.run(chunks, [&](size_t chunk) {
+      const size_t first = chunk * kChunk;
       update_rows(update, &gradient[first * dim],
-                  {&places[first], std::min(kPiece, ids.size() - first)}, dim);
+                  {&places[first], std::min(kChunk, ids.size() - first)}, dim);
     });
   });
 }

@@ -22,7 +22,7 @@ struct Surplus {
   candidates @1 :Span;
 }
 
-struct Verdict {
+struct CommitDecision {
   apply @0 :Bool;
   save @1 :Bool;
   stop @2 :Bool;
@@ -34,7 +34,7 @@ struct Verdict {
 struct Pull {
   step @0 :UInt64;
   request @1 :UInt64;
-  previous @2 :Verdict;
+  previous @2 :CommitDecision;
   ids @3 :List(Span);
   purpose @4 :UInt8;
 }
@@ -63,7 +63,7 @@ struct Push {
   used @13 :Span;
 }
 
-struct Piece {
+struct GradientBucket {
   step @0 :UInt64;
   firstSlice @1 :UInt64;
   endSlice @2 :UInt64;
@@ -71,7 +71,7 @@ struct Piece {
   values @4 :Span;
 }
 
-struct Ready {
+struct Prepared {
   step @0 :UInt64;
   finite @1 :Bool;
   save @2 :Bool;
@@ -85,9 +85,9 @@ struct Ready {
   surpluses @10 :List(Surplus);
 }
 
-struct Ahead {
+struct StaleStep {
   step @0 :UInt64;
-  previous @1 :Verdict;
+  previous @1 :CommitDecision;
 }
 
 struct Probe {
@@ -98,13 +98,13 @@ struct Probe {
   held @4 :Bool;
 }
 
-struct Order {
+struct Command {
   number @0 :UInt64;
   kind @1 :UInt8;
   path @2 :Text;
 }
 
-struct Done {
+struct CommandAck {
   number @0 :UInt64;
   bytes @1 :UInt64;
   checksum @2 :UInt64;
@@ -129,21 +129,21 @@ struct Step {
   number @0 :UInt64;
 }
 
-struct Follow {
+struct ResyncRequest {
   since @0 :UInt64;
   step @1 :Step;
 }
 
-struct Seed {
+struct ResyncSnapshot {
   since @0 :UInt64;
   part @1 :SavedPart;
-  previous @2 :Verdict;
+  previous @2 :CommitDecision;
 }
 
 struct Replay {
   step @0 :UInt64;
   pushes @1 :List(Push);
-  verdict @2 :Verdict;
+  decision @2 :CommitDecision;
 }
 
 struct Heartbeat {
@@ -169,14 +169,14 @@ struct Heartbeat {
   pace @19 :Float64;
   finished @20 :UInt64;
   generation @21 :UInt64;
-  fence @22 :UInt64;
-  ofCopy @23 :Bool;
+  replicaVersion @22 :UInt64;
+  ofReplica @23 :Bool;
   turns @24 :UInt64;
   bytes @25 :UInt64;
   full @26 :Bool;
   plan @27 :UInt64;
   usage @28 :Usage;
-  halted @29 :Verdict;
+  halted @29 :CommitDecision;
   room @30 :UInt64;
   unreached @31 :List(UInt32);
 }
@@ -189,7 +189,7 @@ struct Usage {
   receivedBytes @4 :UInt64;
 }
 
-struct Copy {
+struct Replica {
   state @0 :UInt8;
   endpoint @1 :Text;
   incarnation @2 :UInt64;
@@ -199,7 +199,7 @@ struct Copy {
 
 struct Plan {
   version @0 :UInt64;
-  servers @1 :List(Copy);
+  servers @1 :List(Replica);
   firstSlice @2 :UInt64;
   endSlice @3 :UInt64;
   acknowledged @4 :UInt64;
@@ -213,16 +213,16 @@ struct Plan {
   firstSamples @12 :UInt64;
   replicas @13 :UInt32;
   started @14 :Bool;
-  fence @15 :UInt64;
+  replicaVersion @15 :UInt64;
   task @16 :UInt64;
   refusal @17 :Text;
   hold @18 :Bool;
   beat @19 :UInt32;
   halt @20 :Bool;
-  lastVerdict @21 :Verdict;
+  lastDecision @21 :CommitDecision;
 }
 
-struct Ending {
+struct ExitStatus {
   role @0 :UInt8;
   rank @1 :UInt32;
   incarnation @2 :UInt64;
@@ -235,13 +235,13 @@ struct Ending {
 struct AgentReport {
   host @0 :Text;
   pid @1 :UInt32;
-  endings @2 :List(Ending);
+  exits @2 :List(ExitStatus);
   signal @3 :UInt32;
   leaving @4 :Bool;
   memory @5 :UInt64;
 }
 
-struct Assignment {
+struct ProcessAssignment {
   role @0 :UInt8;
   rank @1 :UInt32;
   incarnation @2 :UInt64;
@@ -249,9 +249,9 @@ struct Assignment {
   sharers @4 :UInt32;
 }
 
-struct AgentOrders {
+struct AgentPlan {
   version @0 :UInt64;
-  processes @1 :List(Assignment);
+  processes @1 :List(ProcessAssignment);
   exit @2 :Bool;
   status @3 :Int32;
   reason @4 :Text;
@@ -268,19 +268,19 @@ struct Header {
     pull @6 :Pull;
     params @7 :Params;
     push @8 :Push;
-    ready @9 :Ready;
-    ahead @10 :Ahead;
+    prepared @9 :Prepared;
+    staleStep @10 :StaleStep;
     heartbeat @11 :Heartbeat;
     plan @12 :Plan;
-    order @13 :Order;
-    done @14 :Done;
-    piece @15 :Piece;
-    follow @16 :Follow;
-    seed @17 :Seed;
+    command @13 :Command;
+    commandAck @14 :CommandAck;
+    gradientBucket @15 :GradientBucket;
+    resyncRequest @16 :ResyncRequest;
+    resyncSnapshot @17 :ResyncSnapshot;
     replay @18 :Replay;
     probe @20 :Probe;
     agentReport @21 :AgentReport;
-    agentOrders @22 :AgentOrders;
+    agentPlan @22 :AgentPlan;
   }
-  fence @19 :UInt64;
+  replicaVersion @19 :UInt64;
 }

@@ -96,8 +96,8 @@ uint64_t Model::row_count(const std::string& table) const {
 std::vector<Id> Model::ids(const std::string& table) const {
   std::vector<Id> all;
   all.reserve(row_count(table));
-  for (const StoredRows& piece : impl_->parameters.pieces(impl_->table(table))) {
-    all.insert(all.end(), piece.ids.begin(), piece.ids.end());
+  for (const StoredRows& chunk : impl_->parameters.chunks(impl_->table(table))) {
+    all.insert(all.end(), chunk.ids.begin(), chunk.ids.end());
   }
   impl_->parameters.require_unchanged();
   if (!std::ranges::is_sorted(all)) std::ranges::sort(all);

@@ -18,7 +18,7 @@ void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
                     const std::function<void(const ScoringBatch&, uint64_t)>& use) {
   constexpr size_t kRows = ScoringBatch::kRows;
   constexpr size_t kPartFloats = 4 * ScoringBatch::kThreadFloats;
-  struct Lane {
+  struct ThreadContext {
     BoundSamples rows;
     Feed feed;
     std::optional<ScoringBatch> batch;
@@ -26,32 +26,33 @@ void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
   };
   CpuKernels kernels(job.pool);
   const Binding binding(job.program, job.data.schema());
-  std::vector<Lane> lanes(job.pool.threads());
+  std::vector<ThreadContext> contexts(job.pool.threads());
   ScoringBatch parts(job.program, kernels, fetch);
-  for (uint64_t first = 0; first < job.data.rows(); first += lanes.size() * kRows) {
+  for (uint64_t first = 0; first < job.data.rows(); first += contexts.size() * kRows) {
     if (job.poll) job.poll();
-    const size_t count = std::min(lanes.size(), divide_up(job.data.rows() - first, kRows));
+    const size_t count = std::min(contexts.size(), divide_up(job.data.rows() - first, kRows));
     job.pool.run(count, [&](size_t l) {
-      Lane& lane = lanes[l];
+      ThreadContext& context = contexts[l];
       const uint64_t start = first + l * kRows;
       std::array<uint64_t, kRows> numbers;
       std::iota(numbers.begin(), numbers.end(), start);
-      job.data.read({numbers.data(), std::min(kRows, job.data.rows() - start)}, lane.rows.samples);
-      binding.bind(lane.rows, lane.feed);
-      const Range all{0, lane.feed.samples};
-      lane.has_run = parts.fitting(lane.feed, all, ScoringBatch::kThreadFloats) == all;
-      if (!lane.has_run) return;
-      if (!lane.batch) lane.batch.emplace(job.program, kernels, fetch);
-      lane.batch->run(lane.feed, all, job.parameters, job.pool);
+      job.data.read({numbers.data(), std::min(kRows, job.data.rows() - start)},
+                    context.rows.samples);
+      binding.bind(context.rows, context.feed);
+      const Range all{0, context.feed.samples};
+      context.has_run = parts.fitting(context.feed, all, ScoringBatch::kThreadFloats) == all;
+      if (!context.has_run) return;
+      if (!context.batch) context.batch.emplace(job.program, kernels, fetch);
+      context.batch->run(context.feed, all, job.parameters, job.pool);
     });
     for (size_t l = 0; l < count; ++l) {
-      const Lane& lane = lanes[l];
+      const ThreadContext& context = contexts[l];
       const uint64_t start = first + l * kRows;
-      if (lane.has_run) use(*lane.batch, start);
-      for (Range part; !lane.has_run && part.end < lane.feed.samples;) {
+      if (context.has_run) use(*context.batch, start);
+      for (Range part; !context.has_run && part.end < context.feed.samples;) {
         if (job.poll) job.poll();
-        part = parts.fitting(lane.feed, {part.end, lane.feed.samples}, kPartFloats);
-        parts.run(lane.feed, part, job.parameters, job.pool);
+        part = parts.fitting(context.feed, {part.end, context.feed.samples}, kPartFloats);
+        parts.run(context.feed, part, job.parameters, job.pool);
         use(parts, start + part.first);
       }
     }

@@ -4,7 +4,7 @@ namespace oarlock {
 
 ScoringBatch::ScoringBatch(const Program& program, Kernels& kernels,
                            const std::vector<size_t>& fetch)
-    : program_(program), executor_(program, kernels, {fetch}), index_(program) {
+    : program_(program), runner_(program, kernels, {fetch}), index_(program) {
   const std::vector<Node>& nodes = program.nodes();
   const std::vector<bool> needed = program.needed_by(fetch);
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -45,7 +45,7 @@ void ScoringBatch::run(const Feed& whole, const Range& samples, const StoredPara
   }
   index_.build({&feed_, 1}, pool);
   stored.read(index_.ids(), parameters_);
-  executor_.forward(feed_, parameters_.view);
+  runner_.forward(feed_, parameters_.view);
 }
 
 std::span<const float> ScoringBatch::value(size_t node, size_t sample) const {

@@ -6,7 +6,7 @@
 #include "worker/backend/binding.h"
 #include "worker/backend/feeds.h"
 #include "worker/backend/id_index.h"
-#include "worker/graph/executor.h"
+#include "worker/graph/graph_runner.h"
 
 namespace oarlock {
 
@@ -31,14 +31,14 @@ class ScoringBatch {
   // These describe the latest run, whose samples count from 0.
   const Feed& feed() const { return feed_; }
   const StoredParameters::Rows& parameters() const { return parameters_; }
-  const Operand& value(size_t node) const { return executor_.value(node); }
+  const Operand& value(size_t node) const { return runner_.value(node); }
   // One sample's part of a fetched value. A sequence's items are joined.
   std::span<const float> value(size_t node, size_t sample) const;
 
  private:
   const Program& program_;
   std::vector<std::pair<RowLevel, size_t>> widths_;  // The floats for each row of a level.
-  Executor executor_;
+  GraphRunner runner_;
   IdIndex index_;
   FeedSlice slice_;
   Feed feed_;

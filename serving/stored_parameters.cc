@@ -38,7 +38,7 @@ std::optional<size_t> position_of(std::span<const Id> ids, Id id) {
 
 StoredParameters::StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs)
     : specs_(specs),
-      pieces_per_table_(kPartitions),
+      chunks_per_table_(kPartitions),
       require_unchanged_([&checkpoint] { checkpoint.require_unchanged(); }) {
   checkpoint.survive_lost_pages();
   const Layout layout(specs.dense);
@@ -51,14 +51,14 @@ StoredParameters::StoredParameters(const Checkpoint& checkpoint, const Parameter
     checkpoint.forget();
   }
   for (const TableSpec& table : specs.tables) {
-    for (size_t p = 0; p < kPartitions; ++p) pieces_.push_back(checkpoint.rows(table, p));
+    for (size_t p = 0; p < kPartitions; ++p) chunks_.push_back(checkpoint.rows(table, p));
   }
   require_unchanged();
 }
 
 StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& specs)
     : specs_(specs),
-      pieces_per_table_(1),
+      chunks_per_table_(1),
       require_unchanged_([&bundle] { bundle.require_unchanged(); }) {
   const Layout layout(specs.dense);
   for (const DenseSpec& spec : specs.dense) bundle.dense(spec);
@@ -67,7 +67,7 @@ StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& s
     std::ranges::copy(bundle.dense(specs.dense[p]), &dense_[layout.offset(p)]);
     bundle.forget();
   }
-  for (const TableSpec& table : specs.tables) pieces_.push_back(bundle.rows(table));
+  for (const TableSpec& table : specs.tables) chunks_.push_back(bundle.rows(table));
   require_unchanged();
 }
 
@@ -86,7 +86,7 @@ void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
     const InitialValues initial(specs_.seed, table.name, table.initializer);
     for (size_t i = 0; i < ids[t].size(); ++i) {
       const Id id = ids[t][i];
-      const StoredRows& stored = pieces(t)[pieces_per_table_ > 1 ? partition_of(id) : 0];
+      const StoredRows& stored = chunks(t)[chunks_per_table_ > 1 ? partition_of(id) : 0];
       const std::optional<size_t> row = position_of(stored.ids, id);
       rows.found[t][i] = row ? 1 : 0;
       if (row) {

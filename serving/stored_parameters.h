@@ -28,22 +28,22 @@ class StoredParameters {
   StoredParameters(const Bundle& bundle, const ParameterSpecs& specs);
 
   const float* dense() const { return dense_.data(); }  // The flat array of a Layout.
-  // A table's rows, in pieces that are each sorted by id.
-  std::span<const StoredRows> pieces(size_t table) const {
-    return std::span(pieces_).subspan(table * pieces_per_table_, pieces_per_table_);
+  // A table's rows, in chunks that are each sorted by id.
+  std::span<const StoredRows> chunks(size_t table) const {
+    return std::span(chunks_).subspan(table * chunks_per_table_, chunks_per_table_);
   }
 
   // An id without a row reads as zeros, unless its table is bounded. Thread-safe.
   void read(std::span<const Array<Id>> ids, Rows& rows) const;
 
-  // Throws Error if the files have been overwritten. `read` calls it; so must a user of `pieces`.
+  // Throws Error if the files have been overwritten. `read` calls it; so must a user of `chunks`.
   void require_unchanged() const { require_unchanged_(); }
 
  private:
   const ParameterSpecs& specs_;
   Buffer<float> dense_;
-  size_t pieces_per_table_;  // One for each partition, or one in all.
-  std::vector<StoredRows> pieces_;
+  size_t chunks_per_table_;  // One for each partition, or one in all.
+  std::vector<StoredRows> chunks_;
   std::function<void()> require_unchanged_;
 };
 

@@ -18,7 +18,7 @@ class StoredWeights {
   // These three need a checkpoint.
   uint64_t step() const { return model_->checkpoint.manifest().step; }
   std::span<const float> dense() const;  // Laid out by Layout.
-  std::span<const StoredRows> pieces(size_t table) const { return parameters_->pieces(table); }
+  std::span<const StoredRows> chunks(size_t table) const { return parameters_->chunks(table); }
 
   // Writes [ids, dim]. An id without a row reads as in a Pull.
   void read(size_t table, std::span<const Id> ids, bool training, float* rows) const;

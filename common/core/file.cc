@@ -24,7 +24,7 @@ constexpr size_t kWriteBufferBytes = size_t{1} << 18;
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
-bool is_there(const Path& path) {
+bool path_exists(const Path& path) {
   std::error_code unreadable;
   return std::filesystem::exists(path, unreadable);
 }
@@ -42,7 +42,7 @@ void refuse_url(const Path& path) {
     const bool first = above.empty();
     above /= name;
     if (!is_scheme(name) || above == path) continue;
-    if (first || !is_there(above) ||
+    if (first || !path_exists(above) ||
         path.native().find(name.native() + "//") != std::string::npos) {
       throw InputError("{} is a URL, and Oarlock takes only paths; use a local or mounted folder",
                        path.string());

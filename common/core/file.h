@@ -19,7 +19,7 @@ using Path = std::filesystem::path;
 std::string system_reason();
 
 // False too if it cannot be looked at.
-bool is_there(const Path& path);
+bool path_exists(const Path& path);
 
 // Throws InputError if `path` is a URL, such as s3://bucket/run. The system would take that for a
 // local folder named "s3:".
@@ -83,7 +83,7 @@ class FileWriter {
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
 
-  // Buffered; large pieces go straight through.
+  // Buffered; large chunks go straight through.
   void append(const void* data, size_t size);
   void append(std::string_view text) { append(text.data(), text.size()); }
   // Unbuffered, and does not move the place where `append` goes on.

@@ -17,7 +17,7 @@ namespace oarlock {
 // Between a log file's lines of progress.
 inline constexpr int kLogEverySeconds = 10;
 
-// Appends to a file, which it makes along with its folder. Each piece goes out whole and at once,
+// Appends to a file, which it makes along with its folder. Each chunk goes out whole and at once,
 // so a process that is killed loses nothing. It never throws.
 class AppendFile {
  public:

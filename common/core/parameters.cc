@@ -35,27 +35,27 @@ void InitialValues::fill(uint64_t major, uint64_t minor, size_t element,
     std::fill(values.begin(), values.end(), initializer_.center);
     return;
   }
-  // In pieces of a fixed size, which the compiler turns into vector code.
-  constexpr size_t kPiece = 16;
+  // In chunks of a fixed size, which the compiler turns into vector code.
+  constexpr size_t kChunk = 16;
   const float center = initializer_.center;
   const float spread = initializer_.spread;
-  for (size_t i = 0; i < values.size(); i += kPiece) {
-    const size_t count = std::min(kPiece, values.size() - i);
-    std::array<uint32_t, kPiece> words{};
+  for (size_t i = 0; i < values.size(); i += kChunk) {
+    const size_t count = std::min(kChunk, values.size() - i);
+    std::array<uint32_t, kChunk> words{};
     stream_.fill(major, minor + i / 4, words.data(), count + count % 2);
-    std::array<float, kPiece> piece;
-    for (size_t j = 0; j < kPiece; ++j) {
+    std::array<float, kChunk> chunk;
+    for (size_t j = 0; j < kChunk; ++j) {
       const float unit = static_cast<float>(static_cast<int32_t>(words[j] >> 8)) * 0x1p-23F - 1;
-      piece[j] = center + spread * unit;  // `unit` is exact, and in [-1, 1).
+      chunk[j] = center + spread * unit;  // `unit` is exact, and in [-1, 1).
     }
     // Box and Muller's method, which turns each two words into two values.
     for (size_t j = 0; initializer_.normal && j < count; j += 2) {
       const double radius = spread * std::sqrt(-2 * std::log((words[j] + 0.5) * 0x1p-32));
       const double angle = words[j + 1] * 0x1p-31 * std::numbers::pi;
-      piece[j] = static_cast<float>(center + radius * std::cos(angle));
-      piece[j + 1] = static_cast<float>(center + radius * std::sin(angle));
+      chunk[j] = static_cast<float>(center + radius * std::cos(angle));
+      chunk[j + 1] = static_cast<float>(center + radius * std::sin(angle));
     }
-    std::copy_n(piece.begin(), count, &values[i]);
+    std::copy_n(chunk.begin(), count, &values[i]);
   }
 }
 

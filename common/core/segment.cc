@@ -80,14 +80,14 @@ bool Segment::map() {
   return true;
 }
 
-LendableFloats::LendableFloats(size_t size, bool lendable) {
+ShmFloats::ShmFloats(size_t size, bool in_shm) {
   constexpr size_t kFewest = size_t{1} << 20;  // Fewer are copied within the caches.
-  if (lendable && size >= kFewest) segment_ = Segment::create(size * sizeof(float));
+  if (in_shm && size >= kFewest) segment_ = Segment::create(size * sizeof(float));
   if (!segment_) own_.assign(size, 0);
   values_ = {segment_ ? reinterpret_cast<float*>(segment_->data()) : own_.data(), size};
 }
 
-Array<float> LendableFloats::share(std::shared_ptr<const void> owner) const {
+Array<float> ShmFloats::share(std::shared_ptr<const void> owner) const {
   if (!segment_) return {std::move(owner), values_};
   return {std::shared_ptr<const void>(data(), InSegment{segment_, std::move(owner)}), values_};
 }

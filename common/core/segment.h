@@ -28,7 +28,7 @@ class Segment {
   // Both are null if the system refuses. A new one is all zeros.
   static std::shared_ptr<Segment> create(size_t capacity);
   static std::shared_ptr<Segment> open(const SegmentName& name);
-  // That of an Array from LendableFloats::share, or null.
+  // That of an Array from ShmFloats::share, or null.
   static std::shared_ptr<Segment> behind(const std::shared_ptr<const void>& owner);
 
   Segment(const SegmentName& name, int descriptor) : name_(name), descriptor_(descriptor) {}
@@ -41,7 +41,7 @@ class Segment {
   std::byte* data() const { return static_cast<std::byte*>(start_) + kHeadBytes; }
   // Of messages that name it and have not been let go. Until that is 0 it must not be written. A
   // message that is lost, or whose receiver dies, counts for ever.
-  std::atomic<uint32_t>& loans() const { return *static_cast<std::atomic<uint32_t>*>(start_); }
+  std::atomic<uint32_t>& refs() const { return *static_cast<std::atomic<uint32_t>*>(start_); }
 
  private:
   static constexpr size_t kHeadBytes = 4096;
@@ -56,15 +56,15 @@ class Segment {
 
 // A model's dense values, at first 0. They may lie in a segment, and then reach the host's other
 // processes without a copy.
-class LendableFloats {
+class ShmFloats {
  public:
-  LendableFloats() = default;
-  LendableFloats(size_t size, bool lendable);
+  ShmFloats() = default;
+  ShmFloats(size_t size, bool in_shm);
 
   size_t size() const { return values_.size(); }
   float* data() const { return values_.data(); }
   // Whether another process may still be reading them.
-  bool is_lent() const { return segment_ && segment_->loans() > 0; }
+  bool has_readers() const { return segment_ && segment_->refs() > 0; }
   // `owner` keeps this object alive.
   Array<float> share(std::shared_ptr<const void> owner) const;
 

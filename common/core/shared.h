@@ -54,7 +54,7 @@ bool is_sole_owner(const std::shared_ptr<T>& object) {
 // Lends objects and takes each back when its last holder lets go, on whatever thread. A steady
 // step therefore reuses the same few buffers. `take` is not thread-safe.
 template <typename T>
-class Recycler {
+class ObjectPool {
  public:
   // An object as its last user left it, or a new one.
   std::shared_ptr<T> take() {

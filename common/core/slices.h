@@ -12,10 +12,13 @@
 
 namespace oarlock {
 
+// The slices under one node of the tree.
+using SliceRange = Range;
+
 // The largest power of two, at most 64, that leaves 128 samples a slice.
 size_t default_slices(size_t batch);
 
-bool is_run(const Range& range, size_t slices);
+bool is_slice_range(const Range& range, size_t slices);
 
 // Whether two runs are the left and right children of one node.
 bool are_siblings(const Range& left, const Range& right, size_t slices);
@@ -29,6 +32,6 @@ struct TreeAdd {
 };
 
 // The additions, in order, that join consecutive `runs` as far as the tree allows.
-std::vector<TreeAdd> tree_adds(std::span<const Range> runs, size_t slices);
+std::vector<TreeAdd> tree_adds(std::span<const Range> slice_ranges, size_t slices);
 
 }  // namespace oarlock

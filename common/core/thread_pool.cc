@@ -89,7 +89,7 @@ void ThreadPool::run_erased(size_t count, const void* task, Call call) {
 
 void ThreadPool::run_one(Call call, const void* task, size_t i) {
   call(task, i);
-  if (pulse_ != nullptr) pulse_->fetch_add(1, std::memory_order_relaxed);
+  if (progress_counter_ != nullptr) progress_counter_->fetch_add(1, std::memory_order_relaxed);
 }
 
 void ThreadPool::work() {

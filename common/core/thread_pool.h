@@ -38,7 +38,9 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   // From now on it counts the tasks done there. Only while none runs.
-  void set_pulse(std::atomic<uint64_t>* pulse) { pulse_ = pulse; }
+  void set_progress_counter(std::atomic<uint64_t>* progress_counter) {
+    progress_counter_ = progress_counter;
+  }
 
   size_t threads() const { return helpers_.size() + 1; }
 
@@ -62,7 +64,7 @@ class ThreadPool {
   void help();
   void stop();
 
-  std::atomic<uint64_t>* pulse_ = nullptr;
+  std::atomic<uint64_t>* progress_counter_ = nullptr;
   std::vector<std::thread> helpers_;
   std::atomic<bool> busy_{false};
   std::atomic<bool> stopping_{false};

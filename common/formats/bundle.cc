@@ -42,15 +42,15 @@ struct Reading {
 };
 
 Reading read_through(const SafetensorsReader& reader, const std::string& name, const Poll& poll) {
-  constexpr size_t kPiece = size_t{1} << 22;
+  constexpr size_t kChunk = size_t{1} << 22;
   const std::span<const std::byte> bytes = reader.bytes(name);
   const size_t offset = bytes.data() - reader.file().bytes().data();
   Reading reading;
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
-  for (size_t done = 0; done < bytes.size(); done += kPiece) {
+  for (size_t done = 0; done < bytes.size(); done += kChunk) {
     if (poll) poll();
-    const size_t size = std::min(kPiece, bytes.size() - done);
+    const size_t size = std::min(kChunk, bytes.size() - done);
     XXH3_64bits_update(&state, bytes.data() + done, size);
     if (is_table_ids(reader, name)) {
       const Id* ids = reader.ids(name).data();

@@ -105,7 +105,7 @@ void Checkpoint::verify(const Poll& poll) const {
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
                             std::span<float> values, const Poll& poll) const {
   const std::string name = dense_tensor_name(parameter.name);
-  size_t start = 0;  // The parts hold consecutive pieces.
+  size_t start = 0;  // The parts hold consecutive chunks.
   bool fits = true;
   for (size_t part = 0; part < parts_.size() && fits; ++part) {
     if (!parts_[part]->reader.contains(name)) continue;
@@ -115,8 +115,8 @@ void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t fir
     const size_t from = std::max(first, start);
     const size_t to = std::min(first + values.size(), start + shape[1]);
     if (from < to) {
-      const float* piece = verified(part, poll).floats(name).data() + plane * shape[1];
-      std::copy(piece + (from - start), piece + (to - start), values.data() + (from - first));
+      const float* chunk = verified(part, poll).floats(name).data() + plane * shape[1];
+      std::copy(chunk + (from - start), chunk + (to - start), values.data() + (from - first));
     }
     start += shape[1];
   }

@@ -39,7 +39,7 @@ Path CheckpointFolder::pending(uint64_t step) const { return path_ / name_of(ste
 
 Path CheckpointFolder::part(const PartName& name) const {
   return path_ / kParts /
-         fmt::format("{}-{}-{}-{}", name.generation, name.step, name.refill, name.writer);
+         fmt::format("{}-{}-{}-{}", name.generation, name.step, name.resync, name.writer);
 }
 
 void CheckpointFolder::collect(std::span<const PartName> parts) const {
@@ -53,9 +53,9 @@ void CheckpointFolder::collect(std::span<const PartName> parts) const {
   for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kParts)) {
     PartName name;
     std::sscanf(entry.path().filename().c_str(), "%" SCNu64 "-%" SCNu64 "-%" SCNu64,
-                &name.generation, &name.step, &name.refill);
+                &name.generation, &name.step, &name.resync);
     std::error_code gone;
-    if (name.generation < generation || (name.step <= step && name.refill == 0)) {
+    if (name.generation < generation || (name.step <= step && name.resync == 0)) {
       fs::remove(entry.path(), gone);
     }
   }
@@ -108,7 +108,7 @@ void CheckpointFolder::remove(uint64_t step) const { discard(finished(step)); }
 
 void CheckpointFolder::set_aside(uint64_t step) const {
   const Path aside = path_ / name_of(step, ".damaged");
-  if (is_there(aside)) discard(aside);
+  if (path_exists(aside)) discard(aside);
   fs::rename(finished(step), aside);
 }
 

@@ -16,7 +16,7 @@ struct PartName {
   uint64_t generation = 0;
   uint64_t step = 0;
   uint64_t writer = 0;  // Its incarnation.
-  uint64_t refill = 0;  // For a Seed, its `since`.
+  uint64_t resync = 0;  // For a ResyncSnapshot, its `since`.
 };
 
 // RUN/checkpoints. Servers write their parts beside it. The coordinator moves them into a pending

@@ -13,14 +13,14 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceFloats = size_t{1} << 20;
+constexpr size_t kChunkFloats = size_t{1} << 20;
 
 // Weights, wherever they are stored.
 struct Source {
   const std::string& program;
   const std::string& schema;
   std::function<void(const DenseSpec&, size_t first, std::span<float>)> read_dense;
-  std::function<std::vector<StoredRows>(const TableSpec&)> pieces;  // Each is sorted by id.
+  std::function<std::vector<StoredRows>(const TableSpec&)> chunks;  // Each is sorted by id.
   std::function<void()> forget;  // Also throws if the files have been overwritten.
   std::vector<Path> files;
 };
@@ -71,33 +71,33 @@ class Writer {
 
 void export_dense(const Source& source, const DenseSpec& parameter, Writer& writer, size_t tensor) {
   const size_t count = element_count(parameter.shape);
-  Buffer<float> piece;
-  for (size_t first = 0; first < count; first += kPieceFloats) {
-    piece.resize(std::min(kPieceFloats, count - first));
-    source.read_dense(parameter, first, piece);
-    writer.append(tensor, piece);
+  Buffer<float> chunk;
+  for (size_t first = 0; first < count; first += kChunkFloats) {
+    chunk.resize(std::min(kChunkFloats, count - first));
+    source.read_dense(parameter, first, chunk);
+    writer.append(tensor, chunk);
   }
 }
 
-// Merges the pieces into tensors `tensor` (ids) and `tensor + 1` (values).
+// Merges the chunks into tensors `tensor` (ids) and `tensor + 1` (values).
 void export_table(std::vector<StoredRows> rest, size_t dim, Writer& writer, size_t tensor) {
-  using Head = std::pair<Id, size_t>;  // A piece's next id, and the piece.
+  using Head = std::pair<Id, size_t>;  // A chunk's next id, and the chunk.
   std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
-  for (size_t piece = 0; piece < rest.size(); ++piece) {
-    if (!rest[piece].ids.empty()) heads.emplace(rest[piece].ids[0], piece);
+  for (size_t chunk = 0; chunk < rest.size(); ++chunk) {
+    if (!rest[chunk].ids.empty()) heads.emplace(rest[chunk].ids[0], chunk);
   }
   Buffer<Id> ids;
   Buffer<float> values;
   while (!heads.empty()) {
-    const auto [id, piece] = heads.top();
+    const auto [id, chunk] = heads.top();
     heads.pop();
-    StoredRows& rows = rest[piece];
+    StoredRows& rows = rest[chunk];
     ids.push_back(id);
     values.append({rows.values, dim});
     rows.ids = rows.ids.subspan(1);
     rows.values += rows.planes * dim;
-    if (!rows.ids.empty()) heads.emplace(rows.ids[0], piece);
-    if (values.size() >= kPieceFloats || heads.empty()) {
+    if (!rows.ids.empty()) heads.emplace(rows.ids[0], chunk);
+    if (values.size() >= kChunkFloats || heads.empty()) {
       writer.append(tensor, ids);
       writer.append(tensor + 1, values);
       ids.clear();
@@ -114,7 +114,7 @@ void export_from(const Source& source, const ParameterSpecs& specs, const Path& 
   }
   for (const TableSpec& table : specs.tables) {
     size_t rows = 0;
-    for (const StoredRows& piece : source.pieces(table)) rows += piece.ids.size();
+    for (const StoredRows& chunk : source.chunks(table)) rows += chunk.ids.size();
     tensors.push_back({table.name + ".ids", DType::kU64, {rows}});
     tensors.push_back({table.name + ".values", DType::kF32, {rows, table.dim}});
   }
@@ -125,7 +125,7 @@ void export_from(const Source& source, const ParameterSpecs& specs, const Path& 
   for (size_t i = 0; i < specs.dense.size(); ++i) export_dense(source, specs.dense[i], writer, i);
   for (size_t i = 0; i < specs.tables.size(); ++i) {
     const TableSpec& table = specs.tables[i];
-    export_table(source.pieces(table), table.dim, writer, specs.dense.size() + 2 * i);
+    export_table(source.chunks(table), table.dim, writer, specs.dense.size() + 2 * i);
     source.forget();
   }
   source.forget();
@@ -140,7 +140,7 @@ void export_safetensors(const Checkpoint& checkpoint, const ParameterSpecs& spec
   const auto read_dense = [&](const DenseSpec& parameter, size_t first, std::span<float> values) {
     checkpoint.read_dense(parameter, 0, first, values);
   };
-  const auto pieces = [&](const TableSpec& table) {
+  const auto chunks = [&](const TableSpec& table) {
     std::vector<StoredRows> partitions(kPartitions);
     for (size_t p = 0; p < kPartitions; ++p) partitions[p] = checkpoint.rows(table, p);
     return partitions;
@@ -153,7 +153,7 @@ void export_safetensors(const Checkpoint& checkpoint, const ParameterSpecs& spec
   export_from({manifest.program,
                manifest.schema,
                read_dense,
-               pieces,
+               chunks,
                forget,
                {manifest_path(checkpoint.folder()), part_path(checkpoint.folder(), 0)}},
               specs, path, notes);
@@ -164,12 +164,12 @@ void export_safetensors(const Bundle& bundle, const ParameterSpecs& specs, const
   const auto read_dense = [&](const DenseSpec& parameter, size_t first, std::span<float> values) {
     std::copy_n(bundle.dense(parameter).data() + first, values.size(), values.data());
   };
-  const auto pieces = [&](const TableSpec& table) { return std::vector{bundle.rows(table)}; };
+  const auto chunks = [&](const TableSpec& table) { return std::vector{bundle.rows(table)}; };
   const auto forget = [&] {
     bundle.require_unchanged();
     bundle.forget();
   };
-  export_from({bundle.program(), bundle.schema(), read_dense, pieces, forget, {bundle.path()}},
+  export_from({bundle.program(), bundle.schema(), read_dense, chunks, forget, {bundle.path()}},
               specs, path, notes);
 }
 

@@ -15,7 +15,7 @@ Path history_path(const Path& run) { return run / "metrics.jsonl"; }
 
 History::History(const Path& run, EvaluationOptions options, uint64_t period)
     : path_(history_path(run)), checkpoints_(run), options_(std::move(options)), period_(period) {
-  if (!is_there(path_)) return;
+  if (!path_exists(path_)) return;
   std::istringstream file(read_file(path_, SIZE_MAX));
   for (std::string text; std::getline(file, text);) {
     cut_ = file.eof();
@@ -114,7 +114,7 @@ History::Standing History::standing_from(uint64_t first) const {
 History::Standing History::standing(uint64_t first) const {
   while (true) {
     const Standing found = standing_from(first);
-    if (!found.best || is_there(checkpoints_.finished(*found.best))) return found;
+    if (!found.best || path_exists(checkpoints_.finished(*found.best))) return found;
     first = *found.best + 1;
   }
 }
@@ -122,7 +122,7 @@ History::Standing History::standing(uint64_t first) const {
 History::Standing History::final_standing() const {
   Standing found = standing();
   if (options_.keeps_best && !found.out_of_patience && !lines_.empty() &&
-      !lines_.back().valid.empty() && is_there(checkpoints_.finished(last_step()))) {
+      !lines_.back().valid.empty() && path_exists(checkpoints_.finished(last_step()))) {
     improves(lines_.back(), found);
   }
   return found;

@@ -44,27 +44,27 @@ Manifest parse(const Json& json) {
 }  // namespace
 
 FileSum sum_of(const MappedFile& file, const Poll& poll) {
-  constexpr size_t kPiece = size_t{1} << 22;
+  constexpr size_t kChunk = size_t{1} << 22;
   const std::span<const std::byte> bytes = file.bytes();
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
-  for (size_t done = 0; done < bytes.size(); done += kPiece) {
+  for (size_t done = 0; done < bytes.size(); done += kChunk) {
     if (poll) poll();
-    XXH3_64bits_update(&state, bytes.data() + done, std::min(kPiece, bytes.size() - done));
-    file.forget(done, kPiece);
+    XXH3_64bits_update(&state, bytes.data() + done, std::min(kChunk, bytes.size() - done));
+    file.forget(done, kChunk);
   }
   return {bytes.size(), XXH3_64bits_digest(&state)};
 }
 
 FileSum sum_of(const FileReader& file, const Poll& poll) {
-  std::vector<char> piece(size_t{1} << 20);
+  std::vector<char> chunk(size_t{1} << 20);
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
-  for (uint64_t done = 0; done < file.size(); done += piece.size()) {
+  for (uint64_t done = 0; done < file.size(); done += chunk.size()) {
     if (poll) poll();
-    const size_t size = std::min(piece.size(), file.size() - done);
-    file.read_at(done, piece.data(), size);
-    XXH3_64bits_update(&state, piece.data(), size);
+    const size_t size = std::min(chunk.size(), file.size() - done);
+    file.read_at(done, chunk.data(), size);
+    XXH3_64bits_update(&state, chunk.data(), size);
   }
   return {file.size(), XXH3_64bits_digest(&state)};
 }

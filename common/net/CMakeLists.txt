@@ -6,10 +6,10 @@ capnp_generate_cpp(wire_sources wire_headers ${PROJECT_SOURCE_DIR}/proto/wire.ca
 oarlock_part(net
   SOURCES
     address.cc
-    carrier.cc
+    authenticator.cc
     codec.cc
-    gate.cc
     key.cc
+    message_framer.cc
     payload.cc
     shared_memory.cc
     socket.cc

@@ -40,34 +40,34 @@ class Encoder {
 
   void operator()(const Push& push) { put(header_.initPush(), push); }
 
-  void operator()(const Piece& piece) {
-    auto out = header_.initPiece();
-    out.setStep(piece.step);
-    out.setFirstSlice(piece.run.first);
-    out.setEndSlice(piece.run.end);
-    out.setFirst(piece.first);
-    put(out.initValues(), piece.values);
+  void operator()(const GradientBucket& bucket) {
+    auto out = header_.initGradientBucket();
+    out.setStep(bucket.step);
+    out.setFirstSlice(bucket.slice_range.first);
+    out.setEndSlice(bucket.slice_range.end);
+    out.setFirst(bucket.first);
+    put(out.initValues(), bucket.values);
   }
 
-  void operator()(const Ready& ready) {
-    auto out = header_.initReady();
-    out.setStep(ready.step);
-    out.setFinite(ready.finite);
-    out.setSave(ready.save);
-    out.setStop(ready.stop);
-    out.setCount(ready.count);
-    out.setLoss(ready.loss);
-    out.setDigest(ready.digest);
-    out.setSlice(ready.slice);
-    out.setBlockNorms({ready.block_norms.data(), ready.block_norms.size()});
-    out.setPartitionNorms({ready.partition_norms.data(), ready.partition_norms.size()});
-    put_all(out.initSurpluses(count_of(ready.surpluses)), ready.surpluses);
+  void operator()(const Prepared& prepared) {
+    auto out = header_.initPrepared();
+    out.setStep(prepared.step);
+    out.setFinite(prepared.finite);
+    out.setSave(prepared.save);
+    out.setStop(prepared.stop);
+    out.setCount(prepared.count);
+    out.setLoss(prepared.loss);
+    out.setDigest(prepared.digest);
+    out.setSlice(prepared.slice);
+    out.setBlockNorms({prepared.block_norms.data(), prepared.block_norms.size()});
+    out.setPartitionNorms({prepared.partition_norms.data(), prepared.partition_norms.size()});
+    put_all(out.initSurpluses(count_of(prepared.surpluses)), prepared.surpluses);
   }
 
-  void operator()(const Ahead& ahead) {
-    auto out = header_.initAhead();
-    out.setStep(ahead.step);
-    put(out.initPrevious(), ahead.previous);
+  void operator()(const StaleStep& stale) {
+    auto out = header_.initStaleStep();
+    out.setStep(stale.step);
+    put(out.initPrevious(), stale.previous);
   }
 
   void operator()(const Heartbeat& beat) {
@@ -89,8 +89,8 @@ class Encoder {
     out.setFull(beat.progress.full);
     out.setPace(beat.progress.pace);
     out.setFinished(beat.progress.finished);
-    out.setGeneration(beat.progress.stamp.generation);
-    out.setFence(beat.progress.stamp.fence);
+    out.setGeneration(beat.progress.token.generation);
+    out.setReplicaVersion(beat.progress.token.replica_version);
     if (beat.progress.halted) put(out.initHalted(), *beat.progress.halted);
     out.setRoom(beat.progress.room);
     out.setUnreached({beat.progress.unreached.data(), beat.progress.unreached.size()});
@@ -104,7 +104,7 @@ class Encoder {
     if (beat.failure) {
       out.setFailure(beat.failure->message);
       out.setBadInput(beat.failure->bad_input);
-      out.setOfCopy(beat.failure->of_copy);
+      out.setOfReplica(beat.failure->of_replica);
     }
   }
 
@@ -117,7 +117,7 @@ class Encoder {
     out.setReplicas(static_cast<uint32_t>(plan.replicas));
     put_all(out.initServers(count_of(plan.servers)), plan.servers);
     out.setStarted(plan.started);
-    out.setFence(plan.fence);
+    out.setReplicaVersion(plan.replica_version);
     out.setTask(plan.task);
     out.setRefusal(plan.refusal);
     out.setFirstSlice(plan.slices.first);
@@ -130,22 +130,22 @@ class Encoder {
     out.setFinish(plan.finish);
     out.setHold(plan.hold);
     out.setHalt(plan.halt);
-    put(out.initLastVerdict(), plan.last_verdict);
+    put(out.initLastDecision(), plan.last_decision);
     out.setBeat(static_cast<uint32_t>(plan.beat.count()));
   }
 
-  void operator()(const Order& order) {
-    auto out = header_.initOrder();
-    out.setNumber(order.number);
-    out.setKind(static_cast<uint8_t>(order.kind));
-    out.setPath(order.path);
+  void operator()(const Command& command) {
+    auto out = header_.initCommand();
+    out.setNumber(command.number);
+    out.setKind(static_cast<uint8_t>(command.kind));
+    out.setPath(command.path);
   }
 
-  void operator()(const Done& done) {
-    auto out = header_.initDone();
-    out.setNumber(done.number);
-    out.setBytes(done.bytes);
-    out.setChecksum(done.checksum);
+  void operator()(const CommandAck& ack) {
+    auto out = header_.initCommandAck();
+    out.setNumber(ack.number);
+    out.setBytes(ack.bytes);
+    out.setChecksum(ack.checksum);
   }
 
   void operator()(const Probe& probe) {
@@ -157,43 +157,43 @@ class Encoder {
     out.setHeld(probe.held);
   }
 
-  void operator()(const Follow& follow) {
-    auto out = header_.initFollow();
-    out.setSince(follow.since);
-    if (follow.step) out.initStep().setNumber(*follow.step);
+  void operator()(const ResyncRequest& request) {
+    auto out = header_.initResyncRequest();
+    out.setSince(request.since);
+    if (request.step) out.initStep().setNumber(*request.step);
   }
 
-  void operator()(const Seed& seed) {
-    auto out = header_.initSeed();
-    out.setSince(seed.since);
-    put(out.initPart(), seed.part);
-    put(out.initPrevious(), seed.previous);
+  void operator()(const ResyncSnapshot& snapshot) {
+    auto out = header_.initResyncSnapshot();
+    out.setSince(snapshot.since);
+    put(out.initPart(), snapshot.part);
+    put(out.initPrevious(), snapshot.previous);
   }
 
   void operator()(const Replay& replay) {
     auto out = header_.initReplay();
     out.setStep(replay.step);
     put_all(out.initPushes(count_of(replay.pushes)), replay.pushes);
-    put(out.initVerdict(), replay.verdict);
+    put(out.initDecision(), replay.decision);
   }
 
   void operator()(const AgentReport& report) {
     auto out = header_.initAgentReport();
     out.setHost(report.host);
     out.setPid(report.pid);
-    put_all(out.initEndings(count_of(report.endings)), report.endings);
+    put_all(out.initExits(count_of(report.exits)), report.exits);
     out.setSignal(report.signal);
     out.setLeaving(report.leaving);
     out.setMemory(report.memory);
   }
 
-  void operator()(const AgentOrders& orders) {
-    auto out = header_.initAgentOrders();
-    out.setVersion(orders.version);
-    put_all(out.initProcesses(count_of(orders.processes)), orders.processes);
-    out.setExit(orders.exit.has_value());
-    out.setStatus(orders.exit.value_or(0));
-    out.setReason(orders.reason);
+  void operator()(const AgentPlan& plan) {
+    auto out = header_.initAgentPlan();
+    out.setVersion(plan.version);
+    put_all(out.initProcesses(count_of(plan.processes)), plan.processes);
+    out.setExit(plan.exit.has_value());
+    out.setStatus(plan.exit.value_or(0));
+    out.setReason(plan.reason);
   }
 
   Payload& payload() { return payload_; }
@@ -201,8 +201,8 @@ class Encoder {
  private:
   void put(wire::Push::Builder out, const Push& push) {
     out.setStep(push.step);
-    out.setFirstSlice(push.run.first);
-    out.setEndSlice(push.run.end);
+    out.setFirstSlice(push.slice_range.first);
+    out.setEndSlice(push.slice_range.end);
     out.setLoss(push.totals.loss);
     out.setCount(push.totals.count);
     out.setSamples(push.totals.samples);
@@ -243,17 +243,17 @@ class Encoder {
     out.setReceivedBytes(usage.received_bytes);
   }
 
-  static void put(wire::Ending::Builder out, const Ending& ending) {
-    out.setRole(static_cast<uint8_t>(ending.node.role));
-    out.setRank(ending.node.rank);
-    out.setIncarnation(ending.incarnation);
-    out.setHow(ending.how);
-    out.setExited(ending.status.has_value());
-    out.setStatus(ending.status.value_or(0));
-    out.setSignal(ending.signal);
+  static void put(wire::ExitStatus::Builder out, const ExitStatus& exit_status) {
+    out.setRole(static_cast<uint8_t>(exit_status.node.role));
+    out.setRank(exit_status.node.rank);
+    out.setIncarnation(exit_status.incarnation);
+    out.setHow(exit_status.how);
+    out.setExited(exit_status.status.has_value());
+    out.setStatus(exit_status.status.value_or(0));
+    out.setSignal(exit_status.signal);
   }
 
-  static void put(wire::Assignment::Builder out, const Assignment& assignment) {
+  static void put(wire::ProcessAssignment::Builder out, const ProcessAssignment& assignment) {
     out.setRole(static_cast<uint8_t>(assignment.node.role));
     out.setRank(assignment.node.rank);
     out.setIncarnation(assignment.incarnation);
@@ -261,12 +261,12 @@ class Encoder {
     out.setSharers(assignment.sharers);
   }
 
-  static void put(wire::Copy::Builder out, const Copy& copy) {
-    out.setState(static_cast<uint8_t>(copy.state));
-    out.setEndpoint(copy.endpoint);
-    out.setIncarnation(copy.incarnation);
-    out.setSince(copy.since);
-    out.setSource(copy.source);
+  static void put(wire::Replica::Builder out, const Replica& replica) {
+    out.setState(static_cast<uint8_t>(replica.state));
+    out.setEndpoint(replica.endpoint);
+    out.setIncarnation(replica.incarnation);
+    out.setSince(replica.since);
+    out.setSource(replica.source);
   }
 
   void put(wire::Surplus::Builder out, const Surplus& surplus) {
@@ -279,13 +279,13 @@ class Encoder {
     out.setId(age.id);
   }
 
-  void put(wire::Verdict::Builder out, const Verdict& verdict) {
-    out.setApply(verdict.apply);
-    out.setSave(verdict.save);
-    out.setStop(verdict.stop);
-    out.setClip(verdict.clip);
-    out.setLoss(verdict.loss);
-    put_all(out.initOldestKept(count_of(verdict.oldest_kept)), verdict.oldest_kept);
+  void put(wire::CommitDecision::Builder out, const CommitDecision& decision) {
+    out.setApply(decision.apply);
+    out.setSave(decision.save);
+    out.setStop(decision.stop);
+    out.setClip(decision.clip);
+    out.setLoss(decision.loss);
+    put_all(out.initOldestKept(count_of(decision.oldest_kept)), decision.oldest_kept);
   }
 
   template <typename T>
@@ -325,32 +325,33 @@ class Decoder {
         return get(in.getParams());
       case wire::Header::PUSH:
         return get(in.getPush());
-      case wire::Header::PIECE:
-        return get(in.getPiece());
+      case wire::Header::GRADIENT_BUCKET:
+        return get(in.getGradientBucket());
       case wire::Header::PROBE:
         return get(in.getProbe());
-      case wire::Header::FOLLOW:
-        return get(in.getFollow());
-      case wire::Header::SEED:
-        return get(in.getSeed());
+      case wire::Header::RESYNC_REQUEST:
+        return get(in.getResyncRequest());
+      case wire::Header::RESYNC_SNAPSHOT:
+        return get(in.getResyncSnapshot());
       case wire::Header::REPLAY:
         return get(in.getReplay());
-      case wire::Header::READY:
-        return get(in.getReady());
-      case wire::Header::AHEAD:
-        return Ahead{in.getAhead().getStep(), get(in.getAhead().getPrevious())};
+      case wire::Header::PREPARED:
+        return get(in.getPrepared());
+      case wire::Header::STALE_STEP:
+        return StaleStep{in.getStaleStep().getStep(), get(in.getStaleStep().getPrevious())};
       case wire::Header::HEARTBEAT:
         return get(in.getHeartbeat());
       case wire::Header::PLAN:
         return get(in.getPlan());
-      case wire::Header::ORDER:
-        return get(in.getOrder());
+      case wire::Header::COMMAND:
+        return get(in.getCommand());
       case wire::Header::AGENT_REPORT:
         return get(in.getAgentReport());
-      case wire::Header::AGENT_ORDERS:
-        return get(in.getAgentOrders());
-      case wire::Header::DONE:
-        return Done{in.getDone().getNumber(), in.getDone().getBytes(), in.getDone().getChecksum()};
+      case wire::Header::AGENT_PLAN:
+        return get(in.getAgentPlan());
+      case wire::Header::COMMAND_ACK:
+        return CommandAck{in.getCommandAck().getNumber(), in.getCommandAck().getBytes(),
+                          in.getCommandAck().getChecksum()};
     }
     throw Error("unknown kind of message");
   }
@@ -362,15 +363,15 @@ class Decoder {
     return static_cast<Enum>(value);
   }
 
-  static Order get(wire::Order::Reader in) {
-    return {in.getNumber(), up_to(Order::Kind::kRestoreWeights, in.getKind()), in.getPath()};
+  static Command get(wire::Command::Reader in) {
+    return {in.getNumber(), up_to(Command::Kind::kRestoreWeights, in.getKind()), in.getPath()};
   }
 
-  static Verdict get(wire::Verdict::Reader in) {
-    Verdict verdict{in.getApply(), in.getSave(), in.getStop(), in.getClip(), in.getLoss()};
+  static CommitDecision get(wire::CommitDecision::Reader in) {
+    CommitDecision decision{in.getApply(), in.getSave(), in.getStop(), in.getClip(), in.getLoss()};
     for (const auto age : in.getOldestKept())
-      verdict.oldest_kept.push_back({age.getDate(), age.getId()});
-    return verdict;
+      decision.oldest_kept.push_back({age.getDate(), age.getId()});
+    return decision;
   }
 
   Pull get(wire::Pull::Reader in) const {
@@ -404,23 +405,23 @@ class Decoder {
     return push;
   }
 
-  Piece get(wire::Piece::Reader in) const {
+  GradientBucket get(wire::GradientBucket::Reader in) const {
     return {in.getStep(),
             {in.getFirstSlice(), in.getEndSlice()},
             in.getFirst(),
             array<float>(in.getValues())};
   }
 
-  Ready get(wire::Ready::Reader in) const {
-    Ready ready{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
-    ready.loss = in.getLoss();
-    ready.digest = in.getDigest();
-    ready.slice = in.getSlice();
-    for (const double part : in.getBlockNorms()) ready.block_norms.push_back(part);
-    for (const double part : in.getPartitionNorms()) ready.partition_norms.push_back(part);
+  Prepared get(wire::Prepared::Reader in) const {
+    Prepared prepared{in.getStep(), in.getFinite(), in.getSave(), in.getStop(), in.getCount()};
+    prepared.loss = in.getLoss();
+    prepared.digest = in.getDigest();
+    prepared.slice = in.getSlice();
+    for (const double part : in.getBlockNorms()) prepared.block_norms.push_back(part);
+    for (const double part : in.getPartitionNorms()) prepared.partition_norms.push_back(part);
     for (const auto surplus : in.getSurpluses())
-      ready.surpluses.push_back({surplus.getRows(), array<RowAge>(surplus.getCandidates())});
-    return ready;
+      prepared.surpluses.push_back({surplus.getRows(), array<RowAge>(surplus.getCandidates())});
+    return prepared;
   }
 
   static Heartbeat get(wire::Heartbeat::Reader in) {
@@ -441,7 +442,7 @@ class Decoder {
                                 in.getFull(),
                                 in.getPace(),
                                 in.getFinished(),
-                                {in.getGeneration(), in.getFence()}},
+                                {in.getGeneration(), in.getReplicaVersion()}},
                    .signal = in.getSignal(),
                    .number = in.getNumber(),
                    .work = in.getWork(),
@@ -452,7 +453,8 @@ class Decoder {
     beat.progress.room = in.getRoom();
     for (const uint32_t rank : in.getUnreached()) beat.progress.unreached.push_back(rank);
     for (const auto part : in.getSaved()) beat.saved.push_back(get(part));
-    if (in.hasFailure()) beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfCopy()};
+    if (in.hasFailure())
+      beat.failure = Failure{in.getFailure(), in.getBadInput(), in.getOfReplica()};
     return beat;
   }
 
@@ -472,24 +474,24 @@ class Decoder {
   static AgentReport get(wire::AgentReport::Reader in) {
     AgentReport report{in.getHost(),   in.getPid(),     {},
                        in.getSignal(), in.getLeaving(), in.getMemory()};
-    for (const auto each : in.getEndings()) {
-      report.endings.push_back({node_of(each), each.getIncarnation(), each.getHow(),
-                                each.getExited() ? std::optional(each.getStatus()) : std::nullopt,
-                                each.getSignal()});
+    for (const auto each : in.getExits()) {
+      report.exits.push_back({node_of(each), each.getIncarnation(), each.getHow(),
+                              each.getExited() ? std::optional(each.getStatus()) : std::nullopt,
+                              each.getSignal()});
     }
     return report;
   }
 
-  static AgentOrders get(wire::AgentOrders::Reader in) {
-    AgentOrders orders{in.getVersion(),
-                       {},
-                       in.getExit() ? std::optional(in.getStatus()) : std::nullopt,
-                       in.getReason()};
+  static AgentPlan get(wire::AgentPlan::Reader in) {
+    AgentPlan plan{in.getVersion(),
+                   {},
+                   in.getExit() ? std::optional(in.getStatus()) : std::nullopt,
+                   in.getReason()};
     for (const auto each : in.getProcesses()) {
-      orders.processes.push_back(
+      plan.processes.push_back(
           {node_of(each), each.getIncarnation(), each.getPlace(), each.getSharers()});
     }
-    return orders;
+    return plan;
   }
 
   static SavedPart get(wire::SavedPart::Reader in) {
@@ -508,16 +510,16 @@ class Decoder {
     return {in.getNumber(), in.getStep(), {in.getFirstSlice(), in.getEndSlice()}, in.getHeld()};
   }
 
-  static Follow get(wire::Follow::Reader in) {
+  static ResyncRequest get(wire::ResyncRequest::Reader in) {
     return {in.getSince(), in.hasStep() ? std::optional(in.getStep().getNumber()) : std::nullopt};
   }
 
-  static Seed get(wire::Seed::Reader in) {
+  static ResyncSnapshot get(wire::ResyncSnapshot::Reader in) {
     return {in.getSince(), get(in.getPart()), get(in.getPrevious())};
   }
 
   Replay get(wire::Replay::Reader in) const {
-    Replay replay{in.getStep(), {}, get(in.getVerdict())};
+    Replay replay{in.getStep(), {}, get(in.getDecision())};
     for (const auto push : in.getPushes()) replay.pushes.push_back(get(push));
     return replay;
   }
@@ -529,7 +531,7 @@ class Decoder {
               .first_samples = in.getFirstSamples(),
               .replicas = in.getReplicas(),
               .started = in.getStarted(),
-              .fence = in.getFence(),
+              .replica_version = in.getReplicaVersion(),
               .slices = {in.getFirstSlice(), in.getEndSlice()},
               .task = in.getTask(),
               .acknowledged = in.getAcknowledged(),
@@ -540,13 +542,14 @@ class Decoder {
               .hold = in.getHold(),
               .beat = Millis(in.getBeat()),
               .halt = in.getHalt(),
-              .last_verdict = get(in.getLastVerdict())};
+              .last_decision = get(in.getLastDecision())};
     const auto servers = in.getServers();
     if (plan.replicas == 0 || servers.size() % plan.replicas != 0) throw Error("uneven replicas");
-    for (const auto copy : servers) {
-      if (copy.getSource() >= servers.size()) throw Error("an unknown source");
-      plan.servers.push_back({up_to(Copy::State::kFull, copy.getState()), copy.getEndpoint(),
-                              copy.getIncarnation(), copy.getSince(), copy.getSource()});
+    for (const auto replica : servers) {
+      if (replica.getSource() >= servers.size()) throw Error("an unknown source");
+      plan.servers.push_back({up_to(Replica::State::kInSync, replica.getState()),
+                              replica.getEndpoint(), replica.getIncarnation(), replica.getSince(),
+                              replica.getSource()});
     }
     if (in.hasSaveAfter()) plan.save_after = in.getSaveAfter().getNumber();
     if (in.hasSaveAt()) plan.save_at = in.getSaveAt().getNumber();
@@ -608,13 +611,13 @@ std::vector<Frame> Encoded::frames() const {
   return frames;
 }
 
-Encoded encode(const Identity& sender, const Stamp& stamp, const Message& message) {
+Encoded encode(const Identity& sender, const FencingToken& token, const Message& message) {
   capnp::MallocMessageBuilder builder;
   auto header = builder.initRoot<wire::Header>();
   header.setProtocol(kProtocol);
   header.setJob(sender.job);
-  header.setGeneration(stamp.generation);
-  header.setFence(stamp.fence);
+  header.setGeneration(token.generation);
+  header.setReplicaVersion(token.replica_version);
   header.setIncarnation(sender.incarnation);
   header.setRole(static_cast<uint8_t>(sender.node.role));
   header.setRank(sender.node.rank);
@@ -633,7 +636,7 @@ Encoded encode(const Identity& sender, const Stamp& stamp, const Message& messag
 }
 
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
-                               Recycler<Buffer<std::byte>>& buffers) {
+                               ObjectPool<Buffer<std::byte>>& buffers) {
   if (frames.empty() || !within_limits(frames)) return std::nullopt;
   return decode(frames[0], {}, join_frames(frames.subspan(1), buffers));
 }
@@ -654,7 +657,7 @@ std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame he
                           header.getIncarnation(),
                           {static_cast<Role>(header.getRole()), header.getRank()}};
     return Envelope{sender,
-                    {header.getGeneration(), header.getFence()},
+                    {header.getGeneration(), header.getReplicaVersion()},
                     Decoder(std::move(head), std::move(rest)).message(header)};
   } catch (const kj::Exception&) {
     return std::nullopt;

@@ -21,12 +21,12 @@ struct Encoded {
 
 // It shares the message's arrays, but for floats that bf16 holds exactly, which shrink to that.
 // Throws InputError past limits::kMessageBytes.
-Encoded encode(const Identity& sender, const Stamp& stamp, const Message& message);
+Encoded encode(const Identity& sender, const FencingToken& token, const Message& message);
 
 // Nothing, if the frames are malformed or past a limit. Whether the message makes sense for the
 // model is for its state machine to judge.
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
-                               Recycler<Buffer<std::byte>>& buffers);
+                               ObjectPool<Buffer<std::byte>>& buffers);
 // The payload is `head` and then `rest`, with no array across the two. The message shares them.
 std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame head, Frame rest);
 

@@ -51,7 +51,7 @@ void copy_padded(std::span<const Frame> arrays, std::byte* to) {
 }
 
 Frame join_frames(std::span<const std::span<const std::byte>> frames,
-                  Recycler<Buffer<std::byte>>& buffers) {
+                  ObjectPool<Buffer<std::byte>>& buffers) {
   size_t size = 0;
   for (const auto& frame : frames) size += frame.size();
   if (size == 0) return {};

@@ -36,6 +36,6 @@ void copy_padded(std::span<const Frame> arrays, std::byte* to);
 
 // Joins received frames, which may lie at any address, in one aligned buffer.
 Frame join_frames(std::span<const std::span<const std::byte>> frames,
-                  Recycler<Buffer<std::byte>>& buffers);
+                  ObjectPool<Buffer<std::byte>>& buffers);
 
 }  // namespace oarlock

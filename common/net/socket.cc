@@ -14,14 +14,14 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
-#include "common/net/carrier.h"
-#include "common/net/gate.h"
+#include "common/net/authenticator.h"
+#include "common/net/message_framer.h"
 
 namespace oarlock {
 namespace {
 
 // Queues count messages, not bytes. A worker has at most two pushes for each level of the slice
-// tree and one pull under way to a shard, and their pieces and instalments. Those that wait at the
+// tree and one pull under way to a shard, and their buckets and chunks. Those that wait at the
 // sender share its buffers; at the receiver each is a copy, so a slow one takes in few and holds
 // its senders back.
 constexpr int kQueuedAtSender = 2048;
@@ -96,12 +96,12 @@ struct Network::State {
       : self(self),
         shared_memory(transport.shared_memory),
         context(static_cast<int>(transport.threads), 2 * limits::kServers),
-        gate(context, key, self.job, encrypt) {}
+        authenticator(context, key, self.job, encrypt) {}
 
   Identity self;
   bool shared_memory;
   zmq::context_t context;
-  Gate gate;
+  Authenticator authenticator;
   std::atomic<uint64_t> monitors{0};
   std::atomic<uint64_t> sent_bytes{0};
   std::atomic<uint64_t> received_bytes{0};
@@ -158,7 +158,7 @@ struct Socket::State {
         hosts, [](const auto& host) { return host_towards(host).has_value(); });
     if (routed != hosts.end()) address.host = *routed;
     socket.set(zmq::sockopt::ipv6, address.host.find(':') != std::string::npos);
-    network.gate.identify(socket, address.port);
+    network.authenticator.identify(socket, address.port);
     socket.connect(address.endpoint());
   }
 
@@ -187,7 +187,7 @@ struct Socket::State {
   std::map<NodeId, uint64_t> latest;       // The incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
-  Carrier carrier{network.shared_memory};
+  MessageFramer framer{network.shared_memory};
   uint64_t dropped = 0;
   uint64_t received_bytes = 0;
 };
@@ -203,13 +203,13 @@ Socket Socket::listen(Network& network, const Address& address) {
     state->watch(ZMQ_EVENT_DISCONNECTED);
     state->socket.set(zmq::sockopt::ipv6,
                       address.host == kAnyHost || address.host.find(':') != std::string::npos);
-    network.state_->gate.guard(state->socket);
+    network.state_->authenticator.guard(state->socket);
     state->socket.bind(address.endpoint());
   } catch (const zmq::error_t& error) {
     throw InputError("cannot listen on {}: {}", address.text(), error.what());
   }
   Socket socket(std::move(state));
-  network.state_->gate.open(Address::parse(socket.endpoint()).port);
+  network.state_->authenticator.open(Address::parse(socket.endpoint()).port);
   return socket;
 }
 
@@ -258,7 +258,7 @@ uint64_t Socket::received_bytes() const { return state_->received_bytes; }
 
 void Socket::send(const Outgoing& outgoing) {
   State& state = *state_;
-  const Encoded message = encode(state.network.self, outgoing.stamp, outgoing.message);
+  const Encoded message = encode(state.network.self, outgoing.token, outgoing.message);
   std::string route;
   if (state.listening) {
     const auto found = state.routes.find(outgoing.incarnation != 0 ? outgoing.incarnation
@@ -266,9 +266,9 @@ void Socket::send(const Outgoing& outgoing) {
     if (found == state.routes.end()) return;
     route = found->second;
   }
-  const Carrier::Departure departure = state.carrier.pack(route, message);
-  for (const Parcel& parcel : departure.parcels) state.send_frames(route, parcel);
-  state.network.sent_bytes += departure.lent_bytes;
+  const MessageFramer::Departure departure = state.framer.pack(route, message);
+  for (const Multipart& multipart : departure.multiparts) state.send_frames(route, multipart);
+  state.network.sent_bytes += departure.shm_bytes;
 }
 
 std::optional<Envelope> Socket::receive() {
@@ -283,8 +283,8 @@ std::optional<Envelope> Socket::receive() {
       state.received_bytes += parts[i].size();
     }
     const std::string route = state.listening ? parts[0].to_string() : "";
-    auto [envelope, malformed, answer, borrowed_bytes] = state.carrier.unpack(route, frames);
-    state.network.received_bytes += borrowed_bytes;
+    auto [envelope, malformed, answer, shm_bytes] = state.framer.unpack(route, frames);
+    state.network.received_bytes += shm_bytes;
     if (!answer.empty()) state.send_frames(route, answer);
     if (!envelope && !malformed) {
       if (state.listening) state.friends.insert(parts.back().get(ZMQ_SRCFD));
@@ -295,7 +295,7 @@ std::optional<Envelope> Socket::receive() {
         const uint64_t before =
             std::exchange(state.latest[envelope->sender.node], envelope->sender.incarnation);
         const auto old = state.routes.find(before);
-        if (old != state.routes.end() && old->second != route) state.carrier.forget(old->second);
+        if (old != state.routes.end() && old->second != route) state.framer.forget(old->second);
         state.routes[envelope->sender.incarnation] = route;
         state.friends.insert(parts.back().get(ZMQ_SRCFD));
       }

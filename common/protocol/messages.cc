@@ -27,16 +27,16 @@ Totals& Totals::operator+=(const Totals& other) {
   return *this;
 }
 
-std::vector<RowAge> oldest_kept(std::span<const Ready> readies) {
+std::vector<RowAge> oldest_kept(std::span<const Prepared> all_prepared) {
   std::vector<RowAge> kept;
   std::vector<RowAge> candidates;
-  const size_t tables = readies[0].surpluses.size();
+  const size_t tables = all_prepared[0].surpluses.size();
   for (size_t t = 0; t < tables; ++t) {
     double rows = 0;  // Unlike an integer, it cannot overflow on a malformed message.
     candidates.clear();
-    for (const Ready& ready : readies) {
-      if (ready.surpluses.size() != tables) continue;
-      const Surplus& surplus = ready.surpluses[t];
+    for (const Prepared& prepared : all_prepared) {
+      if (prepared.surpluses.size() != tables) continue;
+      const Surplus& surplus = prepared.surpluses[t];
       rows += static_cast<double>(surplus.rows);
       candidates.insert(candidates.end(), surplus.candidates.begin(), surplus.candidates.end());
     }
@@ -51,25 +51,27 @@ std::vector<RowAge> oldest_kept(std::span<const Ready> readies) {
   return kept;
 }
 
-Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divisor) {
-  Verdict verdict;
+CommitDecision decide_commit(std::span<const Prepared> all_prepared, double clip_norm,
+                             double divisor) {
+  CommitDecision decision;
   // Two running sums, so that the order of the terms is the same for any number of shards.
   double blocks = 0;
   double partitions = 0;
-  for (const Ready& ready : readies) {
-    if (!ready.finite) return {.apply = false, .stop = true};
-    verdict.save |= ready.save;
-    verdict.stop |= ready.stop;
-    for (const double part : ready.block_norms) blocks += part;
-    for (const double part : ready.partition_norms) partitions += part;
+  for (const Prepared& prepared : all_prepared) {
+    if (!prepared.finite) return {.apply = false, .stop = true};
+    decision.save |= prepared.save;
+    decision.stop |= prepared.stop;
+    for (const double part : prepared.block_norms) blocks += part;
+    for (const double part : prepared.partition_norms) partitions += part;
   }
-  verdict.oldest_kept = oldest_kept(readies);
-  if (readies[0].count > 0) verdict.loss = readies[0].loss / readies[0].count;
-  if (clip_norm > 0 && readies[0].count > 0) {
-    const double norm = std::sqrt(blocks + partitions) / (divisor > 0 ? divisor : readies[0].count);
-    if (norm > clip_norm) verdict.clip = clip_norm / norm;
+  decision.oldest_kept = oldest_kept(all_prepared);
+  if (all_prepared[0].count > 0) decision.loss = all_prepared[0].loss / all_prepared[0].count;
+  if (clip_norm > 0 && all_prepared[0].count > 0) {
+    const double norm =
+        std::sqrt(blocks + partitions) / (divisor > 0 ? divisor : all_prepared[0].count);
+    if (norm > clip_norm) decision.clip = clip_norm / norm;
   }
-  return verdict;
+  return decision;
 }
 
 std::string describe(const Progress& progress) {
@@ -84,11 +86,11 @@ std::string describe(const Progress& progress) {
       return fmt::format("computing step {}", step);
     case Activity::kAwaitingParams:
       return fmt::format("waiting for pserver {} to send the parameters of step {}", subject, step);
-    case Activity::kAwaitingReady:
+    case Activity::kAwaitingPrepared:
       return fmt::format("waiting for pserver {} to complete step {}", subject, step);
     case Activity::kAwaitingSlice:
       return fmt::format("waiting for slice {} of step {}", subject, step);
-    case Activity::kAwaitingVerdict:
+    case Activity::kAwaitingDecision:
       return fmt::format("waiting for a worker to commit step {}", step);
     case Activity::kAwaitingWorker:
       return fmt::format("waiting for worker {} at step {}", subject, progress.step);
@@ -96,8 +98,8 @@ std::string describe(const Progress& progress) {
       return fmt::format("saving step {}", progress.step);
     case Activity::kRestoring:
       return fmt::format("restoring step {}", progress.step);
-    case Activity::kRefilling:
-      return fmt::format("being refilled from pserver {}", subject);
+    case Activity::kResyncing:
+      return fmt::format("being resynced from pserver {}", subject);
     case Activity::kHeld:
       return fmt::format("waiting at step {} for a replica or an evaluation to catch up",
                          progress.step);
@@ -132,12 +134,12 @@ Failure current_failure() {
   }
 }
 
-bool is_news(const Heartbeat& before, const Heartbeat& now) {
+bool is_urgent(const Heartbeat& before, const Heartbeat& now) {
   const auto gist = [](const Heartbeat& beat) {
     const Progress& p = beat.progress;
     const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
     return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
-                      p.full, p.halted.has_value(), p.unreached.size(), p.stamp, beat.saved.size(),
+                      p.full, p.halted.has_value(), p.unreached.size(), p.token, beat.saved.size(),
                       beat.failure.has_value());
   };
   return gist(before) != gist(now);

@@ -15,6 +15,7 @@
 #include "common/core/ids.h"
 #include "common/core/layout.h"
 #include "common/core/shared.h"
+#include "common/core/slices.h"
 
 namespace oarlock {
 
@@ -40,11 +41,11 @@ struct Identity {
 };
 
 // The plan that a message between workers and servers was sent under.
-struct Stamp {
-  uint64_t generation = 0;  // Rises each time the job starts from a checkpoint.
-  uint64_t fence = 0;       // As Plan::fence.
+struct FencingToken {
+  uint64_t generation = 0;       // Rises each time the job starts from a checkpoint.
+  uint64_t replica_version = 0;  // As Plan::replica_version.
 
-  bool operator==(const Stamp&) const = default;
+  bool operator==(const FencingToken&) const = default;
 };
 
 // ---- Between workers and shards. Ids are distinct and in ascending order of their keys. ----
@@ -65,8 +66,8 @@ struct Surplus {
   bool operator==(const Surplus&) const = default;
 };
 
-// What to do with a step's gradient. Every worker derives the same one from the shards' Ready.
-struct Verdict {
+// What to do with a step's gradient. Every worker derives the same one from the shards' Prepared.
+struct CommitDecision {
   bool apply = true;  // False if a value is not finite.
   bool save = false;  // Checkpoint once it is applied.
   bool stop = false;  // No step follows.
@@ -75,7 +76,7 @@ struct Verdict {
   // For each table, the oldest of its Surplus::candidates that stays. Empty if all stay.
   std::vector<RowAge> oldest_kept;
 
-  bool operator==(const Verdict&) const = default;
+  bool operator==(const CommitDecision&) const = default;
 };
 
 enum class Purpose : uint8_t {
@@ -93,9 +94,9 @@ constexpr bool is_scoring(Purpose purpose) {
 
 struct Pull {
   uint64_t step = 0;
-  uint64_t request = 0;             // Comes back in Params, which only fit these ids.
-  std::optional<Verdict> previous;  // Of step - 1. A lone shard needs none.
-  std::vector<Array<Id>> ids;       // For each table.
+  uint64_t request = 0;                    // Comes back in Params, which only fit these ids.
+  std::optional<CommitDecision> previous;  // Of step - 1. A lone shard needs none.
+  std::vector<Array<Id>> ids;              // For each table.
   Purpose purpose = Purpose::kTraining;
 
   bool operator==(const Pull&) const = default;
@@ -128,12 +129,12 @@ struct Totals {
   bool operator==(const Totals&) const = default;
 };
 
-// The gradient of one run of slices. Every shard gets one, even if its part is empty.
+// The gradient of one slice range. Every shard gets one, even if its part is empty.
 struct Push {
   uint64_t step = 0;
-  Range run;
+  SliceRange slice_range;
   Totals totals;
-  Array<float> dense;  // It may stop short, where Pieces have carried the rest.
+  Array<float> dense;  // It may stop short, where GradientBuckets have carried the rest.
   std::vector<SparseRows> tables;
   // In lockstep only, where a worker without a slice pushes an empty run and nothing else.
   size_t slices = 0;   // Of this step.
@@ -145,19 +146,19 @@ struct Push {
   bool operator==(const Push&) const = default;
 };
 
-// The end of a push's dense array, or the stretch just before an earlier piece. It is sent ahead,
+// The end of a push's dense array, or the stretch just before an earlier bucket. It is sent ahead,
 // while the backward pass is still at work on the rest.
-struct Piece {
+struct GradientBucket {
   uint64_t step = 0;
-  Range run;
+  SliceRange slice_range;
   size_t first = 0;
   Array<float> values;
 
-  bool operator==(const Piece&) const = default;
+  bool operator==(const GradientBucket&) const = default;
 };
 
 // The shard holds the step's whole gradient. It never changes this answer.
-struct Ready {
+struct Prepared {
   uint64_t step = 0;
   bool finite = true;
   bool save = false;
@@ -171,15 +172,15 @@ struct Ready {
   size_t slice = 0;  // In asynchronous mode, where this says only that the slice has been applied.
   std::vector<Surplus> surpluses;  // For each table. Empty unless one has a max_rows.
 
-  bool operator==(const Ready&) const = default;
+  bool operator==(const Prepared&) const = default;
 };
 
 // The answer to a request for a past step, and to any request once the shard has stopped.
-struct Ahead {
+struct StaleStep {
   uint64_t step = 0;
-  Verdict previous;
+  CommitDecision previous;
 
-  bool operator==(const Ahead&) const = default;
+  bool operator==(const StaleStep&) const = default;
 };
 
 // A worker that has waited long sends this, and the shard sends it back. A connection keeps its
@@ -196,30 +197,32 @@ struct Probe {
 
 // Scripts run in lockstep: every worker makes every step and gives every order. A shard obeys an
 // order once, when all have given it, so an order is also a barrier.
-struct Order {
+struct Command {
   enum class Kind : uint8_t { kWait, kAssign, kSave, kRestore, kRestoreWeights };
 
   uint64_t number = 0;  // From 1.
   Kind kind = Kind::kWait;
   std::string path;  // A safetensors file of parameters to assign, or a checkpoint.
 
-  bool operator==(const Order&) const = default;
+  bool operator==(const Command&) const = default;
 };
 
-struct Done {
+struct CommandAck {
   uint64_t number = 0;
   uint64_t bytes = 0;  // Of the file that kSave wrote.
   uint64_t checksum = 0;
 
-  bool operator==(const Done&) const = default;
+  bool operator==(const CommandAck&) const = default;
 };
 
-// As Verdict's: so many of the oldest candidates go that each table is left with its max_rows.
-std::vector<RowAge> oldest_kept(std::span<const Ready> readies);
+// As CommitDecision's: so many of the oldest candidates go that each table is left with its
+// max_rows.
+std::vector<RowAge> oldest_kept(std::span<const Prepared> all_prepared);
 
 // `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
 // `divisor` is as ShardOptions'.
-Verdict verdict_of(std::span<const Ready> readies, double clip_norm, double divisor = 0);
+CommitDecision decide_commit(std::span<const Prepared> all_prepared, double clip_norm,
+                             double divisor = 0);
 
 // One server's file of its shard.
 struct SavedPart {
@@ -236,30 +239,30 @@ struct SavedPart {
   bool operator==(const SavedPart&) const = default;
 };
 
-// ---- Between a copy of a shard that is being refilled, and its source. ----
+// ---- Between a replica of a shard that is being resynced, and its source. ----
 
-// Asks for the Seed or, with a step, for its Replay.
-struct Follow {
-  uint64_t since = 0;  // Names the refill, as Copy::since.
+// Asks for the ResyncSnapshot or, with a step, for its Replay.
+struct ResyncRequest {
+  uint64_t since = 0;  // Names the resync, as Replica::since.
   std::optional<uint64_t> step;
 
-  bool operator==(const Follow&) const = default;
+  bool operator==(const ResyncRequest&) const = default;
 };
 
 // The source's state at some step, in a file. It keeps each later step until that has been fetched.
-struct Seed {
+struct ResyncSnapshot {
   uint64_t since = 0;
   SavedPart part;
-  Verdict previous;
+  CommitDecision previous;
 
-  bool operator==(const Seed&) const = default;
+  bool operator==(const ResyncSnapshot&) const = default;
 };
 
 // A step as the source applied it. Without pushes: the source has not got past that step either.
 struct Replay {
   uint64_t step = 0;
   std::vector<Push> pushes;
-  Verdict verdict;
+  CommitDecision decision;
 
   bool operator==(const Replay&) const = default;
 };
@@ -270,16 +273,16 @@ enum class Activity : uint8_t {
   kStarting,
   kStandingBy,
   kComputing,
-  kAwaitingParams,   // From server `subject`.
-  kAwaitingReady,    // From server `subject`.
-  kAwaitingSlice,    // Number `subject`.
-  kAwaitingVerdict,  // From any worker.
-  kAwaitingWorker,   // Number `subject`, in lockstep.
+  kAwaitingParams,    // From server `subject`.
+  kAwaitingPrepared,  // From server `subject`.
+  kAwaitingSlice,     // Number `subject`.
+  kAwaitingDecision,  // From any worker.
+  kAwaitingWorker,    // Number `subject`, in lockstep.
   kSaving,
   kRestoring,
-  kRefilling,  // From server `subject`.
-  kHeld,       // Until a copy that is being refilled has caught up, or as Plan::hold.
-  kDiverged,   // A worker has seen server `subject` differ from another copy of its shard.
+  kResyncing,  // From server `subject`.
+  kHeld,       // Until a replica that is being resynced has caught up, or as Plan::hold.
+  kDiverged,   // A worker has seen server `subject` differ from another replica of its shard.
   kLeft,       // A script has left its loop, holding the parameters of `step`.
   kStopped,
   kNotFinite,  // Stopped, with the gradient of `step` refused.
@@ -294,7 +297,7 @@ struct Progress {
   double loss = 0;       // A moving average.
   uint64_t rows = 0;
   uint64_t dropped_messages = 0;
-  uint64_t since = 0;     // The Copy::since that all this is about.
+  uint64_t since = 0;     // The Replica::since that all this is about.
   uint64_t snapshot = 0;  // The latest step that it has begun to save.
   bool writing = false;
   uint64_t bytes = 0;  // Of its parameters and their state.
@@ -303,10 +306,10 @@ struct Progress {
   double pace = 0;        // Milliseconds for a slice, last time.
   uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
 
-  Stamp stamp;  // Of the plan that the node follows.
+  FencingToken token;  // Of the plan that the node follows.
 
-  // From a server that obeys Plan::halt, the verdict of the step before `step`.
-  std::optional<Verdict> halted;
+  // From a server that obeys Plan::halt, the decision of the step before `step`.
+  std::optional<CommitDecision> halted;
   uint64_t room = 0;  // A server's memory limit, were its shard the only one.
   // The servers that have left a worker's probe unanswered, in ascending order.
   std::vector<uint32_t> unreached;
@@ -322,7 +325,7 @@ std::string describe_full(size_t bytes);
 struct Failure {
   std::string message;
   bool bad_input = false;
-  bool of_copy = false;  // It matters only while the plan has the server hold that copy.
+  bool of_replica = false;  // It matters only while the plan has the server hold that replica.
 
   bool operator==(const Failure&) const = default;
 };
@@ -362,19 +365,19 @@ struct Heartbeat {
 
 // Whether a node's report has changed in a way that the coordinator has to act on, as against what
 // changes in every step. It is then sent at once.
-bool is_news(const Heartbeat& before, const Heartbeat& now);
+bool is_urgent(const Heartbeat& before, const Heartbeat& now);
 
-// A server's place in the plan. Server r holds a copy of shard r / replicas.
-struct Copy {
+// A server's place in the plan. Server r holds a replica of shard r / replicas.
+struct Replica {
   enum class State : uint8_t {
     kAbsent,
-    kFilling,  // It catches up from `source`.
-    kJoining,  // Workers wait for it too, but it may still need a step from `source`.
-    kFull,
+    kCatchingUp,  // It catches up from `source`.
+    kJoining,     // Workers wait for it too, but it may still need a step from `source`.
+    kInSync,
   };
 
-  bool serves() const { return state == State::kJoining || state == State::kFull; }
-  bool refills() const { return state == State::kFilling || state == State::kJoining; }
+  bool serves() const { return state == State::kJoining || state == State::kInSync; }
+  bool resyncs() const { return state == State::kCatchingUp || state == State::kJoining; }
 
   State state = State::kAbsent;
   std::string endpoint;
@@ -382,23 +385,23 @@ struct Copy {
   uint64_t since = 0;  // The version of the plan that had it start afresh.
   uint32_t source = 0;
 
-  bool operator==(const Copy&) const = default;
+  bool operator==(const Replica&) const = default;
 };
 
 // Valid until one with a higher version replaces it.
 struct Plan {
   size_t shards() const { return servers.size() / replicas; }
-  Stamp stamp() const { return {generation, fence}; }
+  FencingToken token() const { return {generation, replica_version}; }
 
   uint64_t version = 0;
   uint64_t generation = 0;
   uint64_t first_step = 0;  // If not 0, the checkpoint that the generation starts from.
   uint64_t first_samples = 0;
   size_t replicas = 1;
-  std::vector<Copy> servers;
+  std::vector<Replica> servers;
   bool started = false;  // All servers are ready, so workers may begin.
-  // The version that last made a copy kJoining. A worker with an older plan would leave it out.
-  uint64_t fence = 0;
+  // The version that last made a replica kJoining. A worker with an older plan would leave it out.
+  uint64_t replica_version = 0;
 
   Range slices;  // This worker's.
   // In asynchronous mode they are one slice, and this counts it among those of all steps, from 1.
@@ -415,7 +418,8 @@ struct Plan {
   Millis beat{0};       // In a receipt, the time until the node's next heartbeat.
   // Servers ignore the workers, so that the job can checkpoint and end without them.
   bool halt = false;
-  Verdict last_verdict;  // With `halt` and `save_at`, for a shard that is one step short of that.
+  CommitDecision
+      last_decision;  // With `halt` and `save_at`, for a shard that is one step short of that.
 
   bool operator==(const Plan&) const = default;
 };
@@ -426,51 +430,52 @@ constexpr uint64_t step_of_task(uint64_t task, size_t slices) { return (task - 1
 // ---- Between the coordinator and the agents, which start and end nodes on other hosts. ----
 
 // How one of a job's processes has ended.
-struct Ending {
+struct ExitStatus {
   NodeId node;
   uint64_t incarnation = 0;
   std::string how;  // "was killed by signal 9"
   // For a user's script, the one or the other.
   std::optional<int> status;
   int signal = 0;
-  bool operator==(const Ending&) const = default;
+  bool operator==(const ExitStatus&) const = default;
 };
 
 // An agent's whole state. It speaks as the node that it was started for.
 struct AgentReport {
   std::string host;
   uint32_t pid = 0;
-  std::vector<Ending> endings;  // Of the processes that its orders still name.
-  uint32_t signal = 0;          // As a heartbeat's.
-  bool leaving = false;         // It has obeyed an order to exit.
-  uint64_t memory = 0;          // Bytes for the parameters of all servers on its host.
+  std::vector<ExitStatus> exits;  // Of the processes that its orders still name.
+  uint32_t signal = 0;            // As a heartbeat's.
+  bool leaving = false;           // It has obeyed an order to exit.
+  uint64_t memory = 0;            // Bytes for the parameters of all servers on its host.
   bool operator==(const AgentReport&) const = default;
 };
 
-struct Assignment {
+struct ProcessAssignment {
   NodeId node;
   uint64_t incarnation = 0;
   // It is number `place` of the `sharers` nodes of its role on its host.
   uint32_t place = 0;
   uint32_t sharers = 1;
-  bool operator==(const Assignment&) const = default;
+  bool operator==(const ProcessAssignment&) const = default;
 };
 
 // All the processes that an agent is to have. Valid until one with a higher version replaces it.
-struct AgentOrders {
+struct AgentPlan {
   uint64_t version = 0;
-  std::vector<Assignment> processes;
+  std::vector<ProcessAssignment> processes;
   std::optional<int> exit;  // With this status,
   std::string reason;       // and this message, if there is one.
-  bool operator==(const AgentOrders&) const = default;
+  bool operator==(const AgentPlan&) const = default;
 };
 
-using Message = std::variant<Pull, Params, Push, Ready, Ahead, Heartbeat, Plan, Order, Done, Piece,
-                             Follow, Seed, Replay, Probe, AgentReport, AgentOrders>;
+using Message = std::variant<Pull, Params, Push, Prepared, StaleStep, Heartbeat, Plan, Command,
+                             CommandAck, GradientBucket, ResyncRequest, ResyncSnapshot, Replay,
+                             Probe, AgentReport, AgentPlan>;
 
 struct Envelope {
   Identity sender;
-  Stamp stamp;
+  FencingToken token;
   Message message;
 };
 
@@ -478,7 +483,7 @@ struct Envelope {
 struct Outgoing {
   NodeId to;
   Message message;
-  Stamp stamp;
+  FencingToken token;
   uint64_t incarnation = 0;  // 0: whichever process last spoke as `to`.
 };
 using Outbox = std::vector<Outgoing>;

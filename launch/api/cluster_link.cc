@@ -17,16 +17,16 @@ class ClusterLink final : public ScriptLink {
         network_(network_for(setup_, {setup_.job_id, self.incarnation, self.node})),
         servers_(*network_, self.coordinator),
         heartbeats_(*network_, self.coordinator, mailbox_) {
-    mailbox_.watch(setup_, self.node, network_.get());
-    if (self.node.rank == 0 && !is_there(declaration_path(self.run))) declare(job, model, poll);
+    mailbox_.start_monitoring(setup_, self.node, network_.get());
+    if (self.node.rank == 0 && !path_exists(declaration_path(self.run))) declare(job, model, poll);
     // The coordinator's deadlines bound this wait.
-    while (!is_there(script_program_path(self.run))) {
+    while (!path_exists(script_program_path(self.run))) {
       require_launcher();
       poll();
       std::this_thread::sleep_for(Millis(10));
     }
     setup_ = read_setup(self.run);
-    mailbox_.watch(setup_, self.node, network_.get());
+    mailbox_.start_monitoring(setup_, self.node, network_.get());
     if (setup_.program != program_to_json(model.program) ||
         setup_.data.empty() != model.rows.has_value() ||
         setup_.rows != model.rows.value_or(setup_.rows)) {
@@ -41,7 +41,7 @@ class ClusterLink final : public ScriptLink {
   Mailbox& mailbox() override { return mailbox_; }
 
   std::optional<Plan> exchange(Worker& worker, Outbox& outbox) override {
-    worker.stamp(outbox);
+    worker.add_token(outbox);
     servers_.send(outbox);
     if (std::optional<Plan> plan = mailbox_.take_plan()) {
       if (plan->exit) return plan;
@@ -49,7 +49,7 @@ class ClusterLink final : public ScriptLink {
       worker.follow(*plan);
     }
     while (std::optional<Envelope> reply = servers_.receive()) {
-      mailbox_.meter().handle(reply->message);
+      mailbox_.timer().handle(reply->message);
       worker.handle(std::move(*reply), outbox);
     }
     return std::nullopt;
@@ -67,12 +67,12 @@ class ClusterLink final : public ScriptLink {
   }
 
   void declare(const Job& job, const ScriptModel& model, const Poll& poll) {
-    const Poll pulse = [&] {
-      ++mailbox_.pulse();
+    const Poll count_progress = [&] {
+      ++mailbox_.progress_counter();
       poll();
     };
     Log log;
-    Prepared prepared = prepare(self_.run, job, &model, available_cores(), log, pulse);
+    PreparedRun prepared = prepare(self_.run, job, &model, available_cores(), log, count_progress);
     if (prepared.write_start) prepared.write_start();
     Setup& setup = prepared.setup;
     setup.job_id = setup_.job_id;

@@ -16,7 +16,7 @@ namespace oarlock {
 namespace {
 
 constexpr Millis kPollEvery{100};
-constexpr Millis kRepeatOrder{1000};
+constexpr Millis kRepeatCommand{1000};
 
 // A worker in lockstep with the others. Each call returns when the shards have done their part, so
 // a script may stop between any two.
@@ -34,32 +34,32 @@ class ClusterService final : public ParameterService {
         worker_({.specs = program.specs(),
                  .clip_norm = optimizers_of(program.optimizer()).clip_norm,
                  .lockstep = true}),
-        done_(setup.servers),
+        acks_(setup.servers),
         heartbeats_(*network_, self.coordinator, mailbox_) {
-    mailbox_.watch(setup, self.node, network_.get());
+    mailbox_.start_monitoring(setup, self.node, network_.get());
     const Path path = script_program_path(self.run);
     if (first()) {
-      prepare_start(setup, program, [this] { ++mailbox_.pulse(); });
+      prepare_start(setup, program, [this] { ++mailbox_.progress_counter(); });
       save_program(program, path);
     }
-    pump_until([&] { return worker_.needy() != nullptr; });
+    pump_until([&] { return worker_.pending_client() != nullptr; });
     if (read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
       throw InputError(
           "{} built another program than worker 0; seed any random initial values alike",
           to_string(self.node));
     }
-    pool_.set_pulse(&mailbox_.pulse());
+    pool_.set_progress_counter(&mailbox_.progress_counter());
   }
-  ~ClusterService() override { pool_.set_pulse(nullptr); }
+  ~ClusterService() override { pool_.set_progress_counter(nullptr); }
 
   Range share(size_t slices) const override { return even_part(slices, workers_, self_.node.rank); }
 
   const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) override {
     require_running();
     worker_.client().pull_again();
-    mailbox_.meter().enter(Usage::kPull, worker_.client().step());
+    mailbox_.timer().enter(Usage::kPull, worker_.client().step());
     pull(std::move(ids), purpose);
-    if (!is_scoring(purpose)) mailbox_.meter().enter(Usage::kCompute);
+    if (!is_scoring(purpose)) mailbox_.timer().enter(Usage::kCompute);
     require_running();
     return worker_.client().parameters();
   }
@@ -68,8 +68,8 @@ class ClusterService final : public ParameterService {
     return read(std::vector<Array<Id>>(tables_), Purpose::kScoring).dense;
   }
 
-  Verdict train(std::vector<Push> pushes, uint64_t /*step*/, size_t slices,
-                uint64_t batch) override {
+  CommitDecision train(std::vector<Push> pushes, uint64_t /*step*/, size_t slices,
+                       uint64_t batch) override {
     if (pushes.empty()) pushes.emplace_back();
     for (Push& push : pushes) {
       push.step = worker_.client().step();
@@ -77,7 +77,7 @@ class ClusterService final : public ParameterService {
       push.batch = batch;
     }
     worker_.client().give_gradient(pushes, outbox_);
-    mailbox_.meter().push(outbox_);
+    mailbox_.timer().push(outbox_);
     pull(std::vector<Array<Id>>(tables_), Purpose::kTrainingRows);
     return *worker_.client().previous();
   }
@@ -100,23 +100,24 @@ class ClusterService final : public ParameterService {
       writer.append(0, values);
       writer.commit();
     }
-    order(Order::Kind::kAssign, path);
+    command(Command::Kind::kAssign, path);
     if (first()) std::filesystem::remove(path);
   }
 
   void save(const Path& folder, Manifest manifest) override {
-    order(Order::Kind::kWait, folder);  // Others may still be reading what is there.
+    command(Command::Kind::kWait, folder);  // Others may still be reading what is there.
     std::optional<SaveFolder> held;
     if (first()) held.emplace(folder);
-    order(Order::Kind::kSave, SaveFolder::pending(folder));
-    for (const Done& done : done_) manifest.parts.push_back({done.bytes, done.checksum});
+    command(Command::Kind::kSave, SaveFolder::pending(folder));
+    for (const CommandAck& ack : acks_) manifest.parts.push_back({ack.bytes, ack.checksum});
     if (held) held->commit(manifest);
     held.reset();
-    order(Order::Kind::kWait, folder);
+    command(Command::Kind::kWait, folder);
   }
 
   void load(const Checkpoint& checkpoint, bool with_state) override {
-    order(with_state ? Order::Kind::kRestore : Order::Kind::kRestoreWeights, checkpoint.folder());
+    command(with_state ? Command::Kind::kRestore : Command::Kind::kRestoreWeights,
+            checkpoint.folder());
   }
 
  private:
@@ -131,18 +132,18 @@ class ClusterService final : public ParameterService {
     });
   }
 
-  void order(Order::Kind kind, const Path& path) {
+  void command(Command::Kind kind, const Path& path) {
     require_running();
-    const Order order{++orders_, kind, std::filesystem::absolute(path).string()};
+    const Command command{++commands_, kind, std::filesystem::absolute(path).string()};
     Millis due{0};
     pump_until([&] {
       const bool send = steady_now() >= due;
-      if (send) due = steady_now() + kRepeatOrder;
+      if (send) due = steady_now() + kRepeatCommand;
       bool all = true;
-      for (uint32_t i = 0; i < done_.size(); ++i) {
-        if (done_[i].number == order.number) continue;
+      for (uint32_t i = 0; i < acks_.size(); ++i) {
+        if (acks_[i].number == command.number) continue;
         all = false;
-        if (send) outbox_.push_back({{Role::kServer, i}, order});
+        if (send) outbox_.push_back({{Role::kServer, i}, command});
       }
       return all;
     });
@@ -161,7 +162,7 @@ class ClusterService final : public ParameterService {
       while (std::optional<Envelope> reply = servers_.receive()) take(std::move(*reply));
       worker_.tick(steady_now(), outbox_);
       const bool over = finished();
-      worker_.stamp(outbox_);
+      worker_.add_token(outbox_);
       servers_.send(outbox_);
       mailbox_.report({.progress = worker_.progress()});
       if (over) break;
@@ -170,19 +171,19 @@ class ClusterService final : public ParameterService {
         if (poll_) poll_();
         next_poll = steady_now() + kPollEvery;
       }
-      mailbox_.meter().await(worker_.progress());
+      mailbox_.timer().await(worker_.progress());
       servers_.wait(mailbox_, kPollEvery);
     }
-    mailbox_.meter().enter(Usage::kData);  // The script has its turn.
+    mailbox_.timer().enter(Usage::kData);  // The script has its turn.
     waiting_ = false;
   }
 
   void take(Envelope reply) {
-    mailbox_.meter().handle(reply.message);
+    mailbox_.timer().handle(reply.message);
     const NodeId& sender = reply.sender.node;
-    const auto* done = std::get_if<Done>(&reply.message);
-    if (done == nullptr) return worker_.handle(std::move(reply), outbox_);
-    if (sender.rank < done_.size() && done->number == orders_) done_[sender.rank] = *done;
+    const auto* ack = std::get_if<CommandAck>(&reply.message);
+    if (ack == nullptr) return worker_.handle(std::move(reply), outbox_);
+    if (sender.rank < acks_.size() && ack->number == commands_) acks_[sender.rank] = *ack;
   }
 
   ChildOptions self_;
@@ -195,8 +196,8 @@ class ClusterService final : public ParameterService {
   ServerLinks servers_;
   Worker worker_;
   Outbox outbox_;
-  uint64_t orders_ = 0;
-  std::vector<Done> done_;
+  uint64_t commands_ = 0;
+  std::vector<CommandAck> acks_;
   bool waiting_ = false;
   HeartbeatThread heartbeats_;
 };

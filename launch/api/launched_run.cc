@@ -3,7 +3,7 @@
 #include "common/core/ids.h"
 #include "launch/api/start.h"
 #include "launch/run/script_notes.h"
-#include "launch/runtime/origin.h"
+#include "launch/runtime/warm_start.h"
 
 namespace oarlock {
 
@@ -22,12 +22,12 @@ void LaunchedRun::begin() {
   if (is_first_worker_) log_.emplace(setup_.run, resumption_.calls());
 }
 
-bool LaunchedRun::keeps_origin(const std::string& name) const {
-  return has_untrained_origin() && !read_.contains(name) && !is_skipped(setup_.job, name);
+bool LaunchedRun::keeps_warm_start(const std::string& name) const {
+  return has_untrained_warm_start() && !read_.contains(name) && !is_skipped(setup_.job, name);
 }
 
-void LaunchedRun::require_no_second_origin(const Path& path) const {
-  if (!has_untrained_origin() || saved_.contains(subject_of(path))) return;
+void LaunchedRun::require_no_second_warm_start(const Path& path) const {
+  if (!has_untrained_warm_start() || saved_.contains(subject_of(path))) return;
   refuse_launch(setup_.run,
                 fmt::format("the script loads {} before its first step, which would undo "
                             "--init-from {}; keep one of them",
@@ -40,8 +40,8 @@ void LaunchedRun::record(const Call& call) {
   if (log_) log_->add(call);
 }
 
-void LaunchedRun::record(const Verdict& verdict) {
-  if (log_) log_->judge(verdict);
+void LaunchedRun::record(const CommitDecision& decision) {
+  if (log_) log_->judge(decision);
 }
 
 void LaunchedRun::record_prior(const PriorSteps& prior) const {

@@ -27,17 +27,17 @@ class LaunchedRun {
   // Before its first step a script gives initial values, and those of --init-from take their
   // place. A value that it has worked out from the parameter's own is no initial value.
   void parameter_was_read(const std::string& name) { read_.insert(name); }
-  bool keeps_origin(const std::string& name) const;
+  bool keeps_warm_start(const std::string& name) const;
   // Throws InputError if the load would replace the model of --init-from before it has trained.
-  void require_no_second_origin(const Path& path) const;
+  void require_no_second_warm_start(const Path& path) const;
 
   // For the calls that `resumption` has not passed over.
   void record(const Call& call);
-  void record(const Verdict& verdict);
+  void record(const CommitDecision& decision);
   void record_prior(const PriorSteps& prior) const;
 
  private:
-  bool has_untrained_origin() const { return !setup_.job.init_from.empty() && !trained_; }
+  bool has_untrained_warm_start() const { return !setup_.job.init_from.empty() && !trained_; }
 
   const Setup& setup_;
   bool is_first_worker_;

@@ -16,7 +16,7 @@ class ScriptLink {
 
   virtual const Setup& setup() const = 0;
   virtual Mailbox& mailbox() = 0;  // The worker's.
-  // Delivers the outbox, and whatever has come for the worker, which may refill it. Returns the
+  // Delivers the outbox, and whatever has come for the worker, which may add to it. Returns the
   // plan that ends the job, once that has come.
   virtual std::optional<Plan> exchange(Worker& worker, Outbox& outbox) = 0;
   virtual void wait(Millis most) = 0;

@@ -13,7 +13,7 @@ class LocalLink final : public ScriptLink {
   LocalLink(const Path& run, const Job& job, const ScriptModel& model, const Poll& poll)
       : pool_(job.script_threads) {
     require_metrics_address(job);
-    const Prepared prepared = prepare(run, job, &model, available_cores(), log_, poll);
+    const PreparedRun prepared = prepare(run, job, &model, available_cores(), log_, poll);
     setup_ = prepared.setup;
     begin_run(setup_, prepared.write_start);
     run_.emplace(run, setup_, prepared.manifest, 1, log_);

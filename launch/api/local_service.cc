@@ -34,18 +34,18 @@ class LocalService final : public ParameterService {
     return store_.dense_plane(0);
   }
 
-  Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices,
-                uint64_t /*batch*/) override {
+  CommitDecision train(std::vector<Push> pushes, uint64_t step, size_t slices,
+                       uint64_t /*batch*/) override {
     params_ = {};  // Or the store would have to copy its weights.
     sum_.clear();
     sum_.set_slices(slices);
     for (Push& push : pushes) sum_.add(std::move(push));
-    const Ready ready = sum_.finish(optimizers_.clip_norm > 0);
-    const Verdict verdict = verdict_of({&ready, 1}, optimizers_.clip_norm);
-    if (verdict.apply && ready.count > 0)
-      store_.apply(sum_.gradient(), step, verdict.clip / ready.count);
+    const Prepared prepared = sum_.finish(optimizers_.clip_norm > 0);
+    const CommitDecision decision = decide_commit({&prepared, 1}, optimizers_.clip_norm);
+    if (decision.apply && prepared.count > 0)
+      store_.apply(sum_.gradient(), step, decision.clip / prepared.count);
     sum_.clear();
-    return verdict;
+    return decision;
   }
 
   void assign(const std::string& name, std::span<const float> values) override {

@@ -9,7 +9,7 @@
 namespace oarlock {
 namespace {
 
-constexpr Millis kPollEvery{100};
+constexpr Millis kWakeEvery{100};
 
 // Under `oarlock launch` the launcher has recalled the run's earlier overrides already.
 JobSource source_of(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
@@ -68,7 +68,7 @@ ScriptJob::ScriptJob(ScriptOptions options)
     throw InputError("a worker of `oarlock launch` can train only one job");
 }
 
-bool ScriptJob::has_origin() const {
+bool ScriptJob::starts_from_checkpoint() const {
   return !job_.init_from.empty() || !CheckpointFolder(options_.run).steps().empty();
 }
 
@@ -127,7 +127,7 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
       gradient_.end_slice(totals_);
       continue;
     }
-    meter().enter(Usage::kData, step);
+    timer().enter(Usage::kData, step);
     rows_.resize(part.size());
     order_->rows_of(step, part.first, part.size(), rows_.data());
     in_slice_ = true;
@@ -140,11 +140,11 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
 // Gets a step closer to having slices and their parameters.
 void ScriptJob::begin_work() {
   work_.reset();
-  if (!pump_until([&] { return worker_.needy() != nullptr; })) return;
+  if (!pump_until([&] { return worker_.pending_client() != nullptr; })) return;
   Client& client = worker_.client();
   if (client.need() == Client::Need::kIds) {
     last_pull_ = Purpose::kTraining;
-    meter().enter(Usage::kPull, client.step());
+    timer().enter(Usage::kPull, client.step());
     client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
     return;
   }
@@ -169,7 +169,7 @@ void ScriptJob::push_work() {
       std::chrono::steady_clock::now() - work_began_;
   worker_.served(Client::Need::kGradient, time.count());
   worker_.client().give_gradient(gradient_.take_pushes(), outbox_);
-  meter().push(outbox_);
+  timer().push(outbox_);
   work_.reset();
 }
 
@@ -177,7 +177,7 @@ void ScriptJob::push_work() {
 bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
   const auto answered = [&] { return worker_.client().need() == Client::Need::kGradient; };
   last_pull_ = purpose;
-  meter().enter(Usage::kPull);
+  timer().enter(Usage::kPull);
   while (!over_) {
     if (!worker_.client().has_servers()) {
       pump_until([&] { return worker_.client().has_servers(); });
@@ -196,13 +196,13 @@ bool ScriptJob::read(size_t table, std::span<const Id> ids, bool training, float
   if (!in_slice_) throw Error("a table was read between two slices");
   std::vector<Array<Id>> wanted(specs().tables.size());
   wanted[table] = distinct_.find(std::array{ids});
-  ++link_->mailbox().pulse();
+  ++link_->mailbox().progress_counter();
   if (!pull(wanted, training ? Purpose::kTrainingRows : Purpose::kScoringRows)) return false;
   const size_t dim = specs().tables[table].dim;
   const float* found = worker_.client().parameters().tables[table];
   for (size_t i = 0; i < ids.size(); ++i)
     copy_row(found + distinct_.slots()[i] * dim, dim, rows + i * dim);
-  meter().enter(Usage::kCompute);
+  timer().enter(Usage::kCompute);
   return true;
 }
 
@@ -212,7 +212,7 @@ void ScriptJob::set_loss(double loss, double count) {
 }
 
 bool ScriptJob::pump_until(const std::function<bool()>& done) {
-  for (Millis next_poll = steady_now() + kPollEvery; !over_;) {
+  for (Millis next_poll = steady_now() + kWakeEvery; !over_;) {
     if (const std::optional<Plan> last = link_->exchange(worker_, outbox_)) {
       end(*last);
       break;
@@ -224,10 +224,10 @@ bool ScriptJob::pump_until(const std::function<bool()>& done) {
     if (done()) return true;
     if (now >= next_poll) {
       options_.poll();
-      next_poll = now + kPollEvery;
+      next_poll = now + kWakeEvery;
     }
-    meter().await(worker_.progress());
-    link_->wait(kPollEvery);
+    timer().await(worker_.progress());
+    link_->wait(kWakeEvery);
   }
   return false;
 }
@@ -260,7 +260,8 @@ void ScriptJob::finish(const std::optional<std::string>& failure) {
   if (failure) failure_ = {*failure};
   leave();
   // The pull that follows a push is what commits its step.
-  while (link_ && pump_until([&] { return !work_ && worker_.needy() != nullptr; })) begin_work();
+  while (link_ && pump_until([&] { return !work_ && worker_.pending_client() != nullptr; }))
+    begin_work();
 }
 
 }  // namespace oarlock

@@ -6,7 +6,7 @@
 #include "launch/api/link.h"
 #include "launch/run/prepare.h"
 #include "worker/data/sample_order.h"
-#include "worker/node/given_gradient.h"
+#include "worker/node/external_gradient.h"
 
 namespace oarlock {
 
@@ -39,7 +39,7 @@ class ScriptJob {
 
   const Job& job() const { return job_; }
   // Whether the job will begin from a checkpoint, and not from the script's values.
-  bool has_origin() const;
+  bool starts_from_checkpoint() const;
   const Path& run() const { return options_.run; }
   const ParameterSpecs& specs() const { return model_.program.specs(); }
 
@@ -57,12 +57,12 @@ class ScriptJob {
   // JobStopped if it has not ended well, or in one process the failure itself.
   std::optional<Slice> next();
   // The script has read the slice's data, and begins to compute.
-  void fetched() { meter().enter(Usage::kCompute); }
+  void fetched() { timer().enter(Usage::kCompute); }
   // The step's dense parameters, laid out by Layout. The memory stays in place.
   std::span<const float> dense() const { return dense_; }
   // Writes [ids, dim]. Returns false, instead, if the job is over. It throws as `next` does.
   bool read(size_t table, std::span<const Id> ids, bool training, float* rows);
-  GivenGradient& gradient() { return gradient_; }
+  ExternalGradient& gradient() { return gradient_; }
   // Sums over the slice.
   void set_loss(double loss, double count);
 
@@ -85,7 +85,7 @@ class ScriptJob {
     bool operator==(const Work&) const = default;
   };
 
-  Meter& meter() { return link_->mailbox().meter(); }
+  PhaseTimer& timer() { return link_->mailbox().timer(); }
   Work present_work();
   bool is_current() { return work_ && *work_ == present_work(); }
   void begin_work();
@@ -100,7 +100,7 @@ class ScriptJob {
   Job job_;
   ScriptModel model_;
   std::optional<RunClaim> claim_;
-  GivenGradient gradient_;
+  ExternalGradient gradient_;
   Worker worker_;
   Outbox outbox_;
   std::unique_ptr<ScriptLink> link_;

@@ -27,7 +27,8 @@ class ParameterService {
   // The flat array of weights, likewise. A read leaves them out if the back end keeps them.
   virtual const float* dense() = 0;
   // After a read: completes step `step` with the pushes for our share. `batch` identifies the feed.
-  virtual Verdict train(std::vector<Push> pushes, uint64_t step, size_t slices, uint64_t batch) = 0;
+  virtual CommitDecision train(std::vector<Push> pushes, uint64_t step, size_t slices,
+                               uint64_t batch) = 0;
   // Throws JobStopped if no step can follow.
   virtual void require_running() {}
 

@@ -23,7 +23,7 @@
 #include "worker/backend/feeds.h"
 #include "worker/backend/id_index.h"
 #include "worker/graph/checks.h"
-#include "worker/graph/executor.h"
+#include "worker/graph/graph_runner.h"
 
 namespace oarlock {
 namespace {
@@ -228,13 +228,13 @@ class Session::Impl {
     };
     std::vector<Push> pushes = backend_->gradient(work);
     if (served) served->record({Call::Kind::kTrain, batch, step + 1, samples + whole.samples});
-    const Verdict verdict = service->train(std::move(pushes), step, slices, batch);
-    if (served) served->record(verdict);
+    const CommitDecision decision = service->train(std::move(pushes), step, slices, batch);
+    if (served) served->record(decision);
     service->require_running();
-    if (!verdict.apply) throw not_finite();
+    if (!decision.apply) throw not_finite();
     ++step;
     samples += whole.samples;
-    result.loss = verdict.loss;
+    result.loss = decision.loss;
     return result;
   }
 
@@ -390,7 +390,8 @@ void Session::set(const std::string& name, std::span<const float> values) {
   if (!all_finite(values))
     throw InputError("the values for parameter {} are not all finite", quote(name));
   if (impl().pass_over(Call::Kind::kSet, hash_text(name)) != nullptr) return;
-  if (!impl().served || !impl().served->keeps_origin(name)) impl().service->assign(name, values);
+  if (!impl().served || !impl().served->keeps_warm_start(name))
+    impl().service->assign(name, values);
   impl().record(Call::Kind::kSet, hash_text(name));
 }
 
@@ -418,7 +419,7 @@ Tensor Session::rows(const std::string& table, std::span<const Id> ids) {
 }
 
 void Session::save(const std::filesystem::path& folder) {
-  if (is_there(setup_path(folder)) || is_there(part_path(folder, 0))) {
+  if (path_exists(setup_path(folder)) || path_exists(part_path(folder, 0))) {
     throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
                      folder.string());
   }
@@ -434,7 +435,7 @@ void Session::save(const std::filesystem::path& folder) {
 
 void Session::load(const std::filesystem::path& path, bool with_state, bool last) {
   if (impl().pass_over(Call::Kind::kLoad, subject_of(path)) != nullptr) return;
-  if (impl().served) impl().served->require_no_second_origin(path);
+  if (impl().served) impl().served->require_no_second_warm_start(path);
   const SavedModel model(path, {}, last ? Pick::kLast : Pick::kBest);
   require_live_parameters(impl().program, model.program, path.string());
   const ParameterSpecs& ours = impl().program.specs();

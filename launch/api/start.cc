@@ -2,20 +2,20 @@
 
 #include "common/formats/checkpoint_folder.h"
 #include "launch/run/script_notes.h"
-#include "launch/runtime/origin.h"
 #include "launch/runtime/preparation.h"
+#include "launch/runtime/warm_start.h"
 
 namespace oarlock {
 namespace {
 
-void start_from_origin(Setup setup, const Program& program, const Poll& poll) {
+void write_warm_start(Setup setup, const Program& program, const Poll& poll) {
   setup.job.optimizers = optimizers_of(program.optimizer());
   Log log;
-  Origin origin(setup.job, poll);
-  origin.match(setup.job, program, nullptr, log);
-  setup.prior = origin.prior();
+  WarmStart warm_start(setup.job, poll);
+  warm_start.match(setup.job, program, nullptr, log);
+  setup.prior = warm_start.prior();
   write_start(setup, {.program = program_to_json(program), .prior = setup.prior}, program.specs(),
-              &origin, nullptr, poll);
+              &warm_start, nullptr, poll);
 }
 
 }  // namespace
@@ -43,7 +43,7 @@ std::optional<Manifest> find_start(const Setup& setup, const Program& program) {
 void prepare_start(const Setup& setup, const Program& program, const Poll& poll) {
   try {
     if (!setup.job.init_from.empty() && !newest_manifest(setup.run))
-      start_from_origin(setup, program, poll);
+      write_warm_start(setup, program, poll);
   } catch (const InputError& error) {
     refuse_launch(setup.run, error.what());
   }

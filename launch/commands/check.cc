@@ -260,7 +260,7 @@ void check_command(const TrainArguments& arguments, Log& log) {
   std::optional<ScratchFolder> scratch;
   const Path folder = job.cache ? Path() : scratch.emplace().path();
   const CacheRequest request = training_request(job, folder);
-  const Dataset data(build_cache_aloud(request, pool, log, poll));
+  const Dataset data(build_cache_with_progress(request, pool, log, poll));
   const Schema& schema = data.schema();
   const Program program = program_for(job, schema);
   Json report = {{"rows", data.rows()}, {"columns", describe_columns(job, schema)}};

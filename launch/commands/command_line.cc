@@ -162,25 +162,26 @@ class CommandLine {
     add_run_options(node, train_);
     add_train_options(node);
     add_role(node);
-    Whereabouts& where = node_.where;
+    NetworkOptions& network = node_.network;
     node->add_option("--rank", node_.rank, "Among those of its role, from 0");
     node->add_option("--coordinator", coordinator_,
                      "Where that listens; by default the run folder says")
         ->option_text("HOST:PORT")
         ->check(not_empty);
-    node->add_option("--advertise", where.advertise,
+    node->add_option("--advertise", network.advertise,
                      "The name or address by which others reach this host")
         ->option_text("HOST")
         ->check(not_empty);
-    node->add_option("--interface", where.interface, "The network interface to use")
+    node->add_option("--interface", network.interface, "The network interface to use")
         ->option_text("NAME")
         ->check(not_empty);
-    node->add_option("--port", where.port, "For a server to listen on; by default any that is free")
+    node->add_option("--port", network.port,
+                     "For a server to listen on; by default any that is free")
         ->check(CLI::Range(1, 65535))
         ->option_text("PORT");
     node->callback([this] {
       if (!role_.empty()) node_.role = role();
-      if (!coordinator_.empty()) node_.where.coordinator = Address::parse(coordinator_);
+      if (!coordinator_.empty()) node_.network.coordinator = Address::parse(coordinator_);
       node_command(train_, node_, command_, log_);
     });
   }

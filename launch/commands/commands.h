@@ -11,14 +11,14 @@
 #include "common/core/log.h"
 #include "common/protocol/messages.h"
 #include "launch/config/job.h"
-#include "launch/hosts/meeting.h"
+#include "launch/hosts/rendezvous.h"
 #include "serving/saved_model.h"
 
 namespace oarlock {
 
 // For a job whose processes agents start.
 struct Spread {
-  Whereabouts where;
+  NetworkOptions network;
   std::optional<NodeId> home;  // If this process is an agent too.
 };
 
@@ -66,11 +66,11 @@ void scale_command(const Path& run, size_t workers, size_t servers, Log& log);
 struct NodeArguments {
   std::optional<Role> role;
   std::optional<uint32_t> rank;
-  Whereabouts where;
+  NetworkOptions network;
 };
 
-// One node of a job, which has a job file or a command; or with neither, a guest of one that is
-// running. It returns when that ends or lets the node go.
+// One node of a job, which has a job file or a command; or with neither, a joined node of one that
+// is running. It returns when that ends or lets the node go.
 void node_command(TrainArguments arguments, const NodeArguments& node,
                   const std::vector<std::string>& command, Log& log);
 

@@ -14,44 +14,44 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
     : arguments_(arguments),
       supervisor_(supervisor),
       log_(log),
-      contact_{.job_id = random_id(),
-               .build = own_build(),
-               .run = std::filesystem::absolute(arguments.run),
-               .key_file = job.key_file,
-               .encrypt = job.encrypt,
-               .job = job.resolved,
-               .command = command,
-               .host_name = host_name(),
-               .instructions = instruction_set()} {
+      info_{.job_id = random_id(),
+            .build = own_build(),
+            .run = std::filesystem::absolute(arguments.run),
+            .key_file = job.key_file,
+            .encrypt = job.encrypt,
+            .job = job.resolved,
+            .command = command,
+            .host_name = host_name(),
+            .instructions = instruction_set()} {
   if (!job.key_file.empty()) Key::read(job.key_file);
   if (!arguments.spread) return;
-  const auto& [where, home] = *arguments.spread;
+  const auto& [network, home] = *arguments.spread;
   make_key();
-  const Address address = place_coordinator(where, home ? 0 : where.port, contact_);
-  contact_.workers = arguments.workers;
-  contact_.servers = arguments.servers * arguments.replicas;
-  agents_.emplace(contact_, address, job.deadlines,
-                  Placement(contact_.workers, contact_.servers, job.deadlines, arguments.replicas,
-                            home.has_value()));
-  contact_.port = Address::parse(agents_->endpoint()).port;
-  write_contact(contact_);
+  const Address address = place_coordinator(network, home ? 0 : network.port, info_);
+  info_.workers = arguments.workers;
+  info_.servers = arguments.servers * arguments.replicas;
+  agents_.emplace(
+      info_, address, job.deadlines,
+      Placement(info_.workers, info_.servers, job.deadlines, arguments.replicas, home.has_value()));
+  info_.port = Address::parse(agents_->endpoint()).port;
+  write_coordinator_info(info_);
   log.info(fmt::format("coordinating at {}, {}", agents_->endpoint(),
-                       contact_.encrypt ? "encrypted" : "not encrypted"));
+                       info_.encrypt ? "encrypted" : "not encrypted"));
   if (!home) return;
 
   // By the run folder, since the name that others use may not be known here yet.
-  Whereabouts own = where;
+  NetworkOptions own = network;
   own.coordinator.reset();
-  const std::optional<Meeting> meeting = meet(
-      contact_.run, own, job.deadlines.start, [this] { poll(); }, log);
-  if (!meeting) throw Error("the coordinator cannot be reached from its own host");
-  const AgentOptions options{contact_.run, *home, arguments.threads, job.deadlines};
-  own_agent_ = std::async(std::launch::async, [options, meeting] {
+  const std::optional<Rendezvous> rendezvous = await_rendezvous(
+      info_.run, own, job.deadlines.start, [this] { poll(); }, log);
+  if (!rendezvous) throw Error("the coordinator cannot be reached from its own host");
+  const AgentOptions options{info_.run, *home, arguments.threads, job.deadlines};
+  own_agent_ = std::async(std::launch::async, [options, rendezvous] {
     const sigset_t held = stop_signals();
     pthread_sigmask(SIG_BLOCK, &held, nullptr);
     Log own_log;
     try {
-      run_agent(options, *meeting, own_log);
+      run_agent(options, *rendezvous, own_log);
     } catch (const std::exception& error) {
       // The coordinator goes on, and finds only that this host's node is gone.
       own_log.warning(
@@ -61,9 +61,9 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
 }
 
 void Hosts::make_key() {
-  if (!contact_.key_file.empty()) return;
-  contact_.key_file = key_path(contact_.run);
-  Key::create(contact_.key_file);
+  if (!info_.key_file.empty()) return;
+  info_.key_file = key_path(info_.run);
+  Key::create(info_.key_file);
 }
 
 void Hosts::poll() {
@@ -73,9 +73,9 @@ void Hosts::poll() {
 
 void Hosts::fill(Setup& setup) {
   make_key();
-  setup.job_id = contact_.job_id;
-  setup.key_file = contact_.key_file;
-  setup.encrypt = contact_.encrypt;
+  setup.job_id = info_.job_id;
+  setup.key_file = info_.key_file;
+  setup.encrypt = info_.encrypt;
   setup.workers = std::max<size_t>(1, arguments_.workers);
   setup.servers = std::max<size_t>(1, arguments_.servers);
   setup.replicas = arguments_.replicas;
@@ -88,19 +88,19 @@ std::shared_ptr<Cluster> Hosts::start(const Setup& setup) {
   }
   std::shared_ptr<Cluster> cluster = start_process_cluster(setup);
   const Address address = Address::parse(cluster->endpoint());
-  contact_.hosts = {address.host};
-  contact_.port = address.port;
-  write_contact(contact_);
+  info_.hosts = {address.host};
+  info_.port = address.port;
+  write_coordinator_info(info_);
   return cluster;
 }
 
 void Hosts::dismiss(const JobEnd& end) {
   if (!agents_) return;
-  contact_.end = end;
+  info_.end = end;
   try {
     // For agents that cannot be reached. The folder may be another coordinator's by now.
-    if (read_contact(contact_.run).value_or(Contact()).job_id == contact_.job_id)
-      write_contact(contact_);
+    if (read_coordinator_info(info_.run).value_or(CoordinatorInfo()).job_id == info_.job_id)
+      write_coordinator_info(info_);
   } catch (const Error& error) {
     log_.warning(error.what());
   }
@@ -108,7 +108,7 @@ void Hosts::dismiss(const JobEnd& end) {
   if (own_agent_.valid()) own_agent_.wait();
 }
 
-void Hosts::see_through(const std::function<void()>& work) {
+void Hosts::run_and_notify(const std::function<void()>& work) {
   try {
     work();
   } catch (const Interrupted& interrupted) {

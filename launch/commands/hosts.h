@@ -23,7 +23,7 @@ class Hosts {
   void fill(Setup& setup);
   std::shared_ptr<Cluster> start(const Setup& setup);
   // Runs `work`, and tells the agents how it has ended.
-  void see_through(const std::function<void()>& work);
+  void run_and_notify(const std::function<void()>& work);
 
  private:
   void make_key();
@@ -32,7 +32,7 @@ class Hosts {
   const RunArguments& arguments_;
   Supervisor& supervisor_;
   Log& log_;
-  Contact contact_;
+  CoordinatorInfo info_;
   std::optional<AgentCluster> agents_;
   std::future<void> own_agent_;
 };

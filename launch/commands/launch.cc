@@ -47,7 +47,7 @@ bool choose_start(Setup& setup, Log& log, const Poll& poll) {
   std::optional<Manifest> manifest = latest_manifest(folder);
   const bool has_job = manifest && manifest->job != "null";
   if (!has_job) {
-    if (is_there(setup_path(setup.run))) keep_origin(read_setup(setup.run).job, setup.job);
+    if (path_exists(setup_path(setup.run))) keep_warm_start(read_setup(setup.run).job, setup.job);
     const std::unique_ptr<SavedModel> from = newest_sound_checkpoint(
         setup.run, [&](const std::string& text) { log.warning(text); }, poll);
     for (const uint64_t number : folder.steps()) {
@@ -79,7 +79,7 @@ std::optional<std::string> reason_against_sessions(const Setup& setup, bool has_
 class EarlierRun {
  public:
   explicit EarlierRun(const Path& run) : run_(run) {
-    if (is_there(setup_path(run))) setup_ = read_file(setup_path(run), limits::kHeaderBytes);
+    if (path_exists(setup_path(run))) setup_ = read_file(setup_path(run), limits::kHeaderBytes);
     const std::vector<uint64_t> saved = CheckpointFolder(run).steps();
     if (!saved.empty()) newest_ = saved[0];
   }
@@ -156,7 +156,7 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
   check_layout(arguments.servers, arguments.replicas);
   RunClaim claim(arguments.run, arguments.resume);
   Hosts hosts(arguments, job, command, supervisor, log);
-  hosts.see_through([&] {
+  hosts.run_and_notify([&] {
     require_metrics_address(job);
     Setup setup = new_setup(arguments.run, job);
     hosts.fill(setup);

@@ -33,37 +33,37 @@ uint32_t lowest_free_rank(const Status& status, Role role, uint32_t from) {
   return rank;
 }
 
-void join_as_guest(const TrainArguments& arguments, const NodeArguments& node,
-                   const Meeting& meeting, Log& log) {
+void join_running_job(const TrainArguments& arguments, const NodeArguments& node,
+                      const Rendezvous& rendezvous, Log& log) {
   const Role role = *node.role;
-  ChildOptions options{.run = meeting.contact.run,
+  ChildOptions options{.run = rendezvous.info.run,
                        .node = {role},
-                       .coordinator = meeting.coordinator,
+                       .coordinator = rendezvous.coordinator,
                        .threads = arguments.threads,
-                       .listening = meeting.listening};
+                       .listening = rendezvous.listening};
   // Two that join at once may choose the same rank, and the loser tries the next.
   for (uint32_t from = 0;; from = options.node.rank + 1) {
     options.node.rank =
         node.rank.value_or(lowest_free_rank(status_of_cluster(arguments.run), role, from));
-    options.incarnation = kFirstGuest | random_id();
+    options.incarnation = kFirstJoined | random_id();
     log.info(fmt::format("joining {} as {}", arguments.run.string(), to_string(options.node)));
-    const Farewell farewell = run_guest(options);
+    const LeaveReason leave = run_joined_node(options);
     poll_signals();
-    if (farewell.admitted) {
-      return log.info(farewell.reason.empty() ? "the job has ended"
-                                              : "leaving: " + farewell.reason);
+    if (leave.admitted) {
+      return log.info(leave.reason.empty() ? "the job has ended" : "leaving: " + leave.reason);
     }
     const size_t most = role == Role::kWorker ? limits::kWorkers : limits::kServers;
-    if (node.rank || options.node.rank >= most) throw InputError("{}", farewell.reason);
+    if (node.rank || options.node.rank >= most) throw InputError("{}", leave.reason);
   }
 }
 
 // Its coordinator is there already, so the deadline is not that of a start.
-std::optional<Meeting> meet_running_job(const Path& run, const Whereabouts& where, Log& log) {
+std::optional<Rendezvous> find_running_job(const Path& run, const NetworkOptions& network,
+                                           Log& log) {
   const Status status = status_of_cluster(run);
   const Millis patience = read_setup(run).job.deadlines.stall;
   try {
-    return meet(run, where, patience, poll_signals, log);
+    return await_rendezvous(run, network, patience, poll_signals, log);
   } catch (const NoCoordinator&) {
     throw Error("the coordinator at {} has not answered for cluster.stall_seconds",
                 status.nodes.at(0).endpoint);
@@ -95,22 +95,21 @@ NodeId node_of(const Task& task, RunArguments& arguments) {
 }
 
 void require_same_job(const TrainArguments& arguments, const std::vector<std::string>& command,
-                      const Contact& contact) {
+                      const CoordinatorInfo& info) {
   std::vector<std::string> found;
-  if (command != contact.command) {
-    found = {contact.command.empty()
-                 ? "it runs no command"
-                 : fmt::format("it runs `{}`", fmt::join(contact.command, " "))};
+  if (command != info.command) {
+    found = {info.command.empty() ? "it runs no command"
+                                  : fmt::format("it runs `{}`", fmt::join(info.command, " "))};
   } else if (!command.empty()) {
-    found = differences(contact.job, launch_job(arguments).resolved);
+    found = differences(info.job, launch_job(arguments).resolved);
   } else {
-    found = differences(contact.job, read_job(arguments).resolved);
+    found = differences(info.job, read_job(arguments).resolved);
   }
   const size_t servers = arguments.servers * arguments.replicas;
-  if (contact.workers > 0 && ((arguments.workers > 0 && arguments.workers != contact.workers) ||
-                              (servers > 0 && servers != contact.servers))) {
-    found.push_back(fmt::format("it has {} and {}", counted(contact.workers, "worker"),
-                                counted(contact.servers, "server")));
+  if (info.workers > 0 && ((arguments.workers > 0 && arguments.workers != info.workers) ||
+                           (servers > 0 && servers != info.servers))) {
+    found.push_back(fmt::format("it has {} and {}", counted(info.workers, "worker"),
+                                counted(info.servers, "server")));
   }
   if (!found.empty())
     throw InputError("{} holds another job than this node's: {}", arguments.run.string(), found[0]);
@@ -123,30 +122,30 @@ void serve_job(const TrainArguments& arguments, const NodeArguments& node,
       arguments.run, {*node.role, node.rank.value_or(0)}, arguments.threads, own.deadlines};
   std::optional<JobEnd> end;
   while (!end) {
-    const std::optional<Meeting> meeting =
-        meet(arguments.run, node.where, options.deadlines.start, poll_signals, log);
-    if (!meeting) return log.info(arguments.run.string() + " is finished");
-    const Contact& contact = meeting->contact;
-    require_same_job(arguments, command, contact);
+    const std::optional<Rendezvous> rendezvous =
+        await_rendezvous(arguments.run, node.network, options.deadlines.start, poll_signals, log);
+    if (!rendezvous) return log.info(arguments.run.string() + " is finished");
+    const CoordinatorInfo& info = rendezvous->info;
+    require_same_job(arguments, command, info);
     const auto secret_in = [](const Path& file) { return Key::read(file).derive(0, "comparison"); };
-    if (!own.key_file.empty() && secret_in(own.key_file) != secret_in(contact.key_file)) {
+    if (!own.key_file.empty() && secret_in(own.key_file) != secret_in(info.key_file)) {
       throw InputError(
           "{} has another key than the coordinator's, which is in {}; give every node the same "
           "--key-file (cluster.key_file), or none",
-          own.key_file.string(), contact.key_file.string());
+          own.key_file.string(), info.key_file.string());
     }
-    const size_t count = node.role == Role::kWorker ? contact.workers : contact.servers;
+    const size_t count = node.role == Role::kWorker ? info.workers : info.servers;
     if (!node.rank || *node.rank >= count) {
-      if (contact.workers == 0 ||
-          (is_there(status_path(arguments.run)) && read_status(arguments.run).state == "running")) {
-        return join_as_guest(arguments, node, *meeting, log);
+      if (info.workers == 0 || (path_exists(status_path(arguments.run)) &&
+                                read_status(arguments.run).state == "running")) {
+        return join_running_job(arguments, node, *rendezvous, log);
       }
       throw InputError("the job starts with {} {}s, so --rank must be from 0 to {}", count,
                        to_string(*node.role), count - 1);
     }
     log.info(fmt::format("{}, with the coordinator at {}", to_string(options.home),
-                         meeting->coordinator));
-    end = run_agent(options, *meeting, log);
+                         rendezvous->coordinator));
+    end = run_agent(options, *rendezvous, log);
   }
   if (end->status == kBadInput) throw InputError("{}", end->reason);
   if (end->status == kFailed) throw Error("{}", end->reason);
@@ -183,20 +182,20 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
       throw InputError("--role coordinator needs --workers, and a job file or a command");
     arguments.servers = std::max<size_t>(1, arguments.servers);
     arguments.resume |= is_requeued();
-    arguments.spread = {node.where, home};
+    arguments.spread = {node.network, home};
     return command.empty() ? train_command(arguments, log)
                            : launch_command(arguments, command, log);
   }
 
-  // They are passed on, so that the job can checkpoint, or let a guest go at no cost.
+  // They are passed on, so that the job can checkpoint, or let a joined node go at no cost.
   const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.
   // Only the coordinator need be told to resume, and its job then has the run's earlier overrides.
   arguments.resume = !CheckpointFolder(arguments.run).steps().empty();
   if (has_job) return serve_job(arguments, node, command, log);
-  const std::optional<Meeting> meeting = meet_running_job(arguments.run, node.where, log);
-  meeting ? join_as_guest(arguments, node, *meeting, log) : log.info("the job has ended");
+  const std::optional<Rendezvous> rendezvous = find_running_job(arguments.run, node.network, log);
+  rendezvous ? join_running_job(arguments, node, *rendezvous, log) : log.info("the job has ended");
 }
 
 }  // namespace oarlock

@@ -34,14 +34,14 @@ std::vector<Path> inputs_of(const OpenModel& model) {
 
 bool is_part_of_run(const Path& file) {
   const Path folder = file.parent_path();
-  for (size_t part = 0; is_there(manifest_path(folder)) && is_there(part_path(folder, part));
+  for (size_t part = 0; path_exists(manifest_path(folder)) && path_exists(part_path(folder, part));
        ++part) {
     if (file == manifest_path(folder) || file == part_path(folder, part)) return true;
   }
   for (Path entry = file; entry.has_relative_path(); entry = entry.parent_path()) {
     const Path run = entry.parent_path();
-    if (std::ranges::count(run_entries(run), entry) > 0 && is_there(setup_path(run)) &&
-        is_there(run / "generations") && (entry == file || is_there(file))) {
+    if (std::ranges::count(run_entries(run), entry) > 0 && path_exists(setup_path(run)) &&
+        path_exists(run / "generations") && (entry == file || path_exists(file))) {
       return true;
     }
   }
@@ -74,7 +74,7 @@ void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenMode
   };
   refuse(data, "the input");
   refuse({&named, 1}, "the model");
-  if (is_there(out)) refuse(inputs_of(model), "a file that the model was trained from");
+  if (path_exists(out)) refuse(inputs_of(model), "a file that the model was trained from");
   std::error_code unresolved;
   const Path resolved = fs::weakly_canonical(fs::absolute(out), unresolved);
   if (is_part_of_run(unresolved ? fs::absolute(out) : resolved))

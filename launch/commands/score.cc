@@ -82,7 +82,7 @@ class Scoring {
     if (options_.format == DataFormat::kIdx && labels && files.label_files.empty()) {
       files.label_files = idx_labels_for(files.files, model_);
     }
-    return Dataset(build_cache_aloud(request, pool_, log, [this] { signals_.poll(); }));
+    return Dataset(build_cache_with_progress(request, pool_, log, [this] { signals_.poll(); }));
   }
 
   Supervisor signals_;

@@ -22,7 +22,7 @@ class Training {
         hosts_(arguments, job_, {}, supervisor_, log) {}
 
   void run() {
-    hosts_.see_through([this] { train(); });
+    hosts_.run_and_notify([this] { train(); });
   }
 
  private:
@@ -70,7 +70,7 @@ class Training {
       throw InputError("train.wire must be f32 on the device cuda");
     // This host need not be a worker's.
     if (!arguments_.spread || !device.cuda) gpus_ = check_device(device, job_.precision);
-    const Prepared prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);
+    const PreparedRun prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);
     setup_ = prepared.setup;
     manifest_ = prepared.manifest;
     hosts_.fill(setup_);

@@ -4,9 +4,9 @@ oarlock_part(config
     job.cc
     job_file.cc
     model_section.cc
+    monitoring.cc
     optimizers.cc
     tables.cc
-    watching.cc
   PUBLIC oarlock_models oarlock_net oarlock_store oarlock_worker
   PRIVATE deps::toml)
 target_compile_options(oarlock_config PRIVATE ${OARLOCK_COLD})

@@ -11,8 +11,8 @@
 #include "common/core/limits.h"
 #include "common/core/slices.h"
 #include "common/core/text.h"
+#include "launch/config/monitoring.h"
 #include "launch/config/sections.h"
-#include "launch/config/watching.h"
 
 namespace oarlock {
 namespace {
@@ -76,7 +76,7 @@ void parse_validation(Settings& s, Job& job) {
   }
 }
 
-void parse_origin(Settings& s, Job& job) {
+void parse_warm_start(Settings& s, Job& job) {
   if (s.has("train.init_from")) {
     job.init_from = s.text("train.init_from", {});
     job.init_skip = s.texts("train.init_skip", {});
@@ -102,7 +102,7 @@ void parse_train(Settings& s, Job& job) {
     job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
-  parse_origin(s, job);
+  parse_warm_start(s, job);
   if (!job.script) parse_validation(s, job);
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
@@ -124,7 +124,7 @@ void parse_supervision(Settings& s, Job& job) {
   if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
   job.encrypt = s.flag("cluster.encrypt", true);
   job.shared_memory = s.flag("cluster.shared_memory", true);
-  parse_watching(s);
+  parse_monitoring(s);
   job.resolved = s.resolved();
   job.unused = s.unused();
 }
@@ -202,7 +202,7 @@ Job parse_script_job(SettingMap settings) {
   Settings s(std::move(settings));
   s.allow_only(job_keys());
   Job job;
-  parse_origin(s, job);
+  parse_warm_start(s, job);
   parse_supervision(s, job);
   return job;
 }

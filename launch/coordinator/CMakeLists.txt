@@ -1,12 +1,12 @@
 oarlock_part(coordinator
   SOURCES
     coordinator.cc
-    copies.cc
-    dealer.cc
     halting.cc
+    membership.cc
     placement.cc
     recovery.cc
+    replica_set.cc
     resizing.cc
-    roster.cc
     scripts.cc
+    slice_scheduler.cc
   PUBLIC oarlock_protocol)

@@ -31,17 +31,17 @@ Coordinator::Coordinator(CoordinatorOptions options)
       plan_{.replicas = options_.replicas},
       wanted_shards_(options_.shards),
       furthest_step_(options_.first_step) {
-  roster_.resize(Role::kWorker, options_.workers, clock_);
+  membership_.resize(Role::kWorker, options_.workers, clock_);
   begin(options_.generation, options_.first_step, options_.first_samples);
 }
 
 void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
   if (started()) {
-    news_.push_back(fmt::format("going {} step {} with {} {}",
-                                step < progress_.step ? "back to" : "on from", step, wanted_shards_,
-                                wanted_shards_ == 1 ? "shard" : "shards"));
+    events_.push_back(fmt::format("going {} step {} with {} {}",
+                                  step < progress_.step ? "back to" : "on from", step,
+                                  wanted_shards_, wanted_shards_ == 1 ? "shard" : "shards"));
   }
-  chore_taken_ = needs_generation_ = false;
+  folder_task_taken_ = needs_generation_ = false;
   next_review_ = {};
   if (leave_at_ && step < *leave_at_) {
     fail(
@@ -57,8 +57,8 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
            .acknowledged = step,
            .stop = stop_signal_ != 0};
   renew_servers();
-  copies_.emplace(plan_, roster_, wanted_shards_);
-  dealer_.emplace(options_, step);
+  replica_set_.emplace(plan_, membership_, wanted_shards_);
+  scheduler_.emplace(options_, step);
   progress_ = {.step = step, .samples = samples, .loss = progress_.loss};
   final_step_.reset();
   hung_at_.reset();
@@ -69,17 +69,17 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
 Outgoing Coordinator::plan_for(const NodeId& node) const {
   Plan plan = announced_;
   if (node.role == Role::kWorker && plan.generation == plan_.generation) {
-    const Share share = options_.scripts
-                            ? Share{even_part(options_.slices, options_.workers, node.rank)}
-                            : dealer_->share(node);
-    plan.slices = share.slices;
-    plan.task = share.task;
+    const SliceAssignment assignment =
+        options_.scripts ? SliceAssignment{even_part(options_.slices, options_.workers, node.rank)}
+                         : scheduler_->assignment(node);
+    plan.slices = assignment.slices;
+    plan.task = assignment.task;
   }
-  return {.to = node, .message = std::move(plan), .incarnation = roster_.at(node).incarnation};
+  return {.to = node, .message = std::move(plan), .incarnation = membership_.at(node).incarnation};
 }
 
 Millis Coordinator::beat() const {
-  Millis beat(roster_.members().size() / kBeatsPerMilli);
+  Millis beat(membership_.members().size() / kBeatsPerMilli);
   for (const Millis limit : {options_.deadlines.suspect, options_.deadlines.heartbeat}) {
     if (limit.count() > 0) beat = std::min(beat, limit / kBeatsPerDeadline);
   }
@@ -87,7 +87,7 @@ Millis Coordinator::beat() const {
 }
 
 void Coordinator::tell(const NodeId& node, Outbox& outbox) {
-  Member& member = roster_.at(node);
+  Member& member = membership_.at(node);
   member.plan = announced_.version;
   if (member.heard) outbox.push_back(plan_for(node));
 }
@@ -95,7 +95,7 @@ void Coordinator::tell(const NodeId& node, Outbox& outbox) {
 void Coordinator::announce(Outbox& outbox) {
   ++plan_.version;
   announced_ = plan_;
-  for (const auto& [node, member] : roster_.members()) tell(node, outbox);
+  for (const auto& [node, member] : membership_.members()) tell(node, outbox);
 }
 
 // Sends what has changed to the nodes that it concerns, which include those given.
@@ -117,32 +117,32 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   const Identity& sender = envelope.sender;
   const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message);
   if (heartbeat == nullptr) return;
-  if (roster_.find(sender) == nullptr) {
+  if (membership_.find(sender) == nullptr) {
     const std::optional<std::string> refusal = options_.scripts || options_.declared
                                                    ? "a job of scripts takes no new nodes"
-                                                   : roster_.admit(sender, clock_);
+                                                   : membership_.admit(sender, clock_);
     if (refusal) {
       return outbox.push_back(
           {.to = sender.node,
            .message = Plan{.version = UINT64_MAX, .exit = true, .refusal = *refusal},
            .incarnation = sender.incarnation});
     }
-    news_.push_back(fmt::format("{} has joined", to_string(sender.node)));
+    events_.push_back(fmt::format("{} has joined", to_string(sender.node)));
   }
 
-  Member& member = roster_.at(sender.node);
+  Member& member = membership_.at(sender.node);
   if (member.heard && heartbeat->number < member.heartbeat.number) return;
   const NodeId& node = sender.node;
   const Progress& now = heartbeat->progress;
   note_progress(node, member, *heartbeat);
   // Workers' news comes in floods, as when all take up a new plan, and is gathered for a moment.
-  if (node.role == Role::kServer && is_news(member.heartbeat, *heartbeat)) next_review_ = {};
+  if (node.role == Role::kServer && is_urgent(member.heartbeat, *heartbeat)) next_review_ = {};
   member.heartbeat = *heartbeat;
   member.heard = clock_;
   member.helped |= node.role == Role::kWorker
                        ? now.pace > 0
                        : now.step > plan_.first_step && node.rank < plan_.servers.size() &&
-                             plan_.servers[node.rank].state == Copy::State::kFull;
+                             plan_.servers[node.rank].state == Replica::State::kInSync;
   const bool up_to_date = heartbeat->plan > 0 && heartbeat->plan >= member.plan;
   outbox.push_back(up_to_date ? Outgoing{node, receipt(beat()), {}, sender.incarnation}
                               : plan_for(node));
@@ -150,12 +150,12 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   if (heartbeat->failure && now.activity == Activity::kLeft) {
     // The servers are sound, so they checkpoint first.
     if (!parting_) parting_ = {to_string(node) + ": " + heartbeat->failure->message};
-  } else if (heartbeat->failure && !heartbeat->failure->of_copy) {
+  } else if (heartbeat->failure && !heartbeat->failure->of_replica) {
     on_failure(node, *heartbeat->failure);
-  } else if (heartbeat->signal != 0 && member.guest()) {
+  } else if (heartbeat->signal != 0 && member.joined()) {
     let_go(node);
   } else if (heartbeat->signal != 0 && stop_signal_ == 0) {
-    news_.push_back(
+    events_.push_back(
         fmt::format("{} got signal {}, which stops the job", to_string(node), heartbeat->signal));
     request_stop(static_cast<int>(heartbeat->signal));
   }
@@ -201,7 +201,7 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
   }
   if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
   if (clock_ < next_review_ && running()) return;
-  next_review_ = clock_ + Millis(roster_.members().size() / kNodesPerMilli);
+  next_review_ = clock_ + Millis(membership_.members().size() / kNodesPerMilli);
   review(outbox);
 }
 
@@ -213,31 +213,31 @@ void Coordinator::review(Outbox& outbox) {
   if (running()) {
     watch_trial();
     take_in_servers();
-    for (const size_t rank : copies_->advance(clock_, options_.deadlines.suspect)) {
-      news_.push_back(fmt::format("pserver {} has been refilled", rank));
+    for (const size_t rank : replica_set_->advance(clock_, options_.deadlines.suspect)) {
+      events_.push_back(fmt::format("pserver {} has been resynced", rank));
     }
     start_if_all_came();
   }
-  std::vector<NodeId> redealt;
+  std::vector<NodeId> reassigned;
   if (running() && options_.declared && !plan_.halt) watch_leavers();
   if (running() && plan_.started && !plan_.halt && !(leave_at_ && options_.async)) {
     if (!leave_at_) ask_for_checkpoints();
     plan_.hold = !plan_.stop && (held_ || (options_.eval_period > 0 && complete_.size() > 1));
     if (options_.async) steer_async();
     if (!options_.scripts)
-      redealt = dealer_->deal(roster_, plan_.generation, progress_.step, clock_);
+      reassigned = scheduler_->assign(membership_, plan_.generation, progress_.step, clock_);
     if (options_.async) steer_async();
   }
-  publish(std::move(redealt), outbox);
+  publish(std::move(reassigned), outbox);
 }
 
 void Coordinator::start_if_all_came() {
   const auto came = [](const auto& entry) {
-    return entry.first.role != Role::kWorker || entry.second.guest() ||
+    return entry.first.role != Role::kWorker || entry.second.joined() ||
            entry.second.progress().activity != Activity::kStarting;
   };
-  const Roster::Members& members = roster_.members();
-  if (plan_.started || !copies_->all_ready() ||
+  const Membership::Members& members = membership_.members();
+  if (plan_.started || !replica_set_->all_ready() ||
       !(started() || std::all_of(members.begin(), members.end(), came))) {
     return;
   }
@@ -248,13 +248,13 @@ void Coordinator::start_if_all_came() {
 
 void Coordinator::read_reports() {
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
-    const Heartbeat* report = copies_->report(rank);
+    const Heartbeat* report = replica_set_->report(rank);
     if (report == nullptr) continue;
     if (report->progress.full && shards_before_) {
       refuse_shards(*shards_before_);
       continue;
     }
-    if (report->failure && report->failure->of_copy) {
+    if (report->failure && report->failure->of_replica) {
       on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
       continue;
     }
@@ -268,7 +268,7 @@ void Coordinator::read_reports() {
     }
   }
 
-  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
   if (plan_.started && !reports.empty()) {
     const Progress& least = (*std::ranges::min_element(reports, {}, [](const Heartbeat* report) {
                               return report->progress.step;
@@ -281,9 +281,9 @@ void Coordinator::read_reports() {
     }
   }
 
-  for (const auto& [node, member] : roster_.members()) {
+  for (const auto& [node, member] : membership_.members()) {
     const Progress& progress = member.progress();
-    if (node.role != Role::kWorker || progress.stamp.generation != plan_.generation) continue;
+    if (node.role != Role::kWorker || progress.token.generation != plan_.generation) continue;
     if (progress.activity == Activity::kNotFinite) {
       fail(not_finite(progress.step,
                       fmt::format("in slice {} on {}, ", progress.subject, to_string(node))));
@@ -295,11 +295,11 @@ void Coordinator::read_reports() {
 }
 
 void Coordinator::gather_checkpoints() {
-  while (const std::optional<Copies::Gathered> gathered = copies_->gather()) {
+  while (const std::optional<ReplicaSet::Gathered> gathered = replica_set_->gather()) {
     const std::vector<SavedPart>& parts = gathered->parts;
     const SavedPart& first = parts[0];
     if (gathered->diverged) return diverged(*gathered->diverged, first.step);
-    // One that is to be evaluated has gone with the only copy that had written it.
+    // One that is to be evaluated has gone with the only replica that had written it.
     const uint64_t period = options_.eval_period;
     if (period > 0 && (first.step - 1) / period > plan_.acknowledged / period) return roll_back();
     // If commits fall behind, those that would be pruned at once are passed over.
@@ -325,32 +325,32 @@ void Coordinator::gather_checkpoints() {
 void Coordinator::ask_for_checkpoints() {
   bool writing = false;
   uint64_t latest = plan_.acknowledged;
-  for (const Heartbeat* report : copies_->full_reports()) {
+  for (const Heartbeat* report : replica_set_->in_sync_reports()) {
     const Progress& progress = report->progress;
     writing |= progress.writing;
     latest = std::max(latest, progress.snapshot);
-    // Workers may have judged a step with and without a copy that was then dropped, so that only
+    // Workers may have judged a step with and without a replica that was then dropped, so that only
     // some shards were told to stop there.
     if (progress.activity == Activity::kStopped && !options_.scripts) plan_.save_at = progress.step;
   }
   if (options_.save_every.count() == 0 || writing || clock_ - last_save_ < options_.save_every) {
     return;
   }
-  // It asks again after each period, since a lost copy may have taken the last answer with it.
+  // It asks again after each period, since a lost replica may have taken the last answer with it.
   last_save_ = clock_;
-  options_.async ? dealer_->pause_soon() : void(plan_.save_after = latest);
+  options_.async ? scheduler_->pause_soon() : void(plan_.save_after = latest);
 }
 
 void Coordinator::steer_async() {
-  if (plan_.stop) dealer_->pause_soon();
-  const std::optional<uint64_t> step = dealer_->paused_at();
+  if (plan_.stop) scheduler_->pause_soon();
+  const std::optional<uint64_t> step = scheduler_->paused_at();
   if (!step) return;
   if (plan_.save_at != step && (plan_.stop || *step >= options_.steps)) final_step_ = step;
   plan_.save_at = step;
-  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
   const auto has_snapshot = [&](const Heartbeat* r) { return r->progress.snapshot == *step; };
   if (!final_step_ && !plan_.hold && std::all_of(reports.begin(), reports.end(), has_snapshot))
-    dealer_->resume();
+    scheduler_->resume();
 }
 
 void Coordinator::request_stop(int signal) {
@@ -372,29 +372,30 @@ void Coordinator::fail(Failure failure) {
   salvaging_ = false;
 }
 
-std::vector<ProcessOrder> Coordinator::take_orders() {
-  return (ended_ && !awaits_scripts()) || failure_ ? std::vector<ProcessOrder>()
-                                                   : roster_.take_orders(clock_);
+std::vector<ProcessAction> Coordinator::take_actions() {
+  return (ended_ && !awaits_scripts()) || failure_ ? std::vector<ProcessAction>()
+                                                   : membership_.take_actions(clock_);
 }
 
-std::optional<Coordinator::Chore> Coordinator::take_chore() {
-  if (chore_taken_ || (complete_.empty() && (!needs_generation_ || failure_))) return std::nullopt;
-  chore_taken_ = true;
-  Chore chore{.generation = plan_.generation};
+std::optional<Coordinator::FolderTask> Coordinator::take_folder_task() {
+  if (folder_task_taken_ || (complete_.empty() && (!needs_generation_ || failure_)))
+    return std::nullopt;
+  folder_task_taken_ = true;
+  FolderTask folder_task{.generation = plan_.generation};
   if (!complete_.empty()) {
-    chore.parts = std::move(complete_.front());
+    folder_task.parts = std::move(complete_.front());
     complete_.pop_front();
   }
-  return chore;
+  return folder_task;
 }
 
 void Coordinator::committed() {
-  chore_taken_ = false;
+  folder_task_taken_ = false;
   last_advance_ = clock_;
 }
 
 bool Coordinator::all_stopped() const {
-  const std::vector<const Heartbeat*> reports = copies_->full_reports();
+  const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
   return plan_.started && std::all_of(reports.begin(), reports.end(), [&](const Heartbeat* report) {
            const Activity activity = report->progress.activity;
            return activity == Activity::kNotFinite ||
@@ -406,7 +407,7 @@ bool Coordinator::over() const {
   const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
   // Scripts may leave the shards at different steps, and so without a last checkpoint.
   const bool scripts_ended = options_.scripts && (never_trained || all_stopped());
-  return !chore_taken_ && complete_.empty() &&
+  return !folder_task_taken_ && complete_.empty() &&
          ((failure_ && !salvaging_) || ended_ || scripts_ended);
 }
 
@@ -417,9 +418,9 @@ std::optional<Millis> Coordinator::silence(const Member& member) const {
 }
 
 bool Coordinator::settled() const {
-  const Roster::Members& members = roster_.members();
+  const Membership::Members& members = membership_.members();
   return plan_.started && !plan_.stop && !shards_before_ && wanted_shards_ == plan_.shards() &&
-         copies_->full_reports().size() == plan_.servers.size() &&
+         replica_set_->in_sync_reports().size() == plan_.servers.size() &&
          std::none_of(members.begin(), members.end(), [&](const auto& entry) {
            return entry.second.progress().activity == Activity::kStarting || silence(entry.second);
          });

@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "launch/coordinator/copies.h"
-#include "launch/coordinator/dealer.h"
+#include "launch/coordinator/replica_set.h"
+#include "launch/coordinator/slice_scheduler.h"
 
 namespace oarlock {
 
@@ -17,7 +17,7 @@ namespace oarlock {
 class Coordinator {
  public:
   // Work on the run folder, for the driver. It gets one at a time.
-  struct Chore {
+  struct FolderTask {
     // With parts, one for each shard: commit that checkpoint, and call `committed`. Without: find
     // the newest sound checkpoint, claim the next generation, and call `begin`.
     std::vector<SavedPart> parts;
@@ -60,13 +60,13 @@ class Coordinator {
   // The job fails, but the servers first save their last step if they can.
   void halt(Failure failure);
 
-  std::vector<ProcessOrder> take_orders();
-  std::optional<Chore> take_chore();
-  void chore_advanced() { last_advance_ = clock_; }
-  void committed();  // Also after a chore has failed.
+  std::vector<ProcessAction> take_actions();
+  std::optional<FolderTask> take_folder_task();
+  void folder_task_advanced() { last_advance_ = clock_; }
+  void committed();  // Also after a folder task has failed.
   void begin(uint64_t generation, uint64_t step, uint64_t samples);
   // What users should be told of: "worker 1 was killed by signal 9; starting it again".
-  std::vector<std::string> take_news() { return std::exchange(news_, {}); }
+  std::vector<std::string> take_events() { return std::exchange(events_, {}); }
 
   // Nothing more will happen: the job has failed, or has stopped with every checkpoint committed.
   bool over() const;
@@ -89,7 +89,7 @@ class Coordinator {
   Millis training_time() const { return last_step_ - started_at_.value_or(last_step_); }
   // How long a node has been silent, if that is past `suspect`.
   std::optional<Millis> silence(const Member& member) const;
-  const Roster& roster() const { return roster_; }
+  const Membership& membership() const { return membership_; }
 
  private:
   // Deaths of workers that were given the same slices of one step.
@@ -137,7 +137,7 @@ class Coordinator {
   void lose(const NodeId& node, const std::string& how);
   void on_failure(const NodeId& node, const Failure& failure);
   bool can_save_without(const NodeId& node);
-  void let_go(const NodeId& guest);
+  void let_go(const NodeId& joined);
   bool may_restart(const NodeId& node, const std::string& event);
   void count_death(const NodeId& worker);
   void diverged(size_t rank, uint64_t step);
@@ -159,21 +159,21 @@ class Coordinator {
   void lose_after_end(const NodeId& node, const std::string& how);
 
   CoordinatorOptions options_;
-  Roster roster_;
+  Membership membership_;
   Plan plan_;
   Plan announced_;
   size_t wanted_shards_;
   // While fewer shards have yet to show that they can hold the parameters, the number before.
   std::optional<size_t> shards_before_;
-  std::optional<Copies> copies_;
-  std::optional<Dealer> dealer_;
+  std::optional<ReplicaSet> replica_set_;
+  std::optional<SliceScheduler> scheduler_;
   Progress progress_;
   uint64_t furthest_step_;
   Deaths deaths_;
-  std::vector<std::string> news_;
+  std::vector<std::string> events_;
 
   std::deque<std::vector<SavedPart>> complete_;  // Oldest first.
-  bool chore_taken_ = false;
+  bool folder_task_taken_ = false;
   bool needs_generation_ = false;
   std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
   bool ended_ = false;                  // The job's last checkpoint is whole.

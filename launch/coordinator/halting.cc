@@ -41,8 +41,8 @@ void Coordinator::freeze_servers() {
   plan_.halt = plan_.stop = true;
   plan_.save_at.reset();
   next_review_ = {};
-  // One that is being refilled is of no use any more, and would hold up its source.
-  copies_->advance(clock_, options_.deadlines.suspect);
+  // One that is being resynced is of no use any more, and would hold up its source.
+  replica_set_->advance(clock_, options_.deadlines.suspect);
 }
 
 // Whoever sends a signal may kill the job soon after, so it does not wait long for the workers.
@@ -59,19 +59,20 @@ void Coordinator::save_last_step() {
   if (!plan_.save_at) {
     std::vector<const Progress*> shards;
     for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
-      if (plan_.servers[rank].state != Copy::State::kFull) continue;
-      const Heartbeat* report = copies_->report(rank);
+      if (plan_.servers[rank].state != Replica::State::kInSync) continue;
+      const Heartbeat* report = replica_set_->report(rank);
       if (report == nullptr || !report->progress.halted) return;
       if (!report->progress.halted->apply) return fail(not_finite(report->progress.step));
       shards.push_back(&report->progress);
     }
-    // In synchronous mode the others are at most one verdict behind the furthest.
+    // In synchronous mode the others are at most one decision behind the furthest.
     const auto [least, furthest] = std::ranges::minmax(shards, {}, &Progress::step);
     const Progress& chosen = options_.async ? *least : *furthest;
     plan_.save_at = chosen.step;
-    plan_.last_verdict = *chosen.halted;
-    if (options_.async && chosen.step > plan_.acknowledged && dealer_->paused_at() != chosen.step) {
-      news_.push_back(fmt::format(
+    plan_.last_decision = *chosen.halted;
+    if (options_.async && chosen.step > plan_.acknowledged &&
+        scheduler_->paused_at() != chosen.step) {
+      events_.push_back(fmt::format(
           "saving step {} with some later slices applied, which a resumed job computes again",
           chosen.step));
     }
@@ -87,20 +88,20 @@ void Coordinator::check_stall() {
   const bool unanswered = plan_.halt && !plan_.save_at && salvaging_;
   if (!late(last_advance_, unanswered ? std::min(stall, kTimeToHalt) : stall)) return;
   std::vector<std::string> activities;
-  if (chore_taken_) activities.emplace_back("the coordinator is waiting for the run folder");
-  for (const auto& [node, member] : roster_.members()) {
+  if (folder_task_taken_) activities.emplace_back("the coordinator is waiting for the run folder");
+  for (const auto& [node, member] : membership_.members()) {
     if (!member.ended) activities.push_back(describe_wait(node, member.progress()));
   }
   Failure failure{fmt::format("no progress for {} s (cluster.stall_seconds): {}", in_seconds(stall),
                               first_few(activities, "; "))};
-  if (!failure_ && !chore_taken_ && !plan_.halt) {
+  if (!failure_ && !folder_task_taken_ && !plan_.halt) {
     halt(parting_.value_or(failure));
     if (salvaging_) return;
   }
   fail(std::move(failure));
   stalled_ = true;
   // A disk that hangs must not hold up the report.
-  chore_taken_ = false;
+  folder_task_taken_ = false;
   complete_.clear();
 }
 

@@ -17,8 +17,8 @@ constexpr int kRefused = 2;
 }  // namespace
 
 Placement::Placement(size_t workers, size_t servers, const Deadlines& deadlines, size_t replicas,
-                     bool dealt)
-    : deadlines_(deadlines), replicas_(replicas), may_exchange_(dealt) {
+                     bool roles_from_launcher)
+    : deadlines_(deadlines), replicas_(replicas), may_exchange_(roles_from_launcher) {
   for (uint32_t rank = 0; rank < workers; ++rank) agents_[{Role::kWorker, rank}];
   for (uint32_t rank = 0; rank < servers; ++rank) agents_[{Role::kServer, rank}];
   for (const auto& [node, agent] : agents_) homes_[node] = node;
@@ -39,24 +39,26 @@ void Placement::tick(Millis now) {
       end_processes(agent, fmt::format("was lost with its host {}", agent.report.host));
     }
   }
-  std::erase_if(unplaced_, [&](const ProcessOrder& order) { return place(order); });
+  std::erase_if(unplaced_, [&](const ProcessAction& action) { return place(action); });
   recall_servers();
 }
 
 void Placement::change(Agent& agent) {
-  agent.orders.version = ++version_;
+  agent.plan.version = ++version_;
   agent.changed = true;
 }
 
-void Placement::end_process(Agent& agent, Ending ending) {
-  const auto is_it = [&](const Assignment& each) { return each.incarnation == ending.incarnation; };
-  if (std::erase_if(agent.orders.processes, is_it) == 0) return;
-  endings_.push_back(std::move(ending));
+void Placement::end_process(Agent& agent, ExitStatus exit_status) {
+  const auto is_it = [&](const ProcessAssignment& each) {
+    return each.incarnation == exit_status.incarnation;
+  };
+  if (std::erase_if(agent.plan.processes, is_it) == 0) return;
+  exits_.push_back(std::move(exit_status));
   change(agent);
 }
 
 void Placement::end_processes(Agent& agent, const std::string& how) {
-  for (const Assignment& each : std::vector(agent.orders.processes))
+  for (const ProcessAssignment& each : std::vector(agent.plan.processes))
     end_process(agent, {each.node, each.incarnation, how});
 }
 
@@ -66,8 +68,8 @@ void Placement::bring_home(const NodeId& home, const std::string& host) {
       std::ranges::find(homes_, home, [](auto& entry) { return entry.second; })->first;
   if (worker.role != Role::kWorker) return;
   for (auto& [other, agent] : agents_) {
-    const auto found = std::ranges::find(agent.orders.processes, worker, &Assignment::node);
-    if (other == home || found == agent.orders.processes.end()) continue;
+    const auto found = std::ranges::find(agent.plan.processes, worker, &ProcessAssignment::node);
+    if (other == home || found == agent.plan.processes.end()) continue;
     end_process(agent, {worker, found->incarnation, fmt::format("has gone back to {}", host)});
   }
 }
@@ -75,7 +77,7 @@ void Placement::bring_home(const NodeId& home, const std::string& host) {
 // A server's move costs a checkpoint and a restore, so its home must first have stayed a while.
 void Placement::recall_servers() {
   for (const auto& [key, agent] : agents_) {
-    for (const Assignment& each : agent.orders.processes) {
+    for (const ProcessAssignment& each : agent.plan.processes) {
       const Agent* home = home_of(each.node);
       if (each.node.role != Role::kServer || home == nullptr || !answers(*home) ||
           home->report.host == agent.report.host ||
@@ -83,13 +85,13 @@ void Placement::recall_servers() {
         continue;
       }
       const Company there = company(each.node, home->report.host);
-      if (there.has_copy || !has_room(each.node, *home, there) ||
+      if (there.has_replica || !has_room(each.node, *home, there) ||
           !recalled_.insert(each.incarnation).second) {
         continue;
       }
       moves_.push_back(each.node);
-      news_.push_back(fmt::format("{} will go back to {}, by way of a checkpoint",
-                                  to_string(each.node), home->report.host));
+      events_.push_back(fmt::format("{} will go back to {}, by way of a checkpoint",
+                                    to_string(each.node), home->report.host));
     }
   }
 }
@@ -115,9 +117,9 @@ std::optional<std::string> Placement::seat(const Identity& sender, const AgentRe
   return std::nullopt;
 }
 
-AgentOrders Placement::handle(const Identity& sender, const AgentReport& report) {
+AgentPlan Placement::handle(const Identity& sender, const AgentReport& report) {
   if (std::optional<std::string> refusal = seat(sender, report)) {
-    if (report.leaving) news_.push_back("turned a node away: " + *refusal);
+    if (report.leaving) events_.push_back("turned a node away: " + *refusal);
     return {UINT64_MAX, {}, kRefused, std::move(*refusal)};
   }
   Agent& agent = agents_[sender.node];
@@ -130,36 +132,36 @@ AgentOrders Placement::handle(const Identity& sender, const AgentReport& report)
   agent.heard = clock_;
   agent.report = report;
   if (signal_ == 0) signal_ = static_cast<int>(report.signal);
-  for (const Ending& ending : report.endings) end_process(agent, ending);
-  return dismissal_.value_or(agent.orders);
+  for (const ExitStatus& exit_status : report.exits) end_process(agent, exit_status);
+  return dismissal_.value_or(agent.plan);
 }
 
 void Placement::weigh(const NodeId& server, uint64_t bytes) {
   if (bytes > 0) bytes_[server] = bytes;  // One that is loading has none yet.
 }
 
-bool Placement::are_copies(const NodeId& one, const NodeId& other) const {
+bool Placement::are_replicas(const NodeId& one, const NodeId& other) const {
   return one.role == Role::kServer && other.role == Role::kServer && one != other &&
          one.rank / replicas_ == other.rank / replicas_;
 }
 
-// Launchers deal out tasks in blocks, which gives the copies of a shard homes on one host.
-void Placement::part_copies() {
+// Launchers deal out tasks in blocks, which gives the replicas of a shard homes on one host.
+void Placement::separate_replicas() {
   const auto host_of = [&](const NodeId& node) -> auto& { return home_of(node)->report.host; };
-  const auto meets_copy = [&](const NodeId& node, const std::string& host) {
+  const auto shares_host = [&](const NodeId& node, const std::string& host) {
     const auto first = static_cast<uint32_t>(node.rank / replicas_ * replicas_);
-    for (NodeId copy{Role::kServer, first}; copy.rank < first + replicas_; ++copy.rank) {
-      if (are_copies(node, copy) && host_of(copy) == host) return true;
+    for (NodeId replica{Role::kServer, first}; replica.rank < first + replicas_; ++replica.rank) {
+      if (are_replicas(node, replica) && host_of(replica) == host) return true;
     }
     return false;
   };
   // From the last, so that the first server stays with the coordinator.
   for (auto entry = homes_.rbegin(); entry != homes_.rend(); ++entry) {
     const NodeId& node = entry->first;
-    if (!meets_copy(node, host_of(node))) continue;
+    if (!shares_host(node, host_of(node))) continue;
     // Servers come before workers, and so are tried first.
     for (auto& [other, its_home] : homes_) {
-      if (meets_copy(node, host_of(other)) || meets_copy(other, host_of(node))) continue;
+      if (shares_host(node, host_of(other)) || shares_host(other, host_of(node))) continue;
       std::swap(entry->second, its_home);
       break;
     }
@@ -176,9 +178,9 @@ Placement::Company Placement::company(const NodeId& node, const std::string& hos
   Company company;
   for (const auto& [key, agent] : agents_) {
     if (agent.report.host != host) continue;
-    for (const Assignment& each : agent.orders.processes) {
+    for (const ProcessAssignment& each : agent.plan.processes) {
       if (each.node.role == node.role && each.node != node) ++company.count;
-      company.has_copy |= are_copies(node, each.node);
+      company.has_replica |= are_replicas(node, each.node);
     }
   }
   return company;
@@ -202,8 +204,8 @@ Placement::Agent* Placement::choose(const NodeId& node) {
     const std::string& host = agent.report.host;
     if (!companies.contains(host)) companies[host] = company(node, host);
     const Company& there = companies[host];
-    return std::tuple(!has_room(node, agent, there) && &agent != home, there.has_copy,
-                      &agent != home, there.count, agent.orders.processes.size());
+    return std::tuple(!has_room(node, agent, there) && &agent != home, there.has_replica,
+                      &agent != home, there.count, agent.plan.processes.size());
   };
   if (home_answers && !std::get<1>(load(*home))) return &agents_.at(homes_.at(node));
   Agent* chosen = nullptr;
@@ -213,8 +215,8 @@ Placement::Agent* Placement::choose(const NodeId& node) {
   return chosen;
 }
 
-bool Placement::place(const ProcessOrder& order) {
-  const NodeId& node = order.node;
+bool Placement::place(const ProcessAction& action) {
+  const NodeId& node = action.node;
   Agent* const chosen = choose(node);
   if (chosen == nullptr) return false;
   Agent& agent = *chosen;
@@ -222,21 +224,21 @@ bool Placement::place(const ProcessOrder& order) {
   const Company there = company(node, host);
   if (chosen != home_of(node)) {
     if (!has_room(node, agent, there)) {
-      if (without_room_.insert(order.incarnation).second) {
-        news_.push_back(
+      if (without_room_.insert(action.incarnation).second) {
+        events_.push_back(
             fmt::format("{} waits, as no host that answers has memory for its {:.1f} MB",
                         to_string(node), static_cast<double>(bytes_.at(node)) / 1e6));
       }
       return false;
     }
-    news_.push_back(fmt::format("{} will run on {}", to_string(node), host));
+    events_.push_back(fmt::format("{} will run on {}", to_string(node), host));
   }
-  if (there.has_copy) {
-    news_.push_back(fmt::format("{} shares {} with its replica, for want of another host",
-                                to_string(node), host));
+  if (there.has_replica) {
+    events_.push_back(fmt::format("{} shares {} with its replica, for want of another host",
+                                  to_string(node), host));
   }
   // Those that are at home there may be yet to start.
-  Assignment assignment{node, order.incarnation};
+  ProcessAssignment assignment{node, action.incarnation};
   for (const auto& [other, home] : homes_) {
     if (other == node || other.role != node.role || agents_.at(home).report.host != host) continue;
     ++assignment.sharers;
@@ -245,21 +247,21 @@ bool Placement::place(const ProcessOrder& order) {
   if (node.role == Role::kServer) {
     assignment.sharers = std::max(assignment.sharers, static_cast<uint32_t>(there.count + 1));
   }
-  agent.orders.processes.push_back(assignment);
+  agent.plan.processes.push_back(assignment);
   change(agent);
   return true;
 }
 
-void Placement::carry_out(const ProcessOrder& order) {
-  if (order.kind == ProcessOrder::Kind::kStart) {
-    if (std::exchange(may_exchange_, false)) part_copies();
-    if (!place(order)) unplaced_.push_back(order);
+void Placement::carry_out(const ProcessAction& action) {
+  if (action.kind == ProcessAction::Kind::kStart) {
+    if (std::exchange(may_exchange_, false)) separate_replicas();
+    if (!place(action)) unplaced_.push_back(action);
     return;
   }
-  const auto is_it = [&](const auto& each) { return each.incarnation == order.incarnation; };
+  const auto is_it = [&](const auto& each) { return each.incarnation == action.incarnation; };
   std::erase_if(unplaced_, is_it);
   for (auto& [home, agent] : agents_) {
-    if (std::erase_if(agent.orders.processes, is_it) > 0) change(agent);
+    if (std::erase_if(agent.plan.processes, is_it) > 0) change(agent);
   }
 }
 
@@ -273,11 +275,11 @@ void Placement::dismiss(int status, std::string reason) {
   for (auto& [home, agent] : agents_) agent.changed = true;
 }
 
-std::map<uint64_t, AgentOrders> Placement::take_changes() {
-  std::map<uint64_t, AgentOrders> changes;
+std::map<uint64_t, AgentPlan> Placement::take_changes() {
+  std::map<uint64_t, AgentPlan> changes;
   for (auto& [home, agent] : agents_) {
     if (std::exchange(agent.changed, false) && agent.incarnation != 0)
-      changes[agent.incarnation] = dismissal_.value_or(agent.orders);
+      changes[agent.incarnation] = dismissal_.value_or(agent.plan);
   }
   return changes;
 }
@@ -292,7 +294,7 @@ std::vector<NodeId> Placement::absent() const {
 
 bool Placement::has_processes() const {
   return std::ranges::any_of(agents_, [&](const auto& entry) {
-    return answers(entry.second) && !entry.second.orders.processes.empty();
+    return answers(entry.second) && !entry.second.plan.processes.empty();
   });
 }
 

@@ -4,36 +4,36 @@
 #include <set>
 #include <vector>
 
+#include "launch/coordinator/membership.h"
 #include "launch/coordinator/options.h"
-#include "launch/coordinator/roster.h"
 
 namespace oarlock {
 
 // Decides which agent runs which of the coordinator's processes. Each node has a home: the agent
 // that was started for it. While that is away, another takes the node in, so a job outlasts a host.
-// The copies of a shard run on different hosts, and a server only where there is memory for it.
+// The replicas of a shard run on different hosts, and a server only where there is memory for it.
 // It owns no socket, clock or process.
 class Placement {
  public:
   // `servers` counts processes. If `dealt`, the agents have their roles from a launcher and not
   // from the user, so two nodes may exchange their homes.
   Placement(size_t workers, size_t servers, const Deadlines& deadlines, size_t replicas = 1,
-            bool dealt = false);
+            bool roles_from_launcher = false);
 
   // Tells it the time. Call it several times a second, and before the others.
   void tick(Millis now);
   // The answer to send.
-  AgentOrders handle(const Identity& sender, const AgentReport& report);
-  void carry_out(const ProcessOrder& order);
+  AgentPlan handle(const Identity& sender, const AgentReport& report);
+  void carry_out(const ProcessAction& action);
   // Tells it what a server's parameters take.
   void weigh(const NodeId& server, uint64_t bytes);
   void kill_all();
   void dismiss(int status, std::string reason);
 
   // The orders that have changed, for each agent by its incarnation.
-  std::map<uint64_t, AgentOrders> take_changes();
-  std::vector<Ending> take_endings() { return std::exchange(endings_, {}); }
-  std::vector<std::string> take_news() { return std::exchange(news_, {}); }
+  std::map<uint64_t, AgentPlan> take_changes();
+  std::vector<ExitStatus> take_exits() { return std::exchange(exits_, {}); }
+  std::vector<std::string> take_events() { return std::exchange(events_, {}); }
   // Servers that would go home, were they started again.
   std::vector<NodeId> take_moves() { return std::exchange(moves_, {}); }
 
@@ -51,29 +51,29 @@ class Placement {
     AgentReport report;
     Millis heard{0};
     Millis steady_since{0};  // It has answered from then on.
-    AgentOrders orders;
+    AgentPlan plan;
     bool changed = false;
   };
 
   // The other nodes of its role that a node would find running on a host.
   struct Company {
     size_t count = 0;
-    bool has_copy = false;  // Of the same shard.
+    bool has_replica = false;  // Of the same shard.
   };
 
   bool answers(const Agent& agent) const;
   std::optional<std::string> seat(const Identity& sender, const AgentReport& report);
-  void end_process(Agent& agent, Ending ending);
+  void end_process(Agent& agent, ExitStatus exit_status);
   void end_processes(Agent& agent, const std::string& how);
   void bring_home(const NodeId& worker, const std::string& host);
-  bool are_copies(const NodeId& one, const NodeId& other) const;
-  void part_copies();
+  bool are_replicas(const NodeId& one, const NodeId& other) const;
+  void separate_replicas();
   const Agent* home_of(const NodeId& node) const;
   Company company(const NodeId& node, const std::string& host) const;
   bool has_room(const NodeId& node, const Agent& agent, const Company& company) const;
   void recall_servers();
   Agent* choose(const NodeId& node);
-  bool place(const ProcessOrder& order);
+  bool place(const ProcessAction& action);
   void change(Agent& agent);
 
   Deadlines deadlines_;
@@ -87,10 +87,10 @@ class Placement {
   std::set<uint64_t> without_room_;
   std::vector<NodeId> moves_;
   std::map<uint64_t, Millis> rivals_;  // Since when each has asked for a home that is taken.
-  std::vector<ProcessOrder> unplaced_;
-  std::vector<Ending> endings_;
-  std::vector<std::string> news_;
-  std::optional<AgentOrders> dismissal_;
+  std::vector<ProcessAction> unplaced_;
+  std::vector<ExitStatus> exits_;
+  std::vector<std::string> events_;
+  std::optional<AgentPlan> dismissal_;
   int signal_ = 0;
   uint64_t version_ = 0;
   Millis clock_{0};  // It runs only while we do, as the coordinator's.

@@ -11,17 +11,17 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kDeathsOnOneSlice = 3;
-// Each try at a copy that the workers could not reach costs a refill and a wait.
+// Each try at a replica that the workers could not reach costs a resync and a wait.
 constexpr Millis kTimeUntilRetry{60'000};
 
 }  // namespace
 
 void Coordinator::on_exit(const Identity& process, const std::string& how) {
-  if (roster_.find(process) == nullptr) return;
+  if (membership_.find(process) == nullptr) return;
   const NodeId& node = process.node;
   if (ended_) return lose_after_end(node, how);
   if (in_lockstep() && node.role == Role::kWorker) {
-    roster_.at(node).ended = clock_;
+    membership_.at(node).ended = clock_;
     return halt({fmt::format("{} {} at step {}", to_string(node), how, progress_.step)});
   }
   if (node.role == Role::kWorker) count_death(node);
@@ -29,16 +29,16 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
 }
 
 void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
-  const Member& member = roster_.at(node);
+  const Member& member = membership_.at(node);
   // One that has not yet taken part may lack only its own means, while the others are sound.
   const auto has_computed = [](const auto& entry) { return entry.second.progress().pace > 0; };
   const bool spare =
       node.role == Role::kWorker
-          ? !member.helped && std::ranges::any_of(roster_.members(), has_computed)
+          ? !member.helped && std::ranges::any_of(membership_.members(), has_computed)
           : node.rank >= plan_.servers.size() ||
-                (plan_.started && plan_.servers[node.rank].state != Copy::State::kFull);
+                (plan_.started && plan_.servers[node.rank].state != Replica::State::kInSync);
   if (ended_) return;
-  if (member.guest() || (spare && started() && !failure.bad_input && !options_.scripts)) {
+  if (member.joined() || (spare && started() && !failure.bad_input && !options_.scripts)) {
     lose(node, fmt::format("failed ({})", failure.message));
   } else {
     Failure named{options_.in_process ? failure.message : to_string(node) + ": " + failure.message,
@@ -47,48 +47,50 @@ void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   }
 }
 
-// It drops a server's copy, if so.
+// It drops a server's replica, if so.
 bool Coordinator::can_save_without(const NodeId& node) {
   return node.role == Role::kWorker || node.rank >= plan_.servers.size() ||
-         (plan_.started && copies_->drop(node.rank));
+         (plan_.started && replica_set_->drop(node.rank));
 }
 
 // A server's shard first goes into a checkpoint; `begin` then replaces it.
-void Coordinator::let_go(const NodeId& guest) {
+void Coordinator::let_go(const NodeId& joined) {
   if (ended_ || failure_) return;
-  const bool holds_copy = guest.role == Role::kServer && guest.rank < plan_.servers.size();
-  if (holds_copy && plan_.started) {
+  const bool holds_replica = joined.role == Role::kServer && joined.rank < plan_.servers.size();
+  if (holds_replica && plan_.started) {
     if (!std::exchange(plan_.stop, true)) {
-      news_.push_back(
-          fmt::format("{} was signalled; another will take over its shard", to_string(guest)));
+      events_.push_back(
+          fmt::format("{} was signalled; another will take over its shard", to_string(joined)));
     }
-  } else if (!holds_copy || !needs_generation_) {
-    lose(guest, "was signalled");
+  } else if (!holds_replica || !needs_generation_) {
+    lose(joined, "was signalled");
   }
 }
 
 // Some rows may bring down whoever computes them, as by taking more memory than there is.
 void Coordinator::count_death(const NodeId& worker) {
-  const Share share = dealer_->share(worker);
-  const uint64_t step = options_.async ? step_of_task(share.task, options_.slices) : progress_.step;
+  const SliceAssignment assignment = scheduler_->assignment(worker);
+  const uint64_t step =
+      options_.async ? step_of_task(assignment.task, options_.slices) : progress_.step;
   // Unless the servers are seen to wait for these very slices, the step is held up by another
   // cause.
   bool awaited = options_.async;
-  for (const Heartbeat* report : copies_->full_reports()) {
+  for (const Heartbeat* report : replica_set_->in_sync_reports()) {
     awaited |= report->progress.activity == Activity::kAwaitingSlice &&
-               report->progress.step == step && share.slices.contains(report->progress.subject);
+               report->progress.step == step &&
+               assignment.slices.contains(report->progress.subject);
   }
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
-    if (plan_.servers[rank].serves()) awaited &= roster_.server(rank).heard > deaths_.last;
+    if (plan_.servers[rank].serves()) awaited &= membership_.server(rank).heard > deaths_.last;
   }
-  if (!plan_.started || !awaited || share.slices.size() == 0 ||
-      roster_.at(worker).progress().activity == Activity::kStarting) {
+  if (!plan_.started || !awaited || assignment.slices.size() == 0 ||
+      membership_.at(worker).progress().activity == Activity::kStarting) {
     return;
   }
-  const Range both{std::max(share.slices.first, deaths_.slices.first),
-                   std::min(share.slices.end, deaths_.slices.end)};
+  const Range both{std::max(assignment.slices.first, deaths_.slices.first),
+                   std::min(assignment.slices.end, deaths_.slices.end)};
   const bool again = step == deaths_.step && both.first < both.end;
-  deaths_ = {step, again ? both : share.slices, again ? deaths_.count + 1 : 1, clock_};
+  deaths_ = {step, again ? both : assignment.slices, again ? deaths_.count + 1 : 1, clock_};
   if (deaths_.count < kDeathsOnOneSlice) return;
   const Range& slices = deaths_.slices;
   halt({fmt::format("{} workers have died on {} of step {}{}", deaths_.count,
@@ -100,7 +102,8 @@ void Coordinator::count_death(const NodeId& worker) {
 
 // Counts a strike. If that is one too many, it gives up the node or the job.
 bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
-  if (!in_lockstep() && roster_.strike(node, furthest_step_) <= options_.max_restarts) return true;
+  if (!in_lockstep() && membership_.strike(node, furthest_step_) <= options_.max_restarts)
+    return true;
   std::string message = event;
   if (!in_lockstep()) {
     message += options_.max_restarts == 0
@@ -109,11 +112,11 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
                                  options_.max_restarts);
   }
   if (options_.scripts || options_.declared || node.role == Role::kServer ||
-      roster_.count(Role::kWorker) == 1) {
+      membership_.count(Role::kWorker) == 1) {
     can_save_without(node) ? halt({message}) : fail({message});
   } else {
-    news_.push_back(message + "; going on without it");
-    roster_.remove(node, message);
+    events_.push_back(message + "; going on without it");
+    membership_.remove(node, message);
   }
   return false;
 }
@@ -126,34 +129,34 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   }
   if (ended_) return lose_after_end(node, how);
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
-  const bool holds_copy = node.role == Role::kServer && node.rank < plan_.servers.size();
-  const bool last_worker = node.role == Role::kWorker && roster_.count(Role::kWorker) == 1;
+  const bool holds_replica = node.role == Role::kServer && node.rank < plan_.servers.size();
+  const bool last_worker = node.role == Role::kWorker && membership_.count(Role::kWorker) == 1;
   // It may have been what held the job up, but workers that come and go must not keep a job alive.
-  const bool hung = late(roster_.at(node).worked, options_.deadlines.stall / 2);
+  const bool hung = late(membership_.at(node).worked, options_.deadlines.stall / 2);
   const auto is_first = [&](std::optional<uint64_t>& latest) {
     return std::exchange(latest, progress_.step) != progress_.step;
   };
-  if (holds_copy || !plan_.started || (hung && is_first(hung_at_)) ||
+  if (holds_replica || !plan_.started || (hung && is_first(hung_at_)) ||
       (last_worker && is_first(deserted_at_))) {
     last_advance_ = clock_;
   }
-  if (roster_.at(node).guest() && !holds_copy && !last_worker) {
-    news_.push_back(event + "; going on without it");
-    return roster_.remove(node, event);
+  if (membership_.at(node).joined() && !holds_replica && !last_worker) {
+    events_.push_back(event + "; going on without it");
+    return membership_.remove(node, event);
   }
   if (!may_restart(node, event)) return;
-  roster_.restart(node, clock_, event);
-  if (holds_copy && !needs_generation_ && !copies_->drop(node.rank)) roll_back();
-  news_.push_back(event + "; starting it again");
+  membership_.restart(node, clock_, event);
+  if (holds_replica && !needs_generation_ && !replica_set_->drop(node.rank)) roll_back();
+  events_.push_back(event + "; starting it again");
 }
 
-// Nothing says which copy is right, but the last checkpoint was compared when it was written.
+// Nothing says which replica is right, but the last checkpoint was compared when it was written.
 void Coordinator::diverged(size_t rank, uint64_t step) {
   const NodeId node{Role::kServer, static_cast<uint32_t>(rank)};
   const std::string event =
       fmt::format("{} differs from its replica at step {}", to_string(node), step);
   roll_back();
-  if (may_restart(node, event)) news_.push_back(event + "; going back to the last checkpoint");
+  if (may_restart(node, event)) events_.push_back(event + "; going back to the last checkpoint");
 }
 
 void Coordinator::roll_back() {
@@ -165,7 +168,7 @@ void Coordinator::roll_back() {
 }
 
 void Coordinator::check_node(const NodeId& node) {
-  const Member& member = roster_.at(node);
+  const Member& member = membership_.at(node);
   const Deadlines& deadlines = options_.deadlines;
   // Before the job is given up as stalled, any node that may be the cause gets a new process.
   const bool stuck =
@@ -182,17 +185,17 @@ void Coordinator::check_node(const NodeId& node) {
     lose(node, fmt::format("was stuck for {:.0f} s (cluster.stall_seconds) while {},",
                            in_seconds(clock_ - member.worked), describe(member.progress())));
   } else if (node.role == Role::kServer && node.rank < plan_.servers.size() && plan_.started &&
-             plan_.servers[node.rank].state != Copy::State::kAbsent &&
+             plan_.servers[node.rank].state != Replica::State::kAbsent &&
              late(*member.heard, deadlines.suspect)) {
     const auto answers = [&](size_t rank) {
-      return !late(*roster_.server(rank).heard, deadlines.suspect / 2);
+      return !late(*membership_.server(rank).heard, deadlines.suspect / 2);
     };
-    if (std::ranges::none_of(copies_->other_full_copies(node.rank), answers)) return;
+    if (std::ranges::none_of(replica_set_->other_in_sync_replicas(node.rank), answers)) return;
     const std::string event = fmt::format("{} sent no heartbeat for {} s (cluster.suspect_seconds)",
                                           to_string(node), in_seconds(deadlines.suspect));
     if (!failure_ && !may_restart(node, event)) return;
-    copies_->drop(node.rank);
-    news_.push_back(event + "; going on with its replica");
+    replica_set_->drop(node.rank);
+    events_.push_back(event + "; going on with its replica");
   }
 }
 
@@ -200,7 +203,7 @@ void Coordinator::check_deadlines() {
   const bool idle = options_.scripts && (finish_at_ || scripts_are_busy());
   std::vector<NodeId> watched;
   std::vector<std::string> absent;
-  for (const auto& [node, member] : roster_.members()) {
+  for (const auto& [node, member] : membership_.members()) {
     // A script starts when it likes. Its heartbeats end with its executor, which matters only if
     // another waits for it.
     const bool script = (options_.scripts || options_.declared) && node.role == Role::kWorker;
@@ -218,35 +221,35 @@ void Coordinator::check_deadlines() {
 }
 
 // Workers that reach every server take over from those that do not. If there are none, the job may
-// still go on without a copy whose replica they all reach.
+// still go on without a server whose replica they all reach.
 void Coordinator::check_links() {
   if (plan_.replicas == 1) return;
   std::vector<const Member*> workers;
-  for (const auto& [node, member] : roster_.members()) {
+  for (const auto& [node, member] : membership_.members()) {
     if (node.role != Role::kWorker || member.progress().activity == Activity::kStarting ||
         silence(member)) {
       continue;
     }
-    if (!dealer_->is_cut(member, clock_)) return;
+    if (!scheduler_->is_cut(member, clock_)) return;
     workers.push_back(&member);
   }
   for (const Member* worker : workers) {
     const std::vector<uint32_t> unreached = worker->progress().unreached;
     const auto is_reached = [&](size_t rank) {
-      return !std::ranges::binary_search(unreached, rank) && !silence(roster_.server(rank));
+      return !std::ranges::binary_search(unreached, rank) && !silence(membership_.server(rank));
     };
     const auto can_go = [&](uint32_t rank) {
       return rank < plan_.servers.size() &&
-             std::ranges::any_of(copies_->other_full_copies(rank), is_reached);
+             std::ranges::any_of(replica_set_->other_in_sync_replicas(rank), is_reached);
     };
     if (!std::ranges::all_of(unreached, can_go)) continue;
     for (const uint32_t rank : unreached) {
       if (!plan_.servers[rank].serves()) continue;
       const NodeId node{Role::kServer, rank};
       const std::string event = fmt::format("{} cannot be reached by the workers", to_string(node));
-      copies_->drop(rank);
-      roster_.restart(node, clock_ + kTimeUntilRetry, event);
-      news_.push_back(event + "; going on with its replica");
+      replica_set_->drop(rank);
+      membership_.restart(node, clock_ + kTimeUntilRetry, event);
+      events_.push_back(event + "; going on with its replica");
     }
     return;
   }

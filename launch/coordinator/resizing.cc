@@ -12,7 +12,7 @@ namespace oarlock {
 void Coordinator::resize(size_t workers, size_t shards) {
   if (shards > 0) wanted_shards_ = shards;
   if (shards > 0 && !may_fit(shards)) return refuse_shards(plan_.shards());
-  if (workers > 0) roster_.resize(Role::kWorker, workers, clock_);
+  if (workers > 0) membership_.resize(Role::kWorker, workers, clock_);
 }
 
 // Shards hold some memory in reserve, so their sum is only an estimate, and a near case is tried.
@@ -21,7 +21,7 @@ bool Coordinator::may_fit(size_t shards) const {
   constexpr double kNear = 1.25;
   double bytes = 0;
   uint64_t room = UINT64_MAX;
-  for (const Heartbeat* report : copies_->full_reports()) {
+  for (const Heartbeat* report : replica_set_->in_sync_reports()) {
     bytes += static_cast<double>(report->progress.bytes);
     if (report->progress.room > 0) room = std::min(room, report->progress.room);
   }
@@ -32,7 +32,7 @@ bool Coordinator::may_fit(size_t shards) const {
 // Goes back to `shards`.
 void Coordinator::refuse_shards(size_t shards) {
   if (wanted_shards_ >= shards) return;
-  news_.push_back(
+  events_.push_back(
       fmt::format("the parameters do not fit on {} {} (cluster.server_memory); going on with {}",
                   wanted_shards_, wanted_shards_ == 1 ? "server" : "servers", shards));
   wanted_shards_ = shards;
@@ -45,17 +45,17 @@ void Coordinator::watch_trial() {
 }
 
 void Coordinator::move(const NodeId& server) {
-  if (ended_ || failure_ || options_.scripts || !roster_.members().contains(server)) return;
-  roster_.at(server).moving = true;
+  if (ended_ || failure_ || options_.scripts || !membership_.members().contains(server)) return;
+  membership_.at(server).moving = true;
   plan_.started ? void(plan_.stop = true) : roll_back();
 }
 
-// Servers that have joined make another shard, once there are enough for all its copies.
+// Servers that have joined make another shard, once there are enough for all its replicas.
 void Coordinator::take_in_servers() {
   const size_t first = plan_.servers.size();
   bool enough = wanted_shards_ == plan_.shards();
   for (auto rank = static_cast<uint32_t>(first); rank < first + plan_.replicas; ++rank) {
-    enough &= roster_.members().contains({Role::kServer, rank});
+    enough &= membership_.members().contains({Role::kServer, rank});
   }
   if (enough && first + plan_.replicas <= limits::kServers) ++wanted_shards_;
   if (wanted_shards_ == plan_.shards()) return;
@@ -67,17 +67,17 @@ void Coordinator::renew_servers() {
   const auto count = static_cast<uint32_t>(wanted_shards_ * plan_.replicas);
   for (uint32_t rank = 0; rank < count; ++rank) {
     const NodeId node{Role::kServer, rank};
-    if (!roster_.members().contains(node)) continue;
-    Member& member = roster_.at(node);
-    if (member.guest() && member.heartbeat.signal != 0) {
-      roster_.remove(node, "it was signalled");
+    if (!membership_.members().contains(node)) continue;
+    Member& member = membership_.at(node);
+    if (member.joined() && member.heartbeat.signal != 0) {
+      membership_.remove(node, "it was signalled");
     } else if (member.moving) {
-      roster_.restart(node, clock_, "it has moved");
+      membership_.restart(node, clock_, "it has moved");
     } else if (member.incarnation == 0) {
       member.start = std::min(member.start, clock_);  // The generation cannot start without it.
     }
   }
-  roster_.keep_ranks(Role::kServer, count, clock_);
+  membership_.keep_ranks(Role::kServer, count, clock_);
 }
 
 }  // namespace oarlock

@@ -16,21 +16,21 @@ constexpr Millis kTimeToExplain{300};
 }  // namespace
 
 void Coordinator::on_script_end(const NodeId& node) {
-  roster_.at(node).ended = clock_;
+  membership_.at(node).ended = clock_;
   if (options_.declared) {
     if (ended_ || stop_signal_ != 0) return;
     return halt(
         {fmt::format("{} ended at step {}, before its job did", to_string(node), progress_.step)});
   }
-  for (const auto& [other, member] : roster_.members()) {
+  for (const auto& [other, member] : membership_.members()) {
     if (other.role == Role::kWorker && !member.ended) return;
   }
   finish_within(Millis(0));
 }
 
 void Coordinator::on_script_failure(const Identity& process, const std::string& how) {
-  if (roster_.find(process) == nullptr) return;
-  roster_.at(process.node).ended = clock_;
+  if (membership_.find(process) == nullptr) return;
+  membership_.at(process.node).ended = clock_;
   if (ended_ && (stop_signal_ != 0 || !options_.declared)) return;
   halt(parting_.value_or(
       Failure{fmt::format("{} {} {} step {}", to_string(process.node), how,
@@ -48,8 +48,8 @@ void Coordinator::declare(CoordinatorOptions options) {
   finish_at_.reset();
   begin(options_.generation, options_.first_step, options_.first_samples);
   ended_ = options_.first_step >= options_.steps || stop_signal_ != 0;
-  for (const auto& [node, member] : roster_.members()) {
-    roster_.at(node).worked = clock_;
+  for (const auto& [node, member] : membership_.members()) {
+    membership_.at(node).worked = clock_;
     if (member.ended) on_script_end(node);
   }
 }
@@ -57,11 +57,11 @@ void Coordinator::declare(CoordinatorOptions options) {
 // No shard can pass a step whose slices a script has left undone, so they checkpoint there. If
 // other workers had taken those over, the step is a later one, or the shards stop by themselves.
 void Coordinator::watch_leavers() {
-  for (const auto& [node, member] : roster_.members()) {
+  for (const auto& [node, member] : membership_.members()) {
     const Progress& progress = member.progress();
     if (progress.activity != Activity::kLeft) continue;
     if (!finish_at_) finish_at_ = clock_ + (options_.in_process ? Millis(0) : kTimeToExplain);
-    const bool holds_step = !options_.async && progress.stamp.generation == plan_.generation;
+    const bool holds_step = !options_.async && progress.token.generation == plan_.generation;
     leave_at_ = std::max(leave_at_.value_or(0), holds_step ? progress.step : 0);
   }
   if (!leave_at_) return;
@@ -79,7 +79,7 @@ bool Coordinator::awaits_scripts() const {
     return entry.first.role == Role::kWorker && !entry.second.ended;
   };
   return options_.declared && !options_.in_process && !failure_ && stop_signal_ == 0 &&
-         std::ranges::any_of(roster_.members(), runs);
+         std::ranges::any_of(membership_.members(), runs);
 }
 
 // What follows a script's loop may be what the job was for, so it gets to run.
@@ -87,8 +87,8 @@ void Coordinator::lose_after_end(const NodeId& node, const std::string& how) {
   if (node.role != Role::kWorker || !awaits_scripts()) return;
   const std::string event = fmt::format("{} {} after the last step", to_string(node), how);
   if (!may_restart(node, event)) return;
-  roster_.restart(node, clock_, event);
-  news_.push_back(event + "; starting it again");
+  membership_.restart(node, clock_, event);
+  events_.push_back(event + "; starting it again");
 }
 
 void Coordinator::finish_within(Millis delay) {
@@ -97,7 +97,7 @@ void Coordinator::finish_within(Millis delay) {
 
 // While nobody waits for anybody, scripts may take as long over their own work as they like.
 bool Coordinator::scripts_are_busy() const {
-  const Roster::Members& members = roster_.members();
+  const Membership::Members& members = membership_.members();
   return std::all_of(members.begin(), members.end(), [&](const auto& entry) {
     const auto& [node, member] = entry;
     if (!started()) return node.role == Role::kServer || !member.heard;
@@ -107,8 +107,8 @@ bool Coordinator::scripts_are_busy() const {
 
 void Coordinator::watch_scripts() {
   if (scripts_are_busy()) last_advance_ = clock_;
-  const Member& witness = roster_.server(0);
-  for (const auto& [node, member] : roster_.members()) {
+  const Member& witness = membership_.server(0);
+  for (const auto& [node, member] : membership_.members()) {
     // A report may have been on its way since before the script ended.
     if (!member.ended || witness.heard.value_or(Millis(0)) - *member.ended < kStaleReport) continue;
     const Progress& waiting = witness.progress();

@@ -4,8 +4,8 @@ oarlock_part(hosts
     agent_cluster.cc
     children.cc
     environment.cc
-    meeting.cc
     process_cluster.cc
+    rendezvous.cc
     stand_in.cc
   PUBLIC oarlock_runtime)
 target_compile_options(oarlock_hosts PRIVATE ${OARLOCK_COLD})

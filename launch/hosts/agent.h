@@ -1,6 +1,6 @@
 #pragma once
 
-#include "launch/hosts/meeting.h"
+#include "launch/hosts/rendezvous.h"
 
 namespace oarlock {
 
@@ -14,6 +14,7 @@ struct AgentOptions {
 // Starts and ends this host's processes as the coordinator orders, until the job ends. Nothing if
 // another coordinator has taken the run over. Throws Error if the coordinator is lost. The caller
 // must hold the stop signals back; they are passed on.
-std::optional<JobEnd> run_agent(const AgentOptions& options, const Meeting& meeting, Log& log);
+std::optional<JobEnd> run_agent(const AgentOptions& options, const Rendezvous& rendezvous,
+                                Log& log);
 
 }  // namespace oarlock

@@ -4,12 +4,12 @@
 
 namespace oarlock {
 
-AgentCluster::AgentCluster(const Contact& contact, const Address& address,
+AgentCluster::AgentCluster(const CoordinatorInfo& info, const Address& address,
                            const Deadlines& deadlines, Placement placement)
     : deadlines_(deadlines),
-      network_({.job = contact.job_id}, Key::read(contact.key_file), contact.encrypt),
+      network_({.job = info.job_id}, Key::read(info.key_file), info.encrypt),
       socket_(Socket::listen(network_, address)),
-      endpoint_(Address{contact.hosts.at(0), Address::parse(socket_.endpoint()).port}.endpoint()),
+      endpoint_(Address{info.hosts.at(0), Address::parse(socket_.endpoint()).port}.endpoint()),
       placement_(std::move(placement)) {
   answer_in_background();
 }
@@ -44,11 +44,11 @@ std::vector<Envelope> AgentCluster::receive() {
 }
 
 void AgentCluster::send_changes() {
-  for (auto& [agent, orders] : placement_.take_changes())
-    socket_.send({.message = std::move(orders), .incarnation = agent});
+  for (auto& [agent, plan] : placement_.take_changes())
+    socket_.send({.message = std::move(plan), .incarnation = agent});
 }
 
-void AgentCluster::carry_out(const ProcessOrder& order) { placement_.carry_out(order); }
+void AgentCluster::carry_out(const ProcessAction& action) { placement_.carry_out(action); }
 
 void AgentCluster::gather(const Poll& poll) {
   thread_ = {};

@@ -5,7 +5,7 @@
 
 #include "common/formats/manifest.h"
 #include "launch/coordinator/placement.h"
-#include "launch/run/contact.h"
+#include "launch/run/coordinator_info.h"
 #include "launch/runtime/cluster.h"
 
 namespace oarlock {
@@ -15,7 +15,7 @@ namespace oarlock {
 class AgentCluster final : public Cluster {
  public:
   // `contact` needs no port yet. Throws InputError if it cannot listen.
-  AgentCluster(const Contact& contact, const Address& address, const Deadlines& deadlines,
+  AgentCluster(const CoordinatorInfo& info, const Address& address, const Deadlines& deadlines,
                Placement placement);
 
   // Waits until every agent has come. Throws Error, naming those that have not, at the deadline.
@@ -26,13 +26,13 @@ class AgentCluster final : public Cluster {
   // come.
   void dismiss(const JobEnd& end);
 
-  void carry_out(const ProcessOrder& order) override;
+  void carry_out(const ProcessAction& action) override;
   int descriptor() const override { return socket_.descriptor(); }
   std::vector<Envelope> receive() override;
   bool has_more() override { return socket_.has_more(); }
   void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
-  std::vector<Ending> reap() override { return placement_.take_endings(); }
-  std::vector<std::string> take_news() override { return placement_.take_news(); }
+  std::vector<ExitStatus> reap() override { return placement_.take_exits(); }
+  std::vector<std::string> take_events() override { return placement_.take_events(); }
   std::vector<NodeId> take_moves() override { return placement_.take_moves(); }
   int signal() override { return signal_; }  // Thread-safe.
   void await_exit(Millis most) override;

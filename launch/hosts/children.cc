@@ -92,22 +92,22 @@ void Children::kill(uint64_t incarnation) {
   }
 }
 
-std::vector<Ending> Children::reap() {
-  std::vector<Ending> endings = std::exchange(unborn_, {});
+std::vector<ExitStatus> Children::reap() {
+  std::vector<ExitStatus> exits = std::exchange(unborn_, {});
   std::erase_if(running_, [&](const auto& child) {
     int status = 0;
     if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
-    Ending& ending = endings.emplace_back(child.second);
-    ending.how = describe_exit(child.first, status);
-    if (scripts_ && ending.node.role == Role::kWorker) {
-      if (WIFEXITED(status)) ending.status = WEXITSTATUS(status);
-      if (WIFSIGNALED(status)) ending.signal = WTERMSIG(status);
+    ExitStatus& exit_status = exits.emplace_back(child.second);
+    exit_status.how = describe_exit(child.first, status);
+    if (scripts_ && exit_status.node.role == Role::kWorker) {
+      if (WIFEXITED(status)) exit_status.status = WEXITSTATUS(status);
+      if (WIFSIGNALED(status)) exit_status.signal = WTERMSIG(status);
       // What a killed script had started must not pile up while it is started again.
-      if (ending.signal != 0) ::kill(-child.first, SIGKILL);
+      if (exit_status.signal != 0) ::kill(-child.first, SIGKILL);
     }
     return true;
   });
-  return endings;
+  return exits;
 }
 
 std::vector<uint64_t> Children::incarnations() const {

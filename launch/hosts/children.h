@@ -23,14 +23,14 @@ class Children {
   void start(const ChildOptions& options);
   void kill(uint64_t incarnation);
   // Those that have ended since the last call.
-  std::vector<Ending> reap();
+  std::vector<ExitStatus> reap();
   // Of those that have not been reaped.
   std::vector<uint64_t> incarnations() const;
 
  private:
   bool scripts_;
-  std::map<pid_t, Ending> running_;
-  std::vector<Ending> unborn_;
+  std::map<pid_t, ExitStatus> running_;
+  std::vector<ExitStatus> unborn_;
 };
 
 }  // namespace oarlock

@@ -15,12 +15,12 @@ class ProcessCluster final : public Cluster {
         socket_(Socket::listen(*network_)),
         children_(!setup.command.empty()) {}
 
-  void carry_out(const ProcessOrder& order) override {
-    if (order.kind == ProcessOrder::Kind::kKill) return children_.kill(order.incarnation);
+  void carry_out(const ProcessAction& action) override {
+    if (action.kind == ProcessAction::Kind::kKill) return children_.kill(action.incarnation);
     children_.start({.run = run_,
-                     .node = order.node,
+                     .node = action.node,
                      .coordinator = endpoint(),
-                     .incarnation = order.incarnation});
+                     .incarnation = action.incarnation});
   }
 
   int descriptor() const override { return socket_.descriptor(); }
@@ -29,7 +29,7 @@ class ProcessCluster final : public Cluster {
   uint64_t dropped_messages() const override { return socket_.dropped(); }
   const Network* network() const override { return network_.get(); }
   void send(const Outgoing& outgoing) override { socket_.send(outgoing); }
-  std::vector<Ending> reap() override { return children_.reap(); }
+  std::vector<ExitStatus> reap() override { return children_.reap(); }
 
   std::vector<Envelope> receive() override {
     std::vector<Envelope> messages;

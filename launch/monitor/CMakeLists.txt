@@ -1,13 +1,13 @@
 oarlock_part(monitor
   SOURCES
     evaluations.cc
-    figures.cc
-    meter.cc
+    job_stats.cc
     metrics_server.cc
+    monitor.cc
     node_log.cc
+    phase_timer.cc
     prometheus.cc
     tensorboard.cc
     trace.cc
-    watcher.cc
   PUBLIC oarlock_coordinator oarlock_run
   PRIVATE Boost::headers)

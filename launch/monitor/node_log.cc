@@ -7,9 +7,9 @@
 
 #include "common/core/process.h"
 #include "common/core/text.h"
-#include "launch/monitor/meter.h"
+#include "launch/monitor/phase_timer.h"
+#include "launch/run/monitor_files.h"
 #include "launch/run/status.h"
-#include "launch/run/watch_files.h"
 
 namespace oarlock {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 bool is_worth_a_line(const Progress& progress) {
   const Activity activity = progress.activity;
   return (activity == Activity::kRestoring && progress.step > 0) ||
-         activity == Activity::kRefilling || activity == Activity::kDiverged ||
+         activity == Activity::kResyncing || activity == Activity::kDiverged ||
          activity == Activity::kLeft || activity == Activity::kNotFinite;
 }
 
@@ -38,10 +38,11 @@ std::string NodeLog::describe_work(const Plan& plan) const {
     if (plan.slices.size() == 0) return "has no slices";
     return fmt::format("computes slices {} to {}", plan.slices.first, plan.slices.end - 1);
   }
-  if (node_.rank >= plan.servers.size() || plan.servers[node_.rank].state == Copy::State::kAbsent)
+  if (node_.rank >= plan.servers.size() ||
+      plan.servers[node_.rank].state == Replica::State::kAbsent)
     return "holds no shard";
   return fmt::format("{} shard {} of {}",
-                     plan.servers[node_.rank].refills() ? "catches up with" : "holds",
+                     plan.servers[node_.rank].resyncs() ? "catches up with" : "holds",
                      node_.rank / plan.replicas, plan.shards());
 }
 
@@ -56,10 +57,12 @@ void NodeLog::follow(const Plan& plan) {
                             plan.first_step, counted(plan.servers.size(), "server")));
   }
   for (size_t rank = 0; !anew && rank < plan.servers.size(); ++rank) {
-    const Copy& copy = plan.servers[rank];
-    if (rank >= plan_->servers.size() || copy.serves() == plan_->servers[rank].serves()) continue;
-    file_.write(copy.serves() ? fmt::format("pserver {} serves again, at {}", rank, copy.endpoint)
-                              : fmt::format("pserver {} has been dropped", rank));
+    const Replica& replica = plan.servers[rank];
+    if (rank >= plan_->servers.size() || replica.serves() == plan_->servers[rank].serves())
+      continue;
+    file_.write(replica.serves()
+                    ? fmt::format("pserver {} serves again, at {}", rank, replica.endpoint)
+                    : fmt::format("pserver {} has been dropped", rank));
   }
   const std::string work = describe_work(plan);
   if (anew || (!by_tasks && work != describe_work(*plan_))) file_.write(work);

@@ -7,8 +7,8 @@
 
 #include "common/core/error.h"
 #include "common/core/json_fwd.h"
+#include "launch/run/monitor_files.h"
 #include "launch/run/status.h"
-#include "launch/run/watch_files.h"
 
 namespace oarlock {
 namespace {

@@ -1,11 +1,12 @@
 oarlock_part(run
   SOURCES
     call_log.cc
-    contact.cc
+    coordinator_info.cc
     generations.cc
     idle_keys.cc
     interruption.cc
     job_source.cc
+    monitor_files.cc
     prepare.cc
     privacy.cc
     resize.cc
@@ -14,7 +15,6 @@ oarlock_part(run
     setup.cc
     status.cc
     status_text.cc
-    watch_files.cc
   PUBLIC oarlock_config oarlock_serving)
 target_compile_options(oarlock_run PRIVATE ${OARLOCK_COLD})
 # An Executor writes to the call log in every step.

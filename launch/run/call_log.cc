@@ -10,7 +10,7 @@
 #include "launch/run/script_notes.h"
 
 // After a heading with the version, a line is "KIND SUBJECT STEP SAMPLES", or for the step before
-// it "verdict LOSS APPLIED CHECKPOINTED", with the loss as its bits.
+// it "decision LOSS APPLIED CHECKPOINTED", with the loss as its bits.
 
 namespace oarlock {
 namespace {
@@ -20,15 +20,15 @@ constexpr int kCallLogVersion = 1;
 constexpr std::array<std::string_view, 7> kCallNames = {"train", "not-finite", "set", "load",
                                                         "save",  "end",        "gap"};
 
-std::string verdict_line(double loss, bool applied, bool checkpointed) {
-  return fmt::format("verdict {} {:d} {:d}\n", std::bit_cast<uint64_t>(loss), applied,
+std::string decision_line(double loss, bool applied, bool checkpointed) {
+  return fmt::format("decision {} {:d} {:d}\n", std::bit_cast<uint64_t>(loss), applied,
                      checkpointed);
 }
 
 std::string call_lines(const Call& call) {
   std::string text = fmt::format("{} {} {} {}\n", kCallNames[static_cast<size_t>(call.kind)],
                                  call.subject, call.step, call.samples);
-  if (call.loss) text += verdict_line(*call.loss, true, call.checkpointed);
+  if (call.loss) text += decision_line(*call.loss, true, call.checkpointed);
   return text;
 }
 
@@ -47,7 +47,7 @@ std::vector<Call> read_calls(const Path& path) {
     if (name != kCallNames.end()) {
       calls.push_back(
           {static_cast<Call::Kind>(name - kCallNames.begin()), numbers[0], numbers[1], numbers[2]});
-    } else if (word != "verdict" || calls.empty()) {
+    } else if (word != "decision" || calls.empty()) {
       break;
     } else if (numbers[1] != 0) {
       calls.back().loss = std::bit_cast<double>(numbers[0]);
@@ -98,8 +98,8 @@ CallLog::CallLog(const Path& run, const std::vector<Call>& calls)
 
 void CallLog::add(const Call& call) { append(call_lines(call)); }
 
-void CallLog::judge(const Verdict& verdict) {
-  append(verdict_line(verdict.loss, verdict.apply, verdict.save));
+void CallLog::judge(const CommitDecision& decision) {
+  append(decision_line(decision.loss, decision.apply, decision.save));
 }
 
 void CallLog::append(const std::string& text) {

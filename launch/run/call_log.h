@@ -27,7 +27,7 @@ struct Call {
   uint64_t subject = 0;  // A hash of the batch, of the parameter's name or of the path.
   uint64_t step = 0;     // The model's, after the call.
   uint64_t samples = 0;
-  // Of a step, unless the worker was killed before it heard the verdict.
+  // Of a step, unless the worker was killed before it heard the decision.
   std::optional<double> loss;
   bool checkpointed = false;
 };
@@ -49,7 +49,7 @@ class CallLog {
   // A step is added before its push, since the servers may apply it and outlive this worker.
   void add(const Call& call);
   // Completes the step that was added last.
-  void judge(const Verdict& verdict);
+  void judge(const CommitDecision& decision);
 
  private:
   void append(const std::string& text);

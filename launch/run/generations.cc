@@ -37,7 +37,7 @@ void claim_generation(const Path& run, uint64_t generation) {
 }
 
 bool is_claimed(const Path& run, uint64_t generation) {
-  return is_there(generations_path(run) / std::to_string(generation));
+  return path_exists(generations_path(run) / std::to_string(generation));
 }
 
 }  // namespace oarlock

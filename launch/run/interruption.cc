@@ -9,7 +9,8 @@ namespace oarlock {
 
 std::optional<Interruption> find_interruption(const Path& path) {
   const std::vector<uint64_t> steps = CheckpointFolder(path).steps();
-  if (steps.empty() || !is_there(setup_path(path)) || RunLock::is_held(path)) return std::nullopt;
+  if (steps.empty() || !path_exists(setup_path(path)) || RunLock::is_held(path))
+    return std::nullopt;
   Status status{.state = "interrupted"};
   try {
     status = read_status(path);

@@ -97,7 +97,7 @@ JobSource job_source(const Path& file, const std::vector<std::string>& overrides
   JobSource source;
   if (!file.empty()) source = {std::filesystem::absolute(file), read_keys_of_file(file)};
   // Under `launch` only the script names its job file.
-  if (file.empty() && earlier && is_there(earlier->job.source.file)) {
+  if (file.empty() && earlier && path_exists(earlier->job.source.file)) {
     source = {earlier->job.source.file, read_keys_of_file(earlier->job.source.file)};
   }
 

@@ -8,12 +8,12 @@
 #include "common/formats/checkpoint_folder.h"
 #include "common/formats/history.h"
 #include "launch/config/job_file.h"
-#include "launch/run/contact.h"
+#include "launch/run/coordinator_info.h"
 #include "launch/run/generations.h"
 #include "launch/run/idle_keys.h"
+#include "launch/run/monitor_files.h"
 #include "launch/run/privacy.h"
 #include "launch/run/resize.h"
-#include "launch/run/watch_files.h"
 #include "worker/graph/checks.h"
 
 namespace oarlock {
@@ -22,18 +22,18 @@ namespace {
 namespace fs = std::filesystem;
 
 bool holds_run(const Path& run) {
-  return is_there(setup_path(run)) || !CheckpointFolder(run).steps().empty();
+  return path_exists(setup_path(run)) || !CheckpointFolder(run).steps().empty();
 }
 
 const Path& refuse_strangers_files(const Path& run, bool was_ours) {
   refuse_url(run);
   require_utf8(fs::absolute(run).string(), "the path of --out");
-  std::vector<Path> paths = watch_files(run);
-  paths.insert(paths.begin(),
-               {status_path(run), script_folder(run), generations_path(run), resize_path(run),
-                history_path(run), contact_path(run), key_path(run), CheckpointFolder(run).path()});
+  std::vector<Path> paths = monitor_files(run);
+  paths.insert(paths.begin(), {status_path(run), script_folder(run), generations_path(run),
+                               resize_path(run), history_path(run), coordinator_info_path(run),
+                               key_path(run), CheckpointFolder(run).path()});
   for (const Path& path : paths) {
-    if (was_ours || !is_there(path)) continue;
+    if (was_ours || !path_exists(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another --out",
                      path.string());
   }
@@ -77,11 +77,11 @@ std::optional<Manifest> clear_up_after(const Path& run, uint64_t step) {
   return std::nullopt;
 }
 
-void require_same_origin(const Job& before, const Job& now) {
+void require_same_warm_start(const Job& before, const Job& now) {
   if (now.init_from.empty()) return;
   // The two may have been moved together.
   const bool moved =
-      !is_there(before.init_from) && before.init_from.filename() == now.init_from.filename();
+      !path_exists(before.init_from) && before.init_from.filename() == now.init_from.filename();
   if ((before.init_from == now.init_from || moved) && before.init_skip == now.init_skip &&
       before.init_last == now.init_last) {
     return;
@@ -96,14 +96,14 @@ void require_same_origin(const Job& before, const Job& now) {
 
 RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
     : run_(run),
-      made_folder_(!is_there(run)),
-      was_ours_(is_there(RunLock::path(run)) || holds_run(run)),
+      made_folder_(!path_exists(run)),
+      was_ours_(path_exists(RunLock::path(run)) || holds_run(run)),
       lock_(refuse_strangers_files(run, was_ours_)),
       held_lock_(RunLock::path(run)) {
   if (holds_run(run) && !resume) {
     throw InputError("{} already holds a run; {}", run.string(), how_to_resume);
   }
-  if (!is_there(status_path(run))) return;
+  if (!path_exists(status_path(run))) return;
   // With our lock held, a killed job's last report would pass for ours.
   Status starting;
   try {
@@ -128,16 +128,16 @@ RunClaim::~RunClaim() {
   } catch (const std::exception&) {
     // The run then reads as killed. The failure that brought us here is the one to report.
   }
-  if (is_there(setup_path(run_)) || is_there(CheckpointFolder(run_).path())) return;
+  if (path_exists(setup_path(run_)) || path_exists(CheckpointFolder(run_).path())) return;
   std::error_code ignored;  // Folders go only if they are empty.
-  for (const Path& path : watch_files(run_)) {
+  for (const Path& path : monitor_files(run_)) {
     fs::remove(path, ignored);
     if (path != trace_path(run_)) rmdir(path.parent_path().c_str());
   }
   fs::remove_all(generations_path(run_), ignored);
   fs::remove_all(script_folder(run_), ignored);
   for (const Path& path :
-       {status_path(run_), contact_path(run_), key_path(run_), RunLock::path(run_)})
+       {status_path(run_), coordinator_info_path(run_), key_path(run_), RunLock::path(run_)})
     fs::remove(path, ignored);
   if (!made_folder_) return;
   fs::remove(run_ / "cache", ignored);
@@ -188,8 +188,8 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
   return model;
 }
 
-void keep_origin(const Job& before, Job& job) {
-  require_same_origin(before, job);
+void keep_warm_start(const Job& before, Job& job) {
+  require_same_warm_start(before, job);
   job.init_from = before.init_from;
   for (const char* key : {"train.init_from", "train.init_skip", "train.init_last"}) {
     job.resolved.erase(key);

@@ -56,7 +56,7 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
 
 // A run keeps the model that it began from, whether or not the command names it again. Copies that
 // from `before` to `job`. Throws InputError if `job` names another.
-void keep_origin(const Job& before, Job& job);
+void keep_warm_start(const Job& before, Job& job);
 
 // With a new job id.
 Setup new_setup(const Path& run, const Job& job);

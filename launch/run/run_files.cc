@@ -4,12 +4,12 @@
 #include "common/formats/history.h"
 #include "common/formats/run_lock.h"
 #include "launch/run/call_log.h"
-#include "launch/run/contact.h"
+#include "launch/run/coordinator_info.h"
 #include "launch/run/generations.h"
+#include "launch/run/monitor_files.h"
 #include "launch/run/resize.h"
 #include "launch/run/setup.h"
 #include "launch/run/status.h"
-#include "launch/run/watch_files.h"
 
 namespace oarlock {
 
@@ -18,7 +18,7 @@ std::vector<Path> run_entries(const Path& run) {
           status_path(run),
           history_path(run),
           RunLock::path(run),
-          contact_path(run),
+          coordinator_info_path(run),
           key_path(run),
           resize_path(run),
           generations_path(run),

@@ -14,7 +14,7 @@ Path refusal_path(const Path& run) { return script_folder(run) / "refusal.txt"; 
 Path prior_path(const Path& run) { return script_folder(run) / "prior.json"; }
 
 std::optional<std::string> read_note(const Path& path) {
-  if (!is_there(path)) return std::nullopt;
+  if (!path_exists(path)) return std::nullopt;
   return read_file(path, limits::kHeaderBytes);
 }
 

@@ -52,7 +52,7 @@ struct Setup {
 
   Path key_file;
   bool encrypt = false;
-  // Not stored: as in the Assignment of the node that reads it, if the job spans hosts.
+  // Not stored: as in the ProcessAssignment of the node that reads it, if the job spans hosts.
   size_t place = 0;
   size_t sharers = 0;
   bool own_process = false;  // Not stored: the node that reads it has one.

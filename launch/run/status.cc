@@ -100,7 +100,7 @@ void NodeStatus::show(const Usage& usage) {
 }
 
 uint64_t Status::rows() const {
-  std::map<size_t, uint64_t> shards;  // A copy that is being refilled has fewer.
+  std::map<size_t, uint64_t> shards;  // A replica that is being resynced has fewer.
   for (const NodeStatus& node : nodes) {
     uint64_t& most = shards[node.rank / replicas];
     most = std::max(most, node.rows);

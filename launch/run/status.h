@@ -60,7 +60,7 @@ struct Status {
   size_t replicas = 1;
   uint64_t generation = 0;
   uint64_t resizes = 0;  // Requests that have been taken.
-  bool settled = false;  // It has the size last asked for, and no node is starting or refilling.
+  bool settled = false;  // It has the size last asked for, and no node is starting or resyncing.
   double samples_per_second = 0;  // Recently.
   std::string straggler;          // "worker 1", or empty.
   std::string straggler_reason;

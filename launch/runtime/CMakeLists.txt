@@ -8,11 +8,11 @@ oarlock_part(runtime
     mailbox.cc
     memory_limit.cc
     nodes.cc
-    origin.cc
     preparation.cc
     reading.cc
     run_disk.cc
     supervised_run.cc
     supervisor.cc
+    warm_start.cc
   PUBLIC oarlock_monitor oarlock_server
   PRIVATE Boost::headers)

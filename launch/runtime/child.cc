@@ -21,20 +21,20 @@ namespace {
 
 constexpr Millis kIdleWait{200};
 
-// Called between pieces of work. It may throw.
+// Called between chunks of work. It may throw.
 using Watch = std::function<void()>;
 
 // Both return the plan that tells them to exit.
 Plan serve(const Setup& first, const ChildOptions& options, const Identity& self, Network& network,
            Mailbox& mailbox, const Watch& watch) {
   // The coordinator's deadlines bound this wait.
-  while (first.lockstep() && !is_there(script_program_path(first.run))) {
+  while (first.lockstep() && !path_exists(script_program_path(first.run))) {
     if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
     std::this_thread::sleep_for(Millis(10));
   }
   const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
-  mailbox.watch(setup, self.node, &network);
-  Meter& meter = mailbox.meter();
+  mailbox.start_monitoring(setup, self.node, &network);
+  PhaseTimer& timer = mailbox.timer();
   ThreadPool pool(setup.server_threads);
   ServerNode node(setup, self, pool, mailbox);
   Socket socket = Socket::listen(network, options.listening.address);
@@ -44,7 +44,7 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
   Outbox outbox;
   const auto deliver = [&] {
     for (const Outgoing& out : outbox) {
-      std::holds_alternative<Follow>(out.message) ? source.send(out) : socket.send(out);
+      std::holds_alternative<ResyncRequest>(out.message) ? source.send(out) : socket.send(out);
     }
     outbox.clear();
   };
@@ -56,14 +56,14 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
     }
     std::optional<Envelope> envelope = source.receive();
     if (!envelope) envelope = socket.receive();
-    if (envelope) meter.handle(envelope->message);
+    if (envelope) timer.handle(envelope->message);
     if (envelope) node.server().handle(std::move(*envelope), outbox);
     deliver();
-    node.settle(outbox, socket.dropped());
+    node.process_pending(outbox, socket.dropped());
     deliver();
     watch();
     if (envelope) continue;
-    meter.enter(Usage::kWaiting);
+    timer.enter(Usage::kWaiting);
     source.wait(mailbox, kIdleWait, &socket);
   }
 }
@@ -76,7 +76,7 @@ Plan work(const Setup& setup, const ChildOptions& options, const Identity& self,
   ServerLinks servers(network, options.coordinator);
   Outbox outbox;
   const std::function<void()> deliver = [&] {
-    worker.stamp(outbox);
+    worker.add_token(outbox);
     servers.send(outbox);
   };
   while (true) {
@@ -86,7 +86,7 @@ Plan work(const Setup& setup, const ChildOptions& options, const Identity& self,
       worker.follow(*plan);
     }
     while (std::optional<Envelope> reply = servers.receive()) {
-      mailbox.meter().handle(reply->message);
+      mailbox.timer().handle(reply->message);
       worker.handle(std::move(*reply), outbox);
     }
     worker.tick(steady_now(), outbox);
@@ -181,7 +181,7 @@ int run_child(const ChildOptions& options) {
   const Identity self{setup.job_id, options.incarnation, options.node};
   const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
-  mailbox.watch(setup, self.node, network.get());
+  mailbox.start_monitoring(setup, self.node, network.get());
   const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
   try {
     if (not_run) throw InputError(*not_run);
@@ -196,15 +196,15 @@ int run_child(const ChildOptions& options) {
   }
 }
 
-Farewell run_guest(const ChildOptions& options) {
+LeaveReason run_joined_node(const ChildOptions& options) {
   keep_freed_frames();
   const Setup setup = setup_for(options);
   const Identity self{setup.job_id, options.incarnation, options.node};
   const std::unique_ptr<Network> network = network_for(setup, self);
   Mailbox mailbox;
-  mailbox.watch(setup, self.node, network.get());
+  mailbox.start_monitoring(setup, self.node, network.get());
   const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
-  // No kernel ends a guest along with its coordinator.
+  // No kernel ends a joined node along with its coordinator.
   const Watch watch = [&] {
     const Millis silence = heartbeats.unanswered();
     const Millis limit = setup.job.deadlines.stall;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/net/socket.h"
-#include "launch/coordinator/roster.h"
+#include "launch/coordinator/membership.h"
 #include "launch/run/setup.h"
 
 namespace oarlock {
@@ -16,7 +16,7 @@ class Cluster {
  public:
   virtual ~Cluster() = default;
 
-  virtual void carry_out(const ProcessOrder& order) = 0;
+  virtual void carry_out(const ProcessAction& action) = 0;
 
   // Turns readable when `receive` has something urgent. Call that on a timer too.
   virtual int descriptor() const = 0;
@@ -26,11 +26,11 @@ class Cluster {
   virtual void send(const Outgoing& outgoing) = 0;
 
   // The nodes that have ended since the last call.
-  virtual std::vector<Ending> reap() { return {}; }
+  virtual std::vector<ExitStatus> reap() { return {}; }
   // Servers that would be better placed, were they started again.
   virtual std::vector<NodeId> take_moves() { return {}; }
   // What users should be told of, and a signal that has come to another host.
-  virtual std::vector<std::string> take_news() { return {}; }
+  virtual std::vector<std::string> take_events() { return {}; }
   virtual int signal() { return 0; }
   // Gives nodes that were told to exit a moment to do so.
   virtual void await_exit(Millis /*most*/) {}
@@ -60,7 +60,7 @@ struct ChildOptions {
   uint64_t incarnation = 0;
   size_t threads = 0;  // 0: as the setup has it, or else its share of its host.
   Listening listening;
-  size_t place = 0;  // As in an Assignment. Both 0 where the job is on one host.
+  size_t place = 0;  // As in an ProcessAssignment. Both 0 where the job is on one host.
   size_t sharers = 0;
 };
 
@@ -77,12 +77,12 @@ std::optional<ChildOptions> launched_as();
 // True once for each such command, even among the processes that it starts, which inherit its rank.
 bool claim_rank(const ChildOptions& self);
 
-struct Farewell {
+struct LeaveReason {
   bool admitted;
   std::string reason;  // Empty if the job has ended.
 };
 
 // The life of a node that no launcher started. Throws if it fails or its coordinator goes.
-Farewell run_guest(const ChildOptions& options);
+LeaveReason run_joined_node(const ChildOptions& options);
 
 }  // namespace oarlock

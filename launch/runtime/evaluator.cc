@@ -104,10 +104,10 @@ History::Standing Evaluator::standing() const {
   return standing_;
 }
 
-std::vector<std::string> Evaluator::take_news() {
+std::vector<std::string> Evaluator::take_events() {
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
-  return std::exchange(news_, {});
+  return std::exchange(events_, {});
 }
 
 std::optional<Metrics> Evaluator::measure(uint64_t step, Manifest& manifest,
@@ -139,7 +139,7 @@ void Evaluator::run() {
       standing_ = standing;
       std::erase_if(known_, [&](const auto& entry) { return entry.first != standing.best; });
       known_[step] = metrics;
-      if (metrics) news_.push_back(summary(step, *metrics));
+      if (metrics) events_.push_back(summary(step, *metrics));
     } catch (const std::exception&) {
       if (!lock.owns_lock()) lock.lock();
       failure_ = std::current_exception();

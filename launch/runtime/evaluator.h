@@ -33,7 +33,7 @@ class Evaluator {
   bool take_progress() { return advanced_.exchange(false); }
   // Both throw what has made an evaluation fail.
   History::Standing standing() const;
-  std::vector<std::string> take_news();
+  std::vector<std::string> take_events();
 
   // Once training has ended: waits for the rest. If that has exhausted the patience, it removes the
   // checkpoints after the best.
@@ -58,7 +58,7 @@ class Evaluator {
   History::Standing standing_;
   std::set<uint64_t> waiting_;
   std::map<uint64_t, std::optional<Metrics>> known_;  // For the latest and the best.
-  std::vector<std::string> news_;
+  std::vector<std::string> events_;
   std::exception_ptr failure_;
   std::atomic<bool> advanced_{false};
   std::atomic<bool> closing_{false};

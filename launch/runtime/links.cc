@@ -43,7 +43,7 @@ void HeartbeatThread::run() {
         continue;  // For want of descriptors, say. The old socket may yet do.
       }
     }
-    if (mailbox_.take_news() || steady_now() >= due) {
+    if (mailbox_.take_urgent() || steady_now() >= due) {
       Heartbeat beat = mailbox_.heartbeat();
       if (beat.signal == 0) beat.signal = pending_stop_signal();
       beat.plan = version;
@@ -61,7 +61,7 @@ void HeartbeatThread::run() {
       if (plan->refusal.empty()) admitted_ = true;
       mailbox_.post_plan(*plan);
     }
-    Socket::wait(std::array{&socket_}, mailbox_.news_descriptor(),
+    Socket::wait(std::array{&socket_}, mailbox_.urgent_descriptor(),
                  std::max(due - steady_now(), Millis(0)));
   }
 }
@@ -90,7 +90,7 @@ void ServerLinks::send(const Outgoing& request) {
   Link& link = links_.at(rank);
   // These are repeated while a node waits, and a server answers them as soon as it reads them.
   if (std::holds_alternative<Probe>(request.message) ||
-      std::holds_alternative<Follow>(request.message)) {
+      std::holds_alternative<ResyncRequest>(request.message)) {
     const Millis now = steady_now();
     if (!link.asked_at || link.received_bytes != link.socket.received_bytes()) {
       link.asked_at = now;

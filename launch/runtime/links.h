@@ -69,7 +69,7 @@ class ServerLinks {
 
   Network& network_;
   std::string coordinator_host_;
-  std::vector<Copy> servers_;
+  std::vector<Replica> servers_;
   std::map<uint32_t, Link> links_;
   uint32_t next_ = 0;  // `receive` goes on from this rank.
 };

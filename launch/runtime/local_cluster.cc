@@ -44,14 +44,14 @@ class LocalTraining final : public LocalCluster {
 
 }  // namespace
 
-void LocalCluster::carry_out(const ProcessOrder& order) {
-  (order.node.role == Role::kServer ? server_ : worker_) = {0, order.incarnation, order.node};
+void LocalCluster::carry_out(const ProcessAction& action) {
+  (action.node.role == Role::kServer ? server_ : worker_) = {0, action.incarnation, action.node};
   started_ = server_.incarnation != 0 && worker_.incarnation != 0;
   started_.notify_all();
 }
 
 std::vector<Envelope> LocalCluster::receive() {
-  server_box_.take_news();
+  server_box_.take_urgent();
   return {{server_, {}, server_box_.heartbeat()}, {worker_, {}, worker_box_.heartbeat()}};
 }
 
@@ -69,20 +69,20 @@ void LocalCluster::dismiss() {
 std::unique_ptr<ServerNode> LocalCluster::make_server(const Setup& setup, ThreadPool& pool,
                                                       ResidentDense* resident) {
   started_.wait(false);
-  server_box_.watch(setup, {Role::kServer});
-  worker_box_.watch(setup, {Role::kWorker});
+  server_box_.start_monitoring(setup, {Role::kServer});
+  worker_box_.start_monitoring(setup, {Role::kWorker});
   auto server = std::make_unique<ServerNode>(setup, server_, pool, server_box_, resident);
   server_box_.set_endpoint("in process");
   return server;
 }
 
 std::optional<Plan> LocalCluster::exchange(ServerNode& server, Worker& worker, Outbox& requests) {
-  worker.stamp(requests);
+  worker.add_token(requests);
   for (Outgoing& request : requests) {
     // The worker waits while the server does its part on this thread.
-    worker_box_.meter().handle(request.message);
-    server_box_.meter().handle(request.message);
-    server.server().handle({worker_, request.stamp, std::move(request.message)}, replies_);
+    worker_box_.timer().handle(request.message);
+    server_box_.timer().handle(request.message);
+    server.server().handle({worker_, request.token, std::move(request.message)}, replies_);
   }
   requests.clear();
   if (std::optional<Plan> plan = server_box_.take_plan()) {
@@ -93,10 +93,10 @@ std::optional<Plan> LocalCluster::exchange(ServerNode& server, Worker& worker, O
     server.server().follow(*plan);
   }
   if (const std::optional<Plan> plan = worker_box_.take_plan()) worker.follow(*plan);
-  server.settle(replies_);
-  server_box_.meter().enter(Usage::kWaiting);
+  server.process_pending(replies_);
+  server_box_.timer().enter(Usage::kWaiting);
   for (Outgoing& reply : replies_) {
-    worker.handle({server_, reply.stamp, std::move(reply.message)}, requests);
+    worker.handle({server_, reply.token, std::move(reply.message)}, requests);
   }
   replies_.clear();
   return std::nullopt;

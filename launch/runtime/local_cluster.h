@@ -12,8 +12,8 @@ namespace oarlock {
 class LocalCluster : public Cluster {
  public:
   // Its nodes cannot be lost, so the only orders are the two starts.
-  void carry_out(const ProcessOrder& order) override;
-  int descriptor() const override { return server_box_.news_descriptor(); }
+  void carry_out(const ProcessAction& action) override;
+  int descriptor() const override { return server_box_.urgent_descriptor(); }
   std::vector<Envelope> receive() override;
   void send(const Outgoing& outgoing) override;
   // In case the coordinator has not.

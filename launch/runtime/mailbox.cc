@@ -8,7 +8,7 @@
 #include "common/core/error.h"
 #include "common/core/file.h"
 #include "common/core/process.h"
-#include "launch/config/watching.h"
+#include "launch/config/monitoring.h"
 #include "launch/monitor/node_log.h"
 #include "launch/monitor/trace.h"
 #include "launch/run/setup.h"
@@ -30,20 +30,20 @@ bool Event::clear() const {
 
 Mailbox::Mailbox(const Mailbox* sharing)
     : heartbeat_{host_name(), static_cast<uint32_t>(getpid())},
-      news_(sharing != nullptr ? sharing->news_ : std::make_shared<Event>()) {}
+      urgent_(sharing != nullptr ? sharing->urgent_ : std::make_shared<Event>()) {}
 
 Mailbox::~Mailbox() { sign_off(); }
 
-void Mailbox::watch(const Setup& setup, const NodeId& node, const Network* network) {
+void Mailbox::start_monitoring(const Setup& setup, const NodeId& node, const Network* network) {
   if (!log_) log_ = std::make_unique<NodeLog>(setup.run, node, host_name());
-  meter_.count_traffic(network);
-  if (watching_of(setup.job.resolved).trace)
-    meter_.start_trace(
+  timer_.count_traffic(network);
+  if (monitoring_of(setup.job.resolved).trace)
+    timer_.start_trace(
         std::make_unique<TraceRecorder>(setup.run, node, host_name(), setup.first_step));
 }
 
 void Mailbox::sign_off(const std::string& reason) {
-  meter_.end_trace();
+  timer_.end_trace();
   if (log_) log_->end(reason);
   log_.reset();
 }
@@ -52,13 +52,13 @@ void Mailbox::set_endpoint(const std::string& endpoint) {
   if (log_) log_->listen(endpoint);
   const std::lock_guard lock(mutex_);
   heartbeat_.endpoint = endpoint;
-  news_->raise();
+  urgent_->raise();
 }
 
 void Mailbox::report(Heartbeat report) {
   if (log_) log_->report(report);
   const std::lock_guard lock(mutex_);
-  if (is_news(heartbeat_, report)) news_->raise();
+  if (is_urgent(heartbeat_, report)) urgent_->raise();
   ++heartbeat_.turns;
   heartbeat_.progress = report.progress;
   heartbeat_.saved = std::move(report.saved);
@@ -68,16 +68,16 @@ void Mailbox::report(Heartbeat report) {
 void Mailbox::set_failure(const Failure& failure) {
   // First, since the coordinator ends a process that has failed.
   if (log_) log_->fail(failure);
-  meter_.end_trace();
+  timer_.end_trace();
   const std::lock_guard lock(mutex_);
   heartbeat_.failure = failure;
-  news_->raise();
+  urgent_->raise();
 }
 
 void Mailbox::set_signal(int signal) {
   const std::lock_guard lock(mutex_);
   heartbeat_.signal = signal;
-  news_->raise();
+  urgent_->raise();
 }
 
 std::optional<Plan> Mailbox::take_plan() {
@@ -98,9 +98,9 @@ void Mailbox::wake() {
 
 Heartbeat Mailbox::heartbeat() {
   const std::lock_guard lock(mutex_);
-  heartbeat_.usage = meter_.usage();
+  heartbeat_.usage = timer_.usage();
   ++heartbeat_.number;
-  heartbeat_.work = pulse_;
+  heartbeat_.work = progress_counter_;
   return heartbeat_;
 }
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/protocol/messages.h"
-#include "launch/monitor/meter.h"
+#include "launch/monitor/phase_timer.h"
 
 namespace oarlock {
 
@@ -34,17 +34,17 @@ class Event {
 // that a long step never delays a heartbeat. Thread-safe.
 class Mailbox {
  public:
-  // With `sharing`, the two raise one news_descriptor.
+  // With `sharing`, the two raise one urgent_descriptor.
   explicit Mailbox(const Mailbox* sharing = nullptr);
   ~Mailbox();
 
   // For the working thread.
   // Begins the node's log and, if the job asks for one, its trace. Call it again once scripts have
-  // declared their job. `network` is as Meter::count_traffic's.
-  void watch(const Setup& setup, const NodeId& node, const Network* network = nullptr);
+  // declared their job. `network` is as PhaseTimer::count_traffic's.
+  void start_monitoring(const Setup& setup, const NodeId& node, const Network* network = nullptr);
   // Ends both. Taking the plan to exit does so too.
   void sign_off(const std::string& reason = "");
-  Meter& meter() { return meter_; }
+  PhaseTimer& timer() { return timer_; }
   void set_endpoint(const std::string& endpoint);
   // Takes the progress, the saved parts and any failure.
   void report(Heartbeat report);
@@ -55,15 +55,15 @@ class Mailbox {
 
   // For any thread.
   void wake();
-  void set_signal(int signal);                       // As Heartbeat::signal.
-  std::atomic<uint64_t>& pulse() { return pulse_; }  // As Heartbeat::work.
+  void set_signal(int signal);                                             // As Heartbeat::signal.
+  std::atomic<uint64_t>& progress_counter() { return progress_counter_; }  // As Heartbeat::work.
 
   // For the talking thread.
   Heartbeat heartbeat();
   void post_plan(const Plan& plan);
   // Readable when the heartbeat has news that should not wait for the next beat.
-  int news_descriptor() const { return news_->descriptor(); }
-  bool take_news() const { return news_->clear(); }
+  int urgent_descriptor() const { return urgent_->descriptor(); }
+  bool take_urgent() const { return urgent_->clear(); }
 
  private:
   std::mutex mutex_;
@@ -71,10 +71,10 @@ class Mailbox {
   Plan plan_;
   bool plan_taken_ = true;
   bool woken_ = false;
-  std::atomic<uint64_t> pulse_{0};
-  std::shared_ptr<Event> news_;
+  std::atomic<uint64_t> progress_counter_{0};
+  std::shared_ptr<Event> urgent_;
   Event wake_;
-  Meter meter_;
+  PhaseTimer timer_;
   std::unique_ptr<NodeLog> log_;
 };
 

@@ -13,19 +13,19 @@ Program program_of(const Setup& setup) {
 
 // Shared memory mostly has small pages, and a new segment is dear. So the dense values go there
 // only if the peers are sure to be near, and to give them back before each write.
-bool lends_dense(const Setup& setup) {
+bool dense_in_shm(const Setup& setup) {
   return setup.job.shared_memory && setup.sharers == 0 && setup.own_process && !setup.job.async &&
          setup.command.empty() && !setup.job.narrow_wire;
 }
 
 BackendOptions trainer_backend(const Setup& setup, uint32_t rank) {
   BackendOptions options = backend_options(setup, rank);
-  options.lendable = lends_dense(setup);
+  options.in_shm = dense_in_shm(setup);
   return options;
 }
 
 ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident,
-                             Meter& meter) {
+                             PhaseTimer& timer) {
   const Program program = program_of(setup);
   const bool scripts = setup.lockstep();
   const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
@@ -34,7 +34,7 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
       .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
                 spanning_run(optimizers.table, setup.steps), 0, 1,
                 bounds_for(setup.job.tables, program.specs()), setup.prior, setup.job.narrow_wire,
-                lends_dense(setup)},
+                dense_in_shm(setup)},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .divisor = setup.divisor,
@@ -42,10 +42,10 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
                 .save_periods = save_periods(setup),
                 .lockstep_workers = scripts ? setup.workers : 0,
                 .applying =
-                    [&meter, async = setup.job.async](uint64_t step, bool done) {
-                      if (!done) return meter.enter(Usage::kCompute, step);
+                    [&timer, async = setup.job.async](uint64_t step, bool done) {
+                      if (!done) return timer.enter(Usage::kCompute, step);
                       // It goes on to acknowledge the slice, or to read the next step's parameters.
-                      async ? meter.enter(Usage::kPush) : meter.enter(Usage::kPull, step + 1);
+                      async ? timer.enter(Usage::kPush) : timer.enter(Usage::kPull, step + 1);
                     }},
       .async = setup.job.async,
       .resident = resident,
@@ -67,54 +67,54 @@ ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& poo
                        ResidentDense* resident)
     : mailbox_(mailbox),
       disk_(setup.run, mailbox),
-      server_(server_options(setup, self, resident, mailbox.meter()), disk_, pool) {}
+      server_(server_options(setup, self, resident, mailbox.timer()), disk_, pool) {}
 
-void ServerNode::settle(Outbox& outbox, uint64_t dropped_by_transport) {
+void ServerNode::process_pending(Outbox& outbox, uint64_t dropped_by_transport) {
   const auto report = [&] {
     Heartbeat heartbeat = server_.report();
     heartbeat.progress.dropped_messages += dropped_by_transport;
     const uint64_t samples = heartbeat.progress.samples;
-    if (samples > samples_) mailbox_.meter().count_samples(samples - samples_);
+    if (samples > samples_) mailbox_.timer().count_samples(samples - samples_);
     samples_ = samples;
     mailbox_.report(std::move(heartbeat));
   };
   if (server_.must_load()) {
     report();
-    mailbox_.meter().enter(Usage::kData);
+    mailbox_.timer().enter(Usage::kData);
     server_.load();
     samples_ = server_.report().progress.samples;
   }
   server_.tick(steady_now(), outbox);
-  if (Shard* shard = server_.shard_with_order()) {
+  if (Shard* shard = server_.shard_with_command()) {
     const size_t first = outbox.size();
     report();
-    mailbox_.meter().enter(Usage::kData);
+    mailbox_.timer().enter(Usage::kData);
     obey(*shard, outbox);
     samples_ = server_.report().progress.samples;
-    server_.stamp(outbox, first);
+    server_.add_token(outbox, first);
   }
   report();
 }
 
 void ServerNode::obey(Shard& shard, Outbox& outbox) {
-  const Order order = *shard.due_order();
+  const Command command = *shard.due_command();
   Store& store = *server_.store();
   Heartbeat busy = server_.report();
   busy.progress.activity =
-      order.kind == Order::Kind::kSave ? Activity::kSaving : Activity::kRestoring;
+      command.kind == Command::Kind::kSave ? Activity::kSaving : Activity::kRestoring;
   mailbox_.report(std::move(busy));
-  const Poll pulse = [&] { ++mailbox_.pulse(); };
+  const Poll count_progress = [&] { ++mailbox_.progress_counter(); };
   FileSum sum;
-  if (order.kind == Order::Kind::kAssign) {
-    const SafetensorsReader file(order.path);
+  if (command.kind == Command::Kind::kAssign) {
+    const SafetensorsReader file(command.path);
     for (const auto& [tensor, name] : file.metadata()) store.assign(name, file.floats(tensor));
-  } else if (order.kind == Order::Kind::kSave) {
-    sum = save_store(store, order.path, pulse);
-  } else if (order.kind != Order::Kind::kWait) {
-    const Checkpoint checkpoint(order.path);
-    const bool with_state = order.kind == Order::Kind::kRestore;
+  } else if (command.kind == Command::Kind::kSave) {
+    sum = save_store(store, command.path, count_progress);
+  } else if (command.kind != Command::Kind::kWait) {
+    const Checkpoint checkpoint(command.path);
+    const bool with_state = command.kind == Command::Kind::kRestore;
     store = store.fresh();
-    restore_store(store, checkpoint, with_state, pulse);
+    restore_store(store, checkpoint, with_state, count_progress);
     shard.restored(with_state ? checkpoint.manifest().step : 0,
                    with_state ? checkpoint.manifest().samples : 0);
   }
@@ -139,28 +139,28 @@ WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mail
                .slices = setup.job.trainer.slices,
                .async = setup.job.async,
                .rank = rank}) {
-  pool.set_pulse(&mailbox.pulse());
+  pool.set_progress_counter(&mailbox.progress_counter());
 }
 
 bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
   const Progress progress = worker_.progress();
   mailbox_.report({.progress = progress});
-  Meter& meter = mailbox_.meter();
-  Client* client = worker_.needy();
+  PhaseTimer& timer = mailbox_.timer();
+  Client* client = worker_.pending_client();
   if (client == nullptr) {
-    meter.await(progress);
+    timer.await(progress);
     return false;
   }
   const Client::Need need = client->need();
-  meter.enter(need == Client::Need::kIds ? Usage::kData : Usage::kCompute, client->step());
+  timer.enter(need == Client::Need::kIds ? Usage::kData : Usage::kCompute, client->step());
   const auto start = std::chrono::steady_clock::now();
   trainer_.serve(*client, outbox, deliver);
   const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
   worker_.served(need, time.count());
   if (need == Client::Need::kGradient) {
-    meter.push(outbox);
+    timer.push(outbox);
   } else if (!outbox.empty()) {
-    meter.enter(Usage::kPull);
+    timer.enter(Usage::kPull);
   }
   return true;
 }

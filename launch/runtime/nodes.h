@@ -21,7 +21,7 @@ class ServerNode {
   Server& server() { return server_; }
 
   // Call it after each plan, message or wake. It does whatever is due, and reports.
-  void settle(Outbox& outbox, uint64_t dropped_by_transport = 0);
+  void process_pending(Outbox& outbox, uint64_t dropped_by_transport = 0);
 
  private:
   void obey(Shard& shard, Outbox& outbox);
@@ -40,7 +40,7 @@ class WorkerNode {
   Worker& worker() { return worker_; }
   ResidentDense* resident() const { return resident_; }
 
-  // Reports progress, and does the next piece of work. Returns false if there was none.
+  // Reports progress, and does the next chunk of work. Returns false if there was none.
   // `deliver` is as Trainer::serve's.
   bool work(Outbox& outbox, const std::function<void()>& deliver = {});
 

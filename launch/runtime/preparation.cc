@@ -9,22 +9,22 @@
 #include "common/formats/checkpoint_folder.h"
 #include "launch/run/prepare.h"
 #include "launch/run/privacy.h"
-#include "launch/runtime/origin.h"
 #include "launch/runtime/reading.h"
+#include "launch/runtime/warm_start.h"
 #include "worker/node/divisor.h"
 
 namespace oarlock {
 
 // A shard at a time, and as many as it takes to keep each small.
 void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
-                 const Origin* origin, const ScriptModel* script, const Poll& poll) {
+                 const WarmStart* warm_start, const ScriptModel* script, const Poll& poll) {
   constexpr size_t kShardBytes = size_t{1} << 29;
   const Job& job = setup.job;
   ThreadPool pool(1);
   StoreOptions options{specs,      job.optimizers.dense, job.optimizers.table,
                        0,          limits::kServers,     bounds_for(job.tables, specs),
                        setup.prior};
-  const size_t bytes = origin != nullptr ? origin->most_bytes(Store(options, pool)) : 0;
+  const size_t bytes = warm_start != nullptr ? warm_start->most_bytes(Store(options, pool)) : 0;
   options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
   const CheckpointFolder folder(setup.run);
   std::filesystem::create_directories(folder.pending(0));
@@ -33,7 +33,7 @@ void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& sp
     for (size_t p = 0; script != nullptr && p < specs.dense.size(); ++p) {
       store.assign(specs.dense[p].name, script->values[p]);
     }
-    if (origin != nullptr) origin->fill(store, poll);
+    if (warm_start != nullptr) warm_start->fill(store, poll);
     manifest.parts.push_back(save_store(store, folder.pending(0), poll));
   }
   folder.commit(0, manifest, 1);
@@ -62,20 +62,20 @@ void require_separate_validation(const Job& job) {
       first_few(shared, ", "));
 }
 
-Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
-                 const Poll& poll) {
+PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
+                    const Poll& poll) {
   refuse_unused_keys(job);
   keep_private(run, job);
   const std::unique_ptr<SavedModel> from = find_resume_point(
       run, job, [&](const std::string& text) { log.warning(text); }, poll);
-  if (from) keep_origin(job_of(from->checkpoint.manifest()), job);
+  if (from) keep_warm_start(job_of(from->checkpoint.manifest()), job);
   // A run that has begun may go on with the files that it has.
   if (!from || job_of(from->checkpoint.manifest()).valid_files.files != job.valid_files.files)
     require_separate_validation(job);
-  std::shared_ptr<Origin> origin;
-  if (!from && !job.init_from.empty()) origin = std::make_shared<Origin>(job, poll);
+  std::shared_ptr<WarmStart> warm_start;
+  if (!from && !job.init_from.empty()) warm_start = std::make_shared<WarmStart>(job, poll);
 
-  Prepared prepared;
+  PreparedRun prepared;
   Setup& setup = prepared.setup;
   Manifest& manifest = prepared.manifest;
   std::optional<Schema> schema;
@@ -92,8 +92,8 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
     if (from && (!job.init_from.empty() || schema->rules != request.rules())) {
       request.inherited = &*schema;
     }
-    if (origin) request.inherited = origin->schema();
-    const Path cache = build_cache_aloud(request, pool, log, poll);
+    if (warm_start) request.inherited = warm_start->schema();
+    const Path cache = build_cache_with_progress(request, pool, log, poll);
     request.inherited = nullptr;
     const Dataset data(cache);
     schema = data.schema();
@@ -111,18 +111,18 @@ Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t thr
     }
   }
   bounds_for(job.tables, program.specs());  // Refuses a [tables.NAME] that fits no table.
-  if (origin) {
-    origin->match(job, program, schema ? &*schema : nullptr, log);
-    setup.prior = origin->prior();
+  if (warm_start) {
+    warm_start->match(job, program, schema ? &*schema : nullptr, log);
+    setup.prior = warm_start->prior();
   }
   manifest.job = settings_to_json(job.resolved);
   manifest.program = setup.program;
   manifest.prior = setup.prior;
   manifest.coarse_order = setup.job.trainer.coarse_order;
-  if (!from && (origin || script != nullptr)) {
+  if (!from && (warm_start || script != nullptr)) {
     setup.has_start = true;
     prepared.write_start = [=, &poll, specs = program.specs()] {
-      write_start(setup, manifest, specs, origin.get(), script, poll);
+      write_start(setup, manifest, specs, warm_start.get(), script, poll);
     };
   }
   return prepared;

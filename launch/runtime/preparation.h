@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-class Origin;
+class WarmStart;
 
 // What a script brings to its job.
 struct ScriptModel {
@@ -17,7 +17,7 @@ struct ScriptModel {
   std::optional<uint64_t> rows;                // If the data is its own too.
 };
 
-struct Prepared {
+struct PreparedRun {
   Setup setup;        // All but its layout.
   Manifest manifest;  // What its checkpoints have in common.
   // If set, it writes the checkpoint of step 0, which the run needs before it begins. The run then
@@ -32,12 +32,12 @@ void require_separate_validation(const Job& job);
 // Reads the data and finds where to start, and so every fault of the input that it can, while
 // nothing in the run but its cache changes. `script` may be null; it and `poll` must outlive the
 // result.
-Prepared prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
-                 const Poll& poll);
+PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
+                    const Poll& poll);
 
 // Writes the checkpoint of step 0, with the values of `script` and then of `origin`, which has been
 // matched. Either may be null. It fills in the manifest's parts.
 void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
-                 const Origin* origin, const ScriptModel* script, const Poll& poll);
+                 const WarmStart* warm_start, const ScriptModel* script, const Poll& poll);
 
 }  // namespace oarlock

@@ -6,8 +6,8 @@
 
 namespace oarlock {
 
-Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
-                       const std::function<void()>& poll) {
+Path build_cache_with_progress(CacheRequest request, ThreadPool& pool, Log& log,
+                               const std::function<void()>& poll) {
   const std::vector<Path>& files = request.files.files;
   const std::string what =
       files.size() == 1 ? files[0].filename().string() : fmt::format("{} files", files.size());
@@ -42,7 +42,7 @@ std::optional<Path> build_validation(const Job& job, const Path& folder, const D
   request.schema = &training.schema();
   // A run that began without these checks must still resume.
   request.validates = !resumed || request.rules() != ReadingRules::kVerbatim;
-  const Path cache = build_cache_aloud(request, pool, log, poll);
+  const Path cache = build_cache_with_progress(request, pool, log, poll);
   if (request.held_out && !resumed) {
     check_held_out_classes(training, Dataset(cache), job.data.label_kind, !job.init_from.empty());
   }

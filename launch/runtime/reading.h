@@ -7,8 +7,8 @@
 
 namespace oarlock {
 
-Path build_cache_aloud(CacheRequest request, ThreadPool& pool, Log& log,
-                       const std::function<void()>& poll);
+Path build_cache_with_progress(CacheRequest request, ThreadPool& pool, Log& log,
+                               const std::function<void()>& poll);
 
 // `folder` is for a job without data.cache.
 CacheRequest training_request(const Job& job, const Path& folder);

@@ -48,7 +48,7 @@ void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& nam
         try {
           std::filesystem::create_directory(file.parent_path());
           saved_.sum = save_snapshot(*snapshot, file, [this] {
-            ++mailbox_.pulse();
+            ++mailbox_.progress_counter();
             if (cancelled_) throw Error("it was cancelled");
           });
         } catch (const std::exception&) {
@@ -78,13 +78,13 @@ void RunDisk::remove(const PartName& name) {
 
 Totals RunDisk::load_checkpoint(Store& store, uint64_t step) {
   const Checkpoint checkpoint(newest_of_step(folder_, step));
-  restore_store(store, checkpoint, true, [this] { ++mailbox_.pulse(); });
+  restore_store(store, checkpoint, true, [this] { ++mailbox_.progress_counter(); });
   const Manifest& manifest = checkpoint.manifest();
   return {manifest.loss_sum, manifest.loss_count, manifest.samples};
 }
 
 void RunDisk::load_part(Store& store, const PartName& name, const FileSum& sum) {
-  restore_part(store, folder_.part(name), sum, [this] { ++mailbox_.pulse(); });
+  restore_part(store, folder_.part(name), sum, [this] { ++mailbox_.progress_counter(); });
 }
 
 }  // namespace oarlock

@@ -12,7 +12,7 @@ namespace oarlock {
 // A server's files in the run folder, written on a thread of their own.
 class RunDisk final : public Disk {
  public:
-  // `mailbox` gets a pulse for each piece read or written, and a wake when a save has ended.
+  // `mailbox` gets a pulse for each chunk read or written, and a wake when a save has ended.
   // Throws if this process could not write a checkpoint, so that none trains in vain.
   RunDisk(const Path& run, Mailbox& mailbox);
   ~RunDisk() override { RunDisk::cancel_save(); }

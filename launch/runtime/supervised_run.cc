@@ -43,11 +43,11 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       log_(log),
       lock_(RunLock::path(setup_.run)),
       generations_(generations_path(setup_.run)),
-      watcher_(setup_.run, host_name(), log),
+      monitor_(setup_.run, host_name(), log),
       status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
       generation_(setup_.generation) {
   if (!setup_.lockstep()) start_evaluator(threads);
-  watcher_.begin(setup_);
+  monitor_.begin(setup_);
 }
 
 void SupervisedRun::start_evaluator(size_t threads) {
@@ -122,7 +122,7 @@ int SupervisedRun::run(Supervisor& supervisor,
                        const std::function<std::shared_ptr<Cluster>()>& start) {
   std::shared_ptr<Cluster> cluster = start();
   Coordinator coordinator(coordinator_options(cluster->in_process()));
-  const auto chore = [&](const Coordinator::Chore& next) -> std::function<void()> {
+  const auto folder_task = [&](const Coordinator::FolderTask& next) -> std::function<void()> {
     try {
       require_folder();
       return next.parts.empty() ? restart(coordinator, next.generation + 1)
@@ -145,7 +145,8 @@ int SupervisedRun::run(Supervisor& supervisor,
     std::_Exit(signal == 0 ? 1 : 128 + signal);
   };
   try {
-    supervisor.run(coordinator, *cluster, {chore, [&] { report(coordinator, *cluster); }, quit});
+    supervisor.run(coordinator, *cluster,
+                   {folder_task, [&] { report(coordinator, *cluster); }, quit});
   } catch (const Interrupted&) {
     end("killed");
     throw;
@@ -166,9 +167,9 @@ int SupervisedRun::run(Supervisor& supervisor,
 }
 
 std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
-                                            const Coordinator::Chore& chore) {
+                                            const Coordinator::FolderTask& folder_task) {
   if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
-  const std::vector<SavedPart>& parts = chore.parts;
+  const std::vector<SavedPart>& parts = folder_task.parts;
   Manifest manifest = manifest_;
   if (repeats_start(setup_, parts[0])) return [&] { coordinator.committed(); };
   if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
@@ -179,7 +180,7 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   std::vector<PartName> files;
   for (const SavedPart& part : parts) {
     manifest.parts.push_back({part.bytes, part.checksum});
-    files.push_back({chore.generation, part.step, part.writer});
+    files.push_back({folder_task.generation, part.step, part.writer});
   }
   const CheckpointFolder folder(setup_.run);
   folder.collect(files);
@@ -193,7 +194,7 @@ std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t 
   std::vector<std::string> warnings;
   const std::unique_ptr<SavedModel> from = find_resume_point(
       setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); },
-      [&] { chore_advanced_ = true; });
+      [&] { folder_task_advanced_ = true; });
   const uint64_t step = from ? from->checkpoint.manifest().step : 0;
   const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
   generation_ = generation;
@@ -226,7 +227,7 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
 
 // Worker 0 has prepared the job, and the run has a checkpoint to start from.
 void SupervisedRun::take_declaration(Coordinator& coordinator) {
-  if (!setup_.lockstep() || !is_there(declaration_path(setup_.run)) || coordinator.failure())
+  if (!setup_.lockstep() || !path_exists(declaration_path(setup_.run)) || coordinator.failure())
     return;
   setup_ = read_setup(setup_.run, declaration_path(setup_.run));
   generation_ = setup_.generation;
@@ -236,7 +237,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   manifest_.job = settings_to_json(setup_.job.resolved);
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
   start_evaluator(1);
-  watcher_.begin(setup_);
+  monitor_.begin(setup_);
   coordinator.declare(coordinator_options(false));
   const size_t slices = setup_.job.trainer.slices;
   if (setup_.workers > slices && !setup_.job.async)
@@ -247,8 +248,8 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
 
 void SupervisedRun::follow_evaluations(Coordinator& coordinator) {
   try {
-    for (const std::string& news : evaluator_->take_news()) log_.info(news);
-    if (evaluator_->take_progress()) coordinator.chore_advanced();
+    for (const std::string& event : evaluator_->take_events()) log_.info(event);
+    if (evaluator_->take_progress()) coordinator.folder_task_advanced();
     coordinator.hold(evaluator_->is_behind());
     if (evaluator_->standing().out_of_patience) coordinator.abandon();
   } catch (const std::exception&) {
@@ -272,7 +273,7 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
                     .endpoint = cluster.endpoint(),
                     .activity = "coordinating",
                     .dropped_messages = cluster.dropped_messages()}};
-  for (const auto& [node, member] : coordinator.roster().members()) {
+  for (const auto& [node, member] : coordinator.membership().members()) {
     if (!member.heard) continue;
     NodeStatus& shown = status_.nodes.emplace_back(node_status(node, member.heartbeat));
     if (const std::optional<Millis> silence = coordinator.silence(member);
@@ -281,19 +282,19 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
           fmt::format("silent for {} s; last {}", silence->count() / 1000, shown.activity);
     }
   }
-  status_.workers = coordinator.roster().count(Role::kWorker);
+  status_.workers = coordinator.membership().count(Role::kWorker);
   status_.servers = coordinator.plan().shards();
   status_.replicas = setup_.replicas;
   status_.generation = coordinator.plan().generation;
   status_.settled = coordinator.settled();
-  watcher_.observe(coordinator, cluster.network(), steady_now(), status_);
+  monitor_.observe(coordinator, cluster.network(), steady_now(), status_);
 }
 
 void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
-  for (const std::string& news : coordinator.take_news()) watcher_.tell(news);
-  for (const std::string& news : cluster.take_news()) watcher_.tell(news);
+  for (const std::string& event : coordinator.take_events()) monitor_.tell(event);
+  for (const std::string& event : cluster.take_events()) monitor_.tell(event);
   require_folder();
-  // Read twice, since a chore may claim the next one in between.
+  // Read twice, since a folder task may claim the next one in between.
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
     superseded_ = true;
@@ -302,7 +303,7 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   if (!cluster.in_process() && setup_.command.empty()) take_requests(coordinator);
   take_declaration(coordinator);
   if (evaluator_) follow_evaluations(coordinator);
-  if (chore_advanced_.exchange(false)) coordinator.chore_advanced();
+  if (folder_task_advanced_.exchange(false)) coordinator.folder_task_advanced();
   observe(coordinator, cluster);
   try {
     // A large job's is long, and this is the thread that answers heartbeats.
@@ -332,7 +333,7 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
   if (signal == 0) {
     try {
       evaluator_->catch_up(poll);
-      for (const std::string& news : evaluator_->take_news()) log_.info(news);
+      for (const std::string& event : evaluator_->take_events()) log_.info(event);
       evaluator_->conclude(outcome, poll);
     } catch (const Interrupted&) {
       end("stopped");
@@ -358,7 +359,7 @@ void SupervisedRun::end(const std::string& state) {
   if (!has_folder()) return;
   status_.state = state;
   for (NodeStatus& node : status_.nodes) node.activity = "ended";
-  watcher_.end(status_);
+  monitor_.end(status_);
   write_status(setup_.run, status_);
 }
 

@@ -5,7 +5,7 @@
 
 #include "common/core/log.h"
 #include "common/formats/manifest.h"
-#include "launch/monitor/watcher.h"
+#include "launch/monitor/monitor.h"
 #include "launch/run/held_path.h"
 #include "launch/run/status.h"
 #include "launch/runtime/evaluator.h"
@@ -36,7 +36,7 @@ class SupervisedRun {
   Outcome conclude(int signal, const Poll& poll);
 
   // For nodes of this process, which end after the run has.
-  void gather_trace() { watcher_.gather_trace(); }
+  void gather_trace() { monitor_.gather_trace(); }
 
   const Setup& setup() const { return setup_; }
   bool started() const { return !status_.nodes.empty(); }
@@ -45,7 +45,8 @@ class SupervisedRun {
  private:
   CoordinatorOptions coordinator_options(bool local) const;
   std::string name_rows(uint64_t step, const Range& slices) const;
-  std::function<void()> commit(Coordinator& coordinator, const Coordinator::Chore& chore);
+  std::function<void()> commit(Coordinator& coordinator,
+                               const Coordinator::FolderTask& folder_task);
   std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
   void take_requests(Coordinator& coordinator);
   void take_declaration(Coordinator& coordinator);
@@ -65,13 +66,13 @@ class SupervisedRun {
   // Either one shows that the folder is still the one that the job began in.
   HeldPath lock_;
   HeldPath generations_;
-  Watcher watcher_;
+  Monitor monitor_;
   std::optional<Evaluator> evaluator_;  // Not in lockstep.
   Status status_;
   double rate_ = 0;
   std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
   std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
-  std::atomic<bool> chore_advanced_{false};
+  std::atomic<bool> folder_task_advanced_{false};
   Millis status_due_{0};
   bool status_failed_ = false;
   bool superseded_ = false;  // The folder is another coordinator's now.

@@ -43,13 +43,14 @@ class ReadWatch {
   std::shared_ptr<bool> armed_ = std::make_shared<bool>(false);  // A handler may outlive us.
 };
 
-void tell_of(const Ending& ending, Coordinator& coordinator) {
-  const Identity process{0, ending.incarnation, ending.node};
-  if (ending.status == 0) return coordinator.on_script_end(ending.node);
-  if (ending.status) return coordinator.on_script_failure(process, ending.how);
+void tell_of(const ExitStatus& exit_status, Coordinator& coordinator) {
+  const Identity process{0, exit_status.incarnation, exit_status.node};
+  if (exit_status.status == 0) return coordinator.on_script_end(exit_status.node);
+  if (exit_status.status) return coordinator.on_script_failure(process, exit_status.how);
   // A scheduler signals every process of a job.
-  if (ending.signal == SIGTERM) return coordinator.on_script_stop(process, SIGTERM, ending.how);
-  coordinator.on_exit(process, ending.how);
+  if (exit_status.signal == SIGTERM)
+    return coordinator.on_script_stop(process, SIGTERM, exit_status.how);
+  coordinator.on_exit(process, exit_status.how);
 }
 
 }  // namespace
@@ -101,34 +102,34 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
     for (const Outgoing& outgoing : outbox) cluster.send(outgoing);
     outbox.clear();
   };
-  bool chore_done = false;
-  std::future<std::function<void()>> chore;  // Last, so that leaving waits for it first.
+  bool folder_task_done = false;
+  std::future<std::function<void()>> folder_task;  // Last, so that leaving waits for it first.
   Millis next_tick{0};
   const auto turn = [&] {
     if (state_->insisted) {
-      if (chore.valid() || cluster.in_process()) hooks.quit(state_->signal);
+      if (folder_task.valid() || cluster.in_process()) hooks.quit(state_->signal);
       throw Interrupted{state_->signal};
     }
     if (state_->signal != 0) coordinator.request_stop(state_->signal);
-    for (const ProcessOrder& order : coordinator.take_orders()) cluster.carry_out(order);
+    for (const ProcessAction& action : coordinator.take_actions()) cluster.carry_out(action);
     const std::vector<Envelope> envelopes = cluster.receive();
     for (const Envelope& envelope : envelopes) coordinator.handle(envelope, outbox);
     const bool on_tick = steady_now() >= next_tick;
     if (cluster.signal() != 0) coordinator.request_stop(cluster.signal());
-    for (const Ending& ending : on_tick ? cluster.reap() : std::vector<Ending>())
-      tell_of(ending, coordinator);
+    for (const ExitStatus& exit_status : on_tick ? cluster.reap() : std::vector<ExitStatus>())
+      tell_of(exit_status, coordinator);
     for (const NodeId& server : cluster.take_moves()) coordinator.move(server);
-    if (std::exchange(chore_done, false)) chore.get()();
+    if (std::exchange(folder_task_done, false)) folder_task.get()();
     coordinator.tick(steady_now(), outbox);
     deliver();
     if (on_tick) {
       hooks.report();
       next_tick = steady_now() + kTick;
     }
-    if (auto next = coordinator.take_chore()) {
-      chore = std::async(std::launch::async, [&, next = std::move(*next)] {
-        std::function<void()> then = hooks.chore(next);
-        asio::post(io, [&] { chore_done = true; });
+    if (auto next = coordinator.take_folder_task()) {
+      folder_task = std::async(std::launch::async, [&, next = std::move(*next)] {
+        std::function<void()> then = hooks.folder_task(next);
+        asio::post(io, [&] { folder_task_done = true; });
         return then;
       });
     }
@@ -139,13 +140,13 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
                        : io.run_one_until(std::chrono::steady_clock::time_point(next_tick));
   };
   for (turn(); !coordinator.over(); turn()) wait();
-  if (chore.valid() || (coordinator.stalled() && cluster.in_process())) hooks.quit(0);
+  if (folder_task.valid() || (coordinator.stalled() && cluster.in_process())) hooks.quit(0);
   hooks.report();
   coordinator.dismiss(outbox);
   deliver();
   for (; coordinator.awaits_scripts(); turn()) wait();
-  // After a failure the children are killed, and guests get this one message. A script may first
-  // have a traceback to print.
+  // After a failure the children are killed, and joined nodes get this one message. A script may
+  // first have a traceback to print.
   const bool brief = coordinator.failure() && !coordinator.declared();
   cluster.await_exit(brief ? Millis(20) : Millis(coordinator.declared() ? 5000 : 2000));
 }

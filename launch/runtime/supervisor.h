@@ -17,9 +17,9 @@ struct Interrupted {
 class Supervisor {
  public:
   struct Hooks {
-    // Does a chore, on another thread, so that a slow disk delays no heartbeat. It returns what is
-    // to be done about it on the loop's own.
-    std::function<std::function<void()>(const Coordinator::Chore&)> chore;
+    // Does a folder task, on another thread, so that a slow disk delays no heartbeat. It returns
+    // what is to be done about it on the loop's own.
+    std::function<std::function<void()>(const Coordinator::FolderTask&)> folder_task;
     std::function<void()> report;  // Called 20 times a second, and at the end.
     // Ends the process, for this signal or else for the job's failure, because leaving the loop
     // would wait for a thread that may never end.

@@ -1,5 +1,5 @@
 oarlock_part(server
   SOURCES
-    feeder.cc
+    resync_source.cc
     server.cc
   PUBLIC oarlock_shard)

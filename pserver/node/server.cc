@@ -9,7 +9,7 @@
 namespace oarlock {
 namespace {
 
-using State = Copy::State;
+using State = Replica::State;
 
 // A worker repeats any that are lost for want of room.
 constexpr size_t kMostEarlyMessages = 32;
@@ -21,18 +21,18 @@ void Server::follow(const Plan& plan) {
   const size_t rank = options_.self.node.rank;
   const bool ours =
       rank < plan.servers.size() && plan.servers[rank].incarnation == options_.self.incarnation;
-  const Copy own = ours ? plan.servers[rank] : Copy();
+  const Replica own = ours ? plan.servers[rank] : Replica();
   if (own.since != own_.since) forget();
   plan_ = plan;
   own_ = own;
   std::erase_if(saved_, [&](const SavedPart& part) { return part.step <= plan.acknowledged; });
   if (sync_ != nullptr) sync_->follow(plan_);
-  if (shard_ && plan_.halt && plan_.save_at) shard_->settle_at(*plan_.save_at, plan_.last_verdict);
-  follow_refills();
+  if (shard_ && plan_.halt && plan_.save_at) shard_->stop_at(*plan_.save_at, plan_.last_decision);
+  follow_resyncs();
 }
 
 void Server::forget() {
-  end_feed();
+  end_resync();
   disk_.cancel_save();
   writing_.reset();
   if (shard_) dropped_ += shard_->progress().dropped_messages;
@@ -43,40 +43,43 @@ void Server::forget() {
   too_large_ = false;
   last_snapshot_ = 0;
   saved_.clear();
-  seed_.reset();
+  resync_snapshot_.reset();
   caught_up_ = false;
   replay_.reset();
   asked_.reset();
   early_.clear();
 }
 
-void Server::end_feed() {
-  if (!feeder_) return;
-  if (writing_ && writing_->name.refill != 0) {
+void Server::end_resync() {
+  if (!resync_source_) return;
+  if (writing_ && writing_->name.resync != 0) {
     disk_.cancel_save();
     writing_.reset();
   }
-  if (const std::optional<Seed>& seed = feeder_->seed()) {
-    disk_.remove({plan_.generation, seed->part.step, options_.self.incarnation, seed->since});
+  if (const std::optional<ResyncSnapshot>& snapshot = resync_source_->snapshot()) {
+    disk_.remove(
+        {plan_.generation, snapshot->part.step, options_.self.incarnation, snapshot->since});
   }
   if (sync_ != nullptr) sync_->set_record(nullptr);
-  feeder_.reset();
+  resync_source_.reset();
 }
 
-void Server::follow_refills() {
-  const auto fed_by_us = [&](const Copy& copy) {
-    return copy.refills() && copy.source == options_.self.node.rank;
+void Server::follow_resyncs() {
+  const auto resyncs_from_us = [&](const Replica& replica) {
+    return replica.resyncs() && replica.source == options_.self.node.rank;
   };
-  const auto copy = std::find_if(plan_.servers.begin(), plan_.servers.end(), fed_by_us);
-  const bool wanted = copy != plan_.servers.end() && own_.state == State::kFull;
-  if (feeder_ && !(wanted && feeder_->since() == copy->since)) end_feed();
-  if (!wanted || feeder_ || !store_) return;
-  feeder_.emplace(NodeId{Role::kServer, static_cast<uint32_t>(copy - plan_.servers.begin())},
-                  copy->since, std::max(options_.refill_bytes, store_->bytes() / 4));
+  const auto replica = std::find_if(plan_.servers.begin(), plan_.servers.end(), resyncs_from_us);
+  const bool wanted = replica != plan_.servers.end() && own_.state == State::kInSync;
+  if (resync_source_ && !(wanted && resync_source_->since() == replica->since)) end_resync();
+  if (!wanted || resync_source_ || !store_) return;
+  resync_source_.emplace(
+      NodeId{Role::kServer, static_cast<uint32_t>(replica - plan_.servers.begin())}, replica->since,
+      std::max(options_.resync_bytes, store_->bytes() / 4));
 }
 
 bool Server::must_load() const {
-  return !store_ && !failure_ && (refilling() ? seed_.has_value() : own_.state == State::kFull);
+  return !store_ && !failure_ &&
+         (resyncing() ? resync_snapshot_.has_value() : own_.state == State::kInSync);
 }
 
 void Server::load() {
@@ -85,11 +88,11 @@ void Server::load() {
   store_options.shards = plan_.shards();
   ShardOptions options = options_.shard;
   options.replicated = plan_.replicas > 1;
-  options.first_step = seed_ ? seed_->part.step : plan_.first_step;
-  options.first_samples = seed_ ? seed_->part.samples : plan_.first_samples;
-  if (seed_) {
-    options.previous = seed_->previous;
-    options.trained = seed_->part.trained;
+  options.first_step = resync_snapshot_ ? resync_snapshot_->part.step : plan_.first_step;
+  options.first_samples = resync_snapshot_ ? resync_snapshot_->part.samples : plan_.first_samples;
+  if (resync_snapshot_) {
+    options.previous = resync_snapshot_->previous;
+    options.trained = resync_snapshot_->part.trained;
   }
   options.memory_limit =
       options_.memory_limit ? options_.memory_limit(plan_.servers.size()) : SIZE_MAX;
@@ -97,16 +100,16 @@ void Server::load() {
 
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
-    if (seed_ && !seed_->part.error.empty())
-      throw Error("its source could not save: {}", seed_->part.error);
-    if (seed_) {
-      const SavedPart& part = seed_->part;
+    if (resync_snapshot_ && !resync_snapshot_->part.error.empty())
+      throw Error("its source could not save: {}", resync_snapshot_->part.error);
+    if (resync_snapshot_) {
+      const SavedPart& part = resync_snapshot_->part;
       disk_.load_part(*store, {plan_.generation, part.step, part.writer, own_.since},
                       {part.bytes, part.checksum});
     } else if (plan_.first_step > 0 || options_.has_start) {
       options.trained = disk_.load_checkpoint(*store, plan_.first_step);
     }
-    too_large_ = !seed_ && store->bytes() > options.memory_limit;
+    too_large_ = !resync_snapshot_ && store->bytes() > options.memory_limit;
     if (too_large_) throw Error("{}", describe_full(store->bytes()));
   } catch (const Error& error) {
     // The file may have gone only because this plan is out of date; the coordinator knows.
@@ -126,21 +129,21 @@ void Server::load() {
 }
 
 void Server::handle(Envelope envelope, Outbox& outbox) {
-  // What is left over from another generation, or from before a copy joined, is no fault.
-  if (envelope.stamp.generation != plan_.generation || own_.state == State::kAbsent) return;
+  // What is left over from another generation, or from before a replica joined, is no fault.
+  if (envelope.token.generation != plan_.generation || own_.state == State::kAbsent) return;
   const size_t first = outbox.size();
   if (envelope.sender.node.role == Role::kServer) {
     from_server(std::move(envelope), outbox);
-  } else if (shard_ && envelope.stamp.fence >= plan_.fence) {
+  } else if (shard_ && envelope.token.replica_version >= plan_.replica_version) {
     from_worker(std::move(envelope), outbox);
   }
-  stamp(outbox, first);
+  add_token(outbox, first);
 }
 
 void Server::from_worker(Envelope envelope, Outbox& outbox) {
   if (plan_.halt) return;
   const NodeId& worker = envelope.sender.node;
-  if (!refilling() || !sync_->is_early(envelope.message)) {
+  if (!resyncing() || !sync_->is_early(envelope.message)) {
     return shard_->handle(worker, std::move(envelope.message), outbox);
   }
   std::vector<Message>& early = early_[worker];
@@ -150,12 +153,13 @@ void Server::from_worker(Envelope envelope, Outbox& outbox) {
 
 void Server::from_server(Envelope envelope, Outbox& outbox) {
   Message& message = envelope.message;
-  if (const auto* follow = std::get_if<Follow>(&message)) {
-    if (feeder_) feeder_->handle(*follow, outbox);
-  } else if (auto* seed = std::get_if<Seed>(&message)) {
-    if (refilling() && seed->since == own_.since && !seed_) seed_ = std::move(*seed);
+  if (const auto* request = std::get_if<ResyncRequest>(&message)) {
+    if (resync_source_) resync_source_->handle(*request, outbox);
+  } else if (auto* snapshot = std::get_if<ResyncSnapshot>(&message)) {
+    if (resyncing() && snapshot->since == own_.since && !resync_snapshot_)
+      resync_snapshot_ = std::move(*snapshot);
   } else if (auto* replay = std::get_if<Replay>(&message)) {
-    if (!refilling() || !shard_ || replay->step != shard_->step()) return;
+    if (!resyncing() || !shard_ || replay->step != shard_->step()) return;
     caught_up_ |= replay->pushes.empty();
     if (!replay->pushes.empty()) replay_ = std::move(*replay);
   } else {
@@ -169,12 +173,12 @@ void Server::catch_up(Millis now, Outbox& outbox) {
     for (Message& message : messages)
       from_worker({{.node = worker}, {}, std::move(message)}, outbox);
   }
-  if (!refilling() || must_load()) return;
-  const Follow follow{own_.since, shard_ ? std::optional(shard_->step()) : std::nullopt};
-  if (follow == asked_ && now - asked_at_ < options_.retry) return;
-  asked_ = follow;
+  if (!resyncing() || must_load()) return;
+  const ResyncRequest request{own_.since, shard_ ? std::optional(shard_->step()) : std::nullopt};
+  if (request == asked_ && now - asked_at_ < options_.retry) return;
+  asked_ = request;
   asked_at_ = now;
-  outbox.push_back({source(), follow});
+  outbox.push_back({source(), request});
 }
 
 void Server::collect_save(Outbox& outbox) {
@@ -184,12 +188,12 @@ void Server::collect_save(Outbox& outbox) {
   part.bytes = saved->sum.bytes;
   part.checksum = saved->sum.checksum;
   part.error = saved->error;
-  name.refill == 0 ? saved_.push_back(part) : feeder_->written(part, outbox);
+  name.resync == 0 ? saved_.push_back(part) : resync_source_->written(part, outbox);
 }
 
-void Server::start_save(uint64_t refill) {
+void Server::start_save(uint64_t resync) {
   const Progress progress = shard_->progress();
-  writing_ = {{plan_.generation, shard_->step(), options_.self.incarnation, refill},
+  writing_ = {{plan_.generation, shard_->step(), options_.self.incarnation, resync},
               {.step = shard_->step(),
                .samples = progress.samples,
                .model_step = progress.step,
@@ -202,16 +206,16 @@ void Server::start_save(uint64_t refill) {
 void Server::start_due_save(Outbox& outbox) {
   if (writing_) return;
   // First, or frequent checkpoints would keep a replica waiting for ever.
-  if (feeder_ && !feeder_->seed()) {
-    start_save(feeder_->since());
-    feeder_->begun(writing_->part, sync_->previous());
-    sync_->set_record([this](Replay replay) { feeder_->record(std::move(replay)); });
+  if (resync_source_ && !resync_source_->snapshot()) {
+    start_save(resync_source_->since());
+    resync_source_->begun(writing_->part, sync_->previous());
+    sync_->set_record([this](Replay replay) { resync_source_->record(std::move(replay)); });
     return;
   }
   const uint64_t step = shard_->step();
   const bool wanted = sync_ != nullptr && sync_->wants_save();
   if (!wanted && !(plan_.save_at == step && last_snapshot_ < step)) return;
-  if (own_.state != State::kFilling) {
+  if (own_.state != State::kCatchingUp) {
     start_save(0);
     last_snapshot_ = step;
   }
@@ -223,25 +227,26 @@ void Server::tick(Millis now, Outbox& outbox) {
   collect_save(outbox);
   if (shard_) start_due_save(outbox);
   catch_up(now, outbox);
-  if (sync_ != nullptr) sync_->hold(plan_.hold || (feeder_ && feeder_->full()), outbox);
+  if (sync_ != nullptr)
+    sync_->hold(plan_.hold || (resync_source_ && resync_source_->full()), outbox);
   if (shard_) start_due_save(outbox);
-  if (feeder_) feeder_->answer(outbox);
-  stamp(outbox, first);
+  if (resync_source_) resync_source_->answer(outbox);
+  add_token(outbox, first);
 }
 
-void Server::stamp(Outbox& outbox, size_t first) const {
-  for (size_t i = first; i < outbox.size(); ++i) outbox[i].stamp = plan_.stamp();
+void Server::add_token(Outbox& outbox, size_t first) const {
+  for (size_t i = first; i < outbox.size(); ++i) outbox[i].token = plan_.token();
 }
 
 Heartbeat Server::report() const {
   Progress progress = shard_ ? shard_->progress() : Progress{.step = plan_.first_step};
   const bool stopped =
       progress.activity == Activity::kStopped || progress.activity == Activity::kNotFinite;
-  if (refilling() && !caught_up_) {
-    progress.activity = Activity::kRefilling;
+  if (resyncing() && !caught_up_) {
+    progress.activity = Activity::kResyncing;
     progress.subject = own_.source;
   } else if (!shard_) {
-    progress.activity = own_.state == State::kFull ? Activity::kRestoring : Activity::kStandingBy;
+    progress.activity = own_.state == State::kInSync ? Activity::kRestoring : Activity::kStandingBy;
   } else if (stopped && writing_) {
     progress.activity = Activity::kSaving;  // One that is seen to have stopped has no more to say.
   }
@@ -249,10 +254,11 @@ Heartbeat Server::report() const {
   progress.since = own_.since;
   progress.snapshot = last_snapshot_;
   progress.writing = writing_.has_value();
-  progress.stamp = plan_.stamp();
+  progress.token = plan_.token();
   progress.full |= too_large_;
   progress.room = room_;
-  if (shard_ && plan_.halt) progress.halted = sync_ != nullptr ? sync_->previous() : Verdict();
+  if (shard_ && plan_.halt)
+    progress.halted = sync_ != nullptr ? sync_->previous() : CommitDecision();
   return {.progress = progress, .saved = saved_, .failure = failure_};
 }
 

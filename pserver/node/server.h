@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "pserver/node/disk.h"
-#include "pserver/node/feeder.h"
+#include "pserver/node/resync_source.h"
 #include "pserver/shard/shard.h"
 
 namespace oarlock {
@@ -19,13 +19,13 @@ struct ServerOptions {
   ResidentDense* resident = nullptr;  // In local mode on a GPU.
   Millis retry{1000};
   // Of steps kept for a replica that is catching up, or a quarter of the shard if that is more.
-  size_t refill_bytes = size_t{1} << 28;
+  size_t resync_bytes = size_t{1} << 28;
   bool has_start = false;  // Step 0 is a checkpoint too, and not the initial values.
   std::function<size_t(size_t servers)> memory_limit;  // If set, for each of so many.
 };
 
-// A server process from start to end: it holds whichever copy of a shard the plans give it, loads
-// or refills it, and saves it. It owns no socket, clock, thread or file.
+// A server process from start to end: it holds whichever replica of a shard the plans give it,
+// loads or resyncs it, and saves it. It owns no socket, clock, thread or file.
 //
 // Call `tick` after any other call that changes it.
 class Server {
@@ -51,11 +51,11 @@ class Server {
   // Null while it holds none.
   Store* store() { return store_.get(); }
   // If scripts have given an order that can be obeyed now.
-  Shard* shard_with_order() {
-    return sync_ != nullptr && !writing_ && sync_->due_order() ? sync_ : nullptr;
+  Shard* shard_with_command() {
+    return sync_ != nullptr && !writing_ && sync_->due_command() ? sync_ : nullptr;
   }
   // For what that shard has put in the outbox, from `first` on.
-  void stamp(Outbox& outbox, size_t first) const;
+  void add_token(Outbox& outbox, size_t first) const;
 
  private:
   struct Writing {
@@ -63,23 +63,23 @@ class Server {
     SavedPart part;
   };
 
-  bool refilling() const { return own_.refills(); }
+  bool resyncing() const { return own_.resyncs(); }
   NodeId source() const { return {Role::kServer, own_.source}; }
   void forget();
-  void follow_refills();
-  void end_feed();
+  void follow_resyncs();
+  void end_resync();
   void from_worker(Envelope envelope, Outbox& outbox);
   void from_server(Envelope envelope, Outbox& outbox);
   void catch_up(Millis now, Outbox& outbox);
   void collect_save(Outbox& outbox);
-  void start_save(uint64_t refill);
+  void start_save(uint64_t resync);
   void start_due_save(Outbox& outbox);
 
   ServerOptions options_;
   Disk& disk_;
   ThreadPool& pool_;
   Plan plan_;
-  Copy own_;
+  Replica own_;
   std::optional<Failure> failure_;
   uint64_t dropped_ = 0;
   size_t room_ = 0;         // As Progress::room.
@@ -94,13 +94,13 @@ class Server {
   std::vector<SavedPart> saved_;
 
   // As a source.
-  std::optional<Feeder> feeder_;
+  std::optional<ResyncSource> resync_source_;
 
-  // While it is refilled.
-  std::optional<Seed> seed_;
+  // While it is resynced.
+  std::optional<ResyncSnapshot> resync_snapshot_;
   bool caught_up_ = false;
   std::optional<Replay> replay_;
-  std::optional<Follow> asked_;
+  std::optional<ResyncRequest> asked_;
   Millis asked_at_{0};
   std::map<NodeId, std::vector<Message>> early_;  // Each worker's latest that came too soon.
 };

@@ -1,7 +1,7 @@
 oarlock_part(shard
   SOURCES
     async_shard.cc
-    pieces.cc
+    gradient_buckets.cc
     shard.cc
     shard_base.cc
   PUBLIC oarlock_store)

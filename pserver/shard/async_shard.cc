@@ -10,9 +10,9 @@ AsyncShard::AsyncShard(ShardOptions options, Store& store, ThreadPool& pool)
 }
 
 bool AsyncShard::fits(const Push& push) const {
-  return push.step < options_.steps && push.run.first < options_.slices && push.run.size() == 1 &&
-         push.clip >= 0 && push.clip <= 1 && push.dense.size() == store_.exchanged_floats() &&
-         fits_model(push);
+  return push.step < options_.steps && push.slice_range.first < options_.slices &&
+         push.slice_range.size() == 1 && push.clip >= 0 && push.clip <= 1 &&
+         push.dense.size() == store_.exchanged_floats() && fits_model(push);
 }
 
 void AsyncShard::handle(const NodeId& sender, Message message, Outbox& outbox) {
@@ -22,7 +22,7 @@ void AsyncShard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     return;
   }
   if (auto* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
-    const Ready applied{.step = push->step, .slice = push->run.first};
+    const Prepared applied{.step = push->step, .slice = push->slice_range.first};
     if (apply_once(std::move(*push))) return outbox.push_back({sender, applied});
   }
   ++dropped_;
@@ -30,21 +30,21 @@ void AsyncShard::handle(const NodeId& sender, Message message, Outbox& outbox) {
 
 // Returns false, having changed nothing, if the gradient is not finite.
 bool AsyncShard::apply_once(Push push) {
-  const uint64_t number = push.step * options_.slices + push.run.first;
+  const uint64_t number = push.step * options_.slices + push.slice_range.first;
   if (number < first_missing_ || applied_beyond_.contains(number)) return true;
 
   const StepCount when(push.step, first_missing_ + applied_beyond_.size());
   const uint64_t step = push.step;
   const double clip = push.clip;
   const Totals totals = push.totals;
-  push.run = {0, 1};
+  push.slice_range = {0, 1};
   sum_.add(std::move(push));
   const bool finite = sum_.finish(false).finite;
   fills_memory();  // The coordinator then stops the job.
   if (options_.applying) options_.applying(step, false);
   if (finite && totals.count > 0) {
-    // No verdict joins the shards, so each keeps to its own share of max_rows.
-    const Ready own{.surpluses = store_.surpluses(sum_.gradient(), step)};
+    // No decision joins the shards, so each keeps to its own share of max_rows.
+    const Prepared own{.surpluses = store_.surpluses(sum_.gradient(), step)};
     store_.apply(sum_.gradient(), when, clip / divisor(), oldest_kept({&own, 1}));
   }
   if (options_.applying) options_.applying(step, true);

@@ -14,7 +14,7 @@ class AsyncShard final : public ShardBase {
 
   void handle(const NodeId& sender, Message message, Outbox& outbox) override;
   // Slices of later steps that it has applied stay in, and a resumed job computes them again.
-  void settle_at(uint64_t step, const Verdict& /*verdict*/) override { step_ = step; }
+  void stop_at(uint64_t step, const CommitDecision& /*decision*/) override { step_ = step; }
   Progress progress() const override;
 
  private:

@@ -19,7 +19,7 @@ struct ShardOptions {
   // If not 0, this many workers run a script in lockstep. Their pushes give each step's slices.
   size_t lockstep_workers = 0;
   bool replicated = false;
-  Verdict previous;                // Of first_step - 1.
+  CommitDecision previous;         // Of first_step - 1.
   Totals trained;                  // In the steps before first_step.
   size_t memory_limit = SIZE_MAX;  // Of Store::bytes.
   // If set, it is told when the optimizer begins on a step's gradient, and when it is done.
@@ -35,8 +35,8 @@ class ShardBase {
   // A message that does not fit the model or the protocol is dropped and counted.
   virtual void handle(const NodeId& sender, Message message, Outbox& outbox) = 0;
 
-  // The job has halted, and its checkpoint is to be of `step`. `verdict` is of the step before.
-  virtual void settle_at(uint64_t step, const Verdict& verdict) = 0;
+  // The job has halted, and its checkpoint is to be of `step`. `decision` is of the step before.
+  virtual void stop_at(uint64_t step, const CommitDecision& decision) = 0;
 
   uint64_t step() const { return step_; }
   virtual Progress progress() const;  // Its step is the model's.

@@ -19,11 +19,11 @@ StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
 
 void StepSum::add(Push push) {
   // Two runs are either nested or apart.
-  const Range run = push.run;
-  const auto later = held_.upper_bound(run.first);
-  if (later != held_.begin() && std::prev(later)->second.run.end >= run.end) return;
-  held_.erase(held_.lower_bound(run.first), held_.lower_bound(run.end));
-  held_.emplace(run.first, std::move(push));
+  const SliceRange slice_range = push.slice_range;
+  const auto later = held_.upper_bound(slice_range.first);
+  if (later != held_.begin() && std::prev(later)->second.slice_range.end >= slice_range.end) return;
+  held_.erase(held_.lower_bound(slice_range.first), held_.lower_bound(slice_range.end));
+  held_.emplace(slice_range.first, std::move(push));
   first_missing_ = held_until({first_missing_, slices_});
 }
 
@@ -33,7 +33,7 @@ size_t StepSum::held_until(const Range& slices) const {
   auto held = held_.upper_bound(next);
   if (held != held_.begin()) --held;
   for (; held != held_.end() && held->first <= next && next < slices.end; ++held) {
-    next = std::max(next, held->second.run.end);
+    next = std::max(next, held->second.slice_range.end);
   }
   return next;
 }
@@ -119,15 +119,15 @@ void StepSum::measure_table(size_t table) {
   }
 }
 
-Ready StepSum::finish(bool with_norms) {
+Prepared StepSum::finish(bool with_norms) {
   for (auto& [first, push] : std::exchange(held_, {})) pushes_.push_back(std::move(push));
-  std::vector<Range> runs;
+  std::vector<Range> slice_ranges;
   std::vector<Totals> totals;
   for (const Push& push : pushes_) {
-    runs.push_back(push.run);
+    slice_ranges.push_back(push.slice_range);
     totals.push_back(push.totals);
   }
-  adds_ = tree_adds(runs, slices_);
+  adds_ = tree_adds(slice_ranges, slices_);
   for (const auto& [left, right, depth] : adds_) {
     totals[left] += totals[right];
     if (depth >= dense_by_depth_.size()) dense_by_depth_.resize(depth + 1);
@@ -140,8 +140,8 @@ Ready StepSum::finish(bool with_norms) {
   // Each sum is checked and measured while it is still in the cache.
   const std::span<const Block> blocks =
       store_.resident() ? std::span<const Block>() : store_.blocks();
-  Ready ready{.count = totals_.count, .loss = totals_.loss};
-  if (with_norms) ready.block_norms.resize(blocks.size());
+  Prepared prepared{.count = totals_.count, .loss = totals_.loss};
+  if (with_norms) prepared.block_norms.resize(blocks.size());
   std::atomic<bool> finite = std::isfinite(totals_.loss);
   pool_.run(tables_.size() + blocks.size(), [&](size_t task) {
     std::span<const float> sum;
@@ -154,24 +154,24 @@ Ready StepSum::finish(bool with_norms) {
       const size_t b = task - tables_.size();
       sum = {sum_block(blocks[b]), blocks[b].size};
       if (with_norms && !store_.options().specs.dense[blocks[b].parameter].assigned)
-        ready.block_norms[b] = sum_of_squares(sum);
+        prepared.block_norms[b] = sum_of_squares(sum);
     }
     if (!all_finite(sum)) finite = false;
   });
-  ready.finite = finite;
+  prepared.finite = finite;
   if (const ResidentDense* device = store_.resident()) {
     const std::span<const double> norms = device->block_norms();
-    ready.finite &= std::isfinite(std::accumulate(norms.begin(), norms.end(), 0.0));
-    if (with_norms) ready.block_norms.assign(norms.begin(), norms.end());
+    prepared.finite &= std::isfinite(std::accumulate(norms.begin(), norms.end(), 0.0));
+    if (with_norms) prepared.block_norms.assign(norms.begin(), norms.end());
   }
 
   if (with_norms && !tables_.empty()) {
-    ready.partition_norms.resize(store_.ranges().partitions.size());
+    prepared.partition_norms.resize(store_.ranges().partitions.size());
     for (const TableScratch& table : tables_) {
-      for (size_t p = 0; p < table.norms.size(); ++p) ready.partition_norms[p] += table.norms[p];
+      for (size_t p = 0; p < table.norms.size(); ++p) prepared.partition_norms[p] += table.norms[p];
     }
   }
-  return ready;
+  return prepared;
 }
 
 }  // namespace oarlock

@@ -27,8 +27,9 @@ class StepSum {
   std::optional<size_t> first_missing_slice() const;
   bool holds(const Range& slices) const { return held_until(slices) >= slices.end; }
 
-  // Adds the pushes up, once none is missing. Fills in all of Ready that comes from the gradient.
-  Ready finish(bool with_norms);
+  // Adds the pushes up, once none is missing. Fills in all of Prepared that comes from the
+  // gradient.
+  Prepared finish(bool with_norms);
 
   // Valid from `finish` until `clear`.
   const std::vector<Push>& pushes() const { return pushes_; }

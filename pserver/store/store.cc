@@ -13,7 +13,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceRows = 2048;
+constexpr size_t kChunkRows = 2048;
 
 Error overflow(const std::string& name, uint64_t step, std::span<const float> gradient,
                double scale) {
@@ -36,7 +36,7 @@ Store::Store(StoreOptions options, ThreadPool& pool)
       pool_(&pool),
       layout_(options_.specs.dense),
       ranges_(layout_.shard(options_.shard, options_.shards)),
-      weights_(std::make_shared<LendableFloats>(ranges_.floats.size(), options_.lendable)),
+      weights_(std::make_shared<ShmFloats>(ranges_.floats.size(), options_.in_shm)),
       states_(options_.specs.tables.size()) {
   const ParameterSpecs& specs = options_.specs;
   state_.assign((dense_planes() - 1) * ranges_.floats.size(), 0);
@@ -126,8 +126,8 @@ Array<float> Store::rounded_weights() {
 
 float* Store::own_plane(size_t plane) {
   rounded_ = {};
-  if (plane == 0 && (!is_sole_owner(weights_) || weights_->is_lent())) {
-    const auto copy = std::make_shared<LendableFloats>(weights_->size(), options_.lendable);
+  if (plane == 0 && (!is_sole_owner(weights_) || weights_->has_readers())) {
+    const auto copy = std::make_shared<ShmFloats>(weights_->size(), options_.in_shm);
     std::copy_n(weights_->data(), weights_->size(), copy->data());
     weights_ = copy;
   }
@@ -135,12 +135,12 @@ float* Store::own_plane(size_t plane) {
 }
 
 template <typename CountIds>
-void Store::cut_pieces(const CountIds& count_ids) {
-  pieces_.clear();
+void Store::cut_chunks(const CountIds& count_ids) {
+  chunks_.clear();
   for (size_t t = 0; t < states_.size(); ++t) {
     const size_t count = count_ids(t);
-    for (size_t first = 0; first < count; first += kPieceRows) {
-      pieces_.push_back({t, {first, std::min(count, first + kPieceRows)}});
+    for (size_t first = 0; first < count; first += kChunkRows) {
+      chunks_.push_back({t, {first, std::min(count, first + kChunkRows)}});
     }
   }
 }
@@ -172,9 +172,9 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
     last.weights = rounds ? Array<float>() : params.rows[t];
     last.numbers.resize(ids[t].size());
   }
-  cut_pieces([&](size_t t) { return ids[t].size(); });
-  pool_->run(pieces_.size(), [&](size_t p) {
-    const auto& [t, rows] = pieces_[p];
+  cut_chunks([&](size_t t) { return ids[t].size(); });
+  pool_->run(chunks_.size(), [&](size_t p) {
+    const auto& [t, rows] = chunks_[p];
     const TableSpec& spec = tables_[t].spec();
     float* const weights = const_cast<float*>(params.rows[t].data()) + rows.first * spec.dim;
     tables_[t].read({ids[t].data() + rows.first, rows.size()}, weights,
@@ -253,9 +253,9 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
   // Asynchronous steps come out of order, and dates must not fall.
   for (Table& table : tables_) table.set_today(std::max(table.today(), prior.all + count.step));
   pool_->run(states_.size(), [&](size_t t) { find_rows(t, gradient); });
-  cut_pieces([&](size_t t) { return states_[t].rows.size(); });
+  cut_chunks([&](size_t t) { return states_[t].rows.size(); });
   float* weights = own_plane(0);
-  const auto update_piece = [&](size_t t, const Range& part) {
+  const auto update_chunk = [&](size_t t, const Range& part) {
     const Table& table = tables_[t];
     const size_t dim = table.spec().dim;
     const std::span<float* const> rows(states_[t].rows.data() + part.first, part.size());
@@ -278,9 +278,9 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
       throw overflow(spec.name, count.step, {values, block.size}, scale);
     }
   };
-  pool_->run(pieces_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
-    if (task < pieces_.size()) return update_piece(pieces_[task].table, pieces_[task].rows);
-    update_block(blocks()[task - pieces_.size()]);
+  pool_->run(chunks_.size() + (resident_ != nullptr ? 0 : blocks().size()), [&](size_t task) {
+    if (task < chunks_.size()) return update_chunk(chunks_[task].table, chunks_[task].rows);
+    update_block(blocks()[task - chunks_.size()]);
   });
   pool_->run(evictors_.size(), [&](size_t t) {
     if (t < states_.size()) {

@@ -32,7 +32,7 @@ struct StoreOptions {
   std::vector<TableBounds> bounds;  // One for each table, or none.
   PriorSteps prior;
   bool rounds_reads = false;  // To bf16, unless they are for scoring.
-  bool lendable = false;      // The dense weights, to workers on this host.
+  bool in_shm = false;        // The dense weights, to workers on this host.
 };
 
 // The rows of a table, and those of its waiting ids' counts.
@@ -63,12 +63,12 @@ class Store {
   // Changes nothing, and what it returns never changes. `ids` has an array for each table.
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
-  // As Ready's, for the gradient of that step. Changes no parameter.
+  // As Prepared's, for the gradient of that step. Changes no parameter.
   std::vector<Surplus> surpluses(const GradientView& gradient, uint64_t step);
 
   // Runs the optimizer once, on `gradient` times `scale`. Creates the rows that it names,
   // and evicts. Throws Error if a weight overflows, as the store could then never be saved.
-  // `oldest_kept` is as Verdict's.
+  // `oldest_kept` is as CommitDecision's.
   void apply(const GradientView& gradient, const StepCount& count, double scale,
              std::span<const RowAge> oldest_kept = {});
 
@@ -145,9 +145,9 @@ class Store {
 
   Surplus surplus(size_t table, const GradientView& gradient, uint64_t step);
   void find_rows(size_t table, const GradientView& gradient);
-  // Cuts the tables' ids into pieces for the pool.
+  // Cuts the tables' ids into chunks for the pool.
   template <typename CountIds>
-  void cut_pieces(const CountIds& count_ids);
+  void cut_chunks(const CountIds& count_ids);
 
   float* own_plane(size_t plane);
   Array<float> rounded_weights();
@@ -156,20 +156,20 @@ class Store {
   ThreadPool* pool_;
   Layout layout_;
   ShardRanges ranges_;
-  std::shared_ptr<LendableFloats> weights_;  // Shared with replies; copied if written meanwhile.
-  Buffer<float> state_;                      // [planes - 1, floats]
+  std::shared_ptr<ShmFloats> weights_;  // Shared with replies; copied if written meanwhile.
+  Buffer<float> state_;                 // [planes - 1, floats]
   ResidentDense* resident_ = nullptr;
   enum class Newer { kNeither, kHost, kDevice } newer_ = Newer::kNeither;
   std::vector<Table> tables_;
   std::shared_ptr<CopyBudget> copy_budget_;  // The latest snapshot's.
 
-  Recycler<Buffer<float>> replies_;
-  Recycler<Buffer<float>> roundings_;
+  ObjectPool<Buffer<float>> replies_;
+  ObjectPool<Buffer<float>> roundings_;
   Array<float> rounded_;  // Of the present weights, or empty.
   std::vector<TableState> states_;
   std::vector<Evictor> evictors_;  // One for each of all tables, unless none evicts.
   std::vector<std::vector<uint64_t>> waiting_shares_;  // For each of all tables, as Evictor's.
-  std::vector<Rows> pieces_;
+  std::vector<Rows> chunks_;
 };
 
 }  // namespace oarlock

@@ -10,19 +10,19 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceFloats = size_t{1} << 18;
+constexpr size_t kChunkFloats = size_t{1} << 18;
 
 // The store's blocks, with those of one parameter joined.
-std::vector<Block> dense_pieces(const Store& store) {
-  std::vector<Block> pieces;
+std::vector<Block> dense_chunks(const Store& store) {
+  std::vector<Block> chunks;
   for (const Block& block : store.blocks()) {
-    if (!pieces.empty() && pieces.back().parameter == block.parameter) {
-      pieces.back().size += block.size;
+    if (!chunks.empty() && chunks.back().parameter == block.parameter) {
+      chunks.back().size += block.size;
     } else {
-      pieces.push_back(block);
+      chunks.push_back(block);
     }
   }
-  return pieces;
+  return chunks;
 }
 
 void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const float> values,
@@ -83,13 +83,13 @@ std::vector<size_t> widest_first(std::span<const Table> tables) {
 void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
   const Store& store = snapshot.store();
   const std::vector<DenseSpec>& dense = store.options().specs.dense;
-  const std::vector<Block> pieces = dense_pieces(store);
+  const std::vector<Block> chunks = dense_chunks(store);
   std::vector<TensorInfo> tensors;
-  tensors.reserve(pieces.size() + 3 * store.tables().size());
-  for (const Block& piece : pieces) {
-    tensors.push_back({dense_tensor_name(dense[piece.parameter].name),
+  tensors.reserve(chunks.size() + 3 * store.tables().size());
+  for (const Block& chunk : chunks) {
+    tensors.push_back({dense_tensor_name(dense[chunk.parameter].name),
                        DType::kF32,
-                       {store.dense_planes(), piece.size}});
+                       {store.dense_planes(), chunk.size}});
   }
   const std::span<const Table> tables = store.all_tables();
   std::vector<size_t> first_tensors;
@@ -99,14 +99,14 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
   }
 
   SafetensorsWriter writer(file, tensors, {});
-  for (size_t i = 0; i < pieces.size(); ++i) {
+  for (size_t i = 0; i < chunks.size(); ++i) {
     for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
       const auto values =
-          snapshot.dense_plane(plane).subspan(store.offset_of(pieces[i]), pieces[i].size);
-      for (size_t done = 0; done < values.size(); done += kPieceFloats) {
+          snapshot.dense_plane(plane).subspan(store.offset_of(chunks[i]), chunks[i].size);
+      for (size_t done = 0; done < values.size(); done += kChunkFloats) {
         poll();
-        append_finite(writer, i, values.subspan(done, std::min(kPieceFloats, values.size() - done)),
-                      dense[pieces[i].parameter].name);
+        append_finite(writer, i, values.subspan(done, std::min(kChunkFloats, values.size() - done)),
+                      dense[chunks[i].parameter].name);
       }
     }
   }
@@ -121,11 +121,11 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll) {
 // Where a store is restored from: a whole checkpoint, or one file.
 struct Source {
   Path path;
-  // Copies a plane of a dense piece, from the piece's element `first` on.
-  std::function<void(const Block& piece, size_t plane, size_t first, std::span<float>)> read_dense;
+  // Copies a plane of a dense chunk, from the chunk's element `first` on.
+  std::function<void(const Block& chunk, size_t plane, size_t first, std::span<float>)> read_dense;
   std::function<StoredRows(const TableSpec&, size_t partition)> rows;
-  // Called when about kPieceFloats have been read, to drop them from memory and to poll.
-  std::function<void()> piece_done;
+  // Called when about kChunkFloats have been read, to drop them from memory and to poll.
+  std::function<void()> chunk_done;
   // The rows in each of all partitions. Unset if the source is sure to keep to max_rows.
   std::function<std::vector<uint64_t>(const TableSpec&)> partition_sizes;
 };
@@ -150,7 +150,7 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
   const Range& partitions = table.partitions();
   const size_t dim = table.spec().dim;
   const size_t width = with_state ? table.planes() * dim : dim;
-  const size_t piece_rows = divide_up(kPieceFloats, width);
+  const size_t chunk_rows = divide_up(kChunkFloats, width);
   Buffer<float*> rows;
   size_t resident_rows = 0;
   const uint64_t max_rows =
@@ -169,8 +169,8 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
       throw InputError("{} does not hold table {} as this job's optimizer keeps it",
                        source.path.string(), quote(table.spec().name));
     }
-    for (size_t first = 0; first < stored.ids.size(); first += piece_rows) {
-      const size_t count = std::min(piece_rows, stored.ids.size() - first);
+    for (size_t first = 0; first < stored.ids.size(); first += chunk_rows) {
+      const size_t count = std::min(chunk_rows, stored.ids.size() - first);
       table.find_or_create(stored.ids.subspan(first, count), rows);
       for (size_t i = 0; i < count; ++i) {
         std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows[i]);
@@ -179,39 +179,39 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
           table.set_date(rows[i], stored.dates[first + i]);
       }
       resident_rows += count;
-      if (resident_rows >= piece_rows) {
-        source.piece_done();
+      if (resident_rows >= chunk_rows) {
+        source.chunk_done();
         resident_rows = 0;
       }
     }
     // The bounds may be tighter than they were, and so keep the rest from ever being in memory.
     if (partition + 1 == table.neighbours(partition).end) store.evict(index, shares);
   }
-  source.piece_done();
+  source.chunk_done();
 }
 
-Carried everything(const Store& store, bool with_state) {
-  Carried carried{{}, with_state, with_state, with_state};
-  for (const DenseSpec& spec : store.options().specs.dense) carried.names.insert(spec.name);
-  for (const TableSpec& spec : store.options().specs.tables) carried.names.insert(spec.name);
-  return carried;
+WarmStartSelection everything(const Store& store, bool with_state) {
+  WarmStartSelection selection{{}, with_state, with_state, with_state};
+  for (const DenseSpec& spec : store.options().specs.dense) selection.names.insert(spec.name);
+  for (const TableSpec& spec : store.options().specs.tables) selection.names.insert(spec.name);
+  return selection;
 }
 
-void restore(Store& store, const Source& source, const Carried& carried) {
-  for (const Block& piece : dense_pieces(store)) {
-    if (!carried.names.contains(store.options().specs.dense[piece.parameter].name)) continue;
-    for (size_t plane = 0; plane < (carried.dense_state ? store.dense_planes() : 1); ++plane) {
-      float* values = store.writable_dense_plane(plane) + store.offset_of(piece);
-      for (size_t done = 0; done < piece.size; done += kPieceFloats) {
-        source.read_dense(piece, plane, done,
-                          {values + done, std::min(kPieceFloats, piece.size - done)});
-        source.piece_done();
+void restore(Store& store, const Source& source, const WarmStartSelection& selection) {
+  for (const Block& chunk : dense_chunks(store)) {
+    if (!selection.names.contains(store.options().specs.dense[chunk.parameter].name)) continue;
+    for (size_t plane = 0; plane < (selection.dense_state ? store.dense_planes() : 1); ++plane) {
+      float* values = store.writable_dense_plane(plane) + store.offset_of(chunk);
+      for (size_t done = 0; done < chunk.size; done += kChunkFloats) {
+        source.read_dense(chunk, plane, done,
+                          {values + done, std::min(kChunkFloats, chunk.size - done)});
+        source.chunk_done();
       }
     }
   }
   for (size_t t = 0; t < store.all_tables().size(); ++t) {
-    if (!carried.names.contains(store.all_tables()[t].spec().name)) continue;
-    restore_table(store, t, source, carried.table_state, carried.dates);
+    if (!selection.names.contains(store.all_tables()[t].spec().name)) continue;
+    restore_table(store, t, source, selection.table_state, selection.dates);
   }
 }
 
@@ -240,57 +240,58 @@ FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll)
 
 void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, const Poll& poll) {
   store.set_prior(with_state ? checkpoint.manifest().prior : PriorSteps());
-  carry_over(store, checkpoint, everything(store, with_state), poll);
+  warm_start_store(store, checkpoint, everything(store, with_state), poll);
 }
 
-void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll) {
+void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelection selection,
+                      const Poll& poll) {
   for (const Table& table : store.tables()) {
     const TableSpec counts = counts_of(table.spec());
-    if (carried.names.contains(table.spec().name) && checkpoint.has_table(counts))
-      carried.names.insert(counts.name);
+    if (selection.names.contains(table.spec().name) && checkpoint.has_table(counts))
+      selection.names.insert(counts.name);
   }
   // That of its last step. Rows that have no date there count as used in it.
   const uint64_t steps = checkpoint.manifest().prior.all + checkpoint.manifest().step;
   for (Table& table : store.all_tables()) {
-    if (carried.dates && steps > 0) table.set_today(steps - 1);
+    if (selection.dates && steps > 0) table.set_today(steps - 1);
   }
-  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
-    checkpoint.read_dense(store.options().specs.dense[piece.parameter], plane,
-                          piece.element + first, to, poll);
+  const auto read_dense = [&](const Block& chunk, size_t plane, size_t first, std::span<float> to) {
+    checkpoint.read_dense(store.options().specs.dense[chunk.parameter], plane,
+                          chunk.element + first, to, poll);
   };
   const auto rows = [&](const TableSpec& table, size_t partition) {
     return checkpoint.rows(table, partition, poll);
   };
-  const auto piece_done = [&] {
+  const auto chunk_done = [&] {
     checkpoint.forget();
     if (poll) poll();
   };
   const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
-  restore(store, {checkpoint.folder(), read_dense, rows, piece_done, sizes}, carried);
+  restore(store, {checkpoint.folder(), read_dense, rows, chunk_done, sizes}, selection);
 }
 
 void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
   const SafetensorsReader part(file);
   verify_part(part, sum, poll);
-  const auto read_dense = [&](const Block& piece, size_t plane, size_t first, std::span<float> to) {
-    const std::string& parameter = store.options().specs.dense[piece.parameter].name;
+  const auto read_dense = [&](const Block& chunk, size_t plane, size_t first, std::span<float> to) {
+    const std::string& parameter = store.options().specs.dense[chunk.parameter].name;
     const std::string name = dense_tensor_name(parameter);
-    if (part.shape(name) != Shape{store.dense_planes(), piece.size}) {
+    if (part.shape(name) != Shape{store.dense_planes(), chunk.size}) {
       throw InputError("{} does not hold parameter {} as this server keeps it", file.string(),
                        quote(parameter));
     }
-    std::copy_n(&part.floats(name)[plane * piece.size + first], to.size(), to.data());
+    std::copy_n(&part.floats(name)[plane * chunk.size + first], to.size(), to.data());
   };
   const auto rows = [&](const TableSpec& table, size_t partition) {
     return rows_in_part(part, store.ranges().partitions, table, partition);
   };
-  const auto piece_done = [&] {
+  const auto chunk_done = [&] {
     part.file().forget(0, part.file().bytes().size());
     if (poll) poll();
   };
-  Carried all = everything(store, true);
+  WarmStartSelection all = everything(store, true);
   for (const Table& table : store.all_tables()) all.names.insert(table.spec().name);
-  restore(store, {file, read_dense, rows, piece_done}, all);
+  restore(store, {file, read_dense, rows, chunk_done}, all);
 }
 
 }  // namespace oarlock

@@ -25,14 +25,15 @@ void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state =
                    const Poll& poll = {});
 
 // What a new run takes from another's checkpoint.
-struct Carried {
+struct WarmStartSelection {
   std::set<std::string> names;  // Of dense parameters and tables.
   bool dense_state = false;
   bool table_state = false;
   bool dates = false;
 };
 // Those parameters must have the same shapes there. Tables bring their counts, if both have them.
-void carry_over(Store& store, const Checkpoint& checkpoint, Carried carried, const Poll& poll);
+void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelection selection,
+                      const Poll& poll);
 
 // Fills a new store from the one file that a store of the same shard and shard count wrote. Throws
 // InputError, naming the file, if it does not match `sum` or does not fit the store.

@@ -37,26 +37,26 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
                  bool absent_as_zeros) const {
   const size_t dim = spec_.dim;
   // In passes, so that no loop branches on whether an id has a row.
-  constexpr size_t kPiece = 512;
-  std::array<uint32_t, kPiece> own;
-  std::array<uint32_t, kPiece> present;
-  std::array<uint32_t, kPiece> absent;
-  for (size_t first = 0; first < ids.size(); first += kPiece) {
-    const std::span<const Id> piece = ids.subspan(first, std::min(kPiece, ids.size() - first));
+  constexpr size_t kChunk = 512;
+  std::array<uint32_t, kChunk> own;
+  std::array<uint32_t, kChunk> present;
+  std::array<uint32_t, kChunk> absent;
+  for (size_t first = 0; first < ids.size(); first += kChunk) {
+    const std::span<const Id> chunk = ids.subspan(first, std::min(kChunk, ids.size() - first));
     uint32_t* const found = numbers != nullptr ? numbers + first : own.data();
     float* const out = weights + first * dim;
-    find(piece, found);
+    find(chunk, found);
     size_t count = 0;
-    for (uint32_t i = 0; i < piece.size(); ++i) {
+    for (uint32_t i = 0; i < chunk.size(); ++i) {
       present[count] = absent[i - count] = i;
       count += found[i] != RowIndex::kAbsent ? 1 : 0;
     }
     for (size_t k = 0; k < std::min(count, kBatch); ++k) __builtin_prefetch(row(found[present[k]]));
-    for (const uint32_t i : std::span(absent).first(piece.size() - count)) {
+    for (const uint32_t i : std::span(absent).first(chunk.size() - count)) {
       if (absent_as_zeros) {
         std::fill_n(out + i * dim, dim, 0.0F);
       } else {
-        initial_.row(piece[i], {out + i * dim, dim});
+        initial_.row(chunk[i], {out + i * dim, dim});
       }
     }
     for (size_t k = 0; k < count; ++k) {

@@ -11,7 +11,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kChunkBytes = size_t{1} << 20;
 constexpr size_t kChunkFloats = size_t{1} << 12;
 
 // What the reader does in one hold of the lock: a few microseconds' worth.
@@ -67,7 +67,7 @@ class TableSnapshot::Reader {
 
   void worked(size_t bytes) {
     unpolled_ += bytes;
-    if (unpolled_ < kPieceBytes) return;
+    if (unpolled_ < kChunkBytes) return;
     unpolled_ = 0;
     poll_();
   }
@@ -169,7 +169,7 @@ class TableSnapshot::Reader {
       }
       if (end == entries.size()) snapshot_.passed_ = partitions_.first + index + 1;
       lock.unlock();
-      if (ids_.size() * sizeof(Id) + rows_.size() * sizeof(float) >= kPieceBytes) flush();
+      if (ids_.size() * sizeof(Id) + rows_.size() * sizeof(float) >= kChunkBytes) flush();
     }
   }
 
@@ -192,7 +192,7 @@ class TableSnapshot::Reader {
   std::vector<size_t> bounds_;  // Of its partitions, within `entries_`.
   size_t noted_ = 0;            // How many of its copies `entries_` points at.
 
-  // The next piece.
+  // The next chunk.
   Buffer<Id> ids_;
   Buffer<float> rows_;
 };

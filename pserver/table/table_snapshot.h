@@ -28,7 +28,7 @@ class TableSnapshot {
 
   size_t rows() const { return rows_; }
 
-  // Calls `emit` with pieces of about 1 MB, in order of partition and then id, and `poll` about as
+  // Calls `emit` with chunks of about 1 MB, in order of partition and then id, and `poll` about as
   // often for other work. Both run without the lock, and may throw. Gives each partition's first
   // place in that order, then the total. Call it once.
   using Emit = std::function<void(std::span<const Id> ids, std::span<const float> rows)>;

@@ -123,7 +123,7 @@ void bind_stored(nb::module_& module) {
            })
       .def("ids", [](const StoredWeights& w, size_t table) {
         Buffer<Id> ids;
-        for (const StoredRows& piece : w.pieces(table)) ids.append(piece.ids);
+        for (const StoredRows& chunk : w.chunks(table)) ids.append(chunk.ids);
         return copy_of<int64_t>(ids);
       });
 }
@@ -138,7 +138,7 @@ void bind_job(nb::module_& module) {
                  {file, overrides, run, resume, specs.dense, specs.tables, check_signals});
            })
       .def("run", &ScriptJob::run)
-      .def("has_origin", &ScriptJob::has_origin)
+      .def("starts_from_checkpoint", &ScriptJob::starts_from_checkpoint)
       .def("seed", [](const ScriptJob& j) { return j.job().seed; })
       .def("threads", [](const ScriptJob& j) { return j.job().script_threads; })
       .def("start",

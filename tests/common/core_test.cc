@@ -30,22 +30,22 @@ std::string tree_sum(const Range& range, std::vector<Range>* nodes = nullptr) {
          ")";
 }
 
-void random_cover(const Range& range, std::mt19937& random, std::vector<Range>& runs) {
-  if (range.size() == 1 || random() % 4 == 0) return runs.push_back(range);
+void random_cover(const Range& range, std::mt19937& random, std::vector<Range>& slice_ranges) {
+  if (range.size() == 1 || random() % 4 == 0) return slice_ranges.push_back(range);
   const size_t middle = range.first + std::bit_ceil(range.size()) / 2;
-  random_cover({range.first, middle}, random, runs);
-  random_cover({middle, range.end}, random, runs);
+  random_cover({range.first, middle}, random, slice_ranges);
+  random_cover({middle, range.end}, random, slice_ranges);
 }
 
 TEST(Slices, AnyCoverByRunsAddsUpAsTheTreeDoes) {
   std::mt19937 random(1);
   for (size_t trial = 0; trial < 1400; ++trial) {
     const size_t slices = 1 + trial % 70;
-    std::vector<Range> runs;
-    random_cover({0, slices}, random, runs);
-    std::vector<std::string> sums(runs.size());
-    for (size_t i = 0; i < runs.size(); ++i) sums[i] = tree_sum(runs[i]);
-    for (const TreeAdd& add : tree_adds(runs, slices)) {
+    std::vector<Range> slice_ranges;
+    random_cover({0, slices}, random, slice_ranges);
+    std::vector<std::string> sums(slice_ranges.size());
+    for (size_t i = 0; i < slice_ranges.size(); ++i) sums[i] = tree_sum(slice_ranges[i]);
+    for (const TreeAdd& add : tree_adds(slice_ranges, slices)) {
       sums[add.left] = "(" + sums[add.left] + "+" + sums[add.right] + ")";
     }
     ASSERT_EQ(sums[0], tree_sum({0, slices}));
@@ -58,7 +58,7 @@ TEST(Slices, RunsAreExactlyTheNodesOfTheTree) {
     tree_sum({0, slices}, &nodes);
     for (size_t first = 0; first <= slices + 1; ++first) {
       for (size_t end = 0; end <= slices + 1; ++end) {
-        ASSERT_EQ(is_run({first, end}, slices),
+        ASSERT_EQ(is_slice_range({first, end}, slices),
                   std::count(nodes.begin(), nodes.end(), Range{first, end}) == 1)
             << first << ".." << end << " of " << slices;
       }
@@ -163,10 +163,10 @@ TEST(InitialValues, DoNotDependOnHowTheyAreCut) {
   initial.dense(0, whole);
   EXPECT_NEAR(*std::min_element(whole.begin(), whole.end()), 1.51, 0.01);
   EXPECT_NEAR(*std::max_element(whole.begin(), whole.end()), 2.49, 0.01);
-  for (const size_t piece : {4, 12, 1000}) {
+  for (const size_t chunk : {4, 12, 1000}) {
     std::vector<float> cut(whole.size());
-    for (size_t i = 0; i < cut.size(); i += piece) {
-      initial.dense(i, {&cut[i], std::min(piece, cut.size() - i)});
+    for (size_t i = 0; i < cut.size(); i += chunk) {
+      initial.dense(i, {&cut[i], std::min(chunk, cut.size() - i)});
     }
     EXPECT_EQ(cut, whole);
   }
@@ -176,9 +176,9 @@ TEST(ThreadPool, RunsEveryTaskOnceEvenWhenNested) {
   for (const size_t threads : {1, 4}) {
     ThreadPool pool(threads);
     for (size_t count = 0; count < 100; ++count) {
-      std::vector<std::atomic<int>> runs(count * 3);
-      pool.run(count, [&](size_t i) { pool.run(3, [&](size_t j) { ++runs[i * 3 + j]; }); });
-      for (const std::atomic<int>& run : runs) ASSERT_EQ(run, 1);
+      std::vector<std::atomic<int>> slice_ranges(count * 3);
+      pool.run(count, [&](size_t i) { pool.run(3, [&](size_t j) { ++slice_ranges[i * 3 + j]; }); });
+      for (const std::atomic<int>& slice_range : slice_ranges) ASSERT_EQ(slice_range, 1);
     }
   }
 }
@@ -189,9 +189,9 @@ TEST(ThreadPool, RethrowsAndStaysUsable) {
     if (i % 7 == 6) throw Error("task {}", i);
   };
   EXPECT_THROW(pool.run(50, throwing), Error);
-  std::atomic<int> runs = 0;
-  pool.run(50, [&](size_t) { ++runs; });
-  EXPECT_EQ(runs, 50);
+  std::atomic<int> slice_ranges = 0;
+  pool.run(50, [&](size_t) { ++slice_ranges; });
+  EXPECT_EQ(slice_ranges, 50);
 }
 
 // Leaves address space for a few threads' stacks, but not for all.
@@ -230,15 +230,15 @@ TEST(ThreadPool, FlushesSubnormalsOnEveryThreadAndOnlyInTasks) {
 }
 #endif
 
-TEST(Recycler, ReusesAnObjectOnlyOnceItsLastHolderLetsGo) {
-  Recycler<std::vector<int>> recycler;
-  std::shared_ptr<std::vector<int>> first = recycler.take();
+TEST(ObjectPool, ReusesAnObjectOnlyOnceItsLastHolderLetsGo) {
+  ObjectPool<std::vector<int>> pool;
+  std::shared_ptr<std::vector<int>> first = pool.take();
   *first = {1, 2, 3};
   Array<int> part = Array<int>(first).slice(1, 1);
   first.reset();
-  EXPECT_TRUE(recycler.take()->empty());
+  EXPECT_TRUE(pool.take()->empty());
   part = {};
-  EXPECT_THAT(*recycler.take(), testing::ElementsAre(1, 2, 3));
+  EXPECT_THAT(*pool.take(), testing::ElementsAre(1, 2, 3));
 }
 
 std::vector<float> noise(size_t count, std::mt19937& random) {

@@ -6,7 +6,7 @@
 #include <zmq.hpp>
 
 #include "common/core/limits.h"
-#include "common/net/gate.h"
+#include "common/net/authenticator.h"
 #include "common/net/socket.h"
 
 namespace oarlock {
@@ -18,15 +18,15 @@ const Identity kWorker{11, 6, {Role::kWorker, 3}};
 using Bytes = std::vector<std::byte>;
 
 std::vector<Bytes> bytes_of(const Identity& sender, const Message& message,
-                            const Stamp& stamp = {}) {
+                            const FencingToken& token = {}) {
   std::vector<Bytes> frames;
-  for (const Frame& frame : encode(sender, stamp, message).frames())
+  for (const Frame& frame : encode(sender, token, message).frames())
     frames.emplace_back(frame.begin(), frame.end());
   return frames;
 }
 
 std::optional<Envelope> decoded(const std::vector<Bytes>& frames) {
-  Recycler<Buffer<std::byte>> buffers;
+  ObjectPool<Buffer<std::byte>> buffers;
   return decode(std::vector<std::span<const std::byte>>(frames.begin(), frames.end()), buffers);
 }
 
@@ -49,7 +49,7 @@ std::vector<Message> messages(uint64_t seed) {
   const auto floats = [&] {
     return Array<float>(list([&] { return static_cast<float>(real()); }));
   };
-  const auto verdict = [&] { return Verdict{flag(), flag(), flag(), real(), real()}; };
+  const auto decision = [&] { return CommitDecision{flag(), flag(), flag(), real(), real()}; };
   const auto rows = [&] { return SparseRows{ids(), floats(), Array<uint32_t>(list(word))}; };
   const auto part = [&] {
     return SavedPart{n(), n(), n(), n(), n(), n(), flag(), text(), {real(), real(), n()}};
@@ -60,13 +60,13 @@ std::vector<Message> messages(uint64_t seed) {
         floats(), list(rows), n(),
         n(),      real(),     Array<uint8_t>(list([&] { return static_cast<uint8_t>(n()); }))};
   };
-  const auto copy = [&] {
-    return Copy{static_cast<Copy::State>(n() % 4), text(), n(), n(), word() % 2};
+  const auto replica = [&] {
+    return Replica{static_cast<Replica::State>(n() % 4), text(), n(), n(), word() % 2};
   };
   const auto node = [&] { return NodeId{static_cast<Role>(n() % 3), word()}; };
   const auto small = [&] { return static_cast<int>(n() % 200); };
-  const auto ending = [&] { return Ending{node(), n(), text(), maybe(small()), small()}; };
-  const auto assignment = [&] { return Assignment{node(), n(), word(), word()}; };
+  const auto exit_status = [&] { return ExitStatus{node(), n(), text(), maybe(small()), small()}; };
+  const auto assignment = [&] { return ProcessAssignment{node(), n(), word(), word()}; };
   const Progress progress{static_cast<Activity>(n() % 16),
                           n(),
                           n(),
@@ -82,14 +82,14 @@ std::vector<Message> messages(uint64_t seed) {
                           real(),
                           n(),
                           {n(), n()},
-                          maybe(verdict()),
+                          maybe(decision()),
                           n(),
                           list(word)};
-  return {Pull{n(), n(), maybe(verdict()), list(ids), static_cast<Purpose>(n() % 4)},
+  return {Pull{n(), n(), maybe(decision()), list(ids), static_cast<Purpose>(n() % 4)},
           Params{n(), n(), floats(), list(floats)},
           push(),
-          Ready{n(), flag(), flag(), flag(), real(), list(real), list(real), real(), n(), n()},
-          Ahead{n(), verdict()},
+          Prepared{n(), flag(), flag(), flag(), real(), list(real), list(real), real(), n(), n()},
+          StaleStep{n(), decision()},
           Heartbeat{text(),
                     word(),
                     text(),
@@ -102,28 +102,46 @@ std::vector<Message> messages(uint64_t seed) {
                     n(),
                     n(),
                     {{real(), real(), real(), real(), real()}, n(), n(), n(), n()}},
-          Plan{n(),    n(),           n(),    n(),    1 + n() % 2,    {copy(), copy()}, flag(),
-               n(),    {word(), n()}, n(),    n(),    maybe(n() % 3), maybe(n() % 3),   flag(),
-               flag(), flag(),        text(), flag(), Millis(word()), flag(),           verdict()},
-          Order{n(), static_cast<Order::Kind>(n() % 5), text()},
-          Done{n(), n(), n()},
-          Piece{n(), {n(), n()}, n(), floats()},
-          Follow{n(), maybe(n() % 3)},
-          Seed{n(), part(), verdict()},
-          Replay{n(), list(push), verdict()},
+          Plan{n(),
+               n(),
+               n(),
+               n(),
+               1 + n() % 2,
+               {replica(), replica()},
+               flag(),
+               n(),
+               {word(), n()},
+               n(),
+               n(),
+               maybe(n() % 3),
+               maybe(n() % 3),
+               flag(),
+               flag(),
+               flag(),
+               text(),
+               flag(),
+               Millis(word()),
+               flag(),
+               decision()},
+          Command{n(), static_cast<Command::Kind>(n() % 5), text()},
+          CommandAck{n(), n(), n()},
+          GradientBucket{n(), {n(), n()}, n(), floats()},
+          ResyncRequest{n(), maybe(n() % 3)},
+          ResyncSnapshot{n(), part(), decision()},
+          Replay{n(), list(push), decision()},
           Probe{n(), n(), {n(), n()}, flag()},
-          AgentReport{text(), word(), list(ending), word(), flag(), n()},
-          AgentOrders{n(), list(assignment), maybe(small()), text()}};
+          AgentReport{text(), word(), list(exit_status), word(), flag(), n()},
+          AgentPlan{n(), list(assignment), maybe(small()), text()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {
   ASSERT_EQ(messages(0).size(), std::variant_size_v<Message>);
   EXPECT_TRUE(rc::check([](uint64_t seed, uint64_t job, uint32_t rank) {
     const Identity sender{job, seed, {static_cast<Role>(seed % 3), rank}};
-    const Stamp stamp{job + 1, job + 2};
+    const FencingToken token{job + 1, job + 2};
     for (const Message& message : messages(seed)) {
-      const std::optional<Envelope> envelope = decoded(bytes_of(sender, message, stamp));
-      const bool same = envelope && envelope->sender == sender && envelope->stamp == stamp &&
+      const std::optional<Envelope> envelope = decoded(bytes_of(sender, message, token));
+      const bool same = envelope && envelope->sender == sender && envelope->token == token &&
                         envelope->message == message;
       RC_ASSERT(same);
     }
@@ -221,8 +239,8 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
   zmq::context_t context;
   zmq::socket_t peer(context, zmq::socket_type::dealer);
   peer.set(zmq::sockopt::linger, 0);
-  Gate gate(context, key_, kServer.job, false);
-  gate.identify(peer, Address::parse(server_.endpoint()).port);
+  Authenticator authenticator(context, key_, kServer.job, false);
+  authenticator.identify(peer, Address::parse(server_.endpoint()).port);
   peer.connect(server_.endpoint());
   const Bytes good = bytes_of(kWorker, Plan())[0];
   const std::vector<std::vector<Bytes>> bad = {

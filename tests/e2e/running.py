@@ -119,14 +119,14 @@ class Running:
 
     def join(self, role, *arguments):
         """Returns the process of a node that has been let in."""
-        guest = self.oarlock.start("node", "--out", self.run, "--role", role, *arguments)
+        joiner = self.oarlock.start("node", "--out", self.run, "--role", role, *arguments)
 
         def joined(status):
-            assert guest.process.poll() is None, guest.stderr
-            return guest.pid in pids(status).values()
+            assert joiner.process.poll() is None, joiner.stderr
+            return joiner.pid in pids(status).values()
 
         self.until(joined, f"a {role} to join")
-        return guest
+        return joiner
 
     def stop(self):
         step = self.oarlock.stop(self.process)

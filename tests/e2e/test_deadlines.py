@@ -68,11 +68,11 @@ def test_those_who_wait_for_a_silent_coordinator_give_up(oarlock, job):
     running = Running(oarlock, job, *cluster(1, 1), settings=settings)
     running.settles()
     running.send(COORDINATOR, signal.SIGSTOP)
-    guest = oarlock.start("node", "--out", "run", "--role", "worker")
+    joiner = oarlock.start("node", "--out", "run", "--role", "worker")
     message = only_error(oarlock.run("scale", "run", "--servers", 2, expect=1).stderr)
     assert f"(pid {running.process.pid}) has been silent for cluster.heartbeat_seconds" in message
-    assert guest.wait() == 1
-    assert re.search(r"tcp://127.0.0.1:\d+ .* cluster.stall_seconds", only_error(guest.stderr))
+    assert joiner.wait() == 1
+    assert re.search(r"tcp://127.0.0.1:\d+ .* cluster.stall_seconds", only_error(joiner.stderr))
     os.kill(running.process.pid, signal.SIGCONT)
     assert running.advances()["servers"] == 1  # The request went with the command.
     running.assert_undisturbed()

@@ -100,21 +100,21 @@ def test_ipv6(oarlock, job):
     spread.assert_undisturbed()
 
 
-def test_guests_join_and_end_with_the_job(oarlock, job):
+def test_joined_nodes_join_and_end_with_the_job(oarlock, job):
     spread = Spread(oarlock, job)
     spread.tasks([srun(index, 2) for index in range(2)], *LOOPBACK)
     spread.settles()
-    guests = [spread.join("worker"), spread.join("pserver", "--advertise", "127.0.0.2")]
-    guests.append(spread.extra("--role", "worker", "--rank", 5))
+    joiners = [spread.join("worker"), spread.join("pserver", "--advertise", "127.0.0.2")]
+    joiners.append(spread.extra("--role", "worker", "--rank", 5))
     status = spread.until(
-        lambda s: (s["workers"], s["servers"], s["settled"]) == (3, 2, True), "the guests"
+        lambda s: (s["workers"], s["servers"], s["settled"]) == (3, 2, True), "the nodes to join"
     )
     assert host_of(status, server(1)) == "127.0.0.2"
-    assert nodes(status)[worker(5)]["pid"] == guests[2].pid
+    assert nodes(status)[worker(5)]["pid"] == joiners[2].pid
     spread.advances()
     spread.assert_undisturbed()
-    for guest in guests:
-        assert guest.wait() == 0, guest.stderr
+    for joiner in joiners:
+        assert joiner.wait() == 0, joiner.stderr
 
 
 def test_scale_puts_new_nodes_beside_the_old(oarlock, job):

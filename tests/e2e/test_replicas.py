@@ -1,4 +1,4 @@
-"""Copies of a shard: losing them, refilling them and finding that they differ."""
+"""Copies of a shard: losing them, resyncing them and finding that they differ."""
 
 import os
 import signal
@@ -14,18 +14,18 @@ TWICE = ("--replicas", 2)
 
 
 @pytest.mark.parametrize("saving", [{}, {"checkpoint.every_steps": 5}], ids=["calm", "saving"])
-def test_a_copy_is_refilled_and_then_its_source_may_die(oarlock, job, saving):
+def test_a_copy_is_resynced_and_then_its_source_may_die(oarlock, job, saving):
     running = Running(oarlock, job, *cluster(2, 2), *TWICE, settings=PATIENT | saving)
     before = running.settles()
     assert (before["servers"], before["replicas"]) == (2, 2)
     for ranks in ((0, 3), (1, 2)):
         assert running.kill(*map(server, ranks))["generation"] == before["generation"]
         for rank in ranks:
-            assert f"pserver {rank} has been refilled" in running.log
+            assert f"pserver {rank} has been resynced" in running.log
     running.assert_undisturbed()
 
 
-def test_a_silent_copy_is_left_behind_and_refilled_when_it_wakes(oarlock, job):
+def test_a_silent_copy_is_left_behind_and_resynced_when_it_wakes(oarlock, job):
     settings = PATIENT | {"cluster.suspect_seconds": 1}
     running = Running(oarlock, job, *cluster(2, 1), *TWICE, settings=settings)
     before = running.settles()
@@ -33,7 +33,7 @@ def test_a_silent_copy_is_left_behind_and_refilled_when_it_wakes(oarlock, job):
     running.logs("pserver 0 sent no heartbeat for 1 s (cluster.suspect_seconds)")
     running.advances()
     running.send(server(0), signal.SIGCONT)
-    running.logs("pserver 0 has been refilled")
+    running.logs("pserver 0 has been resynced")
     after = running.settles()
     assert (after["generation"], pids(after)) == (before["generation"], pids(before))
     running.assert_undisturbed()
@@ -43,7 +43,7 @@ def test_losing_every_copy_of_a_shard_replays(oarlock, job):
     running = Running(oarlock, job, *cluster(2, 2), *TWICE, settings=PATIENT | SAVE_OFTEN)
     before = running.settles()
     running.saves()
-    running.send(server(3), signal.SIGSTOP)  # Or it might refill the other first.
+    running.send(server(3), signal.SIGSTOP)  # Or it might resync the other first.
     assert running.kill(server(2), server(3))["generation"] > before["generation"]
     running.assert_undisturbed()
 

@@ -43,19 +43,19 @@ def test_servers_go_from_two_to_three_to_one(oarlock, job, replicas):
     running.assert_undisturbed()
 
 
-def test_a_guest_worker_carries_the_job_and_may_leave(oarlock, job):
+def test_a_joined_worker_carries_the_job_and_may_leave(oarlock, job):
     running = Running(
         oarlock, job, *cluster(1, 2), settings=PATIENT | {"cluster.suspect_seconds": 0.2}
     )
     before = running.settles()
-    guest = running.join("worker")
-    assert pids(running.settles())[worker(1)] == guest.pid
+    joiner = running.join("worker")
+    assert pids(running.settles())[worker(1)] == joiner.pid
     running.send(worker(0), signal.SIGSTOP)
     running.advances()
     running.send(worker(0), signal.SIGCONT)
     oarlock.run("scale", "run", "--workers", 1)
-    assert guest.wait() == 0, guest.stderr
-    assert "scaled down" in guest.stderr
+    assert joiner.wait() == 0, joiner.stderr
+    assert "scaled down" in joiner.stderr
 
     killed = running.join("worker", "--rank", 7)
     assert pids(running.settles())[worker(7)] == killed.pid
@@ -64,41 +64,41 @@ def test_a_guest_worker_carries_the_job_and_may_leave(oarlock, job):
     running.assert_undisturbed()
 
 
-def test_guests_that_join_at_once_get_ranks_and_end_with_the_job(oarlock, job):
+def test_joined_nodes_that_join_at_once_get_ranks_and_end_with_the_job(oarlock, job):
     running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
     running.settles()
     roles = ("worker", "worker", "worker", "pserver")
-    guests = [oarlock.start("node", "--out", "run", "--role", role) for role in roles]
-    running.until(lambda s: (s["workers"], s["servers"], s["settled"]) == (4, 2, True), "guests")
-    assert pids(running.advances())[server(1)] == guests[-1].pid
+    joiners = [oarlock.start("node", "--out", "run", "--role", role) for role in roles]
+    running.until(lambda s: (s["workers"], s["servers"], s["settled"]) == (4, 2, True), "the nodes to join")
+    assert pids(running.advances())[server(1)] == joiners[-1].pid
     running.assert_undisturbed()
-    for guest in guests:
-        assert guest.wait() == 0, guest.stderr
+    for joiner in joiners:
+        assert joiner.wait() == 0, joiner.stderr
 
 
-def test_a_lost_guest_server_is_replaced_by_the_launcher(oarlock, job):
+def test_a_lost_joined_server_is_replaced_by_the_launcher(oarlock, job):
     settings = SAVE_OFTEN | {"cluster.heartbeat_seconds": 1.5}
     running = Running(oarlock, job, *cluster(2, 1), settings=settings)
     running.settles()
-    guest = running.join("pserver")
+    joiner = running.join("pserver")
     running.until(lambda status: status["servers"] == 2 and status["settled"], "a second shard")
-    os.kill(guest.pid, signal.SIGSTOP)
-    running.replaces(server(1), guest.pid)
-    os.kill(guest.pid, signal.SIGCONT)
-    assert guest.wait() == 0, guest.stderr
-    assert "cluster.heartbeat_seconds" in guest.stderr
+    os.kill(joiner.pid, signal.SIGSTOP)
+    running.replaces(server(1), joiner.pid)
+    os.kill(joiner.pid, signal.SIGCONT)
+    assert joiner.wait() == 0, joiner.stderr
+    assert "cluster.heartbeat_seconds" in joiner.stderr
     assert running.advances()["servers"] == 2
     running.assert_undisturbed()
 
 
-def test_guests_do_not_outlive_a_killed_coordinator(oarlock, job):
+def test_joined_nodes_do_not_outlive_a_killed_coordinator(oarlock, job):
     running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
     running.settles()
-    guests = [running.join(role) for role in ("worker", "pserver")]
+    joiners = [running.join(role) for role in ("worker", "pserver")]
     running.send(COORDINATOR, signal.SIGKILL)
-    for guest in guests:
-        assert guest.wait() == 1
-        assert "the coordinator of" in only_error(guest.stderr)
+    for joiner in joiners:
+        assert joiner.wait() == 1
+        assert "the coordinator of" in only_error(joiner.stderr)
 
 
 NODE = ("node", "--out", "run", "--role")
@@ -147,22 +147,22 @@ def test_a_job_of_scripts_cannot_grow(oarlock, tmp_path):
 
 
 @pytest.mark.parametrize("role", ["worker", "pserver"])
-def test_a_signalled_guest_leaves_at_no_cost(oarlock, job, role):
+def test_a_signalled_joined_node_leaves_at_no_cost(oarlock, job, role):
     running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
     running.settles()
-    guest = running.join(role)
-    running.until(lambda s: s["workers"] + s["servers"] == 3 and s["settled"], "the guest")
+    joiner = running.join(role)
+    running.until(lambda s: s["workers"] + s["servers"] == 3 and s["settled"], "the nodes to join")
     before = running.advances()
-    os.kill(guest.pid, signal.SIGINT)
-    assert guest.wait() == 128 + signal.SIGINT, guest.stderr
-    running.until(lambda s: guest.pid not in pids(s).values() and s["settled"], "it to be let go")
+    os.kill(joiner.pid, signal.SIGINT)
+    assert joiner.wait() == 128 + signal.SIGINT, joiner.stderr
+    running.until(lambda s: joiner.pid not in pids(s).values() and s["settled"], "it to be let go")
     running.advances()
     if role == "pserver":
         assert max(oarlock.checkpoints("run")) >= before["step"]
     running.assert_undisturbed()
 
 
-def test_a_guest_of_another_build_is_refused(oarlock, tmp_path, job):
+def test_a_joining_node_of_another_build_is_refused(oarlock, tmp_path, job):
     running = Running(oarlock, job, *cluster(1, 1), settings=PATIENT)
     running.settles()
     other = tmp_path / "other"

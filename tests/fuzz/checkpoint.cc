@@ -1,5 +1,5 @@
 // An input is a manifest, then the header and the data of each shard's file. The harness fills in
-// the lengths and checksums, or hardly a mutation would get past them. An input of one piece is a
+// the lengths and checksums, or hardly a mutation would get past them. An input of one chunk is a
 // program or a schema.
 
 #include "common/formats/checkpoint.h"
@@ -34,33 +34,33 @@ std::string sum_mark(size_t part) { return fmt::format("<{:c}>", static_cast<cha
 
 std::string pack(const Path& folder) {
   const std::string manifest = read_file(manifest_path(folder), SIZE_MAX);
-  std::vector<std::string> pieces = {manifest.substr(manifest.find(',') + 1)};
+  std::vector<std::string> chunks = {manifest.substr(manifest.find(',') + 1)};
   const std::vector<FileSum> parts = read_manifest(folder).parts;
   for (size_t part = 0; part < parts.size(); ++part) {
-    replace(pieces[0], sum_text(parts[part]), sum_mark(part));
+    replace(chunks[0], sum_text(parts[part]), sum_mark(part));
     const std::string file = read_file(part_path(folder, part), SIZE_MAX);
     uint64_t length = 0;
     std::memcpy(&length, file.data(), sizeof(length));
-    pieces.push_back(file.substr(sizeof(length), length));
-    pieces.push_back(file.substr(sizeof(length) + length));
+    chunks.push_back(file.substr(sizeof(length), length));
+    chunks.push_back(file.substr(sizeof(length) + length));
   }
-  return join(pieces);
+  return join(chunks);
 }
 
-void unpack(std::vector<std::string> pieces, const Path& folder) {
-  for (size_t i = 1; i < pieces.size(); i += 2) {
-    std::string file = pieces[i];  // Without data it is the whole file, so lengths can be wrong.
-    if (i + 1 < pieces.size()) {
+void unpack(std::vector<std::string> chunks, const Path& folder) {
+  for (size_t i = 1; i < chunks.size(); i += 2) {
+    std::string file = chunks[i];  // Without data it is the whole file, so lengths can be wrong.
+    if (i + 1 < chunks.size()) {
       const uint64_t length = round_up(file.size(), 8);
       file.resize(length, ' ');
       file.insert(0, reinterpret_cast<const char*>(&length), sizeof(length));
-      file += pieces[i + 1];
+      file += chunks[i + 1];
     }
     write_file(part_path(folder, i / 2), file, Durability::kVisible);
-    replace(pieces[0], sum_mark(i / 2), sum_text({file.size(), hash_text(file)}));
+    replace(chunks[0], sum_mark(i / 2), sum_text({file.size(), hash_text(file)}));
   }
   write_file(manifest_path(folder),
-             fmt::format("{{\n  \"checksum\": \"{:016x}\",{}", hash_text(pieces[0]), pieces[0]),
+             fmt::format("{{\n  \"checksum\": \"{:016x}\",{}", hash_text(chunks[0]), chunks[0]),
              Durability::kVisible);
 }
 
@@ -182,12 +182,12 @@ void read_checkpoint(const Path& folder) {
 }
 
 bool run(std::string_view input) {
-  std::vector<std::string> pieces = split(input);
-  if (pieces.size() == 1) {
+  std::vector<std::string> chunks = split(input);
+  if (chunks.size() == 1) {
     return accepts([&] { read_program(input); }) || accepts([&] { read_schema(input); });
   }
   const ScratchFolder folder;
-  unpack(std::move(pieces), folder.path());
+  unpack(std::move(chunks), folder.path());
   return accepts([&] { read_checkpoint(folder.path()); });
 }
 

@@ -50,20 +50,20 @@ Span string_at(std::string_view text, size_t from) {
 
 }  // namespace
 
-std::string join(std::span<const std::string> pieces) {
+std::string join(std::span<const std::string> chunks) {
   std::string input;
-  for (size_t i = 0; i < pieces.size(); ++i) input.append(i > 0 ? kMark : "").append(pieces[i]);
+  for (size_t i = 0; i < chunks.size(); ++i) input.append(i > 0 ? kMark : "").append(chunks[i]);
   return input;
 }
 
 std::vector<std::string> split(std::string_view input) {
-  std::vector<std::string> pieces;
+  std::vector<std::string> chunks;
   for (size_t end = 0; (end = input.find(kMark)) != input.npos;) {
-    pieces.emplace_back(input.substr(0, end));
+    chunks.emplace_back(input.substr(0, end));
     input.remove_prefix(end + kMark.size());
   }
-  pieces.emplace_back(input);
-  return pieces;
+  chunks.emplace_back(input);
+  return chunks;
 }
 
 void mutate(std::string& input, std::mt19937& random) {

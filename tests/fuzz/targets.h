@@ -29,8 +29,8 @@ inline std::vector<Target> all_targets() {
 }
 
 // An input holds several frames or files. A mark parts them, since a length would make most
-// insertions spoil all that follows. `split` gives at least one piece.
-std::string join(std::span<const std::string> pieces);
+// insertions spoil all that follows. `split` gives at least one chunk.
+std::string join(std::span<const std::string> chunks);
 std::vector<std::string> split(std::string_view input);
 
 // Makes one change. Most keep JSON and delimited text well formed, which random bytes seldom do.

@@ -12,7 +12,7 @@ using Frames = std::vector<std::string>;
 
 Frames encoded(const Envelope& envelope) {
   Frames frames;
-  for (const Frame& frame : encode(envelope.sender, envelope.stamp, envelope.message).frames()) {
+  for (const Frame& frame : encode(envelope.sender, envelope.token, envelope.message).frames()) {
     frames.emplace_back(reinterpret_cast<const char*>(frame.data()), frame.size());
   }
   return frames;
@@ -21,7 +21,7 @@ Frames encoded(const Envelope& envelope) {
 std::optional<Envelope> decoded(const Frames& frames) {
   std::vector<std::span<const std::byte>> bytes;
   for (const std::string& frame : frames) bytes.push_back(std::as_bytes(std::span(frame)));
-  Recycler<Buffer<std::byte>> buffers;
+  ObjectPool<Buffer<std::byte>> buffers;
   return decode(bytes, buffers);
 }
 
@@ -38,12 +38,13 @@ std::vector<std::string> seeds() {
   const Array<float> floats(std::vector<float>{1, -2, 0.5});
   messages.insert(
       messages.end(),
-      {Pull{.previous = Verdict(), .ids = {ids, {}}}, Params{.dense = floats, .rows = {{}, floats}},
+      {Pull{.previous = CommitDecision(), .ids = {ids, {}}},
+       Params{.dense = floats, .rows = {{}, floats}},
        Push{.dense = floats, .tables = {{ids, floats}}},
-       Ready{.block_norms = {1, 2}, .partition_norms = {3}},
+       Prepared{.block_norms = {1, 2}, .partition_norms = {3}},
        Heartbeat{.host = "a", .endpoint = "b", .saved = {{1}, {2}}, .failure = Failure{"c"}},
-       Plan{.servers = {{.endpoint = "a"}, {}}, .save_after = 4}, Follow{.step = 1},
-       Replay{.pushes = {Push{.dense = floats}, {}}}, Order{.path = "a"}});
+       Plan{.servers = {{.endpoint = "a"}, {}}, .save_after = 4}, ResyncRequest{.step = 1},
+       Replay{.pushes = {Push{.dense = floats}, {}}}, Command{.path = "a"}});
   std::vector<std::string> inputs;
   inputs.reserve(messages.size());
   for (const Message& message : messages) {

@@ -50,7 +50,7 @@ class Coordinating : public testing::Test {
       ++node.plans;
       node.plan = plan;
       node.heartbeat.plan = plan.version;
-      node.heartbeat.progress.stamp = node.plan.stamp();
+      node.heartbeat.progress.token = node.plan.token();
       if (out.to.role == Role::kServer && out.to.rank < node.plan.servers.size()) {
         node.heartbeat.progress.since = node.plan.servers[out.to.rank].since;
       }
@@ -60,8 +60,8 @@ class Coordinating : public testing::Test {
   void pass(Millis time) {
     for (const Millis end = now_ + time; now_ < end; now_ += Millis(100)) {
       Outbox outbox;
-      for (const auto& [kind, id, incarnation] : coordinator_->take_orders()) {
-        if (kind != ProcessOrder::Kind::kStart) continue;
+      for (const auto& [kind, id, incarnation] : coordinator_->take_actions()) {
+        if (kind != ProcessAction::Kind::kStart) continue;
         nodes_[id] = {incarnation,
                       {.endpoint = to_string(id), .progress = {Activity::kStandingBy}}};
         nodes_[id].silent = id == never_starts_;
@@ -109,7 +109,7 @@ TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
   Outbox outbox;
   coordinator_->handle({{0, nodes_[kWorker1].incarnation, kWorker1}, {}, Pull()}, outbox);
   EXPECT_TRUE(outbox.empty());
-  for (const uint64_t incarnation : {uint64_t{99}, kFirstGuest}) {
+  for (const uint64_t incarnation : {uint64_t{99}, kFirstJoined}) {
     coordinator_->handle({{0, incarnation, kWorker0}, {}, Heartbeat{.failure = Failure{"x"}}},
                          outbox);
     EXPECT_TRUE(std::get<Plan>(outbox.back().message).exit);
@@ -145,7 +145,7 @@ TEST_F(Coordinating, AServerThatComesIsNoNewsToOthersUntilAllHave) {
   options_.shards = 4;
   start();
   kill(kServer1);
-  ASSERT_TRUE(coordinator_->take_chore());
+  ASSERT_TRUE(coordinator_->take_folder_task());
   coordinator_->resize(0, 6);
   never_starts_ = {Role::kServer, 4};
   coordinator_->begin(1, 0, 0);
@@ -187,7 +187,7 @@ TEST_F(Coordinating, ALargeJobGathersWorkersNewsButAnswersADeathAtOnce) {
   EXPECT_EQ(plan(kWorker1).slices, (Range{0, 2}));
 
   Node& back = nodes_[kWorker0];
-  back.incarnation = coordinator_->take_orders().back().incarnation;
+  back.incarnation = coordinator_->take_actions().back().incarnation;
   Outbox outbox;
   coordinator_->handle({{0, back.incarnation, kWorker0}, {}, back.heartbeat}, outbox);
   tick(now_ + Millis(1));
@@ -197,11 +197,11 @@ TEST_F(Coordinating, ALargeJobGathersWorkersNewsButAnswersADeathAtOnce) {
 }
 
 TEST_F(Coordinating, AGuestThatIsStuckNeitherDelaysNorEndsTheJob) {
-  nodes_[kWorker2] = {.incarnation = kFirstGuest, .stuck = true};
+  nodes_[kWorker2] = {.incarnation = kFirstJoined, .stuck = true};
   start();
   EXPECT_TRUE(plan(kWorker0).started);
   pass(seconds(40));
-  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 2 was stuck")));
+  EXPECT_THAT(coordinator_->take_events(), Contains(StartsWith("worker 2 was stuck")));
   EXPECT_EQ(failure(), "");
 }
 
@@ -223,19 +223,19 @@ TEST_F(Coordinating, ASilentWorkerLosesItsSlicesAndGetsThemBack) {
   nodes_[kWorker0].silent = false;
   pass(seconds(1));
   EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
-  EXPECT_TRUE(coordinator_->take_news().empty());
+  EXPECT_TRUE(coordinator_->take_events().empty());
 }
 
 TEST_F(Coordinating, ASilentServerIsStartedAgainInANewGeneration) {
   start();
   nodes_[kServer1].silent = true;
   pass(seconds(4));
-  EXPECT_FALSE(coordinator_->take_chore());
+  EXPECT_FALSE(coordinator_->take_folder_task());
   pass(seconds(2));
-  EXPECT_THAT(coordinator_->take_news(),
+  EXPECT_THAT(coordinator_->take_events(),
               Contains(StartsWith("pserver 1 sent no heartbeat for 5 s")));
   EXPECT_FALSE(plan(kWorker0).started);
-  EXPECT_TRUE(coordinator_->take_chore().value().parts.empty());
+  EXPECT_TRUE(coordinator_->take_folder_task().value().parts.empty());
   coordinator_->begin(1, 40, 400);
   pass(seconds(1));
   EXPECT_TRUE(plan(kWorker0).started);
@@ -266,10 +266,10 @@ TEST_F(Coordinating, ALongStepThatGetsFurtherIsNoFailure) {
     pass(seconds(20));
   }
   EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
-  EXPECT_TRUE(coordinator_->take_news().empty());
+  EXPECT_TRUE(coordinator_->take_events().empty());
   pass(seconds(11));
   // The job's deadline ran for a second before the worker began.
-  EXPECT_THAT(coordinator_->take_news(), Contains(StartsWith("worker 0 was stuck for 29 s")));
+  EXPECT_THAT(coordinator_->take_events(), Contains(StartsWith("worker 0 was stuck for 29 s")));
   EXPECT_EQ(failure(), "");
 }
 
@@ -291,7 +291,8 @@ TEST_F(Coordinating, AWorkerThatComesAndGoesDoesNotPutOffAStall) {
   for (int i = 0; i < 5; ++i) {
     for (const bool silent : {true, false}) {
       nodes_[kWorker1].silent = silent;
-      progress(kWorker0).activity = silent ? Activity::kAwaitingParams : Activity::kAwaitingReady;
+      progress(kWorker0).activity =
+          silent ? Activity::kAwaitingParams : Activity::kAwaitingPrepared;
       ++nodes_[kWorker0].heartbeat.work;
       pass(Millis(3200));
     }
@@ -306,18 +307,18 @@ TEST_F(Coordinating, AStalledJobSavesTheFurthestStepOfItsServers) {
   EXPECT_THAT(failure(), HasSubstr("worker 0 is standing by, and cannot reach pserver 1"));
   ASSERT_TRUE(plan(kServer0).halt);
   progress(kServer0).step = 7;
-  progress(kServer0).halted = Verdict();
+  progress(kServer0).halted = CommitDecision();
   pass(seconds(1));
   EXPECT_FALSE(plan(kServer0).save_at);
   progress(kServer1).step = 8;
-  progress(kServer1).halted = Verdict{.clip = 0.5};
+  progress(kServer1).halted = CommitDecision{.clip = 0.5};
   pass(seconds(1));
   EXPECT_EQ(plan(kServer0).save_at, 8U);
-  EXPECT_EQ(plan(kServer0).last_verdict.clip, 0.5);
+  EXPECT_EQ(plan(kServer0).last_decision.clip, 0.5);
   EXPECT_FALSE(coordinator_->over());
   saved(kServer0) = saved(kServer1) = {{.step = 8}};
   pass(seconds(1));
-  EXPECT_EQ(coordinator_->take_chore().value().parts[0].step, 8U);
+  EXPECT_EQ(coordinator_->take_folder_task().value().parts[0].step, 8U);
   coordinator_->committed();
   EXPECT_TRUE(coordinator_->over());
 }
@@ -352,9 +353,9 @@ TEST_F(Coordinating, ShardsThatAreFarTooFewAreRefusedUntried) {
   pass(seconds(1));
   coordinator_->resize(5, 1);
   pass(seconds(1));
-  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("do not fit on 1 server")));
+  EXPECT_THAT(coordinator_->take_events(), Contains(HasSubstr("do not fit on 1 server")));
   EXPECT_TRUE(coordinator_->settled());
-  EXPECT_EQ(coordinator_->roster().count(Role::kWorker), 2U);
+  EXPECT_EQ(coordinator_->membership().count(Role::kWorker), 2U);
 }
 
 TEST_F(Coordinating, ShardsThatTurnOutTooFewGiveWayToThoseBefore) {
@@ -364,7 +365,7 @@ TEST_F(Coordinating, ShardsThatTurnOutTooFewGiveWayToThoseBefore) {
   progress(kServer0).full = true;
   nodes_[kServer0].heartbeat.failure = Failure{"too large", false, true};
   pass(seconds(1));
-  ASSERT_TRUE(coordinator_->take_chore());
+  ASSERT_TRUE(coordinator_->take_folder_task());
   progress(kServer0).full = false;
   nodes_[kServer0].heartbeat.failure.reset();
   coordinator_->begin(2, 5, 50);
@@ -395,14 +396,14 @@ TEST_F(Coordinating, ItsOwnPauseIsNotSilence) {
   coordinator_->tick(now_, outbox);
   pass(seconds(1));
   EXPECT_EQ(failure(), "");
-  EXPECT_TRUE(coordinator_->take_news().empty());
+  EXPECT_TRUE(coordinator_->take_events().empty());
 }
 
 TEST_F(Coordinating, RestartsAreCappedOnlyWithoutProgress) {
   start();
   const auto lose_server = [&] {
     kill(kServer1);
-    if (!coordinator_->take_chore()) return;
+    if (!coordinator_->take_folder_task()) return;
     coordinator_->begin(coordinator_->plan().generation + 1, 0, 0);
     pass(seconds(1));
   };
@@ -420,7 +421,7 @@ TEST_F(Coordinating, RestartsAreCappedOnlyWithoutProgress) {
 TEST_F(Coordinating, GivesUpAWorkerThatNeverHelpsButNotTheJob) {
   start();
   for (int i = 0; i < 4; ++i) kill(kWorker1);
-  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("going on without it")));
+  EXPECT_THAT(coordinator_->take_events(), Contains(HasSubstr("going on without it")));
   EXPECT_EQ(plan(kWorker0).slices, (Range{0, 5}));
   EXPECT_EQ(failure(), "");
 }
@@ -447,20 +448,20 @@ TEST_F(Coordinating, GathersCheckpointsAndHandsThemOutOneAtATime) {
   saved(kServer0) = {{.step = 2, .bytes = 10}, {.step = 4}, {.step = 6}};
   pass(seconds(1));
   EXPECT_EQ(plan(kServer0).acknowledged, 0U);
-  EXPECT_FALSE(coordinator_->take_chore());
+  EXPECT_FALSE(coordinator_->take_folder_task());
   saved(kServer1) = {{.step = 2, .bytes = 11}, {.step = 4}};
   pass(seconds(1));
   EXPECT_EQ(plan(kServer1).acknowledged, 4U);
 
-  EXPECT_EQ(coordinator_->take_chore().value().parts,
+  EXPECT_EQ(coordinator_->take_folder_task().value().parts,
             (std::vector<SavedPart>{{.step = 2, .bytes = 10}, {.step = 2, .bytes = 11}}));
-  EXPECT_FALSE(coordinator_->take_chore());
+  EXPECT_FALSE(coordinator_->take_folder_task());
   // What is whole on disk is still committed after a failure, and the first failure is kept.
   coordinator_->fail({"first"});
   coordinator_->fail({"second"});
   coordinator_->committed();
   EXPECT_FALSE(coordinator_->over());
-  EXPECT_EQ(coordinator_->take_chore().value().parts[0].step, 4U);
+  EXPECT_EQ(coordinator_->take_folder_task().value().parts[0].step, 4U);
   EXPECT_FALSE(coordinator_->over());
   coordinator_->committed();
   EXPECT_TRUE(coordinator_->over());
@@ -473,11 +474,12 @@ TEST_F(Coordinating, CopiesWhoseFilesDifferMakeNoCheckpoint) {
   start();
   saved(kServer0) = {{.step = 2, .checksum = 1}};
   pass(seconds(1));
-  EXPECT_FALSE(coordinator_->take_chore());
+  EXPECT_FALSE(coordinator_->take_folder_task());
   saved(kServer1) = {{.step = 2, .checksum = 2}};
   pass(seconds(1));
-  EXPECT_THAT(coordinator_->take_news(), Contains(HasSubstr("pserver 1 differs from its replica")));
-  EXPECT_TRUE(coordinator_->take_chore().value().parts.empty());
+  EXPECT_THAT(coordinator_->take_events(),
+              Contains(HasSubstr("pserver 1 differs from its replica")));
+  EXPECT_TRUE(coordinator_->take_folder_task().value().parts.empty());
 }
 
 TEST_F(Coordinating, AsksForACheckpointByTheClockUntilOneComes) {
@@ -502,11 +504,11 @@ TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
   EXPECT_TRUE(!before.stop && plan(kServer0).stop && plan(kServer0).version > before.version);
   EXPECT_EQ(coordinator_->stop_signal(), 15);
   for (const NodeId& server : {kServer0, kServer1}) {
-    EXPECT_FALSE(coordinator_->take_chore());
+    EXPECT_FALSE(coordinator_->take_folder_task());
     saved(server) = {{.step = 3, .model_step = 3, .last = true}};
     pass(Millis(300));  // Within the time that the workers have to end their step.
   }
-  ASSERT_TRUE(coordinator_->take_chore());
+  ASSERT_TRUE(coordinator_->take_folder_task());
   coordinator_->committed();
   pass(seconds(60));  // A job that has stopped is not stalled.
   EXPECT_TRUE(coordinator_->over());
@@ -523,7 +525,7 @@ TEST_F(Coordinating, AChoreThatNeverEndsIsAStall) {
   saved(kServer0) = saved(kServer1) = {{.step = 3, .last = true}};
   coordinator_->request_stop(2);
   pass(seconds(1));
-  ASSERT_TRUE(coordinator_->take_chore());
+  ASSERT_TRUE(coordinator_->take_folder_task());
   pass(seconds(31));
   EXPECT_THAT(failure(), HasSubstr("the coordinator is waiting for the run folder"));
   EXPECT_TRUE(coordinator_->over());

@@ -20,7 +20,7 @@ class Placing : public testing::Test {
   struct Agent {
     NodeId home;
     AgentReport report;
-    AgentOrders orders;
+    AgentPlan plan;
     bool silent = false;
   };
 
@@ -32,14 +32,14 @@ class Placing : public testing::Test {
     for (const Millis end = now_ + time; now_ < end;) {
       placement_.tick(now_ += Millis(100));
       for (auto& [incarnation, agent] : agents_) {
-        if (agent.silent || agent.orders.exit) continue;
-        agent.orders = placement_.handle({0, incarnation, agent.home}, agent.report);
+        if (agent.silent || agent.plan.exit) continue;
+        agent.plan = placement_.handle({0, incarnation, agent.home}, agent.report);
       }
     }
   }
 
   void start(const NodeId& node, uint64_t incarnation) {
-    placement_.carry_out({ProcessOrder::Kind::kStart, node, incarnation});
+    placement_.carry_out({ProcessAction::Kind::kStart, node, incarnation});
     pass(Millis(100));
   }
 
@@ -49,9 +49,9 @@ class Placing : public testing::Test {
     return all;
   }
   static std::vector<uint64_t> held_by(const Agent& agent) {
-    return incarnations(agent.orders.processes);
+    return incarnations(agent.plan.processes);
   }
-  std::vector<uint64_t> ended() { return incarnations(placement_.take_endings()); }
+  std::vector<uint64_t> ended() { return incarnations(placement_.take_exits()); }
 
   void SetUp() override {
     pass(Millis(100));
@@ -69,13 +69,13 @@ class Placing : public testing::Test {
 };
 
 TEST_F(Placing, NodesStartAtHomeAndKnowWhoSharesTheirHost) {
-  EXPECT_THAT(ash_.orders.processes, ElementsAre(Assignment{kFirstServer, 10, 0, 1}));
-  EXPECT_THAT(birch_.orders.processes, ElementsAre(Assignment{kFirstWorker, 20, 0, 2}));
-  EXPECT_THAT(birch_too_.orders.processes, ElementsAre(Assignment{kSecondWorker, 30, 1, 2}));
+  EXPECT_THAT(ash_.plan.processes, ElementsAre(ProcessAssignment{kFirstServer, 10, 0, 1}));
+  EXPECT_THAT(birch_.plan.processes, ElementsAre(ProcessAssignment{kFirstWorker, 20, 0, 2}));
+  EXPECT_THAT(birch_too_.plan.processes, ElementsAre(ProcessAssignment{kSecondWorker, 30, 1, 2}));
 }
 
 TEST_F(Placing, ARepeatedEndingCountsOnce) {
-  birch_.report.endings = {{kFirstWorker, 20}};
+  birch_.report.exits = {{kFirstWorker, 20}};
   pass(seconds(1));
   EXPECT_THAT(ended(), ElementsAre(20));
   EXPECT_THAT(held_by(birch_), IsEmpty());
@@ -140,7 +140,7 @@ TEST_F(Placing, AServerGoesOnlyWhereThereIsMemoryForIt) {
   pass(seconds(16));
   start(kFirstServer, 11);
   pass(seconds(10));
-  EXPECT_THAT(placement_.take_news(), ElementsAre(HasSubstr("has memory for its 2.0 MB")));
+  EXPECT_THAT(placement_.take_events(), ElementsAre(HasSubstr("has memory for its 2.0 MB")));
   birch_too_.report.memory = 2'000'000;
   pass(seconds(1));
   EXPECT_THAT(held_by(birch_too_), ElementsAre(30, 11));
@@ -148,8 +148,8 @@ TEST_F(Placing, AServerGoesOnlyWhereThereIsMemoryForIt) {
 
 // Tasks in blocks, servers first. Returns each node's host, in that order.
 std::vector<size_t> hosts_of_tasks(uint32_t servers, size_t replicas, uint32_t tasks,
-                                   size_t on_a_host, bool dealt) {
-  Placement placement(tasks - servers, servers, {}, replicas, dealt);
+                                   size_t on_a_host, bool roles_from_launcher) {
+  Placement placement(tasks - servers, servers, {}, replicas, roles_from_launcher);
   const auto node = [&](uint32_t task) {
     return task < servers ? NodeId{Role::kServer, task} : NodeId{Role::kWorker, task - servers};
   };
@@ -158,12 +158,13 @@ std::vector<size_t> hosts_of_tasks(uint32_t servers, size_t replicas, uint32_t t
   };
   for (uint32_t task = 0; task < tasks; ++task) report(task);
   for (uint32_t task = 0; task < tasks; ++task)
-    placement.carry_out({ProcessOrder::Kind::kStart, node(task), task});
+    placement.carry_out({ProcessAction::Kind::kStart, node(task), task});
   std::vector<size_t> hosts(tasks, SIZE_MAX);
   for (uint32_t task = 0; task < tasks; ++task) {
-    const AgentOrders orders = report(task);
-    EXPECT_TRUE(!dealt || orders.processes.size() == 1) << "task " << task;
-    for (const Assignment& each : orders.processes) hosts.at(each.incarnation) = task / on_a_host;
+    const AgentPlan plan = report(task);
+    EXPECT_TRUE(!roles_from_launcher || plan.processes.size() == 1) << "task " << task;
+    for (const ProcessAssignment& each : plan.processes)
+      hosts.at(each.incarnation) = task / on_a_host;
   }
   return hosts;
 }
@@ -174,9 +175,9 @@ TEST(Replicas, LiveOnDifferentHosts) {
   };
   for (const auto& [shards, replicas, count, on_a_host] :
        {Case{2, 2, 4, 2}, {1, 2, 2, 2}, {3, 2, 3, 4}, {2, 3, 4, 2}, {1, 3, 3, 4}, {4, 2, 2, 8}}) {
-    for (const bool dealt : {false, true}) {
-      const std::vector<size_t> hosts =
-          hosts_of_tasks(shards * replicas, replicas, count * on_a_host, on_a_host, dealt);
+    for (const bool roles_from_launcher : {false, true}) {
+      const std::vector<size_t> hosts = hosts_of_tasks(
+          shards * replicas, replicas, count * on_a_host, on_a_host, roles_from_launcher);
       EXPECT_THAT(hosts, testing::Each(testing::Lt(count)));
       std::set<std::pair<size_t, size_t>> places;
       for (size_t rank = 0; rank < size_t{shards} * replicas; ++rank)
@@ -200,8 +201,8 @@ TEST_F(Placing, ARivalIsRefusedAndItsSignalIgnored) {
   Agent& rival = come(kFirstWorker, "cedar");
   rival.report.signal = 15;
   pass(seconds(1));
-  EXPECT_EQ(rival.orders.exit, 2);
-  EXPECT_THAT(rival.orders.reason, HasSubstr("worker 0 was started twice: on birch"));
+  EXPECT_EQ(rival.plan.exit, 2);
+  EXPECT_THAT(rival.plan.reason, HasSubstr("worker 0 was started twice: on birch"));
   EXPECT_THAT(held_by(birch_), ElementsAre(20));
   EXPECT_EQ(placement_.signal(), 0);
 }
@@ -219,7 +220,7 @@ TEST_F(Placing, ADismissalWaitsForThoseThatAnswer) {
   placement_.dismiss(143, "");
   birch_.silent = true;
   pass(Millis(100));
-  EXPECT_EQ(ash_.orders.exit, 143);
+  EXPECT_EQ(ash_.plan.exit, 143);
   EXPECT_TRUE(placement_.has_agents());
   pass(seconds(3));
   EXPECT_FALSE(placement_.has_agents());

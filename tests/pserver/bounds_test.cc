@@ -86,7 +86,7 @@ void train(std::span<Store> stores, const Occurrences& occurrences, uint64_t ste
   const auto gradient = [&](size_t s) {
     return GradientView{nullptr, {{ids[s], values.data()}}, {counts[s].data()}};
   };
-  std::vector<Ready> readies;
+  std::vector<Prepared> all_prepared;
   for (size_t s = 0; s < stores.size(); ++s) {
     for (const auto& [key, entry] : by_key) {
       if (!stores[s].ranges().partitions.contains(partition_of_key(key))) continue;
@@ -94,11 +94,11 @@ void train(std::span<Store> stores, const Occurrences& occurrences, uint64_t ste
       counts[s].push_back(entry.second);
     }
     if (step % 2 == 1) stores[s].read(std::vector{Array<Id>(ids[s])});
-    readies.push_back({.surpluses = stores[s].surpluses(gradient(s), step)});
+    all_prepared.push_back({.surpluses = stores[s].surpluses(gradient(s), step)});
   }
-  const Verdict verdict = verdict_of(readies, 0);
+  const CommitDecision decision = decide_commit(all_prepared, 0);
   for (size_t s = 0; s < stores.size(); ++s)
-    stores[s].apply(gradient(s), step, 1, verdict.oldest_kept);
+    stores[s].apply(gradient(s), step, 1, decision.oldest_kept);
 }
 
 void train(Store& store, const Occurrences& occurrences, uint64_t step) {

@@ -13,14 +13,14 @@ namespace {
 // The first of two shards, with four slices. It owns "w", which starts at 0 and has a rate of 1.
 class FirstShard : public testing::Test {
  protected:
-  static Push push(const Range& run, float gradient = 1, uint64_t step = 0) {
+  static Push push(const Range& slice_range, float gradient = 1, uint64_t step = 0) {
     return {step,
-            run,
-            {.count = static_cast<double>(run.size())},
+            slice_range,
+            {.count = static_cast<double>(slice_range.size())},
             Array<float>(std::vector<float>(kAlignedFloats, gradient)),
             {{}}};
   }
-  static Pull pull(uint64_t step, std::optional<Verdict> previous = Verdict()) {
+  static Pull pull(uint64_t step, std::optional<CommitDecision> previous = CommitDecision()) {
     return {step, 1, previous, {{}}};
   }
 
@@ -49,26 +49,26 @@ TEST_F(FirstShard, ALargerRunReplacesThoseItContains) {
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], -3);
 }
 
-TEST_F(FirstShard, APushCountsOnlyWithAllOfItsPieces) {
+TEST_F(FirstShard, APushCountsOnlyWithAllOfItsChunks) {
   const Push whole = push({0, 4}, 8);
   Push rest = whole;
   rest.dense = whole.dense.slice(0, 0);
-  const auto piece = [&](size_t first, size_t end) {
-    return Piece{0, whole.run, first, whole.dense.slice(first, end - first)};
+  const auto bucket = [&](size_t first, size_t end) {
+    return GradientBucket{0, whole.slice_range, first, whole.dense.slice(first, end - first)};
   };
-  send(piece(0, 5));  // Out of order.
-  send(piece(5, kAlignedFloats));
+  send(bucket(0, 5));  // Out of order.
+  send(bucket(5, kAlignedFloats));
   EXPECT_TRUE(send(rest).empty());
-  send(piece(0, 5), 1);  // Another worker's.
+  send(bucket(0, 5), 1);  // Another worker's.
   EXPECT_TRUE(send(rest).empty());
-  send(piece(0, 5));
-  ask<Ready>(rest);
+  send(bucket(0, 5));
+  ask<Prepared>(rest);
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], -2);
 }
 
 TEST_F(FirstShard, AWorkerRepeatsOnlyWhatAProbeShowsToBeLost) {
   Client client({.specs = store_.options().specs, .slices = 4});
-  const Copy full{Copy::State::kFull};
+  const Replica full{Replica::State::kInSync};
   client.follow({.version = 1, .servers = {full, full}, .started = true, .slices = {0, 2}});
   const NodeId shard{Role::kServer, 0};
   Outbox sent;
@@ -105,37 +105,37 @@ TEST_F(FirstShard, InAsynchronousModeAppliesEachSliceOnceAndRefusesANan) {
   EXPECT_EQ(store_.dense_plane(0)[0], -7);
 }
 
-TEST_F(FirstShard, AppliesOnlyOnAVerdictAndOnlyOnce) {
-  const auto ready = ask<Ready>(push({0, 4}, 8));
-  EXPECT_EQ(ask<Ready>(push({0, 4}, NAN)), ready);
+TEST_F(FirstShard, AppliesOnlyOnADecisionAndOnlyOnce) {
+  const auto prepared = ask<Prepared>(push({0, 4}, 8));
+  EXPECT_EQ(ask<Prepared>(push({0, 4}, NAN)), prepared);
   const Outbox again = send(pull(0));
   ASSERT_EQ(again.size(), 2U);
-  EXPECT_EQ(std::get<Ready>(again[0].message), ready);
+  EXPECT_EQ(std::get<Prepared>(again[0].message), prepared);
   EXPECT_EQ(std::get<Params>(again[1].message).dense[0], 0);
   EXPECT_TRUE(send(pull(1, std::nullopt)).empty());
 
-  const Verdict half{.clip = 0.5};
+  const CommitDecision half{.clip = 0.5};
   EXPECT_EQ(ask<Params>(pull(1, half)).dense[0], -1);
   EXPECT_EQ(ask<Params>(pull(1, half)).dense[0], -1);
-  EXPECT_EQ(ask<Ahead>(pull(0)), (Ahead{1, half}));
-  EXPECT_EQ(ask<Ahead>(push({0, 4})), (Ahead{1, half}));
+  EXPECT_EQ(ask<StaleStep>(pull(0)), (StaleStep{1, half}));
+  EXPECT_EQ(ask<StaleStep>(push({0, 4})), (StaleStep{1, half}));
 }
 
 TEST_F(FirstShard, AStepWithoutSamplesChangesNothing) {
   Push empty = push({0, 4}, 0);
   empty.totals = {};
-  EXPECT_TRUE(ask<Ready>(empty).finite);
+  EXPECT_TRUE(ask<Prepared>(empty).finite);
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], 0);
 }
 
 TEST_F(FirstShard, NoticesANanInTheLossOrInARow) {
   Push bad = push({0, 4});
   bad.totals.loss = NAN;
-  EXPECT_FALSE(ask<Ready>(bad).finite);
+  EXPECT_FALSE(ask<Prepared>(bad).finite);
   send(pull(1));
   bad = push({0, 4}, 1, 1);
   bad.tables[0] = {Array<Id>(std::vector<Id>{0}), Array<float>(std::vector<float>{NAN})};
-  EXPECT_FALSE(ask<Ready>(bad).finite);
+  EXPECT_FALSE(ask<Prepared>(bad).finite);
 }
 
 TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
@@ -143,8 +143,8 @@ TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
   shard_.follow({.version = 1, .stop = true});
   std::vector<uint64_t> saved;
   for (uint64_t step = 0; step < 7; ++step) {
-    const auto ready = ask<Ready>(push({0, 4}, 1, step));
-    send(pull(step + 1, verdict_of({&ready, 1}, 0)));
+    const auto prepared = ask<Prepared>(push({0, 4}, 1, step));
+    send(pull(step + 1, decide_commit({&prepared, 1}, 0)));
     if (shard_.wants_save()) saved.push_back(shard_.progress().step);
     Outbox outbox;
     if (shard_.wants_save()) shard_.saved(outbox);
@@ -154,7 +154,7 @@ TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
 
 TEST_F(FirstShard, DropsAndCountsWhatDoesNotFit) {
   const Id other = 0x9e3779b97f4a7c15;  // In the second half of the partitions; 0 and 1 are not.
-  std::vector<Message> bad = {Plan(),       Ready(),           pull(1),      pull(2),
+  std::vector<Message> bad = {Plan(),       Prepared(),        pull(1),      pull(2),
                               Pull(),       push({1, 3}),      push({0, 8}), push({2, 2}),
                               push({3, 1}), push({0, 4}, 1, 1)};
   const auto bad_push = [&]() -> Push& { return std::get<Push>(bad.emplace_back(push({0, 4}))); };
@@ -172,9 +172,9 @@ TEST_F(FirstShard, DropsAndCountsWhatDoesNotFit) {
     ASSERT_EQ(shard_.progress().dropped_messages, i + 1);
   }
 
-  ask<Ready>(push({0, 4}, 4));
+  ask<Prepared>(push({0, 4}, 4));
   for (const double clip : {-1.0, 2.0, std::nan("")}) {
-    EXPECT_TRUE(send(pull(1, Verdict{.clip = clip})).empty());
+    EXPECT_TRUE(send(pull(1, CommitDecision{.clip = clip})).empty());
   }
   EXPECT_TRUE(send(pull(2)).empty());
   EXPECT_EQ(ask<Params>(pull(1)).dense[0], -1);

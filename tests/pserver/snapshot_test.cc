@@ -268,7 +268,7 @@ TEST(Snapshot, AWaitEndsWhenItIsDestroyedOrItsSaveFails) {
 
 TEST(RestorePart, BringsBackEveryShard) {
   ParameterSpecs specs = kMixedModel;
-  specs.dense.push_back({"several pieces", {900, 1001}, {.spread = 1}});
+  specs.dense.push_back({"several chunks", {900, 1001}, {.spread = 1}});
   for (size_t shard = 0; shard < 3; ++shard) {
     Server server(specs, shard, 3);
     server.train_range(0, 3000);

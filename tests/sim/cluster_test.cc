@@ -91,7 +91,7 @@ struct Scenario {
   double clip_norm = 0.8;
   uint32_t seed = 0;                      // Of the network.
   bool faults = false;                    // Messages are lost and doubled, not only reordered.
-  bool redeal = false;                    // Slices move between workers at any moment.
+  bool reassign = false;                  // Slices move between workers at any moment.
   std::optional<uint64_t> poisoned_step;  // The last server's pushes get a NaN.
   std::optional<uint64_t> stop_at;
 };
@@ -110,7 +110,7 @@ class Cluster {
   explicit Cluster(const Scenario& s)
       : scenario_(s),
         plan_{.version = 1,
-              .servers = std::vector<Copy>(s.servers, {Copy::State::kFull}),
+              .servers = std::vector<Replica>(s.servers, {Replica::State::kInSync}),
               .started = true},
         random_(s.seed) {
     build_model(program_);
@@ -123,7 +123,7 @@ class Cluster {
     }
     for (size_t i = 0; i < s.workers; ++i) {
       workers_.emplace_back(program_, s.slices, s.clip_norm, pool_);
-      deal_.push_back(even_part(s.slices, s.workers, i));
+      assignment_.push_back(even_part(s.slices, s.workers, i));
     }
   }
 
@@ -131,7 +131,7 @@ class Cluster {
     for (size_t events = 0; !over(); ++events) {
       if (events == 200'000) throw Error("stuck {}", describe(shards_[0].progress()));
       if (flying_.empty() || chance(2)) pass_time();
-      if (scenario_.redeal && chance(2)) redeal();
+      if (scenario_.reassign && chance(2)) reassign();
       deliver_one();
       check_commit_rule();
     }
@@ -170,7 +170,7 @@ class Cluster {
     for (uint32_t i = 0; i < shards_.size(); ++i) outbox_.push_back({{Role::kServer, i}, plan_});
     post({});
     for (uint32_t i = 0; i < workers_.size(); ++i) {
-      plan_.slices = deal_[i];
+      plan_.slices = assignment_[i];
       flying_.emplace_back(NodeId(), Outgoing{{Role::kWorker, i}, plan_});
       workers_[i].client.tick(now_, outbox_);
       post({Role::kWorker, i});
@@ -178,14 +178,15 @@ class Cluster {
   }
 
   // Unevenly too, as no coordinator would.
-  void redeal() {
+  void reassign() {
     ++plan_.version;
-    deal_.clear();
-    for (size_t i = 0, first = 0; i < workers_.size(); ++i, first = deal_.back().end) {
+    assignment_.clear();
+    for (size_t i = 0, first = 0; i < workers_.size(); ++i, first = assignment_.back().end) {
       const size_t left = scenario_.slices - first;
-      deal_.push_back({first, first + (i + 1 == workers_.size() ? left : random_() % (left + 1))});
+      assignment_.push_back(
+          {first, first + (i + 1 == workers_.size() ? left : random_() % (left + 1))});
     }
-    std::shuffle(deal_.begin(), deal_.end(), random_);
+    std::shuffle(assignment_.begin(), assignment_.end(), random_);
   }
 
   void deliver_one() {
@@ -217,7 +218,7 @@ class Cluster {
     for (const Shard& shard : shards_) furthest = std::max(furthest, shard.progress().step);
     for (const Shard& shard : shards_) {
       const Progress p = shard.progress();
-      if (p.step + (p.activity == Activity::kAwaitingVerdict ? 1 : 0) < furthest) {
+      if (p.step + (p.activity == Activity::kAwaitingDecision ? 1 : 0) < furthest) {
         throw Error("one shard is at step {} while another is {}", furthest, describe(p));
       }
       if (p.dropped_messages > 0) throw Error("a sound message was dropped");
@@ -250,7 +251,7 @@ class Cluster {
   Millis now_{0};
   Outbox outbox_;
   std::vector<std::pair<NodeId, Outgoing>> flying_;
-  std::vector<Range> deal_;
+  std::vector<Range> assignment_;
 };
 
 // The same job in float64, one sample at a time.
@@ -343,7 +344,7 @@ TEST(Cluster, EveryOptimizerMatchesFloat64WithAndWithoutClipping) {
   }
 }
 
-void expect_the_bits_of_one_node(bool redeal) {
+void expect_the_bits_of_one_node(bool reassign) {
   const std::vector<std::pair<size_t, size_t>> layouts = {{3, 1}, {1, 3}, {2, 2}, {5, 3}, {4, 5}};
   for (const size_t slices : {1, 3, 7, 13}) {
     const Outcome expected = Cluster({.slices = slices}).run();
@@ -356,7 +357,7 @@ void expect_the_bits_of_one_node(bool redeal) {
                        .slices = slices,
                        .seed = seed,
                        .faults = true,
-                       .redeal = redeal});
+                       .reassign = reassign});
       ASSERT_TRUE(cluster.run() == expected);
       ASSERT_EQ(cluster.saved, std::vector<uint64_t>(servers, 12));
     }

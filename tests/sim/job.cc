@@ -7,9 +7,10 @@ namespace oarlock::sim {
 namespace {
 
 constexpr Millis kBeat{100};
-constexpr std::array kNames = {
-    "Pull", "Params", "Push",   "Ready", "Ahead",  "Heartbeat", "Plan",        "Order",
-    "Done", "Piece",  "Follow", "Seed",  "Replay", "Probe",     "AgentReport", "AgentOrders"};
+constexpr std::array kNames = {"Pull",       "Params",         "Push",          "Prepared",
+                               "StaleStep",  "Heartbeat",      "Plan",          "Command",
+                               "CommandAck", "GradientBucket", "ResyncRequest", "ResyncSnapshot",
+                               "Replay",     "Probe",          "AgentReport",   "AgentPlan"};
 static_assert(kNames.size() == std::variant_size_v<Message>);
 
 std::string summary(const Message& message) {
@@ -67,7 +68,7 @@ std::vector<Process*> Job::living(std::optional<Role> role) {
   return found;
 }
 
-Process& Job::join(const NodeId& node) { return start(node, ++guests_); }
+Process& Job::join(const NodeId& node) { return start(node, ++joined_); }
 
 Process& Job::start(const NodeId& node, uint64_t incarnation) {
   Process& process = processes_.emplace_back();
@@ -84,7 +85,7 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
                                                    .save_periods = save_periods},
                                          .async = model_.async,
                                          .retry = conditions.retry,
-                                         .refill_bytes = conditions.refill_bytes},
+                                         .resync_bytes = conditions.resync_bytes},
                            process.disk.emplace(world_, conditions.disk_time), pool_);
   } else {
     process.worker.emplace(ClientOptions{.specs = model_.specs(),
@@ -100,7 +101,7 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
 
 void Job::kill(Process& process) {
   process.alive = false;
-  if (process.self.incarnation >= kFirstGuest) return;
+  if (process.self.incarnation >= kFirstJoined) return;
   world_.after(world_.time_between(0, 50), [this, &process] {
     if (process.self.job == id_) coordinator_->on_exit(process.self, "was killed");
   });
@@ -122,7 +123,7 @@ bool Job::is_cut(const Identity& from, uint64_t to) const {
   return lasting_cuts_.contains({from.node, other}) || lasting_cuts_.contains({other, from.node});
 }
 
-void Job::send(const Identity& from, uint64_t to, Stamp stamp, Message message) {
+void Job::send(const Identity& from, uint64_t to, FencingToken token, Message message) {
   const auto* plan = std::get_if<Plan>(&message);
   ++(plan != nullptr && beat_of(*plan) ? receipts_ : sent_.at(message.index()));
   if (is_cut(from, to) || world_.chance(conditions.loss)) return;
@@ -132,8 +133,8 @@ void Job::send(const Identity& from, uint64_t to, Stamp stamp, Message message) 
         world_.chance(conditions.long_delays) ? world_.time_between(0, 2000) : usual,
         [this, to, envelope = std::move(envelope)]() mutable { arrive(to, std::move(envelope)); });
   };
-  if (world_.chance(conditions.doubling)) post({from, stamp, message});
-  post({from, stamp, std::move(message)});
+  if (world_.chance(conditions.doubling)) post({from, token, message});
+  post({from, token, std::move(message)});
 }
 
 void Job::arrive(uint64_t to, Envelope envelope) {
@@ -160,13 +161,13 @@ void Job::arrive(uint64_t to, Envelope envelope) {
 
 void Job::deliver(Process& process, Outbox& outbox) {
   for (Outgoing& out : outbox) {
-    const bool by_link = process.worker || std::holds_alternative<Follow>(out.message);
+    const bool by_link = process.worker || std::holds_alternative<ResyncRequest>(out.message);
     const uint64_t to =
         by_link ? process.plan.servers.at(out.to.rank).incarnation : process.heard_from[out.to];
     if (trace_)
       note(fmt::format("{} sends {} {}", to_string(process.self.node), to_string(out.to),
                        summary(out.message)));
-    if (to != 0) send(process.self, to, out.stamp, std::move(out.message));
+    if (to != 0) send(process.self, to, out.token, std::move(out.message));
   }
   outbox.clear();
 }
@@ -183,13 +184,13 @@ void Job::beat(Process& process, bool again) {
 }
 
 void Job::report(Process& process, Heartbeat report) {
-  const bool news = is_news(process.heartbeat, report);
-  if (report.progress.activity == Activity::kHeld && news) ++tally_["holds for a refill"];
+  const bool urgent = is_urgent(process.heartbeat, report);
+  if (report.progress.activity == Activity::kHeld && urgent) ++tally_["holds for a resync"];
   ++process.heartbeat.turns;
   process.heartbeat.progress = report.progress;
   process.heartbeat.saved = std::move(report.saved);
   process.heartbeat.failure = report.failure;
-  if (news) beat(process, false);
+  if (urgent) beat(process, false);
 }
 
 void Job::schedule_turn(Process& process) {
@@ -240,9 +241,10 @@ void Job::compute(Process& process, Outbox& outbox) {
   const std::vector<Push> pushes =
       model_.gradient(client.step(), client.slices(), process.ids, client.parameters());
   const Push& last = pushes.back();
-  for (size_t end = last.dense.size(); conditions.pieces && end > 1 && world_.chance(25);) {
+  for (size_t end = last.dense.size(); conditions.buckets && end > 1 && world_.chance(25);) {
     const size_t first = world_.between(1, end - 1);
-    client.give_piece({last.step, last.run, first, last.dense.slice(first, end - first)}, outbox);
+    client.give_bucket({last.step, last.slice_range, first, last.dense.slice(first, end - first)},
+                       outbox);
     end = first;
   }
   client.give_gradient(pushes, outbox);
@@ -265,7 +267,7 @@ void Job::work(Process& process) {
       worker.handle(std::move(process.inbox.front()), outbox);
     }
     worker.tick(world_.now(), outbox);
-    Client* client = worker.needy();
+    Client* client = worker.pending_client();
     if (client != nullptr && client->need() == Client::Need::kIds) {
       process.ids = model_.ids(client->step(), client->slices());
       client->give_ids({process.ids}, outbox);
@@ -279,10 +281,10 @@ void Job::work(Process& process) {
       process.busy_until = world_.now() + *process.computing_for;
     }
   }
-  worker.stamp(outbox);
+  worker.add_token(outbox);
   deliver(process, outbox);
   report(process, {.progress = worker.progress()});
-  if (worker.needy() != nullptr || process.new_plan || !process.inbox.empty())
+  if (worker.pending_client() != nullptr || process.new_plan || !process.inbox.empty())
     schedule_turn(process);
 }
 
@@ -291,35 +293,35 @@ void Job::coordinate() {
   Outbox outbox;
   coordinator_->tick(world_.now(), outbox);
   for (Outgoing& out : outbox) send({id_}, out.incarnation, {}, std::move(out.message));
-  for (const auto& [kind, node, incarnation] : coordinator_->take_orders()) {
-    kind == ProcessOrder::Kind::kStart ? void(start(node, incarnation))
-                                       : kill(*by_incarnation_.at(incarnation));
+  for (const auto& [kind, node, incarnation] : coordinator_->take_actions()) {
+    kind == ProcessAction::Kind::kStart ? void(start(node, incarnation))
+                                        : kill(*by_incarnation_.at(incarnation));
   }
-  for (const std::string& news : coordinator_->take_news()) {
-    note(news);
-    for (const char* kind : {"refilled", "differs", "with its replica", "sent no heartbeat",
+  for (const std::string& event : coordinator_->take_events()) {
+    note(event);
+    for (const char* kind : {"resynced", "differs", "with its replica", "sent no heartbeat",
                              "stuck", "joined", "cannot be reached"}) {
-      if (news.find(kind) != std::string::npos) ++tally_[fmt::format("news: {}", kind)];
+      if (event.find(kind) != std::string::npos) ++tally_[fmt::format("news: {}", kind)];
     }
   }
-  if (std::optional<Coordinator::Chore> chore = coordinator_->take_chore()) {
+  if (std::optional<Coordinator::FolderTask> folder_task = coordinator_->take_folder_task()) {
     world_.after(world_.time_between(0, conditions.disk_time),
-                 [this, id = id_, chore = std::move(*chore)] {
-                   if (id == id_) do_chore(chore);
+                 [this, id = id_, folder_task = std::move(*folder_task)] {
+                   if (id == id_) do_folder_task(folder_task);
                  });
   }
 }
 
-void Job::do_chore(const Coordinator::Chore& chore) {
-  if (chore.parts.empty()) {
+void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
+  if (folder_task.parts.empty()) {
     const uint64_t step = newest_sound_step();
     ++tally_["new generations"];
     return coordinator_->begin(generations_++, step, step * model_.slices);
   }
-  const SavedPart& first = chore.parts[0];
+  const SavedPart& first = folder_task.parts[0];
   State whole;
-  for (const SavedPart& part : chore.parts) {
-    whole.merge(world_.parts.at({chore.generation, first.step, part.writer}));
+  for (const SavedPart& part : folder_task.parts) {
+    whole.merge(world_.parts.at({folder_task.generation, first.step, part.writer}));
   }
   const State& expected = expected_.at(first.step);
   if (whole != expected || first.samples != first.step * model_.slices) {
@@ -351,9 +353,9 @@ void Job::tally_messages() {
 
 void Job::expect_servers_at(uint64_t step) {
   State whole;
-  for (const Copy& copy : coordinator_->plan().servers) {
-    if (copy.state != Copy::State::kFull) continue;
-    Process& process = *by_incarnation_.at(copy.incarnation);
+  for (const Replica& replica : coordinator_->plan().servers) {
+    if (replica.state != Replica::State::kInSync) continue;
+    Process& process = *by_incarnation_.at(replica.incarnation);
     if (process.server->store() == nullptr) continue;
     Snapshot snapshot(*process.server->store());
     whole.merge(State::of(snapshot));

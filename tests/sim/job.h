@@ -43,9 +43,9 @@ struct Conditions {
   uint64_t long_delays = 0;
   uint64_t slice_time = 5;  // In milliseconds, at most, as is the next.
   uint64_t disk_time = 50;
-  size_t refill_bytes = SIZE_MAX;
+  size_t resync_bytes = SIZE_MAX;
   Millis retry{150};
-  bool pieces = true;     // One that its push overtakes costs a retry.
+  bool buckets = true;    // One that its push overtakes costs a retry.
   bool in_order = false;  // Messages without a long delay all take the same time.
   bool scripts = false;   // Workers take plans while they compute, as scripts do between slices.
 };
@@ -77,7 +77,7 @@ class Job {
   bool has_lasting_cut(const NodeId& worker) const;
   void pause_coordinator(Millis time) { coordinator_paused_until_ = world_.now() + time; }
   void note(const std::string& what);
-  // Every full copy must be at this step, with the serial run's state.
+  // Every full replica must be at this step, with the serial run's state.
   void expect_servers_at(uint64_t step);
   // When a server first got to each step, since the job was last resumed.
   const std::map<uint64_t, Millis>& reached() const { return reached_; }
@@ -93,7 +93,7 @@ class Job {
 
  private:
   Process& start(const NodeId& node, uint64_t incarnation);
-  void send(const Identity& from, uint64_t to, Stamp stamp, Message message);
+  void send(const Identity& from, uint64_t to, FencingToken token, Message message);
   void arrive(uint64_t to, Envelope envelope);
   bool is_cut(const Identity& from, uint64_t to) const;
   void deliver(Process& process, Outbox& outbox);
@@ -104,7 +104,7 @@ class Job {
   void work(Process& process);
   void compute(Process& process, Outbox& outbox);
   void coordinate();
-  void do_chore(const Coordinator::Chore& chore);
+  void do_folder_task(const Coordinator::FolderTask& folder_task);
   uint64_t newest_sound_step();
 
   World& world_;
@@ -116,7 +116,7 @@ class Job {
 
   uint64_t id_ = 0;
   uint64_t generations_ = 0;
-  uint64_t guests_ = kFirstGuest;
+  uint64_t joined_ = kFirstJoined;
   std::unique_ptr<Coordinator> coordinator_;
   Millis coordinator_paused_until_{0};
   std::deque<Process> processes_;  // The dead too, since events point to them.

@@ -16,14 +16,14 @@ constexpr uint64_t kSavedStep = 3;
 class LargeJob {
  public:
   LargeJob(size_t workers, size_t shards, size_t replicas, Tally& tally)
-      // A refill takes some steps to complete.
+      // A resync takes some steps to complete.
       : model_{.slices = std::bit_ceil(workers),
                .steps = replicas > 1 ? 12U : 5U,
                .clip_norm = 0.1,
                .first_ids = 20 * shards},
         job_(world_, model_, tally, false),
         tally_(tally) {
-    job_.conditions = {.slice_time = 200, .retry = seconds(1), .pieces = false};
+    job_.conditions = {.slice_time = 200, .retry = seconds(1), .buckets = false};
     job_.save_periods = {kSavedStep};
     job_.resume({.workers = workers,
                  .shards = shards,

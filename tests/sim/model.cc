@@ -19,7 +19,7 @@ using Rows = std::map<Id, std::array<float, kDim>, decltype(kByKey)>;
 
 struct Sum {
   void add(const Sum& right) {
-    run.end = right.run.end;
+    slice_range.end = right.slice_range.end;
     totals += right.totals;
     for (size_t i = 0; i < kFloats; ++i) dense[i] += right.dense[i];
     for (const auto& [id, values] : right.rows) {
@@ -39,13 +39,13 @@ struct Sum {
       values.insert(values.end(), row.begin(), row.end());
     }
     return {step,
-            run,
+            slice_range,
             totals,
             Array(dense),
             {{Array(std::move(ids)), Array(std::move(values)), Array(std::move(occurrences))}}};
   }
 
-  Range run;
+  SliceRange slice_range;
   Totals totals;
   std::vector<float> dense = std::vector<float>(kFloats);
   Rows rows;
@@ -191,7 +191,8 @@ std::vector<Push> Model::gradient(uint64_t step, const Range& range, const Array
   std::vector<Sum> open;
   for (size_t slice = range.first; slice < range.end; ++slice) {
     open.push_back(slice_sum(*this, step, slice, pulled, parameters));
-    for (; open.size() > 1 && are_siblings(open.end()[-2].run, open.back().run, slices);
+    for (; open.size() > 1 &&
+           are_siblings(open.end()[-2].slice_range, open.back().slice_range, slices);
          open.pop_back()) {
       open.end()[-2].add(open.back());
     }
@@ -217,12 +218,12 @@ std::vector<State> Model::serial_run() const {
       const Params params = whole.read(pulled);
       Push push =
           gradient(step, range, pulled[0], {params.dense.data(), {params.rows[0].data()}})[0];
-      push.run = {0, range.size()};
+      push.slice_range = {0, range.size()};
       sum.add(std::move(push));
-      Ready ready = sum.finish(true);
-      ready.surpluses = whole.surpluses(sum.gradient(), step);
-      const Verdict verdict = verdict_of({&ready, 1}, clip_norm);
-      whole.apply(sum.gradient(), step, verdict.clip / ready.count, verdict.oldest_kept);
+      Prepared prepared = sum.finish(true);
+      prepared.surpluses = whole.surpluses(sum.gradient(), step);
+      const CommitDecision decision = decide_commit({&prepared, 1}, clip_norm);
+      whole.apply(sum.gradient(), step, decision.clip / prepared.count, decision.oldest_kept);
       sum.clear();
     }
   }

@@ -16,7 +16,7 @@ enum class Kind {
   kAnything,
   kWorkersFail,   // Nothing may roll back.
   kReplicasFail,  // One at a time, so nothing may roll back.
-  kBitsFlip,      // In one copy. It must be noticed.
+  kBitsFlip,      // In one replica. It must be noticed.
   kNan,           // It must end the job, with nothing of its step applied anywhere.
   kAsync,
   kSlowSlice,  // Its step ends when the first worker has computed it.
@@ -87,11 +87,12 @@ class Schedule {
          .long_delays = world_.between(0, 3),
          .slice_time = world_.between(2, 30),
          .disk_time = world_.between(1, 400),
-         .refill_bytes = world_.chance(50) ? 2000 : SIZE_MAX,
+         .resync_bytes = world_.chance(50) ? 2000 : SIZE_MAX,
          .scripts = world_.chance(50)};
     draw_slow_slices();
     if (world_.chance(60)) job_.save_periods = {world_.between(1, 15)};
-    // Without a deadline for silence no copy is dropped, so a sound one is there to compare with.
+    // Without a deadline for silence no replica is dropped, so a sound one is there to compare
+    // with.
     const Millis suspect(kind_ == Kind::kBitsFlip ? 0 : (mild ? 1500 : 300));
     options_ = {.slices = model_.slices,
                 .steps = model_.steps,
@@ -103,8 +104,8 @@ class Schedule {
                 .async = model_.async,
                 .staleness = model_.staleness};
     // Making up for a lost evaluation is a rollback.
-    const bool loses_copies = kind_ == Kind::kReplicasFail || kind_ == Kind::kLinksCut;
-    if (!job_.save_periods.empty() && !loses_copies && world_.chance(50)) {
+    const bool loses_replicas = kind_ == Kind::kReplicasFail || kind_ == Kind::kLinksCut;
+    if (!job_.save_periods.empty() && !loses_replicas && world_.chance(50)) {
       job_.eval_period = options_.eval_period = job_.save_periods[0];
     }
   }
@@ -271,7 +272,7 @@ class Schedule {
       happens("resizes");
       job_.coordinator().resize(world_.between(1, 7), 0);
     } else {
-      happens("guests", &job_.join({Role::kWorker, static_cast<uint32_t>(world_.between(0, 8))}));
+      happens("joins", &job_.join({Role::kWorker, static_cast<uint32_t>(world_.between(0, 8))}));
     }
   }
 
@@ -295,8 +296,8 @@ class Schedule {
       happens("resizes");
       job_.coordinator().resize(0, world_.between(1, 4));
     } else if (draw < 24) {
-      const size_t rank = job_.coordinator().roster().count(Role::kServer);
-      happens("guests", &job_.join({Role::kServer, static_cast<uint32_t>(rank)}));
+      const size_t rank = job_.coordinator().membership().count(Role::kServer);
+      happens("joins", &job_.join({Role::kServer, static_cast<uint32_t>(rank)}));
     } else if (draw < 25) {
       happens("coordinator pauses");
       job_.pause_coordinator(world_.time_between(0, 5000));

@@ -17,8 +17,8 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
   }
   // The schedules must keep reaching the paths that they are for.
   for (const char* what :
-       {"asynchronous schedules", "full disks", "holds for a refill", "new generations",
-        "news: differs", "news: joined", "news: refilled", "news: sent no heartbeat",
+       {"asynchronous schedules", "full disks", "holds for a resync", "new generations",
+        "news: differs", "news: joined", "news: resynced", "news: sent no heartbeat",
         "news: with its replica", "news: cannot be reached", "last steps saved without the workers",
         "stalls", "stops", "torn checkpoints passed over"}) {
     EXPECT_GT(tally[what], 0U) << what;
@@ -36,11 +36,11 @@ TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
   EXPECT_GT(tally["sent: receipt"], tally["sent: Plan"]);
 }
 
-TEST(Simulator, ALargeJobRefillsAReplica) {
+TEST(Simulator, ALargeJobResyncsAReplica) {
   Tally tally;
   simulate_large(200, 10, 2, tally);
   EXPECT_EQ(tally["new generations"], 0U);
-  EXPECT_EQ(tally["news: refilled"], 1U);
+  EXPECT_EQ(tally["news: resynced"], 1U);
 }
 
 TEST(Simulator, ASeedGivesTheSameEventsEachTime) {

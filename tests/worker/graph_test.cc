@@ -59,7 +59,7 @@ Program deepfm() {
                      {.dense_width = 3, .sparse_names = {"a", "b"}}, 1);
 }
 
-TEST(Executor, DropoutDependsOnTheStepAndSliceAndIsOffOutsideTraining) {
+TEST(GraphRunner, DropoutDependsOnTheStepAndSliceAndIsOffOutsideTraining) {
   Program program(1);
   const Value x = program.input("x", dense_vector(100));
   const Value kept = dropout(x, 0.5);
@@ -71,33 +71,32 @@ TEST(Executor, DropoutDependsOnTheStepAndSliceAndIsOffOutsideTraining) {
   EXPECT_NE(trial.run(kernels, 3, 1).terms, trial.run(kernels, 4, 1).terms);
   EXPECT_NE(trial.run(kernels, 3, 1).terms, trial.run(kernels, 3, 2).terms);
 
-  Executor scoring(program, kernels, {{kept.node}});
+  GraphRunner scoring(program, kernels, {{kept.node}});
   scoring.forward(trial.feed(), trial.view());
   EXPECT_THAT(trial.feed().inputs[0].values,
               testing::ElementsAreArray(scoring.value(kept.node).values, 200));
 }
 
-TEST(Executor, KeepsItsPlanForSmallerFeedsAndReusesMemory) {
+TEST(GraphRunner, KeepsItsPlanForSmallerFeedsAndReusesMemory) {
   Program program;
   Value x = program.input("x", dense_vector(64));
   for (int i = 0; i < 20; ++i) x = fc(x, 64, {"tanh"});
   ThreadPool pool(1);
   CpuKernels kernels(pool);
-  Executor executor(program, kernels, {{x.node}});
+  GraphRunner runner(program, kernels, {{x.node}});
   const Trial large(program, 50, 1);
   const Trial small(program, 7, 1);
-  executor.forward(small.feed(), small.view());
-  const std::vector<float> first(executor.value(x.node).values,
-                                 executor.value(x.node).values + 7 * 64);
-  executor.forward(large.feed(), large.view());
-  EXPECT_EQ(executor.arena_floats(), 2U * 50 * 64);
-  const float* place = executor.value(x.node).values;
-  executor.forward(small.feed(), small.view());
-  EXPECT_EQ(executor.value(x.node).values, place);
+  runner.forward(small.feed(), small.view());
+  const std::vector<float> first(runner.value(x.node).values, runner.value(x.node).values + 7 * 64);
+  runner.forward(large.feed(), large.view());
+  EXPECT_EQ(runner.arena_floats(), 2U * 50 * 64);
+  const float* place = runner.value(x.node).values;
+  runner.forward(small.feed(), small.view());
+  EXPECT_EQ(runner.value(x.node).values, place);
   EXPECT_THAT(first, testing::ElementsAreArray(place, 7 * 64));
 }
 
-TEST(Executor, NamesSequencesThatMustAgreeAndDoNot) {
+TEST(GraphRunner, NamesSequencesThatMustAgreeAndDoNot) {
   Program program;
   const Value sum = program.input("a", sequence_of(dense_vector(1))) +
                     program.input("b", sequence_of(dense_vector(1)));
@@ -107,7 +106,7 @@ TEST(Executor, NamesSequencesThatMustAgreeAndDoNot) {
   const std::vector<uint32_t> a = {0, 1, 2, 4};
   const std::vector<uint32_t> b = {0, 1, 3, 4};
   const Feed feed{3, {{values, {}, {a}}, {values, {}, {b}}}};
-  EXPECT_THAT([&] { Executor(program, kernels, {{sum.node}}).forward(feed, {}); },
+  EXPECT_THAT([&] { GraphRunner(program, kernels, {{sum.node}}).forward(feed, {}); },
               refuses("\"a\"", "\"b\"", "row 1"));
 }
 
@@ -159,7 +158,7 @@ TEST(CpuBackend, GivesTheSameBitsOnAnyThreadsAndReusesItsBuffers) {
   CpuBackend serial(program, one);
   const std::vector<Push> expected = run(serial);
   ASSERT_EQ(expected.size(), 3U);
-  EXPECT_EQ(expected[2].run, (Range{4, 7}));
+  EXPECT_EQ(expected[2].slice_range, (Range{4, 7}));
   EXPECT_EQ(expected[2].totals.samples, 27U);
   for (const size_t threads : {2, 3, 5}) {
     ThreadPool pool(threads);

@@ -174,7 +174,7 @@ TEST_F(KernelsTest, LossesOfHugeScoresAreFiniteAndOfNanAreNot) {
   });
 }
 
-TEST_F(KernelsTest, DropoutDropsItsShareWhateverThePieces) {
+TEST_F(KernelsTest, DropoutDropsItsShareWhateverTheChunks) {
   const RandomStream stream(1, "dropout");
   std::vector<float> mask(100'003);
   std::vector<float> expected(mask.size());

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "worker/graph/executor.h"
+#include "worker/graph/graph_runner.h"
 
 namespace oarlock {
 
@@ -62,10 +62,10 @@ Trial::Result Trial::run(Kernels& kernels, uint64_t step, uint64_t slice) const 
                     present.emplace_back(ids()[t].size()).data(),
                     touched.emplace_back(ids()[t].size() + 1).data()});
   }
-  Executor executor(program_, kernels, {.training = true});
-  executor.forward(feed_, view(), step, slice);
-  executor.backward({result.gradient.data(), sums});
-  const Operand& terms = executor.value(*program_.loss());
+  GraphRunner runner(program_, kernels, {.training = true});
+  runner.forward(feed_, view(), step, slice);
+  runner.backward({result.gradient.data(), sums});
+  const Operand& terms = runner.value(*program_.loss());
   result.terms.assign(terms.values, terms.values + terms.size());
   result.loss = std::accumulate(result.terms.begin(), result.terms.end(), 0.0);
   return result;

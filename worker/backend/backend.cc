@@ -56,7 +56,7 @@ size_t check_device(const DeviceChoice& device, Precision precision) {
   return 0;
 }
 
-Range deal_gpus(size_t gpus, size_t workers, size_t rank) {
+Range assign_gpus(size_t gpus, size_t workers, size_t rank) {
   if (gpus >= workers && rank < workers) return even_part(gpus, workers, rank);
   return {rank % gpus, rank % gpus + 1};
 }
@@ -69,7 +69,7 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Progr
   }
   std::unique_ptr<gpu::Platform> platform = gpu::load_platform();
   const std::vector<size_t> all = chosen_gpus(options.device, *platform);
-  const Range mine = deal_gpus(all.size(), options.workers, options.rank);
+  const Range mine = assign_gpus(all.size(), options.workers, options.rank);
   return std::make_unique<gpu::GpuBackend>(
       std::move(platform), std::span(all).subspan(mine.first, mine.size()), options, program, pool);
 }

@@ -30,7 +30,7 @@ struct BackendOptions {
   size_t workers = 1;
   Millis nccl_deadline{60'000};  // 0: none.
   bool rounds_slices = false;    // Each slice's gradient, to bf16. Only the CPU can.
-  bool lendable = false;         // The dense gradient, to servers on this host.
+  bool in_shm = false;           // The dense gradient, to servers on this host.
 };
 
 // A worker's slices of one step.
@@ -44,8 +44,8 @@ struct StepWork {
   std::function<void()> poll;  // Between slices. It may throw.
   // Once, if the host has to wait for a device. It may reuse the feeds' memory.
   std::function<void()> meanwhile;
-  // With pieces of a push's dense array as they become final, from its end downwards.
-  std::function<void(const Piece&)> early;
+  // With buckets of a push's dense array as they become final, from its end downwards.
+  std::function<void(const GradientBucket&)> early;
 };
 
 // Where a worker computes. For one thread at a time.
@@ -77,6 +77,6 @@ std::unique_ptr<Backend> make_backend(const BackendOptions& options, const Progr
 size_t check_device(const DeviceChoice& device, Precision precision);
 
 // Worker `rank`'s share of `gpus`, by position. If they are too few, workers share them.
-Range deal_gpus(size_t gpus, size_t workers, size_t rank);
+Range assign_gpus(size_t gpus, size_t workers, size_t rank);
 
 }  // namespace oarlock

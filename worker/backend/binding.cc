@@ -128,8 +128,8 @@ void Binding::bind_lists(size_t input, BoundSamples& rows, InputData& data) cons
   const InputType& type = inputs_[input].type;
   data = {lists.weights, lists.ids, {lists.starts}};
   if (type.kind == InputKind::kSparseFloat && lists.weights.empty()) {
-    rows.pieces[input].assign(lists.ids.size(), 1);
-    data.values = rows.pieces[input];
+    rows.copies[input].assign(lists.ids.size(), 1);
+    data.values = rows.copies[input];
   }
   if (type.dim == 0 || lists.ids.empty()) return;
   const Id largest = *std::max_element(lists.ids.begin(), lists.ids.end());
@@ -153,7 +153,7 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
   feed.samples = samples.rows;
   feed.inputs.resize(sources_.size());
   feed.weights = samples.weights;
-  rows.pieces.resize(sources_.size());
+  rows.copies.resize(sources_.size());
   rows.singles.resize(sources_.size());
   for (size_t i = 0; i < sources_.size(); ++i) {
     InputData& input = feed.inputs[i];
@@ -162,12 +162,12 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
       case Source::Kind::kUnused:
         break;
       case Source::Kind::kDense:
-        rows.pieces[i].clear();
+        rows.copies[i].clear();
         for (size_t r = 0; dim < dense_width_ && r < samples.rows; ++r) {
           for (const size_t column : sources_[i].dense_columns)
-            rows.pieces[i].push_back(samples.dense[r * dense_width_ + column]);
+            rows.copies[i].push_back(samples.dense[r * dense_width_ + column]);
         }
-        input.values = dim < dense_width_ ? rows.pieces[i] : samples.dense;
+        input.values = dim < dense_width_ ? rows.copies[i] : samples.dense;
         break;
       case Source::Kind::kSparse:
         bind_lists(i, rows, input);

@@ -14,7 +14,7 @@ struct BoundSamples {
   Samples samples;
   Buffer<Id> classes;  // The labels, for an input that takes them as integers.
   // For each input that cannot borrow its values or ids as they lie in `samples`.
-  std::vector<Buffer<float>> pieces;
+  std::vector<Buffer<float>> copies;
   std::vector<Buffer<Id>> singles;
 };
 

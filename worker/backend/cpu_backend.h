@@ -25,11 +25,11 @@ class CpuBackend final : public Backend {
 
  private:
   // Works through consecutive slices. It holds one gradient for each level of the tree at most.
-  struct Lane {
-    Lane(const Program& program, Kernels& kernels)
-        : executor(program, kernels, {.training = true}) {}
-    Executor executor;
-    Recycler<Gradient> gradients;
+  struct ThreadContext {
+    ThreadContext(const Program& program, Kernels& kernels)
+        : runner(program, kernels, {.training = true}) {}
+    GraphRunner runner;
+    ObjectPool<Gradient> gradients;
     std::vector<std::shared_ptr<Gradient>> open;
   };
 
@@ -39,13 +39,13 @@ class CpuBackend final : public Backend {
   const Program& program_;
   size_t dense_floats_;
   bool rounds_slices_;
-  bool lendable_;
+  bool in_shm_;
   ThreadPool& pool_;
   CpuKernels kernels_;
   Fetcher fetcher_;
   const ParameterView* parameters_ = nullptr;
   std::span<const Array<Id>> ids_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<std::unique_ptr<ThreadContext>> contexts_;
 };
 
 }  // namespace oarlock

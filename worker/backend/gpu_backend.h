@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "worker/backend/backend.h"
+#include "worker/backend/device_context.h"
 #include "worker/backend/exchange.h"
-#include "worker/backend/lane.h"
 
 namespace oarlock::gpu {
 
@@ -40,9 +40,9 @@ class GpuBackend final : public Backend, private ResidentDense {
     size_t fetched_from = 0;  // The dense values from here on have been sent for.
   };
 
-  // A run of slices that is still growing, or is ready to be pushed.
+  // A slice range that is still growing, or is ready to be pushed.
   struct Open {
-    std::shared_ptr<RunSum> sum;
+    std::shared_ptr<RangeSum> sum;
     std::shared_ptr<Landing> landing;
   };
 
@@ -51,17 +51,17 @@ class GpuBackend final : public Backend, private ResidentDense {
   void read(size_t plane, std::span<float> values) override;
   std::span<const double> block_norms() const override { return norms_; }
   void apply(const Update& update) override;
-  void measure(const RunSum& sum);
+  void measure(const RangeSum& sum);
 
   // gpu_backend.cc
-  void add_lane();
+  void add_context();
   void upload(const float* from, float* pinned, float* to, size_t count);
   void spread_parameters();
-  void run_slice(const StepWork& work, size_t i, Lane& lane, std::vector<Open>& open);
-  void join(RunSum& left, const RunSum& right, const Range& floats);
-  void join_lanes(size_t slices, std::vector<Open>& open);
-  void fetch(Open& run, size_t first);
-  Push to_push(const StepWork& work, const Open& run);
+  void run_slice(const StepWork& work, size_t i, DeviceContext& context, std::vector<Open>& open);
+  void join(RangeSum& left, const RangeSum& right, const Range& floats);
+  void join_contexts(size_t slices, std::vector<Open>& open);
+  void fetch(Open& partial, size_t first);
+  Push to_push(const StepWork& work, const Open& partial);
   std::vector<Push> compute_pushes(const StepWork& work);
   void abandon() noexcept;
 
@@ -86,8 +86,8 @@ class GpuBackend final : public Backend, private ResidentDense {
   Pinned outgoing_;
   bool uploading_ = false;  // From `outgoing_`.
   bool failed_ = false;
-  Recycler<Landing> landings_;
-  std::vector<std::unique_ptr<Lane>> lanes_;
+  ObjectPool<Landing> landings_;
+  std::vector<std::unique_ptr<DeviceContext>> contexts_;
   Exchange exchange_;
 
   // Of the step under way.
@@ -95,10 +95,10 @@ class GpuBackend final : public Backend, private ResidentDense {
   std::vector<Buffer<float>>
       weights_;  // Copies, since the feeds are reused before the terms arrive.
   std::vector<size_t> samples_;
-  std::vector<std::pair<Mark, Piece>> pieces_;
+  std::vector<std::pair<Mark, GradientBucket>> buckets_;
 
   size_t planes_ = 0;  // 0 unless the dense parameters are resident.
-  std::shared_ptr<RunSum> whole_;
+  std::shared_ptr<RangeSum> whole_;
   std::span<const double> norms_;
 };
 

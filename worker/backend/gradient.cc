@@ -8,7 +8,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPiece = size_t{1} << 15;  // Of the dense values, for a thread.
+constexpr size_t kChunk = size_t{1} << 15;  // Of the dense values, for a thread.
 
 }  // namespace
 
@@ -38,10 +38,10 @@ SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id
 }
 
 void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
-                     std::span<const Array<Id>> ids, bool lendable) {
+                     std::span<const Array<Id>> ids, bool in_shm) {
   specs_ = &specs;
-  // Only once: the executor overwrites all but the padding, which then stays zero.
-  if (dense_.size() != dense_floats || dense_.is_lent()) dense_ = {dense_floats, lendable};
+  // Only once: the runner overwrites all but the padding, which then stays zero.
+  if (dense_.size() != dense_floats || dense_.has_readers()) dense_ = {dense_floats, in_shm};
   tables_.resize(ids.size());
   sums_.resize(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
@@ -54,7 +54,7 @@ void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
 }
 
 void Gradient::round(ThreadPool& pool) {
-  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+  pool.run(sums_.size() + divide_up(dense_.size(), kChunk), [&](size_t task) {
     if (task < sums_.size()) {
       const size_t dim = specs_->tables[task].dim;
       for (const uint32_t row : std::span(sums_[task].touched, sums_[task].count)) {
@@ -63,29 +63,30 @@ void Gradient::round(ThreadPool& pool) {
       }
       return;
     }
-    const size_t first = (task - sums_.size()) * kPiece;
+    const size_t first = (task - sums_.size()) * kChunk;
     round_to_bf16(dense_.data() + first, dense_.data() + first,
-                  std::min(kPiece, dense_.size() - first));
+                  std::min(kChunk, dense_.size() - first));
   });
 }
 
 void Gradient::add(const Gradient& right, ThreadPool& pool) {
-  pool.run(sums_.size() + divide_up(dense_.size(), kPiece), [&](size_t task) {
+  pool.run(sums_.size() + divide_up(dense_.size(), kChunk), [&](size_t task) {
     if (task < sums_.size()) {
       add_row_sums(sums_[task], right.sums_[task], specs_->tables[task].dim);
       return;
     }
-    const size_t first = (task - sums_.size()) * kPiece;
+    const size_t first = (task - sums_.size()) * kChunk;
     add_floats(dense_.data() + first, right.dense_.data() + first, dense_.data() + first,
-               std::min(kPiece, dense_.size() - first));
+               std::min(kChunk, dense_.size() - first));
   });
-  run.end = right.run.end;
+  slice_range.end = right.slice_range.end;
   totals += right.totals;
 }
 
 Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids) {
-  Push push{
-      .run = gradient->run, .totals = gradient->totals, .dense = gradient->dense_.share(gradient)};
+  Push push{.slice_range = gradient->slice_range,
+            .totals = gradient->totals,
+            .dense = gradient->dense_.share(gradient)};
   push.tables.reserve(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
     TableBuffers& table = gradient->tables_[t];

@@ -8,7 +8,7 @@
 #include "common/core/segment.h"
 #include "common/core/thread_pool.h"
 #include "common/protocol/messages.h"
-#include "worker/graph/executor.h"
+#include "worker/graph/graph_runner.h"
 
 namespace oarlock {
 
@@ -22,13 +22,13 @@ SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id
                         std::span<const uint8_t> present, size_t dim, float* values,
                         Buffer<Id>& kept);
 
-// The whole model's gradient for one run of slices. Table rows are numbered like the step's pulled
+// The whole model's gradient for one slice range. Table rows are numbered like the step's pulled
 // ids, so two gradients of one step add up without a search.
 class Gradient {
  public:
   // Empties it, for a step that pulled `ids`. `specs` must outlive the gradient.
   void reset(const ParameterSpecs& specs, size_t dense_floats, std::span<const Array<Id>> ids,
-             bool lendable);
+             bool in_shm);
 
   GradientTarget target() { return {dense_.data(), sums_}; }
 
@@ -41,7 +41,7 @@ class Gradient {
   // Shares the values, which are of no further use here until the next `reset`.
   static Push to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids);
 
-  Range run;
+  SliceRange slice_range;
   Totals totals;
 
  private:
@@ -53,7 +53,7 @@ class Gradient {
   };
 
   const ParameterSpecs* specs_ = nullptr;
-  LendableFloats dense_;
+  ShmFloats dense_;
   std::vector<TableBuffers> tables_;
   std::vector<RowSums> sums_;
 };

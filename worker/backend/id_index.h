@@ -40,7 +40,7 @@ class IdIndex {
   std::vector<Group> groups_;
   std::vector<Array<Id>> ids_;
   std::vector<std::set<size_t>> table_inputs_;
-  Recycler<Buffer<uint32_t>> counts_;
+  ObjectPool<Buffer<uint32_t>> counts_;
 };
 
 }  // namespace oarlock

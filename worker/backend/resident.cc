@@ -6,12 +6,12 @@ namespace oarlock::gpu {
 
 ResidentDense* GpuBackend::keep_dense(size_t planes) {
   planes_ = planes;
-  lanes_[0]->shape_parameters(shape_, planes);
+  contexts_[0]->shape_parameters(shape_, planes);
   return this;
 }
 
 void GpuBackend::write(size_t plane, std::span<const float> values) {
-  Lane& first = *lanes_[0];
+  DeviceContext& first = *contexts_[0];
   guarded([&] {
     first.queue().finish();  // With `outgoing_`.
     upload(values.data(), outgoing_.reserve(first.device(), values.size()),
@@ -21,7 +21,7 @@ void GpuBackend::write(size_t plane, std::span<const float> values) {
 
 void GpuBackend::read(size_t plane, std::span<float> values) {
   if (values.empty()) return;
-  Lane& first = *lanes_[0];
+  DeviceContext& first = *contexts_[0];
   guarded([&] {
     first.queue().finish();
     outgoing_.reserve(first.device(), values.size());
@@ -32,22 +32,22 @@ void GpuBackend::read(size_t plane, std::span<float> values) {
   std::copy_n(outgoing_.data(), values.size(), values.data());
 }
 
-void GpuBackend::measure(const RunSum& sum) {
+void GpuBackend::measure(const RangeSum& sum) {
   const std::span<const Block> blocks = layout_.blocks(layout_.shard(0, 1).blocks);
-  Queue& queue = lanes_[0]->queue();
-  const Twin<BlockNorms::Extent> extents = queue.input<BlockNorms::Extent>(blocks.size());
+  Queue& queue = contexts_[0]->queue();
+  const HostDevicePair<BlockNorms::Extent> extents = queue.input<BlockNorms::Extent>(blocks.size());
   for (size_t b = 0; b < blocks.size(); ++b) {
     extents.host[b] = {static_cast<uint32_t>(blocks[b].offset),
                        static_cast<uint32_t>(blocks[b].size)};
   }
-  const Twin<double> norms = queue.result<double>(blocks.size());
+  const HostDevicePair<double> norms = queue.result<double>(blocks.size());
   queue.add(BlockNorms{blocks.size(), extents.device, sum.values.data(), norms.device});
   norms_ = {norms.host, blocks.size()};
 }
 
 // It is not waited for, so the host updates its tables meanwhile.
 void GpuBackend::apply(const Update& update) {
-  Lane& first = *lanes_[0];
+  DeviceContext& first = *contexts_[0];
   const std::vector<DenseSpec>& dense = program_.specs().dense;
   const auto own = [&](size_t p) { return dense[p].bias ? update.for_bias() : update; };
   // Neighbours with the same update share a kernel.

@@ -25,7 +25,7 @@ class UniqueIds {
 
   Array<Id> sort_seen();
 
-  Recycler<Buffer<Id>> results_;
+  ObjectPool<Buffer<Id>> results_;
   Array<Id> last_;
   Buffer<uint32_t> slots_;
   // Scratch.

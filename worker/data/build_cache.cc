@@ -304,7 +304,7 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
     throw;
   }
   key.require_unchanged_files();
-  settle_id_notes(ids, schema);
+  resolve_id_notes(ids, schema);
   builder.labels.other = all.other;
   if (spool) add_side(request, *spool, advance, builder);
   builder.fit();

@@ -45,10 +45,10 @@ struct Merged : ColumnOptions {
   std::optional<size_t> weights_column;
 };
 
-class Settler {
+class ColumnResolver {
  public:
-  Settler(const CacheRequest& request, const TableHead& head, std::span<const std::string> names,
-          FileColumns& columns, Schema& schema)
+  ColumnResolver(const CacheRequest& request, const TableHead& head,
+                 std::span<const std::string> names, FileColumns& columns, Schema& schema)
       : request_(request), head_(head), names_(names), columns_(columns), schema_(schema) {}
 
   void merge(std::vector<ColumnSection> sections) {
@@ -249,12 +249,12 @@ class Settler {
 
 }  // namespace
 
-void settle_columns(const CacheRequest& request, const TableHead& head,
-                    std::vector<ColumnSection> sections, std::span<const std::string> names,
-                    FileColumns& columns, Schema& schema) {
-  Settler settler(request, head, names, columns, schema);
-  settler.merge(std::move(sections));
-  settler.settle();
+void resolve_columns(const CacheRequest& request, const TableHead& head,
+                     std::vector<ColumnSection> sections, std::span<const std::string> names,
+                     FileColumns& columns, Schema& schema) {
+  ColumnResolver resolver(request, head, names, columns, schema);
+  resolver.merge(std::move(sections));
+  resolver.settle();
 }
 
 }  // namespace oarlock

@@ -21,8 +21,8 @@ struct ColumnSection {
 
 // Moves the bucketed columns from `columns.dense` to `columns.sparse`, and describes both kinds in
 // `schema`, under these `names`. Throws InputError for settings that do not fit their column.
-void settle_columns(const CacheRequest& request, const TableHead& head,
-                    std::vector<ColumnSection> sections, std::span<const std::string> names,
-                    FileColumns& columns, Schema& schema);
+void resolve_columns(const CacheRequest& request, const TableHead& head,
+                     std::vector<ColumnSection> sections, std::span<const std::string> names,
+                     FileColumns& columns, Schema& schema);
 
 }  // namespace oarlock

@@ -233,7 +233,7 @@ class ColumnFinder {
 
     std::vector<ColumnSection> sections = find_sections();
     std::vector<std::string> names = stored_names();
-    settle_columns(request_, head_, std::move(sections), names, columns_, schema_);
+    resolve_columns(request_, head_, std::move(sections), names, columns_, schema_);
     if (columns_.label) schema_.label_name = names[*columns_.label];
     if (columns_.weight) schema_.weight_name = names[*columns_.weight];
     schema_.sample_weights = columns_.weight.has_value();

@@ -15,7 +15,7 @@ void add_id_notes(std::vector<IdNotes>& notes, std::span<const IdNotes> later) {
   }
 }
 
-void settle_id_notes(std::span<const IdNotes> notes, Schema& schema) {
+void resolve_id_notes(std::span<const IdNotes> notes, Schema& schema) {
   for (size_t i = 0; i < notes.size(); ++i) {
     const std::string& name = schema.sparse_names[i];
     const std::string_view split = notes[i].lists.split();

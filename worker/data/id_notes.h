@@ -20,6 +20,6 @@ void add_id_notes(std::vector<IdNotes>& notes, std::span<const IdNotes> later);
 
 // Puts the notes of all training rows in the schema. Throws InputError for a column of lists that
 // the job takes for single ids.
-void settle_id_notes(std::span<const IdNotes> notes, Schema& schema);
+void resolve_id_notes(std::span<const IdNotes> notes, Schema& schema);
 
 }  // namespace oarlock

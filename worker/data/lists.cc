@@ -59,8 +59,8 @@ void TextList::cut(std::string_view text, std::string_view split) {
   items.clear();
   for (size_t at = 0; at <= text.size();) {
     const size_t end = std::min(text.find(split, at), text.size());
-    const std::string_view piece = trim_blanks(text.substr(at, end - at));
-    if (!piece.empty()) items.push_back({piece});
+    const std::string_view chunk = trim_blanks(text.substr(at, end - at));
+    if (!chunk.empty()) items.push_back({chunk});
     at = end + split.size();
   }
 }

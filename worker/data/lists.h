@@ -16,7 +16,7 @@ namespace oarlock {
 // The items of one text at a time. They point into that text, or into this object.
 class TextList {
  public:
-  // The pieces between the `split`s, without their blanks, and without the empty ones.
+  // The chunks between the `split`s, without their blanks, and without the empty ones.
   void cut(std::string_view text, std::string_view split);
   // Reads a list in brackets, as Python, NumPy and DuckDB print one. False if `text` is none.
   // `split` is the column's, if it has one. Throws BadField for a list that cannot be read whole.

@@ -11,12 +11,12 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceRows = 256;
+constexpr size_t kPartRows = 256;
 
 // Some rows of a batch, which one thread encodes.
-struct Piece {
+struct Part {
   RecordBlock block;
-  std::exception_ptr failure;  // It waits for the pieces before it.
+  std::exception_ptr failure;  // It waits for the parts before it.
 };
 
 }  // namespace
@@ -58,22 +58,22 @@ class ParquetReader::Batch {
 
   // Passes what `columns` now holds to the sink.
   void store(size_t rows, ThreadPool& pool) {
-    pieces_.resize(divide_up(rows, kPieceRows));
-    pool.run(pieces_.size(), [&](size_t i) {
+    parts_.resize(divide_up(rows, kPartRows));
+    pool.run(parts_.size(), [&](size_t i) {
       try {
-        encode(i * kPieceRows, std::min(rows, (i + 1) * kPieceRows), pieces_[i].block);
+        encode(i * kPartRows, std::min(rows, (i + 1) * kPartRows), parts_[i].block);
       } catch (const InputError&) {
-        pieces_[i].failure = std::current_exception();
+        parts_[i].failure = std::current_exception();
       }
     });
-    for (const Piece& piece : pieces_) {
-      labels_.add(piece.block.labels);
+    for (const Part& part : parts_) {
+      labels_.add(part.block.labels);
       if (const uint64_t row = labels_.mixed_line()) {
         throw InputError("{}", describe({*found_.label, std::string(kMixedLabels)}, row - 1));
       }
-      if (piece.failure) std::rethrow_exception(piece.failure);
-      bad_.add(piece.block.bad);
-      sink_.add(piece.block);
+      if (part.failure) std::rethrow_exception(part.failure);
+      bad_.add(part.block.bad);
+      sink_.add(part.block);
     }
     done_ += rows;
   }
@@ -132,7 +132,7 @@ class ParquetReader::Batch {
   std::string file_;
   const FileColumns& found_;
   TableEncoder encoder_;
-  std::vector<Piece> pieces_;
+  std::vector<Part> parts_;
   LabelNotes labels_;
   BadRows bad_;
   uint64_t done_ = 0;

@@ -31,7 +31,7 @@ std::string find_interpreter() {
   std::error_code unknown;
   const Path program = std::filesystem::read_symlink("/proc/self/exe", unknown);
   const Path beside = program.parent_path().parent_path() / "venv/bin/python";
-  return !unknown && is_there(beside) ? beside.string() : "python3";
+  return !unknown && path_exists(beside) ? beside.string() : "python3";
 }
 
 }  // namespace

@@ -12,9 +12,9 @@
 namespace oarlock {
 namespace {
 
-// The rows are cut into lanes, and a window takes one block from each. So even sorted data gives
-// every window a fair sample. This is the least number of lanes.
-constexpr uint64_t kLanes = 32;
+// The rows are cut into stripes, and a window takes one block from each. So even sorted data gives
+// every window a fair sample. This is the least number of stripes.
+constexpr uint64_t kStripes = 32;
 
 // A keyed permutation of [0, size): a Feistel network on the next power of two, applied again
 // until the value is in range.
@@ -54,8 +54,8 @@ uint64_t draw_key(const RandomStream& random, uint64_t epoch, uint64_t counter) 
   return uint64_t{words[0]} << 32 | words[1];
 }
 
-// The window that holds one position of an epoch. Each has `rows / windows` rows from the lanes;
-// the first `rows % windows` have one more, from those that the lanes leave over.
+// The window that holds one position of an epoch. Each has `rows / windows` rows from the stripes;
+// the first `rows % windows` have one more, from those that the stripes leave over.
 class Window {
  public:
   Window(uint64_t rows, uint64_t windows, bool coarse, const RandomStream& random, uint64_t epoch,
@@ -64,17 +64,17 @@ class Window {
         windows_(windows),
         coarse_(coarse),
         base_(rows / windows),
-        block_rows_(std::min(divide_up(base_, kLanes), coarse ? base_ : kShuffleBlockRows)),
-        epoch_key_(draw_key(random, epoch, kLanes)) {
+        block_rows_(std::min(divide_up(base_, kStripes), coarse ? base_ : kShuffleBlockRows)),
+        epoch_key_(draw_key(random, epoch, kStripes)) {
     const uint64_t longer = rows % windows;
     index_ = position < longer * (base_ + 1) ? position / (base_ + 1) : (position - longer) / base_;
     begin_ = index_ * base_ + std::min(index_, longer);
     end_ = begin_ + base_ + (index_ < longer ? 1 : 0);
-    order_ = Permutation(end_ - begin_, draw_key(random, epoch, kLanes + 1 + index_));
+    order_ = Permutation(end_ - begin_, draw_key(random, epoch, kStripes + 1 + index_));
     if (!coarse) return;
     turn_ = epoch_key_ % rows;  // Turning the whole file moves the edges of the blocks every epoch.
-    for (uint64_t lane = 0; lane * block_rows_ < base_; ++lane) {
-      coarse_blocks_[lane] = Permutation(windows, draw_key(random, epoch, lane))(index_);
+    for (uint64_t stripe = 0; stripe * block_rows_ < base_; ++stripe) {
+      coarse_blocks_[stripe] = Permutation(windows, draw_key(random, epoch, stripe))(index_);
     }
   }
 
@@ -82,18 +82,18 @@ class Window {
 
   uint64_t row_at(uint64_t position) const {
     const uint64_t slot = order_(position - begin_);
-    const uint64_t row = turn_ + (slot == base_ ? windows_ * base_ + index_ : lane_row(slot));
+    const uint64_t row = turn_ + (slot == base_ ? windows_ * base_ + index_ : stripe_row(slot));
     return row < rows_ ? row : row - rows_;
   }
 
  private:
-  uint64_t lane_row(uint64_t slot) const {
-    const uint64_t lane = slot / block_rows_;
-    const uint64_t first_slot = lane * block_rows_;
+  uint64_t stripe_row(uint64_t slot) const {
+    const uint64_t stripe = slot / block_rows_;
+    const uint64_t first_slot = stripe * block_rows_;
     const uint64_t size = std::min(block_rows_, base_ - first_slot);
-    // An epoch enters each lane at a random block and goes on from there, so reading ahead pays.
+    // An epoch enters each stripe at a random block and goes on from there, so reading ahead pays.
     const uint64_t block =
-        coarse_ ? coarse_blocks_[lane] : (key_of(epoch_key_ + lane) / 2 + index_) % windows_;
+        coarse_ ? coarse_blocks_[stripe] : (key_of(epoch_key_ + stripe) / 2 + index_) % windows_;
     return first_slot * windows_ + block * size + slot - first_slot;
   }
 
@@ -108,7 +108,7 @@ class Window {
   uint64_t begin_ = 0;
   uint64_t end_ = 0;
   Permutation order_{1, 0};
-  std::array<uint64_t, kLanes> coarse_blocks_{};
+  std::array<uint64_t, kStripes> coarse_blocks_{};
 };
 
 }  // namespace

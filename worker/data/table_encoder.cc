@@ -125,7 +125,7 @@ char* TableEncoder::add_numbers(std::span<const Cell> cells, char* out) const {
   return out;
 }
 
-// The ids of `column`, or their weights, as `field` reads them. A text's pieces go in `list`.
+// The ids of `column`, or their weights, as `field` reads them. A text's chunks go in `list`.
 std::span<const Cell> TableEncoder::items_of(const Cell& cell, const FieldReader& field,
                                              const Sparse& column, TextList& list) const {
   if (cell.kind == Kind::kList) return {cell.items, cell.size};

@@ -21,11 +21,11 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kPieceBytes = size_t{1} << 18;
+constexpr size_t kPartBytes = size_t{1} << 18;
 constexpr std::string_view kBlanks = " \t";
 
 // Tokens or rows, numbered across all the files.
-struct Part {
+struct FileSpan {
   bool holds(uint64_t item) const { return item >= first && item < end; }
 
   uint64_t first = 0;
@@ -34,11 +34,11 @@ struct Part {
 
 // The side of the cut that the request asks for. `ends` has the number of items up to the end of
 // each file, and a row takes `least` items of one file.
-Part choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends, uint64_t least,
+FileSpan choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends, uint64_t least,
                  std::string_view items) {
   const uint64_t total = ends.back();
   const uint64_t cut = held_out_start(request.valid_fraction, total);
-  const auto require_rows = [&](Part part, std::string_view purpose) {
+  const auto require_rows = [&](FileSpan part, std::string_view purpose) {
     uint64_t start = 0;
     for (const uint64_t end : ends) {
       if (std::max(start, part.first) + least <= std::min(end, part.end)) return part;
@@ -47,8 +47,8 @@ Part choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends,
     throw InputError("data.valid_fraction: {} of {} {} leaves no row to {}", request.valid_fraction,
                      total, items, purpose);
   };
-  const Part before = require_rows({0, cut}, "train on");
-  const Part after = require_rows({cut, total}, "validate on");
+  const FileSpan before = require_rows({0, cut}, "train on");
+  const FileSpan after = require_rows({cut, total}, "validate on");
   return request.held_out ? after : before;
 }
 
@@ -68,19 +68,19 @@ class WindowReader {
   WindowReader(const CacheRequest& request, const RecordSink& sink)
       : request_(request), sink_(sink), least_(request.labels ? 2 : 1) {}
 
-  Part find_part() const {
+  FileSpan find_part() const {
     std::vector<uint64_t> ends;
     scan(
         {}, [](auto, auto&) {}, [&](uint64_t end) { ends.push_back(end); });
     return choose_part(request_, ends, least_, "tokens");
   }
 
-  void count(Part part, TokenCounts& counts) const {
+  void count(FileSpan part, TokenCounts& counts) const {
     scan(
         part, [&](auto token, auto& file) { counts.add(token, file); }, [](uint64_t) {});
   }
 
-  void write(Part part, const TokenIds& ids) const {
+  void write(FileSpan part, const TokenIds& ids) const {
     RecordBlock block;
     block.layout = {.token_arrays = 2};
     std::vector<uint32_t> open;        // The window so far, and at most one token more.
@@ -106,7 +106,7 @@ class WindowReader {
       open.push_back(ids.find(token));
       if (sink_.raw_rows > 0) spelled.emplace_back(token);
       if (open.size() > request_.options.window) add_window(request_.options.window);
-      if (block.bytes.size() >= kPieceBytes) flush();
+      if (block.bytes.size() >= kPartBytes) flush();
     };
     scan(part, add_token, [&](uint64_t) {
       if (open.size() >= least_) add_window(open.size() + 1 - least_);
@@ -119,7 +119,7 @@ class WindowReader {
  private:
   // Calls visit(token, file name) for the tokens of `part`, and end_file(all tokens so far).
   template <typename Visit, typename EndFile>
-  void scan(Part part, const Visit& visit, const EndFile& end_file) const {
+  void scan(FileSpan part, const Visit& visit, const EndFile& end_file) const {
     uint64_t tokens = 0;
     for (const Path& path : request_.files.files) {
       const uint64_t before = tokens;
@@ -139,7 +139,7 @@ class WindowReader {
   void scan_file(TextFile& file, const Visit& visit) const {
     const TokenUnit unit = request_.options.tokens;
     uint64_t reported = 0;
-    size_t size = kPieceBytes;
+    size_t size = kPartBytes;
     for (bool last = false; !last;) {
       const std::string_view text = file.peek_characters(size);
       last = file.ends_within(size);
@@ -151,7 +151,7 @@ class WindowReader {
       }
       size_t used = text.size();
       for_each_token(text, unit, [&](std::string_view token) {
-        // A word at the end may go on, so it waits for the next piece.
+        // A word at the end may go on, so it waits for the next part.
         if (!last && unit == TokenUnit::kWords && token.end() == text.end()) {
           used -= token.size();
         } else {
@@ -162,7 +162,7 @@ class WindowReader {
         throw InputError("{}:{}: a word is longer than the limit of {} bytes", file.name(),
                          file.line(), limits::kLineBytes);
       }
-      size = used > 0 ? kPieceBytes : std::min(size * 2, limits::kLineBytes);
+      size = used > 0 ? kPartBytes : std::min(size * 2, limits::kLineBytes);
       file.skip(used);
       const uint64_t position = std::max(reported, file.position());
       sink_.advance(position - std::exchange(reported, position));
@@ -269,23 +269,23 @@ class LineReader {
   LineReader(const CacheRequest& request, const RecordSink& sink, ThreadPool& pool)
       : request_(request), sink_(sink), pool_(pool) {}
 
-  Part find_part() const {
+  FileSpan find_part() const {
     return choose_part(request_, {scan({}, [](auto&, auto&) {})}, 1, "rows");
   }
 
-  void count(Part part, TokenCounts& counts) const {
+  void count(FileSpan part, TokenCounts& counts) const {
     scan(part, [&](const LabelledLine& row, const std::string& file) {
       for_each_token(row.text, request_.options.tokens,
                      [&](std::string_view token) { counts.add(token, file); });
     });
   }
 
-  void write(Part part, const TokenIds& ids) const {
+  void write(FileSpan part, const TokenIds& ids) const {
     RecordBlock block;
     block.layout = {.token_arrays = 1};
     std::vector<uint32_t> sequence;
     const auto add_row = [&](const LabelledLine& row, const std::string&) {
-      if (block.bytes.size() >= kPieceBytes) {
+      if (block.bytes.size() >= kPartBytes) {
         sink_.add(block);
         block.clear();
       }
@@ -307,7 +307,7 @@ class LineReader {
  private:
   // Calls visit(row, file name) for the rows of `part`, in order. Returns the number of all rows.
   // One pass reports the skipped ones, in `bad`.
-  uint64_t scan(Part part,
+  uint64_t scan(FileSpan part,
                 const std::function<void(const LabelledLine&, const std::string&)>& visit,
                 BadRows* bad = nullptr) const {
     uint64_t rows = 0;
@@ -368,7 +368,7 @@ bool fits_vocabulary(const CacheRequest& request) {
 
 template <typename Reader>
 void read_passes(const Reader& reader, const CacheRequest& request, Schema& schema) {
-  const Part part = request.valid_fraction > 0 ? reader.find_part() : Part();
+  const FileSpan part = request.valid_fraction > 0 ? reader.find_part() : FileSpan();
   if (request.schema == nullptr) {
     if (fits_vocabulary(request)) {
       TokenCounts counts;

@@ -2,8 +2,8 @@ oarlock_part(graph
   SOURCES
     biases.cc
     checks.cc
-    executor.cc
     fetcher.cc
+    graph_runner.cc
     layers.cc
     memory_plan.cc
     minimize.cc

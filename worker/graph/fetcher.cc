@@ -7,13 +7,13 @@ std::vector<Tensor> Fetcher::compute(const Feed& feed, const ParameterView& para
   constexpr size_t kMostPlans = 8;
   const std::pair key(std::vector(fetch.begin(), fetch.end()), training);
   if (!executors_.contains(key) && executors_.size() >= kMostPlans) executors_.clear();
-  Executor& executor =
-      executors_.try_emplace(key, program_, kernels_, ExecutorOptions{key.first, training})
+  GraphRunner& runner =
+      executors_.try_emplace(key, program_, kernels_, GraphRunnerOptions{key.first, training})
           .first->second;
-  executor.forward(feed, parameters, step);
+  runner.forward(feed, parameters, step);
   std::vector<Tensor> tensors;
   for (const size_t node : fetch) {
-    const Operand& value = executor.value(node);
+    const Operand& value = runner.value(node);
     Tensor& tensor =
         tensors.emplace_back(Tensor{value.type->shape, std::vector<float>(value.size())});
     if (value.type->rows) tensor.shape.insert(tensor.shape.begin(), value.rows);

@@ -4,11 +4,11 @@
 #include <utility>
 #include <vector>
 
-#include "worker/graph/executor.h"
+#include "worker/graph/graph_runner.h"
 
 namespace oarlock {
 
-// Computes whichever values are asked for, and keeps an executor for each recent choice of them.
+// Computes whichever values are asked for, and keeps an runner for each recent choice of them.
 class Fetcher {
  public:
   // Both must outlive the fetcher.
@@ -22,7 +22,7 @@ class Fetcher {
  private:
   const Program& program_;
   Kernels& kernels_;
-  std::map<std::pair<std::vector<size_t>, bool>, Executor> executors_;
+  std::map<std::pair<std::vector<size_t>, bool>, GraphRunner> executors_;
 };
 
 }  // namespace oarlock

@@ -76,7 +76,7 @@ struct Operator {
   std::string_view name;
   ValueType (*infer)(Signature&);
   void (*forward)(const Context&);
-  // Overwrites each wanted input gradient (the executor sums over a value's users), and adds to
+  // Overwrites each wanted input gradient (the runner sums over a value's users), and adds to
   // table gradients. Null for an operator without inputs.
   void (*backward)(const Context&);
   // Floats of scratch. It may read only types and sizes, and must not shrink as rows grow.

@@ -6,7 +6,7 @@
 // its bits depend on its arguments' values and sizes alone: not on addresses, and not on threads.
 //
 // Floats lie in the back end's own memory, which the host may be unable to touch. Integers lie in
-// the host's, and must stay unchanged until the executor's pass has been carried out.
+// the host's, and must stay unchanged until the runner's pass has been carried out.
 
 #include <array>
 #include <cstddef>

@@ -10,13 +10,13 @@ namespace oarlock {
 namespace {
 
 // The servers that workers talk to.
-std::vector<Copy> serving(const Plan& plan) {
-  std::vector<Copy> copies;
-  for (const Copy& copy : plan.servers) {
-    if (plan.started && copy.serves())
-      copies.push_back({.incarnation = copy.incarnation, .since = copy.since});
+std::vector<Replica> serving(const Plan& plan) {
+  std::vector<Replica> replicas;
+  for (const Replica& replica : plan.servers) {
+    if (plan.started && replica.serves())
+      replicas.push_back({.incarnation = replica.incarnation, .since = replica.since});
   }
-  return copies;
+  return replicas;
 }
 
 // Replies tend to come in the order of the requests, so the search begins after the latest. From
@@ -35,7 +35,7 @@ Client::Client(ClientOptions options)
     : options_(std::move(options)),
       layout_(options_.dense_resident ? std::span<const DenseSpec>() : options_.specs.dense),
       step_(options_.first_step),
-      previous_(Verdict()),
+      previous_(CommitDecision()),
       rows_(options_.specs.tables.size()) {
   parameters_.tables.resize(options_.specs.tables.size());
 }
@@ -46,7 +46,7 @@ void Client::follow(const Plan& plan) {
     return;
   }
   const bool other_servers = serving(plan) != serving(plan_);
-  const bool other_share = plan.slices != slices_ || plan.task != task_;
+  const bool other_assignment = plan.slices != slices_ || plan.task != task_;
   // A server that has been replaced has yet to fail us.
   std::erase_if(unanswered_, [&](const auto& entry) {
     const uint32_t rank = entry.first;
@@ -62,20 +62,21 @@ void Client::follow(const Plan& plan) {
     slices_ = plan_.slices;
     task_ = plan_.task;
     go_back();
-  } else if (other_share && !at_work_) {
-    take_share();
+  } else if (other_assignment && !at_work_) {
+    take_assignment();
   }
 }
 
-void Client::take_share() {
+void Client::take_assignment() {
   slices_ = plan_.slices;
   task_ = plan_.task;
   const auto covers = [&](const std::vector<Push>& pushes) {
-    return !pushes.empty() && (slices_.size() == 0 || (pushes[0].run.first <= slices_.first &&
-                                                       slices_.end <= pushes.back().run.end));
+    return !pushes.empty() &&
+           (slices_.size() == 0 || (pushes[0].slice_range.first <= slices_.first &&
+                                    slices_.end <= pushes.back().slice_range.end));
   };
   if (options_.async || peers_.empty() || !covers(peers_[0].pushes)) return go_back();
-  // The last step lacks nothing from us, so the wait for its verdict goes on.
+  // The last step lacks nothing from us, so the wait for its decision goes on.
   ids_.reset();
   for (Peer& peer : peers_) {
     peer.pull.reset();
@@ -99,14 +100,14 @@ void Client::find_peers() {
 
 void Client::go_back() {
   if (options_.async) {
-    start(task_ > 0 ? step_of_task(task_, options_.slices) : step_, Verdict());
+    start(task_ > 0 ? step_of_task(task_, options_.slices) : step_, CommitDecision());
   } else {
     previous_ ? start(step_, previous_) : start(step_ - 1, earlier_);
   }
 }
 
 // Drops whatever was under way.
-void Client::start(uint64_t step, std::optional<Verdict> previous) {
+void Client::start(uint64_t step, std::optional<CommitDecision> previous) {
   step_ = step;
   previous_ = previous;
   ids_.reset();
@@ -123,7 +124,7 @@ void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpos
 }
 
 void Client::pull_if_able(Outbox& outbox) {
-  // A lone shard reaches the verdict by itself, so the pull can follow the push at once.
+  // A lone shard reaches the decision by itself, so the pull can follow the push at once.
   const bool alone = plan_.servers.size() == 1 && !options_.lockstep;
   if (!ids_ || peers_[0].pull || !(previous_ || alone)) return;
   ++request_;
@@ -140,21 +141,22 @@ void Client::pull_if_able(Outbox& outbox) {
   }
 }
 
-void Client::give_piece(const Piece& piece, Outbox& outbox) {
-  if (options_.async) return;  // Two tries at one slice differ, so their pieces must not mix.
-  ahead_.push_back({.run = piece.run, .first = piece.first});
+void Client::give_bucket(const GradientBucket& bucket, Outbox& outbox) {
+  if (options_.async) return;  // Two tries at one slice differ, so their buckets must not mix.
+  ahead_.push_back({.slice_range = bucket.slice_range, .first = bucket.first});
   for (const Peer& peer : peers_) {
     const Range& floats = peer.ranges.floats;
-    const size_t first = std::max(floats.first, piece.first);
-    const size_t end = std::min(floats.end, piece.first + piece.values.size());
+    const size_t first = std::max(floats.first, bucket.first);
+    const size_t end = std::min(floats.end, bucket.first + bucket.values.size());
     if (first >= end) continue;
-    outbox.push_back({peer.node, Piece{piece.step, piece.run, first - floats.first,
-                                       piece.values.slice(first - piece.first, end - first)}});
+    outbox.push_back(
+        {peer.node, GradientBucket{bucket.step, bucket.slice_range, first - floats.first,
+                                   bucket.values.slice(first - bucket.first, end - first)}});
   }
 }
 
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
-  const std::vector<Piece> ahead = std::exchange(ahead_, {});
+  const std::vector<GradientBucket> ahead = std::exchange(ahead_, {});
   earlier_ = *previous_;
   start(options_.async ? step_ : step_ + 1, std::nullopt);
   if (options_.async) judge(pushes.at(0));
@@ -163,8 +165,8 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
     const ShardRanges& ranges = peer.ranges;
     peer.probes_before = probes_;
     for (const Push& whole : pushes) {
-      Push push{whole.step,   whole.run,   whole.totals, {},        {},
-                whole.slices, whole.batch, clip_,        whole.used};
+      Push push{whole.step,   whole.slice_range, whole.totals, {},        {},
+                whole.slices, whole.batch,       clip_,        whole.used};
       if (!whole.dense.empty())
         push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
       push.tables.reserve(whole.tables.size());
@@ -177,9 +179,9 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
                                counts.empty() ? counts : counts.slice(part.first, part.size())});
       }
       peer.pushes.push_back(push);
-      for (const Piece& piece : ahead) {
-        const size_t left = piece.first - std::min(piece.first, ranges.floats.first);
-        if (piece.run == push.run && left < push.dense.size())
+      for (const GradientBucket& bucket : ahead) {
+        const size_t left = bucket.first - std::min(bucket.first, ranges.floats.first);
+        if (bucket.slice_range == push.slice_range && left < push.dense.size())
           push.dense = push.dense.slice(0, left);
       }
       outbox.push_back({peer.node, std::move(push)});
@@ -187,24 +189,25 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   }
   if (options_.async) return;
   at_work_ = false;
-  if (slices_ != plan_.slices) take_share();
+  if (slices_ != plan_.slices) take_assignment();
 }
 
-// No shard sees a whole gradient in asynchronous mode, so the worker does what a verdict would.
+// No shard sees a whole gradient in asynchronous mode, so the worker does what a decision would.
 void Client::judge(const Push& whole) {
   need_ = Need::kNothing;
-  Ready ready{.count = whole.totals.count, .block_norms = {0}};
+  Prepared prepared{.count = whole.totals.count, .block_norms = {0}};
   for (size_t p = 0; p < options_.specs.dense.size(); ++p) {
     const DenseSpec& spec = options_.specs.dense[p];
     const double squares =
         sum_of_squares(whole.dense.slice(layout_.offset(p), element_count(spec.shape)));
-    if (!spec.assigned || !std::isfinite(squares)) ready.block_norms[0] += squares;
+    if (!spec.assigned || !std::isfinite(squares)) prepared.block_norms[0] += squares;
   }
-  for (const SparseRows& rows : whole.tables) ready.block_norms[0] += sum_of_squares(rows.values);
-  if (!std::isfinite(ready.block_norms[0] + whole.totals.loss)) {
-    fault_ = {Activity::kNotFinite, whole.run.first, step_};
+  for (const SparseRows& rows : whole.tables)
+    prepared.block_norms[0] += sum_of_squares(rows.values);
+  if (!std::isfinite(prepared.block_norms[0] + whole.totals.loss)) {
+    fault_ = {Activity::kNotFinite, whole.slice_range.first, step_};
   }
-  clip_ = verdict_of({&ready, 1}, options_.clip_norm, options_.divisor).clip;
+  clip_ = decide_commit({&prepared, 1}, options_.clip_norm, options_.divisor).clip;
 }
 
 void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
@@ -213,57 +216,58 @@ void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
   Peer& peer = *found;
   unanswered_.erase(sender.rank);
   if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
-  if (auto* ready = std::get_if<Ready>(&message)) on_ready(peer, std::move(*ready), outbox);
-  if (const auto* ahead = std::get_if<Ahead>(&message)) on_ahead(peer, *ahead, outbox);
+  if (auto* prepared = std::get_if<Prepared>(&message))
+    on_prepared(peer, std::move(*prepared), outbox);
+  if (const auto* stale = std::get_if<StaleStep>(&message)) on_stale_step(peer, *stale, outbox);
   if (const auto* probe = std::get_if<Probe>(&message)) on_probe(peer, *probe, outbox);
 }
 
-void Client::learn(const Verdict& verdict, Outbox& outbox) {
-  previous_ = verdict;
+void Client::learn(const CommitDecision& decision, Outbox& outbox) {
+  previous_ = decision;
   for (Peer& peer : peers_) {
     peer.pushes.clear();
-    peer.ready.reset();
+    peer.prepared.reset();
   }
   pull_if_able(outbox);
   if (options_.async || slices_.size() > 0) return;
   // Those who have our slices now may compute for long before they could commit the step.
-  const Pull commit{step_, 0, verdict, std::vector<Array<Id>>(rows_.size()),
+  const Pull commit{step_, 0, decision, std::vector<Array<Id>>(rows_.size()),
                     Purpose::kTrainingRows};
   for (const Peer& peer : peers_) {
     if (!peer.pull) outbox.push_back({peer.node, commit});
   }
 }
 
-void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
-  const bool ours = options_.async ? ready.step == step_ && ready.slice == slices_.first
-                                   : ready.step + 1 == step_;
+void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
+  const bool ours = options_.async ? prepared.step == step_ && prepared.slice == slices_.first
+                                   : prepared.step + 1 == step_;
   // The answer to a pull, if other workers have completed the step that we were to compute.
   const bool spared = !options_.async && previous_ && peer.pull && purpose_ == Purpose::kTraining &&
-                      ready.step == step_;
+                      prepared.step == step_;
   if (!spared && (previous_ || !ours)) return;
-  peer.ready = std::move(ready);
-  if (!all_have(peers_, peer, &Peer::ready)) return;
+  peer.prepared = std::move(prepared);
+  if (!all_have(peers_, peer, &Peer::prepared)) return;
   if (options_.async) {
     finished_ = task_;
     at_work_ = false;
     learn({}, outbox);
-    if (task_ != plan_.task) take_share();
+    if (task_ != plan_.task) take_assignment();
     return;
   }
 
-  std::vector<Ready> readies;  // One for each shard.
+  std::vector<Prepared> all_prepared;  // One for each shard.
   for (Peer& each : peers_) {
-    if (each.shard == readies.size()) {
-      readies.push_back(std::move(*each.ready));
-    } else if (each.ready->digest != readies.back().digest) {
-      fault_ = {Activity::kDiverged, each.node.rank, each.ready->step};
+    if (each.shard == all_prepared.size()) {
+      all_prepared.push_back(std::move(*each.prepared));
+    } else if (each.prepared->digest != all_prepared.back().digest) {
+      fault_ = {Activity::kDiverged, each.node.rank, each.prepared->step};
       need_ = Need::kNothing;
       return;
     } else {
       // Copies hear the coordinator's requests at different moments.
-      readies.back().finite &= each.ready->finite;
-      readies.back().save |= each.ready->save;
-      readies.back().stop |= each.ready->stop;
+      all_prepared.back().finite &= each.prepared->finite;
+      all_prepared.back().save |= each.prepared->save;
+      all_prepared.back().stop |= each.prepared->stop;
     }
   }
   if (spared) {
@@ -271,18 +275,18 @@ void Client::on_ready(Peer& peer, Ready ready, Outbox& outbox) {
     slices_ = plan_.slices;
     start(step_ + 1, std::nullopt);
   }
-  learn(verdict_of(readies, options_.clip_norm, options_.divisor), outbox);
+  learn(decide_commit(all_prepared, options_.clip_norm, options_.divisor), outbox);
 }
 
-void Client::on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox) {
-  if (ahead.step > step_) {
+void Client::on_stale_step(Peer& peer, const StaleStep& stale, Outbox& outbox) {
+  if (stale.step > step_) {
     at_work_ = false;
     slices_ = plan_.slices;
-    start(ahead.step, ahead.previous);
+    start(stale.step, stale.previous);
   }
-  if (ahead.step != step_) return;
-  peer.stopped = ahead.previous.stop;
-  if (!previous_) learn(ahead.previous, outbox);
+  if (stale.step != step_) return;
+  peer.stopped = stale.previous.stop;
+  if (!previous_) learn(stale.previous, outbox);
 }
 
 void Client::on_params(Peer& peer, Params params) {
@@ -296,8 +300,8 @@ void Client::on_params(Peer& peer, Params params) {
   }
   peer.params = std::move(params);
   if (!all_have(peers_, peer, &Peer::params)) return;
-  // Every shard has applied the last step, so none will need its verdict or its pushes from us.
-  if (!previous_) previous_ = Verdict();
+  // Every shard has applied the last step, so none will need its decision or its pushes from us.
+  if (!previous_) previous_ = CommitDecision();
   for (Peer& each : peers_) each.pushes.clear();
   assemble();
   need_ = Need::kGradient;
@@ -322,7 +326,7 @@ void Client::assemble() {
 }
 
 bool Client::awaits(const Peer& peer) const {
-  return (!peer.pushes.empty() && !peer.ready) || (peer.pull && !peer.params && !peer.stopped);
+  return (!peer.pushes.empty() && !peer.prepared) || (peer.pull && !peer.params && !peer.stopped);
 }
 
 void Client::tick(Millis now, Outbox& outbox) {
@@ -342,7 +346,8 @@ void Client::send_probes(Outbox& outbox) {
     ++unanswered_[peer.node.rank];
     Probe probe{probes_, UINT64_MAX};
     if (const std::vector<Push>& pushes = peer.pushes; !pushes.empty()) {
-      probe = {probes_, pushes[0].step, {pushes[0].run.first, pushes.back().run.end}};
+      probe = {
+          probes_, pushes[0].step, {pushes[0].slice_range.first, pushes.back().slice_range.end}};
     }
     outbox.push_back({peer.node, probe});
   }
@@ -363,7 +368,7 @@ Progress Client::activity() const {
   for (const Peer& peer : peers_) {
     if (!awaits(peer)) continue;
     return previous_ ? Progress{Activity::kAwaitingParams, peer.node.rank, step_}
-                     : Progress{Activity::kAwaitingReady, peer.node.rank,
+                     : Progress{Activity::kAwaitingPrepared, peer.node.rank,
                                 step_ - (options_.async ? 0 : 1)};
   }
   return {options_.async ? Activity::kStandingBy : Activity::kStopped, 0, step_};
@@ -372,7 +377,7 @@ Progress Client::activity() const {
 Progress Client::progress() const {
   Progress progress = activity();
   progress.finished = finished_;
-  progress.stamp = plan_.stamp();
+  progress.token = plan_.token();
   for (const auto& [rank, probes] : unanswered_) {
     if (probes > 1) progress.unreached.push_back(rank);  // The first has had its time.
   }

@@ -21,7 +21,7 @@ struct ClientOptions {
   bool dense_resident = false;  // As Store::keep_dense_on.
   size_t slices = SIZE_MAX;     // Of a step.
   bool async = false;
-  uint32_t rank = 0;  // Spreads the workers' reads over the copies of a shard.
+  uint32_t rank = 0;  // Spreads the workers' reads over the replicas of a shard.
 };
 
 // A worker's side of the protocol. It owns no socket, clock, thread or model: it says what it
@@ -52,12 +52,12 @@ class Client {
   bool has_ids() const { return ids_.has_value(); }
   bool has_servers() const { return !peers_.empty() && !fault_; }
   // Of the step before step(), once it is known.
-  const std::optional<Verdict>& previous() const { return previous_; }
+  const std::optional<CommitDecision>& previous() const { return previous_; }
 
   // Valid while the need is kGradient.
   const ParameterView& parameters() const { return parameters_; }
-  // While the need is kGradient: a piece of a whole-model push that is to come.
-  void give_piece(const Piece& piece, Outbox& outbox);
+  // While the need is kGradient: a bucket of a whole-model push that is to come.
+  void give_bucket(const GradientBucket& bucket, Outbox& outbox);
   // Answers kGradient with whole-model pushes that cover slices().
   void give_gradient(const std::vector<Push>& pushes, Outbox& outbox);
 
@@ -70,14 +70,14 @@ class Client {
   Progress progress() const;
 
  private:
-  // One copy of a shard.
+  // One replica of a shard.
   struct Peer {
     NodeId node;
     size_t shard = 0;
-    bool reads = false;  // Of a shard's copies, the one that sends parameters.
+    bool reads = false;  // Of a shard's replicas, the one that sends parameters.
     ShardRanges ranges;
-    std::vector<Push> pushes;  // Of step_ - 1, until its verdict is known.
-    std::optional<Ready> ready;
+    std::vector<Push> pushes;  // Of step_ - 1, until its decision is known.
+    std::optional<Prepared> prepared;
     std::optional<Pull> pull;  // Of step_.
     std::optional<Params> params;
     bool stopped = false;
@@ -86,13 +86,13 @@ class Client {
 
   void find_peers();
   void go_back();
-  void take_share();
-  void start(uint64_t step, std::optional<Verdict> previous);
-  void learn(const Verdict& verdict, Outbox& outbox);
+  void take_assignment();
+  void start(uint64_t step, std::optional<CommitDecision> previous);
+  void learn(const CommitDecision& decision, Outbox& outbox);
   void pull_if_able(Outbox& outbox);
   void on_params(Peer& peer, Params params);
-  void on_ready(Peer& peer, Ready ready, Outbox& outbox);
-  void on_ahead(Peer& peer, const Ahead& ahead, Outbox& outbox);
+  void on_prepared(Peer& peer, Prepared prepared, Outbox& outbox);
+  void on_stale_step(Peer& peer, const StaleStep& stale, Outbox& outbox);
   void on_probe(Peer& peer, const Probe& probe, Outbox& outbox);
   void judge(const Push& whole);
   void assemble();
@@ -112,11 +112,11 @@ class Client {
   // From getting a step's parameters until its push or, in asynchronous mode, the push's answer.
   bool at_work_ = false;
 
-  uint64_t step_;                    // Whose parameters are sought or held.
-  std::optional<Verdict> previous_;  // Of step_ - 1, once known.
-  // The verdict of step_ - 2 while that of step_ - 1 is unknown. A new plan then means going back
+  uint64_t step_;                           // Whose parameters are sought or held.
+  std::optional<CommitDecision> previous_;  // Of step_ - 1, once known.
+  // The decision of step_ - 2 while that of step_ - 1 is unknown. A new plan then means going back
   // one step, which may lack the very slices that the plan hands us.
-  Verdict earlier_;
+  CommitDecision earlier_;
   std::optional<std::vector<Array<Id>>> ids_;
   Purpose purpose_ = Purpose::kTraining;
   uint64_t request_ = 0;
@@ -126,7 +126,7 @@ class Client {
   double clip_ = 1;
   uint64_t finished_ = 0;
 
-  std::vector<Piece> ahead_;  // For each run, where its pieces have got to.
+  std::vector<GradientBucket> ahead_;  // For each run, where its buckets have got to.
   ParameterView parameters_;
   Buffer<float> dense_;  // These two join the replies of several shards.
   std::vector<Buffer<float>> rows_;

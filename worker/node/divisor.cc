@@ -13,34 +13,34 @@ double mean_row_weight(const Program& program, const Dataset& data, ThreadPool& 
   const auto width = static_cast<double>(terms.width());
   if (terms.rows->depth == 0 && !data.schema().sample_weights) return width;
 
-  struct Piece {
+  struct Chunk {
     Buffer<uint64_t> numbers;
     BoundSamples rows;
     Feed feed;
     double weight = 0;
   };
-  constexpr size_t kPieceRows = 1024;
+  constexpr size_t kChunkRows = 1024;
   const Binding binding(program, data.schema());
-  std::vector<Piece> pieces(pool.threads());
+  std::vector<Chunk> chunks(pool.threads());
   double total = 0;
-  for (uint64_t first = 0; first < data.rows(); first += pieces.size() * kPieceRows) {
+  for (uint64_t first = 0; first < data.rows(); first += chunks.size() * kChunkRows) {
     poll();
-    const size_t count = std::min(pieces.size(), divide_up(data.rows() - first, kPieceRows));
+    const size_t count = std::min(chunks.size(), divide_up(data.rows() - first, kChunkRows));
     pool.run(count, [&](size_t p) {
-      Piece& piece = pieces[p];
-      const uint64_t start = first + p * kPieceRows;
-      piece.numbers.resize(std::min(kPieceRows, data.rows() - start));
-      std::iota(piece.numbers.begin(), piece.numbers.end(), start);
-      data.read(piece.numbers, piece.rows.samples);
-      binding.bind(piece.rows, piece.feed);
-      const Feed& feed = piece.feed;
-      piece.weight = 0;
+      Chunk& chunk = chunks[p];
+      const uint64_t start = first + p * kChunkRows;
+      chunk.numbers.resize(std::min(kChunkRows, data.rows() - start));
+      std::iota(chunk.numbers.begin(), chunk.numbers.end(), start);
+      data.read(chunk.numbers, chunk.rows.samples);
+      binding.bind(chunk.rows, chunk.feed);
+      const Feed& feed = chunk.feed;
+      chunk.weight = 0;
       for (size_t i = 0; i < feed.samples; ++i) {
         const size_t items = feed.first_row(*terms.rows, i + 1) - feed.first_row(*terms.rows, i);
-        piece.weight += static_cast<double>(items) * (feed.weights.empty() ? 1 : feed.weights[i]);
+        chunk.weight += static_cast<double>(items) * (feed.weights.empty() ? 1 : feed.weights[i]);
       }
     });
-    for (size_t p = 0; p < count; ++p) total += pieces[p].weight;
+    for (size_t p = 0; p < count; ++p) total += chunks[p].weight;
   }
   if (total == 0 && data.schema().sample_weights) {
     throw InputError("data.weight: every training row has the weight 0");

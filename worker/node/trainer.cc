@@ -23,15 +23,16 @@ void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>&
     // Counting needs this step's feeds afterwards.
     if (options_.counted_tables.empty()) work.meanwhile = [&] { load(step + 1, slices); };
     if (deliver) {
-      work.early = [&](const Piece& piece) {
-        client.give_piece(piece, outbox);
+      work.early = [&](const GradientBucket& bucket) {
+        client.give_bucket(bucket, outbox);
         deliver();
       };
     }
     backend_.load(client.parameters(), index_.ids());
     std::vector<Push> pushes = backend_.gradient(work);
     for (Push& push : pushes) {
-      const auto feeds = work.feeds.subspan(push.run.first - slices.first, push.run.size());
+      const auto feeds =
+          work.feeds.subspan(push.slice_range.first - slices.first, push.slice_range.size());
       for (const size_t t : options_.counted_tables) {
         push.tables[t].counts = index_.count(t, feeds, push.tables[t].ids);
       }

@@ -17,9 +17,10 @@ void Worker::follow(const Plan& plan) {
 
 void Worker::handle(Envelope envelope, Outbox& outbox) {
   const Identity& sender = envelope.sender;
-  // A later fence means that our plan leaves a copy out, so no verdict of ours would be safe.
-  if (!client_ || envelope.stamp.generation != plan_.generation ||
-      envelope.stamp.fence > plan_.fence || sender.node.rank >= plan_.servers.size() ||
+  // A later fence means that our plan leaves a copy out, so no decision of ours would be safe.
+  if (!client_ || envelope.token.generation != plan_.generation ||
+      envelope.token.replica_version > plan_.replica_version ||
+      sender.node.rank >= plan_.servers.size() ||
       sender.incarnation != plan_.servers[sender.node.rank].incarnation) {
     return;
   }
@@ -30,7 +31,7 @@ void Worker::tick(Millis now, Outbox& outbox) {
   if (client_) client_->tick(now, outbox);
 }
 
-Client* Worker::needy() {
+Client* Worker::pending_client() {
   if (!client_ || client_->need() == Client::Need::kNothing) return nullptr;
   slices_ = std::max<size_t>(1, client_->slices().size());
   return &*client_;
@@ -44,8 +45,8 @@ void Worker::served(Client::Need need, double milliseconds) {
   }
 }
 
-void Worker::stamp(Outbox& outbox) const {
-  for (Outgoing& outgoing : outbox) outgoing.stamp = plan_.stamp();
+void Worker::add_token(Outbox& outbox) const {
+  for (Outgoing& outgoing : outbox) outgoing.token = plan_.token();
 }
 
 Progress Worker::progress() const {

@@ -21,11 +21,11 @@ class Worker {
   // From the first plan on.
   Client& client() { return *client_; }
   // If it has a need. After meeting that, call `served` with the time that it took.
-  Client* needy();
+  Client* pending_client();
   void served(Client::Need need, double milliseconds);
 
   // The outbox must get this before it is delivered, and before the next plan.
-  void stamp(Outbox& outbox) const;
+  void add_token(Outbox& outbox) const;
   Progress progress() const;
 
  private:

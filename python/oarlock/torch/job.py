@@ -98,7 +98,7 @@ class Job(Sealed):
         self._has_final_values = False
         for module in state.modules:
             source = module._link.source
-            if source and source._has_rows() and not self._client._native.has_origin():
+            if source and source._has_rows() and not self._client._native.starts_from_checkpoint():
                 self._client.close()
                 raise InputError(
                     f"table {module.name!r} has trained rows, which a new run would not use; start "

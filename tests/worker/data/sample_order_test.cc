@@ -14,13 +14,13 @@ namespace {
 
 using Numbers = std::vector<uint64_t>;
 
-// Asks for each batch in pieces of `piece` rows.
-Numbers epoch_of(const SampleOrder& order, uint64_t epoch, size_t piece = SIZE_MAX) {
+// Asks for each batch in chunks of `chunk` rows.
+Numbers epoch_of(const SampleOrder& order, uint64_t epoch, size_t chunk = SIZE_MAX) {
   Numbers rows;
   for (uint64_t i = 0; i < order.steps_per_epoch(); ++i) {
     const uint64_t step = epoch * order.steps_per_epoch() + i;
     for (size_t first = 0; first < order.batch_rows(step);) {
-      const size_t count = std::min(piece, order.batch_rows(step) - first);
+      const size_t count = std::min(chunk, order.batch_rows(step) - first);
       rows.resize(rows.size() + count);
       order.rows_of(step, first, count, &rows[rows.size() - count]);
       first += count;

@@ -88,8 +88,8 @@ TEST_F(Text, FingerprintFollowsTheTokens) {
   EXPECT_NE(load("ab\nd\n").fingerprint(), plain);
 }
 
-TEST_F(Text, TokensSurviveTheEndsOfPieces) {
-  // Seven bytes, so that the ends of the pieces fall all over them.
+TEST_F(Text, TokensSurviveTheEndsOfChunks) {
+  // Seven bytes, so that the ends of the chunks fall all over them.
   std::string text;
   for (int i = 0; i < 300'000; ++i) text += "a€b\r\n";
   options.window = 4;

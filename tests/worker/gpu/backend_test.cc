@@ -1,4 +1,4 @@
-// Whole steps: the slice tree across GPUs, resident parameters, pieces, and failures.
+// Whole steps: the slice tree across GPUs, resident parameters, buckets, and failures.
 
 #include <gmock/gmock.h>
 
@@ -37,7 +37,7 @@ struct Batch {
   }
 
   std::vector<Push> gradient(Backend& backend, const Range& slices,
-                             std::function<void(const Piece&)> early = {}) const {
+                             std::function<void(const GradientBucket&)> early = {}) const {
     backend.load(view, index.ids());
     return backend.gradient({.step = 5,
                              .slices = feeds.size(),
@@ -68,7 +68,7 @@ void expect_the_servers_sum(size_t gpus) {
     const Batch batch(program, slices, slices);
     StepSum expected(store, slices, pool);
     for (size_t i = 0; i < slices; ++i) expected.add(batch.gradient(*one, {i, i + 1}).at(0));
-    const Ready ready = expected.finish(true);
+    const Prepared prepared = expected.finish(true);
     for (const size_t cut : {0, 1}) {
       StepSum actual(store, slices, pool);
       for (const Range& part : {Range{cut, slices}, Range{0, cut}}) {
@@ -79,7 +79,7 @@ void expect_the_servers_sum(size_t gpus) {
         for (const Push& push : pushes) actual.add(push);
       }
       ASSERT_FALSE(actual.first_missing_slice());
-      EXPECT_EQ(actual.finish(true), ready) << slices;
+      EXPECT_EQ(actual.finish(true), prepared) << slices;
       for (const Block& block : store.blocks()) {
         EXPECT_TRUE(same_bits({actual.gradient().dense + block.offset, block.size},
                               {expected.gradient().dense + block.offset, block.size}));
@@ -162,15 +162,15 @@ TEST(GpuBackend, HandsOverEachLargeLayerAheadOfThePush) {
   const Batch batch(program, 2, 1, 2);
   const auto gpu = gpu_backend(program, pool);
   std::vector<float> joined;
-  size_t pieces = 0;
-  const Push push = batch.gradient(*gpu, {0, 2}, [&](const Piece& piece) {
-    EXPECT_EQ(piece.run, (Range{0, 2}));
-    EXPECT_EQ(piece.step, 5U);
-    joined.insert(joined.begin(), piece.values.begin(), piece.values.end());
-    EXPECT_EQ(piece.first + joined.size(), Layout(program.specs().dense).floats());
-    ++pieces;
+  size_t buckets = 0;
+  const Push push = batch.gradient(*gpu, {0, 2}, [&](const GradientBucket& bucket) {
+    EXPECT_EQ(bucket.slice_range, (Range{0, 2}));
+    EXPECT_EQ(bucket.step, 5U);
+    joined.insert(joined.begin(), bucket.values.begin(), bucket.values.end());
+    EXPECT_EQ(bucket.first + joined.size(), Layout(program.specs().dense).floats());
+    ++buckets;
   })[0];
-  EXPECT_EQ(pieces, 2U);
+  EXPECT_EQ(buckets, 2U);
   EXPECT_TRUE(same_bits(joined, std::span(push.dense).last(joined.size())));
   const Push left = batch.gradient(*gpu, {0, 1})[0];
   const Push right = batch.gradient(*gpu, {1, 2})[0];
@@ -195,10 +195,10 @@ std::vector<float> train(const OptimizerOptions& optimizer, size_t gpus, bool re
     batch.view = {params.dense.data()};
     for (const Array<float>& rows : params.rows) batch.view.tables.push_back(rows.data());
     sum.add(batch.gradient(*gpu, {0, 3}).at(0));
-    const Ready ready = sum.finish(true);
-    const Verdict verdict = verdict_of({&ready, 1}, 0.01);
-    EXPECT_LT(verdict.clip, 1);
-    store.apply(sum.gradient(), step, verdict.clip / ready.count);
+    const Prepared prepared = sum.finish(true);
+    const CommitDecision decision = decide_commit({&prepared, 1}, 0.01);
+    EXPECT_LT(decision.clip, 1);
+    store.apply(sum.gradient(), step, decision.clip / prepared.count);
     sum.clear();
   }
   store.refresh();
@@ -272,9 +272,9 @@ TEST(Devices, AreParsedAndDealt) {
   }
   EXPECT_THAT([] { check_device({true, {99}}, Precision::kF32); }, refuses("no GPU 99"));
   EXPECT_THAT([] { check_device({}, Precision::kTf32); }, refuses("tf32 needs"));
-  EXPECT_EQ(deal_gpus(8, 3, 1), (Range{3, 6}));
-  EXPECT_EQ(deal_gpus(2, 5, 3), (Range{1, 2}));
-  EXPECT_EQ(deal_gpus(4, 2, 2), (Range{2, 3}));
+  EXPECT_EQ(assign_gpus(8, 3, 1), (Range{3, 6}));
+  EXPECT_EQ(assign_gpus(2, 5, 3), (Range{1, 2}));
+  EXPECT_EQ(assign_gpus(4, 2, 2), (Range{2, 3}));
 }
 
 }  // namespace

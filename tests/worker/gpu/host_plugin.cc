@@ -142,24 +142,24 @@ class HostGroup final : public Group {
  private:
   // As in NCCL, each side waits for the other.
   void pass(size_t sender, const float* from, size_t receiver, float* to, size_t count, bool hang) {
-    struct Parcel {
+    struct Transfer {
       std::vector<float> values;
       bool taken = false;
     };
-    const auto parcel = std::make_shared<Parcel>();
+    const auto transfer = std::make_shared<Transfer>();
     const size_t bytes = count * sizeof(float);
     devices_[sender]->then([=] {
       const auto* values = static_cast<const float*>(host_address(from, bytes));
-      if (!hang) parcel->values.assign(values, values + count);
+      if (!hang) transfer->values.assign(values, values + count);
     });
     devices_[sender]->wait_for(
-        [=, aborted = aborted_] { return sender == receiver || parcel->taken || *aborted; });
+        [=, aborted = aborted_] { return sender == receiver || transfer->taken || *aborted; });
     devices_[receiver]->wait_for(
-        [=, aborted = aborted_] { return !parcel->values.empty() || *aborted; });
+        [=, aborted = aborted_] { return !transfer->values.empty() || *aborted; });
     devices_[receiver]->then([=] {
-      std::copy(parcel->values.begin(), parcel->values.end(),
+      std::copy(transfer->values.begin(), transfer->values.end(),
                 static_cast<float*>(host_address(to, bytes)));
-      parcel->taken = true;
+      transfer->taken = true;
     });
   }
 

@@ -5,7 +5,7 @@
 
 namespace oarlock {
 
-// On Highway, with run-time dispatch. Work is cut into pieces that change no bits, and these run on
+// On Highway, with run-time dispatch. Work is cut into chunks that change no bits, and these run on
 // `pool`. It has no state of its own, so several threads may share one.
 class CpuKernels final : public Kernels {
  public:
@@ -68,13 +68,13 @@ class CpuKernels final : public Kernels {
   void logistic_loss(const float* logits, const float* labels, float* loss, size_t count) override;
 
  private:
-  // Calls piece(first, count) over `items` of `width` floats, in pieces worth a thread's while.
-  template <typename Piece>
-  void split(size_t items, size_t width, const Piece& piece) {
-    constexpr size_t kPieceFloats = size_t{1} << 15;
-    const size_t step = width < kPieceFloats && width > 0 ? kPieceFloats / width : 1;
+  // Calls chunk(first, count) over `items` of `width` floats, in chunks worth a thread's while.
+  template <typename Chunk>
+  void split(size_t items, size_t width, const Chunk& chunk) {
+    constexpr size_t kChunkFloats = size_t{1} << 15;
+    const size_t step = width < kChunkFloats && width > 0 ? kChunkFloats / width : 1;
     pool_.run((items + step - 1) / step, [&](size_t i) {
-      piece(i * step, items - i * step < step ? items - i * step : step);
+      chunk(i * step, items - i * step < step ? items - i * step : step);
     });
   }
 

@@ -50,7 +50,7 @@ const float* GpuKernels::place(std::span<const float> values) {
 }
 
 void GpuKernels::read(const float* x, size_t count, float* host) {
-  const Twin<float> result = queue().result<float>(count);
+  const HostDevicePair<float> result = queue().result<float>(count);
   copy(x, count, result.device, count, 1, count);
   queue_.finish();
   std::copy_n(result.host, count, host);

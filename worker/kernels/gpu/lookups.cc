@@ -8,7 +8,7 @@ namespace oarlock::gpu {
 namespace {
 
 template <typename Job>
-Batch<Job> batch_of(const Twin<Job>& jobs, size_t count) {
+Batch<Job> batch_of(const HostDevicePair<Job>& jobs, size_t count) {
   size_t most = 1;
   for (size_t i = 0; i < count; ++i) most = std::max(most, jobs.host[i].threads());
   return {jobs.device, count, static_cast<size_t>(std::bit_width(most - 1))};
@@ -36,7 +36,7 @@ void GpuKernels::pool(const Pooling& p, const float* rows, float* y, size_t y_st
 
 void GpuKernels::add_lookups() {
   if (lookups_.empty()) return;
-  const Twin<Pool> jobs = queue_.input<Pool>(lookups_.size());
+  const HostDevicePair<Pool> jobs = queue_.input<Pool>(lookups_.size());
   std::copy(lookups_.begin(), lookups_.end(), jobs.host);
   queue_.add(batch_of(jobs, lookups_.size()));
   lookups_.clear();
@@ -53,8 +53,8 @@ void GpuKernels::scatter(const Pooling& p, const float* dy, size_t dy_stride, Ro
 
   const size_t items = p.segments.items();
   const size_t rows = items == 0 ? 0 : *std::max_element(p.slots, p.slots + items) + 1;
-  const Twin<uint32_t> starts = queue_.input<uint32_t>(rows + 2);
-  const Twin<Scatter::Use> uses = queue_.input<Scatter::Use>(items);
+  const HostDevicePair<uint32_t> starts = queue_.input<uint32_t>(rows + 2);
+  const HostDevicePair<Scatter::Use> uses = queue_.input<Scatter::Use>(items);
   const Scatter job{rows, p.dim, starts.device, uses.device, p.weights, dy, dy_stride, sums.values};
   scatters_.push_back({p, &sums, job, starts.host, uses.host});
 }
@@ -82,7 +82,7 @@ void GpuKernels::sort_uses(const PendingScatter& scatter) {
 
 void GpuKernels::add_scatters() {
   if (scatters_.empty()) return;
-  const Twin<Scatter> jobs = queue_.input<Scatter>(scatters_.size());
+  const HostDevicePair<Scatter> jobs = queue_.input<Scatter>(scatters_.size());
   pool_.run(scatters_.size(), [&](size_t i) {
     sort_uses(scatters_[i]);
     jobs.host[i] = scatters_[i].job;

@@ -54,8 +54,8 @@ void Queue::add(const Link& link, size_t count) {
 }
 
 void Queue::flush() {
-  inputs_.for_each_new([&](const Twin<std::byte>& twin, size_t bytes) {
-    device_.upload(twin.host, twin.device, bytes);
+  inputs_.for_each_new([&](const HostDevicePair<std::byte>& pair, size_t bytes) {
+    device_.upload(pair.host, pair.device, bytes);
   });
   if (commands_.size() >= kShortestCaptured) {
     run_commands();
@@ -92,8 +92,9 @@ Mark Queue::download(const void* from, void* pinned, size_t bytes) {
 
 void Queue::close() {
   flush();
-  results_.for_each_new(
-      [&](const Twin<std::byte>& twin, size_t bytes) { download(twin.device, twin.host, bytes); });
+  results_.for_each_new([&](const HostDevicePair<std::byte>& pair, size_t bytes) {
+    download(pair.device, pair.host, bytes);
+  });
 }
 
 void Queue::finish() {

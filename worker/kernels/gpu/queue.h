@@ -30,18 +30,18 @@ class Queue {
 
   // For the host to fill before the next `flush`. Commands may read it until `finish`.
   template <typename T>
-  Twin<T> input(size_t count) {
+  HostDevicePair<T> input(size_t count) {
     return typed<T>(inputs_.take(count * sizeof(T)));
   }
   template <typename T>
   const T* place(const T* values, size_t count) {
-    const Twin<T> twin = input<T>(count);
-    std::copy_n(values, count, twin.host);
-    return twin.device;
+    const HostDevicePair<T> pair = input<T>(count);
+    std::copy_n(values, count, pair.host);
+    return pair.device;
   }
   // For commands to fill. The host may read it from one `finish` to the next.
   template <typename T>
-  Twin<T> result(size_t count) {
+  HostDevicePair<T> result(size_t count) {
     return typed<T>(results_.take(count * sizeof(T)));
   }
 
@@ -66,8 +66,8 @@ class Queue {
   };
 
   template <typename T>
-  static Twin<T> typed(const Twin<std::byte>& twin) {
-    return {reinterpret_cast<T*>(twin.host), reinterpret_cast<T*>(twin.device)};
+  static HostDevicePair<T> typed(const HostDevicePair<std::byte>& pair) {
+    return {reinterpret_cast<T*>(pair.host), reinterpret_cast<T*>(pair.device)};
   }
   void run_commands();
 

@@ -6,7 +6,7 @@
 
 namespace oarlock::gpu {
 
-Twin<std::byte> Staging::take(size_t bytes) {
+HostDevicePair<std::byte> Staging::take(size_t bytes) {
   constexpr size_t kFirstChunk = size_t{1} << 20;
   if (taken_ == rooms_.size()) rooms_.push_back(0);
   size_t& room = rooms_[taken_++];

@@ -10,7 +10,7 @@ namespace oarlock::gpu {
 
 // An array in pinned memory, and its twin on the device.
 template <typename T>
-struct Twin {
+struct HostDevicePair {
   T* host = nullptr;
   T* device = nullptr;
 };
@@ -21,7 +21,7 @@ class Staging {
  public:
   explicit Staging(Device& device) : device_(device) {}
 
-  Twin<std::byte> take(size_t bytes);
+  HostDevicePair<std::byte> take(size_t bytes);
 
   // Calls visit(twin, bytes) over what has been taken since the last call.
   template <typename Visit>
@@ -42,7 +42,7 @@ class Staging {
 
  private:
   struct Chunk {
-    Twin<std::byte> at(size_t offset) const {
+    HostDevicePair<std::byte> at(size_t offset) const {
       return {static_cast<std::byte*>(host.get()) + offset,
               static_cast<std::byte*>(device.get()) + offset};
     }

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/coordinator/membership.h"
+
+namespace oarlock {
+
+// Keeps the servers' entries of a plan, in one generation: starts them, drops those that are lost,
+// and takes a replacement through its resync. docs/faults.md says why that is safe.
+class ReplicaSet {
+ public:
+  // Both must outlive this object. It resets the plan's servers.
+  ReplicaSet(Plan& plan, const Membership& membership, size_t shards);
+
+  // Moves each replica on as far as the servers' reports allow. Returns the ranks that became full.
+  std::vector<size_t> advance(Millis now, Millis suspect);
+
+  bool all_ready() const;
+
+  // Returns false, and changes nothing, if no other replica has all of its shard.
+  bool drop(size_t rank);
+
+  // What a server says of its present replica, if it has one and has spoken of it.
+  const Heartbeat* report(size_t rank) const;
+  // Those of the full replicas.
+  std::vector<const Heartbeat*> in_sync_reports() const;
+  std::vector<size_t> other_in_sync_replicas(size_t rank) const;
+
+  struct Gathered {
+    std::vector<SavedPart> parts;    // One for each shard.
+    std::optional<size_t> diverged;  // A server whose file differs from its replica's.
+  };
+  // The first checkpoint after the acknowledged one that every replica has written.
+  std::optional<Gathered> gather() const;
+
+ private:
+  struct Joining {
+    uint64_t version = 0;               // That made it kJoining.
+    std::optional<uint64_t> fenced_at;  // A step of its source, once that had seen the version.
+    uint64_t in_sync_from = 0;          // It saves every checkpoint after this step.
+  };
+
+  bool ready(size_t rank) const;
+  void assign(size_t rank, Replica::State state, size_t source);
+  bool advance_resync(size_t rank);
+  std::optional<Gathered> gather(uint64_t step) const;
+  Range siblings(size_t rank) const;
+
+  Plan& plan_;
+  const Membership& membership_;
+  std::vector<Joining> joining_;
+};
+
+}  // namespace oarlock

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <mutex>
+
+#include "launch/monitor/evaluations.h"
+#include "launch/monitor/job_stats.h"
+#include "launch/monitor/metrics_server.h"
+#include "launch/monitor/tensorboard.h"
+#include "launch/monitor/trace.h"
+#include "launch/run/setup.h"
+
+namespace oarlock {
+
+class Network;
+
+// Throws InputError if the job asks for metrics at an address that cannot be had. Call it before
+// the data is read, and before the run folder changes.
+void require_metrics_address(const Job& job);
+
+// All that the coordinator shows of a job. A file that cannot be written costs one warning.
+class Monitor {
+ public:
+  // From here on the run folder gets a copy of `log`, which must outlive the watcher.
+  Monitor(const Path& run, std::string host, Log& log);
+
+  // Once the history is that of the setup's first step, and again if scripts declare a job.
+  // Throws as require_metrics_address does.
+  void begin(const Setup& setup);
+  // Logs it, and marks it in the trace.
+  void tell(const std::string& event);
+  // On each tick, with the nodes of `status` listed. It adds their figures. `network` may be null.
+  void observe(const Coordinator& coordinator, const Network* network, Millis now, Status& status);
+  void end(const Status& status);
+  // Takes in the parts that have come. Only a node that outlives `end` makes this necessary.
+  void gather_trace();
+
+ private:
+  void find_tables();
+  void follow_evaluations();
+  void plot(const Status& status);
+  void write_events(const std::function<void(EventFile&)>& write);
+  void log_progress(const Status& status, Millis now);
+
+  Path run_;
+  std::string host_;
+  Log& log_;
+  JobStats stats_;
+  Usage own_;
+  std::optional<EvaluationFeed> feed_;
+
+  bool wants_events_ = false;
+  std::optional<EventFile> events_;
+  uint64_t first_generation_ = 0;  // It names the file.
+  uint64_t generation_ = 0;
+  uint64_t plotted_step_ = 0;
+  size_t points_ = 0;
+
+  std::optional<TraceJoiner> trace_;
+  bool traced_ = false;
+
+  Millis upkeep_due_{0};
+  Millis point_due_{0};
+  std::optional<Millis> logged_at_;
+  std::string logged_straggler_;
+
+  std::mutex mutex_;  // For the next three, which the server's thread reads.
+  Status shown_;
+  std::vector<TableSpec> tables_;
+  std::optional<Evaluation> evaluation_;
+  bool tables_known_ = false;
+  std::string address_;
+  std::optional<MetricsServer> server_;
+};
+
+}  // namespace oarlock

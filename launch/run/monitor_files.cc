@@ -1,0 +1,52 @@
+#include "launch/run/monitor_files.h"
+
+#include <fmt/core.h>
+#include <fnmatch.h>
+
+namespace oarlock {
+namespace {
+
+void add_matches(const Path& folder, const std::string& pattern, std::vector<Path>& found) {
+  std::error_code error;  // A folder that is absent holds nothing.
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (fnmatch(pattern.c_str(), entry->path().filename().c_str(), 0) == 0)
+      found.push_back(entry->path());
+  }
+}
+
+}  // namespace
+
+Path logs_folder(const Path& run) { return run / "logs"; }
+Path events_folder(const Path& run) { return run / "tensorboard"; }
+Path trace_path(const Path& run) { return run / "trace.json"; }
+
+Path log_path(const Path& run, const NodeId& node) {
+  return logs_folder(run) / fmt::format("{}-{}.log", to_string(node.role), node.rank);
+}
+
+Path events_path(const Path& run, uint64_t generation) {
+  return events_folder(run) / fmt::format("events.out.tfevents.{:010}.oarlock", generation);
+}
+
+Path trace_part_path(const Path& run, const NodeId& node, uint32_t pid) {
+  return logs_folder(run) /
+         fmt::format("{}-{}.{}.trace-part", to_string(node.role), node.rank, pid);
+}
+
+std::vector<Path> trace_parts(const Path& run) {
+  std::vector<Path> found;
+  add_matches(logs_folder(run), "*.trace-part", found);
+  return found;
+}
+
+std::vector<Path> monitor_files(const Path& run) {
+  std::vector<Path> found = trace_parts(run);
+  for (const Role role : {Role::kCoordinator, Role::kServer, Role::kWorker})
+    add_matches(logs_folder(run), fmt::format("{}-[0-9]*.log", to_string(role)), found);
+  add_matches(events_folder(run), "events.out.tfevents.*.oarlock", found);
+  if (path_exists(trace_path(run))) found.push_back(trace_path(run));
+  return found;
+}
+
+}  // namespace oarlock

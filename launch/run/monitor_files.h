@@ -1,0 +1,25 @@
+#pragma once
+
+// Where a run keeps what is only there to be looked at.
+
+#include <vector>
+
+#include "common/core/file.h"
+#include "common/protocol/messages.h"
+
+namespace oarlock {
+
+Path logs_folder(const Path& run);
+Path log_path(const Path& run, const NodeId& node);
+Path events_folder(const Path& run);
+// TensorBoard reads files in the order of their names, which is that of the generations.
+Path events_path(const Path& run, uint64_t generation);
+Path trace_path(const Path& run);
+// A process's part of the trace, until the coordinator has taken it.
+Path trace_part_path(const Path& run, const NodeId& node, uint32_t pid);
+std::vector<Path> trace_parts(const Path& run);
+
+// All that are there under such names. The folders may hold a user's other files as well.
+std::vector<Path> monitor_files(const Path& run);
+
+}  // namespace oarlock

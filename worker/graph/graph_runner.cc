@@ -1,0 +1,263 @@
+#include "worker/graph/graph_runner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/core/text.h"
+#include "common/core/thread_pool.h"
+#include "worker/graph/memory_plan.h"
+
+namespace oarlock {
+namespace {
+
+// A slice has this many bits of the random counter to itself.
+constexpr int kDrawBits = 40;
+
+}  // namespace
+
+void check_ties(const Program& program, const std::vector<bool>& needed, const Feed& feed) {
+  for (size_t i = 0; i < needed.size(); ++i) {
+    if (!needed[i]) continue;
+    for (const auto& [a, b] : program.nodes()[i].ties) {
+      for (size_t depth = 0; depth < a.depth; ++depth) {
+        const auto& left = feed.inputs[a.input].starts[depth];
+        const auto& right = feed.inputs[b.input].starts[depth];
+        const auto differs = std::mismatch(left.begin(), left.end(), right.begin(), right.end());
+        if (differs.first == left.end()) continue;
+        const size_t row = feed.inputs[a.input].sample_of(depth, differs.first - left.begin() - 1);
+        throw InputError("[{}] inputs {} and {} must have the same lengths, but differ in row {}",
+                         program.nodes()[i].op->name, quote(program.inputs()[a.input].name),
+                         quote(program.inputs()[b.input].name), row);
+      }
+    }
+  }
+}
+
+void spread_weights(const Feed& feed, const ValueType& type, Buffer<float>& weights) {
+  const size_t width = type.width();
+  weights.resize(feed.weights.empty() ? 0 : feed.rows(*type.rows) * width);
+  for (size_t i = 0; i < feed.weights.size(); ++i) {
+    std::fill(weights.data() + feed.first_row(*type.rows, i) * width,
+              weights.data() + feed.first_row(*type.rows, i + 1) * width, feed.weights[i]);
+  }
+}
+
+GraphRunner::GraphRunner(const Program& program, Kernels& kernels, GraphRunnerOptions options)
+    : program_(program),
+      kernels_(kernels),
+      options_(std::move(options)),
+      layout_(program.specs().dense),
+      slots_(program.nodes().size()) {
+  if (options_.training) {
+    if (!program.loss()) throw InputError("the program has no loss to minimise");
+    options_.fetch.push_back(*program.loss());
+  }
+  needed_ = program.needed_by(options_.fetch);
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const Node& node = program.nodes()[i];
+    Slot& slot = slots_[i];
+    slot.operand.width = node.type.width();
+    if (!needed_[i] || node.kind != Node::Kind::kOperator) continue;
+    steps_.push_back(i);
+    slot.in.resize(node.inputs.size());
+    slot.addends.resize(node.inputs.size());
+    slot.adds.resize(node.inputs.size());
+    slot.random.emplace(program.specs().seed, fmt::format("operator/{}", i));
+  }
+  if (!options_.training) return;
+  mark_gradients();
+  mark_finishes();
+}
+
+void GraphRunner::mark_gradients() {
+  const std::vector<Node>& nodes = program_.nodes();
+  const size_t loss = *program_.loss();
+  const std::vector<bool> feeds_loss = program_.needed_by({&loss, 1});
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    const auto learns = [&](size_t input) { return slots_[input].has_gradient; };
+    slots_[i].has_gradient =
+        feeds_loss[i] &&
+        (nodes[i].kind == Node::Kind::kParameter || nodes[i].kind == Node::Kind::kTable ||
+         std::any_of(nodes[i].inputs.begin(), nodes[i].inputs.end(), learns));
+  }
+  std::vector<bool> written(slots_.size());
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    if (!slots_[*i].has_gradient) continue;
+    for (size_t k = 0; k < nodes[*i].inputs.size(); ++k) {
+      const size_t input = nodes[*i].inputs[k];
+      if (!slots_[input].has_gradient || nodes[input].kind == Node::Kind::kTable) continue;
+      slots_[*i].adds[k] = written[input];
+      written[input] = true;
+    }
+  }
+}
+
+// A parameter's gradient is final after the backward pass of its first user.
+void GraphRunner::mark_finishes() {
+  std::vector<size_t> first_user(program_.specs().dense.size(), *program_.loss());
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    for (const size_t input : program_.nodes()[*i].inputs) {
+      const Node& node = program_.nodes()[input];
+      if (node.kind == Node::Kind::kParameter) first_user[node.index] = *i;
+    }
+  }
+  for (size_t p = first_user.size(), user = SIZE_MAX; p-- > 0;) {
+    user = std::min(user, first_user[p]);
+    slots_[user].finishes = layout_.offset(p);
+  }
+}
+
+// Returns whether the present plan has room.
+bool GraphRunner::bind(const Feed& feed, const ParameterView& parameters) {
+  bool fits = planned_;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    if (!needed_[i]) continue;
+    const Node& node = program_.nodes()[i];
+    Operand& operand = slot.operand;
+    operand.type = &node.type;
+    if (const std::optional<RowLevel>& level = node.type.rows) {
+      operand.rows = feed.rows(*level);
+      operand.lists = level->depth == 0
+                          ? Segments{.count = 1, .length = operand.rows}
+                          : Segments{feed.rows(level->parent()),
+                                     feed.inputs[level->input].starts[level->depth - 1].data()};
+    }
+    if (operand.rows > slot.capacity) {
+      // The number of items varies from feed to feed, so leave room for more.
+      const bool varies = node.type.rows && node.type.rows->depth > 0;
+      slot.capacity = operand.rows + (varies ? operand.rows / 4 + 16 : 0);
+      fits = false;
+    }
+    const float* source = operand.values;
+    if (node.kind == Node::Kind::kInput) {
+      operand.ids = &feed.inputs[node.index];
+    } else if (node.kind == Node::Kind::kParameter) {
+      source = parameters.dense + layout_.offset(node.index);
+    } else if (node.kind == Node::Kind::kTable) {
+      source = parameters.tables[node.index];
+    }
+    operand.values = const_cast<float*>(source);
+  }
+  return fits;
+}
+
+void GraphRunner::plan() {
+  // Node i runs forward at moment i and backward at moment end - i.
+  const std::vector<Node>& nodes = program_.nodes();
+  const size_t end = 2 * slots_.size();
+  std::vector<size_t> last_read(slots_.size());
+  std::vector<size_t> first_gradient(slots_.size(), end);
+  for (const size_t i : steps_) {
+    const bool back = slots_[i].has_gradient;
+    last_read[i] = back ? end - i : i;
+    for (const size_t input : nodes[i].inputs) {
+      last_read[input] = std::max(last_read[input], last_read[i]);
+      if (back) first_gradient[input] = end - i;
+    }
+  }
+  for (const size_t i : options_.fetch) last_read[i] = end;
+  if (options_.training) first_gradient[*program_.loss()] = end - *program_.loss();
+
+  // Sizes are taken with every value at its capacity. `bind` sets the true rows afterwards.
+  for (Slot& slot : slots_) slot.operand.rows = slot.capacity;
+  std::vector<Lifetime> lifetimes;
+  std::vector<float**> pointers;
+  const auto want = [&](float*& pointer, const Lifetime& lifetime) {
+    pointers.push_back(&pointer);
+    lifetimes.push_back(lifetime);
+  };
+  for (const size_t i : steps_) {
+    Slot& slot = slots_[i];
+    want(slot.operand.values, {slot.operand.size(), i, last_read[i]});
+    if (nodes[i].op->scratch != nullptr) {
+      want(slot.scratch, {nodes[i].op->scratch(context(i)), i, slot.has_gradient ? end - i : i});
+    }
+    if (!slot.has_gradient) continue;
+    want(slot.operand.gradient, {slot.operand.size(), first_gradient[i], end - i});
+    for (size_t k = 0; k < slot.adds.size(); ++k) {
+      if (!slot.adds[k]) continue;
+      want(slot.addends[k], {slots_[nodes[i].inputs[k]].operand.size(), end - i, end - i});
+    }
+  }
+  const MemoryPlan plan = plan_memory(lifetimes);
+  arena_.reset();
+  arena_ = kernels_.allocate(plan.floats);
+  arena_floats_ = plan.floats;
+  for (size_t i = 0; i < pointers.size(); ++i) *pointers[i] = arena_.get() + plan.offsets[i];
+}
+
+Context GraphRunner::context(size_t node) {
+  Slot& slot = slots_[node];
+  const Node& spec = program_.nodes()[node];
+  for (size_t k = 0; k < slot.in.size(); ++k) {
+    slot.in[k] = slots_[spec.inputs[k]].operand;
+    if (slot.adds[k]) slot.in[k].gradient = slot.addends[k];
+  }
+  return {kernels_,
+          spec.attributes,
+          slot.in,
+          slot.operand,
+          slot.scratch,
+          slot.numbers,
+          {&*slot.random, step_, slice_ << kDrawBits},
+          options_.training};
+}
+
+void GraphRunner::forward(const Feed& feed, const ParameterView& parameters, uint64_t step,
+                          uint64_t slice) {
+  const FlushSubnormals flush;
+  step_ = step;
+  slice_ = slice;
+  check_ties(program_, needed_, feed);
+  if (!bind(feed, parameters)) {
+    planned_ = false;  // In case memory runs out.
+    plan();
+    planned_ = true;
+    bind(feed, parameters);
+  }
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Operand& operand = slots_[i].operand;
+    if (operand.ids) operand.values = const_cast<float*>(kernels_.place(operand.ids->values));
+  }
+  for (const size_t i : steps_) program_.nodes()[i].op->forward(context(i));
+  if (options_.training) {
+    spread_weights(feed, program_.nodes()[*program_.loss()].type, term_weights_);
+  }
+}
+
+void GraphRunner::backward(const GradientTarget& target) {
+  const FlushSubnormals flush;
+  const std::vector<Node>& nodes = program_.nodes();
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Operand& operand = slots_[i].operand;
+    if (nodes[i].kind == Node::Kind::kTable) {
+      operand.table_gradient = &target.tables[nodes[i].index];
+    } else if (nodes[i].kind == Node::Kind::kParameter) {
+      operand.gradient = target.dense + layout_.offset(nodes[i].index);
+      if (!slots_[i].has_gradient) kernels_.fill(0, operand.gradient, operand.width);
+    }
+  }
+  const Slot& loss = slots_[*program_.loss()];
+  const size_t terms = loss.operand.size();
+  if (loss.has_gradient && term_weights_.empty()) {
+    kernels_.fill(1, loss.operand.gradient, terms);
+  } else if (loss.has_gradient) {
+    kernels_.copy(kernels_.place(term_weights_), terms, loss.operand.gradient, terms, 1, terms);
+  }
+
+  for (auto i = steps_.rbegin(); i != steps_.rend(); ++i) {
+    const Slot& slot = slots_[*i];
+    if (!slot.has_gradient) continue;
+    nodes[*i].op->backward(context(*i));
+    for (size_t k = 0; k < slot.adds.size(); ++k) {
+      if (!slot.adds[k]) continue;
+      const Operand& input = slots_[nodes[*i].inputs[k]].operand;
+      kernels_.arithmetic(Arithmetic::kAdd, Broadcast::same(input.size()), input.gradient,
+                          slot.addends[k], input.gradient);
+    }
+    if (slot.finishes && target.finished) target.finished(*slot.finishes);
+  }
+}
+
+}  // namespace oarlock

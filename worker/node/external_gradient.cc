@@ -1,0 +1,130 @@
+#include "worker/node/external_gradient.h"
+
+#include "common/core/id_counts.h"
+#include "common/core/slices.h"
+#include "common/core/thread_pool.h"
+#include "common/core/vector_math.h"
+
+namespace oarlock {
+namespace {
+
+void scaled(std::span<const float> values, float scale, float* to) {
+  std::transform(values.begin(), values.end(), to, [scale](float value) { return value * scale; });
+}
+
+}  // namespace
+
+ExternalGradient::ExternalGradient(const ParameterSpecs& specs, const std::vector<size_t>& counted)
+    : specs_(specs),
+      layout_(specs.dense),
+      counted_(specs.tables.size()),
+      given_(specs.tables.size()) {
+  for (const size_t table : counted) counted_[table] = true;
+}
+
+void ExternalGradient::begin_step(uint64_t step, size_t slices) {
+  step_ = step;
+  slices_ = slices;
+  open_.clear();
+}
+
+void ExternalGradient::begin_slice(size_t slice) {
+  Sum& sum = *open_.emplace_back(sums_.take());
+  sum.slice_range = {slice, slice + 1};
+  sum.dense.assign(layout_.floats(), 0);
+  sum.used.assign(specs_.dense.size(), 0);
+  sum.tables.resize(given_.size());
+  for (Rows& rows : given_) {
+    rows.ids.clear();
+    rows.values.clear();
+  }
+}
+
+void ExternalGradient::add_dense(size_t parameter, std::span<const float> values, float scale) {
+  const FlushSubnormals flush;
+  Sum& sum = *open_.back();
+  float* to = sum.dense.data() + layout_.offset(parameter);
+  if (std::exchange(sum.used[parameter], 1) == 0) return scaled(values, scale, to);
+  spare_.values.resize(values.size());
+  scaled(values, scale, spare_.values.data());
+  add_floats(to, spare_.values.data(), to, values.size());
+}
+
+void ExternalGradient::add_rows(size_t table, std::span<const Id> ids, const float* values,
+                                float scale) {
+  const FlushSubnormals flush;
+  Rows& rows = given_[table];
+  const size_t floats = ids.size() * specs_.tables[table].dim;
+  rows.ids.append(ids);
+  rows.values.resize(rows.values.size() + floats);
+  scaled({values, floats}, scale, rows.values.end() - floats);
+}
+
+// For each id, in the order in which its rows came.
+void ExternalGradient::sum_given_rows(size_t table) {
+  const size_t dim = specs_.tables[table].dim;
+  const Rows& given = given_[table];
+  Rows& rows = open_.back()->tables[table];
+  rows.ids.clear();
+  rows.ids.append(distinct_.find(std::array{std::span<const Id>(given.ids)}));
+  rows.values.resize(rows.ids.size() * dim);
+  rows.counts.assign(rows.ids.size(), 0);
+  for (size_t i = 0; i < given.ids.size(); ++i) {
+    const uint32_t slot = distinct_.slots()[i];
+    const float* from = &given.values[i * dim];
+    float* to = &rows.values[slot * dim];
+    if (rows.counts[slot]++ == 0) {
+      std::copy_n(from, dim, to);
+    } else {
+      add_floats(to, from, to, dim);
+    }
+  }
+  if (!counted_[table]) rows.counts.clear();
+}
+
+void ExternalGradient::join(Sum& left, const Sum& right) {
+  left.slice_range.end = right.slice_range.end;
+  left.totals += right.totals;
+  add_floats(left.dense.data(), right.dense.data(), left.dense.data(), left.dense.size());
+  for (size_t p = 0; p < left.used.size(); ++p) left.used[p] |= right.used[p];
+  for (size_t t = 0; t < left.tables.size(); ++t) {
+    const size_t dim = specs_.tables[t].dim;
+    Rows& a = left.tables[t];
+    const Rows& b = right.tables[t];
+    spare_.ids.resize(a.ids.size() + b.ids.size());
+    spare_.values.resize(spare_.ids.size() * dim);
+    spare_.ids.resize(add_sparse({a.ids, a.values.data()}, {b.ids, b.values.data()}, dim,
+                                 spare_.ids.data(), spare_.values.data()));
+    spare_.values.resize(spare_.ids.size() * dim);
+    spare_.counts.assign(counted_[t] ? spare_.ids.size() : 0, 0);
+    if (counted_[t]) {
+      add_counts(a.ids, a.counts.data(), spare_.ids, spare_.counts.data());
+      add_counts(b.ids, b.counts.data(), spare_.ids, spare_.counts.data());
+    }
+    std::swap(a, spare_);
+  }
+}
+
+void ExternalGradient::end_slice(const Totals& totals) {
+  const FlushSubnormals flush;
+  open_.back()->totals = totals;
+  for (size_t t = 0; t < given_.size(); ++t) sum_given_rows(t);
+  while (open_.size() > 1 &&
+         are_siblings(open_.end()[-2]->slice_range, open_.back()->slice_range, slices_)) {
+    join(*open_.end()[-2], *open_.back());
+    open_.pop_back();
+  }
+}
+
+std::vector<Push> ExternalGradient::take_pushes() {
+  std::vector<Push> pushes;
+  for (const std::shared_ptr<Sum>& sum : std::exchange(open_, {})) {
+    Push& push = pushes.emplace_back(Push{step_, sum->slice_range, sum->totals, {sum, sum->dense}});
+    push.used = {sum, sum->used};
+    for (const Rows& rows : sum->tables)
+      push.tables.push_back({{sum, rows.ids}, {sum, rows.values}, {sum, rows.counts}});
+  }
+  return pushes;
+}
+
+}  // namespace oarlock
