@@ -27,7 +27,7 @@ set(CMAKE_BUILD_RPATH "$ORIGIN/../lib;$ORIGIN/lib")
 add_compile_options(-ffp-contract=off -fno-semantic-interposition)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 # GCC takes a joined file for a header.
-if(CMAKE_UNITY_BUILD AND NOT OARLOCK_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options(-Wno-subobject-linkage)
 endif()
 if(OARLOCK_WERROR)

@@ -244,7 +244,8 @@ class Crowd {
   void hear(Heartbeat beat, bool has_plan, Outbox& outbox) {
     const Identity& node = nodes_[heard_++ % nodes_.size()];
     const Plan& plan = coordinator_.plan();
-    if (node.node.role == Role::kServer) beat.progress.since = plan.servers[node.node.rank].since;
+    if (node.node.role == Role::kServer)
+      beat.progress.server.since = plan.servers[node.node.rank].since;
     beat.turns = heard_;
     beat.plan = has_plan ? plan.version : 0;
     coordinator_.handle({node, {}, std::move(beat)}, outbox);
@@ -278,6 +279,7 @@ double heartbeat_seconds(bool encrypt, bool has_plan) {
 
 int main() try {
   oarlock::keep_freed_frames();
+  oarlock::raise_descriptor_limit();
   for (const bool encrypt : {false, true}) {
     const std::string suffix = encrypt ? " encrypted" : "";
     oarlock::measure_messages(encrypt);

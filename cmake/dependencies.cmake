@@ -30,6 +30,7 @@ require_package(Boost libboost-dev 1.74)
 # Its CMake file demands pkg-config, and OpenSSL, which we do not use.
 require_package(CapnProto "capnproto libcapnp-dev libssl-dev pkgconf")
 require_package(CLI11 libcli11-dev)
+require_package(Eigen3 libeigen3-dev)
 require_package(fmt libfmt-dev)
 require_package(nlohmann_json nlohmann-json3-dev)
 require_package(spdlog libspdlog-dev)
@@ -47,7 +48,6 @@ target_compile_definitions(deps::hwy INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)")
 
 if(OARLOCK_TESTS)
-  require_package(Eigen3 libeigen3-dev)
   require_package(GTest "libgtest-dev libgmock-dev")
   require_package(rapidcheck librapidcheck-dev)
 endif()

@@ -1,4 +1,4 @@
-# The release preset and scripts/lint join a target's files into few translation units, because most
+# Every preset, and the wheel, joins a target's files into few translation units, because most
 # of the time goes to the headers that they share. So those files cannot reuse a private name. These
 # stay apart.
 

@@ -1,6 +1,6 @@
 @0xbe8c1b1b60eb2b9b;
 # The header frame of every message. The fields mirror common/protocol/messages.h, which explains
-# them. Add fields with new ordinals only; never change or reuse one.
+# them. All nodes of a job are of one build, so the schema may change from release to release.
 
 using Cxx = import "/capnp/c++.capnp";
 $Cxx.namespace("oarlock::wire");
@@ -81,8 +81,12 @@ struct Prepared {
   partitionNorms @6 :List(Float64);
   loss @7 :Float64;
   digest @8 :UInt64;
-  slice @9 :UInt64;
-  surpluses @10 :List(Surplus);
+  surpluses @9 :List(Surplus);
+}
+
+struct SliceAck {
+  step @0 :UInt64;
+  slice @1 :UInt64;
 }
 
 struct StaleStep {
@@ -205,21 +209,24 @@ struct Plan {
   acknowledged @4 :UInt64;
   saveAfter @5 :Step;
   saveAt @6 :Step;
-  stop @7 :Bool;
-  exit @8 :Bool;
-  finish @9 :Bool;
+  directive @7 :UInt8;
+  lastDecision @8 :CommitDecision;
+  task @9 :UInt64;
   generation @10 :UInt64;
   firstStep @11 :UInt64;
   firstSamples @12 :UInt64;
   replicas @13 :UInt32;
   started @14 :Bool;
   replicaVersion @15 :UInt64;
-  task @16 :UInt64;
-  refusal @17 :Text;
-  hold @18 :Bool;
-  beat @19 :UInt32;
-  halt @20 :Bool;
-  lastDecision @21 :CommitDecision;
+}
+
+struct HeartbeatAck {
+  nextMillis @0 :UInt32;
+}
+
+struct Dismissal {
+  finished @0 :Bool;
+  reason @1 :Text;
 }
 
 struct ExitStatus {
@@ -281,6 +288,10 @@ struct Header {
     probe @20 :Probe;
     agentReport @21 :AgentReport;
     agentPlan @22 :AgentPlan;
+    sliceAck @23 :SliceAck;
+    caughtUp @24 :Step;
+    heartbeatAck @25 :HeartbeatAck;
+    dismissal @26 :Dismissal;
   }
   replicaVersion @19 :UInt64;
 }

@@ -4,12 +4,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(
   g++ ccache cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev
-  libfmt-dev libhwy-dev librandom123-dev libsodium-dev libspdlog-dev libssl-dev
+  libeigen3-dev libfmt-dev libhwy-dev librandom123-dev libsodium-dev libspdlog-dev libssl-dev
   libtomlplusplus-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev pkgconf zlib1g-dev
 )
 TEST_PACKAGES=(
-  dataset-fashion-mnist git libdnnl-dev libeigen3-dev libgmock-dev libgtest-dev librapidcheck-dev
-  python3-dev
+  dataset-fashion-mnist git libdnnl-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev
 )
 # For the tests of clusters, which start these with configurations of their own.
 CLUSTER_PACKAGES=(iproute2 mount openmpi-bin slurm-client)

@@ -4,11 +4,10 @@ oarlock_part(serving
     model.cc
     open_model.cc
     output_metrics.cc
+    parameter_reader.cc
     row_scorer.cc
     samples.cc
     saved_model.cc
     scorer.cc
     scoring_batch.cc
-    stored_parameters.cc
-    stored_weights.cc
   PUBLIC oarlock_backend)

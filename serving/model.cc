@@ -48,7 +48,7 @@ struct Model::Impl {
   size_t table(const std::string& name) const { return index_of(specs().tables, name, "table"); }
 
   std::shared_ptr<const OpenModel> stored;
-  StoredParameters parameters;
+  ParameterReader parameters;
   std::unique_ptr<RowScorer> own_scorer;
 };
 
@@ -85,7 +85,7 @@ const std::string& Model::reading() const { return impl_->stored->notes().readin
 Tensor Model::parameter(const std::string& name) const {
   const std::vector<DenseSpec>& dense = impl_->specs().dense;
   const size_t index = index_of(dense, name, "dense parameter");
-  const float* values = impl_->parameters.dense() + Layout(dense).offset(index);
+  const float* values = impl_->parameters.dense().data() + Layout(dense).offset(index);
   return {dense[index].shape, {values, values + element_count(dense[index].shape)}};
 }
 
@@ -108,8 +108,8 @@ Tensor Model::rows(const std::string& table, std::span<const Id> ids) const {
   const size_t index = impl_->table(table);
   std::vector<Array<Id>> wanted(index + 1);
   wanted[index] = {nullptr, ids};
-  StoredParameters::Rows rows;
-  impl_->parameters.read(wanted, rows);
+  ParameterReader::Rows rows;
+  impl_->parameters.read(wanted, Purpose::kScoring, rows);
   const Buffer<float>& values = rows.tables[index];
   return {{ids.size(), impl_->specs().tables[index].dim}, {values.begin(), values.end()}};
 }

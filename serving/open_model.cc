@@ -98,7 +98,7 @@ uint64_t OpenModel::row_count(const TableSpec& table) const {
   return saved_ ? saved_->checkpoint.row_count(table) : bundle_->rows(table).ids.size();
 }
 
-StoredParameters OpenModel::parameters() const {
+ParameterReader OpenModel::parameters() const {
   if (saved_) return {saved_->checkpoint, program_.specs()};
   return {*bundle_, program_.specs()};
 }

@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "common/formats/bundle.h"
+#include "serving/parameter_reader.h"
 #include "serving/saved_model.h"
-#include "serving/stored_parameters.h"
 #include "worker/data/options.h"
 
 namespace oarlock {
@@ -40,7 +40,7 @@ class OpenModel {
 
   uint64_t row_count(const TableSpec& table) const;
   // Loads the dense parameters. The result must not outlive this object.
-  StoredParameters parameters() const;
+  ParameterReader parameters() const;
 
   // Writes a plain export or, with notes, a bundle.
   void write(const Path& path, const std::optional<BundleNotes>& notes) const;

@@ -4,7 +4,7 @@
 
 namespace oarlock {
 
-RowScorer::RowScorer(const Program& program, const StoredParameters& parameters,
+RowScorer::RowScorer(const Program& program, const ParameterReader& parameters,
                      const DataOptions& options, const Schema& schema, size_t threads)
     : program_(program),
       parameters_(parameters),

@@ -15,7 +15,7 @@ namespace oarlock {
 class RowScorer {
  public:
   // `program` and `parameters` must outlive it.
-  RowScorer(const Program& program, const StoredParameters& parameters, const DataOptions& options,
+  RowScorer(const Program& program, const ParameterReader& parameters, const DataOptions& options,
             const Schema& schema, size_t threads);
 
   // All are as Model's.
@@ -37,7 +37,7 @@ class RowScorer {
   std::vector<float> predict_batch(std::span<const Row> rows, size_t first);
 
   const Program& program_;
-  const StoredParameters& parameters_;
+  const ParameterReader& parameters_;
   RowReader reader_;
   Binding binding_;
   ThreadPool pool_;

@@ -7,7 +7,7 @@
 #include <span>
 
 #include "common/core/metrics.h"
-#include "serving/stored_parameters.h"
+#include "serving/parameter_reader.h"
 #include "worker/data/dataset.h"
 #include "worker/graph/program.h"
 
@@ -15,7 +15,7 @@ namespace oarlock {
 
 struct ScoringJob {
   const Program& program;
-  const StoredParameters& parameters;
+  const ParameterReader& parameters;
   const Dataset& data;
   ThreadPool& pool;
   std::function<void()> poll;  // If set, called often. It may throw to give up.

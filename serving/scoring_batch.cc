@@ -34,7 +34,7 @@ Range ScoringBatch::fitting(const Feed& whole, const Range& samples, size_t floa
   return {samples.first, end};
 }
 
-void ScoringBatch::run(const Feed& whole, const Range& samples, const StoredParameters& stored,
+void ScoringBatch::run(const Feed& whole, const Range& samples, const ParameterReader& stored,
                        ThreadPool& pool) {
   if (samples.size() == whole.samples) {
     feed_ = whole;
@@ -44,7 +44,7 @@ void ScoringBatch::run(const Feed& whole, const Range& samples, const StoredPara
       feed_.weights = whole.weights.subspan(samples.first, samples.size());
   }
   index_.build({&feed_, 1}, pool);
-  stored.read(index_.ids(), parameters_);
+  stored.read(index_.ids(), Purpose::kScoring, parameters_);
   runner_.forward(feed_, parameters_.view);
 }
 

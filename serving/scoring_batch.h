@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "serving/stored_parameters.h"
+#include "serving/parameter_reader.h"
 #include "worker/backend/binding.h"
 #include "worker/backend/feeds.h"
 #include "worker/backend/id_index.h"
@@ -25,12 +25,12 @@ class ScoringBatch {
   Range fitting(const Feed& whole, const Range& samples, size_t floats) const;
 
   // `whole` must stay as it is while the results are read.
-  void run(const Feed& whole, const Range& samples, const StoredParameters& stored,
+  void run(const Feed& whole, const Range& samples, const ParameterReader& stored,
            ThreadPool& pool);
 
   // These describe the latest run, whose samples count from 0.
   const Feed& feed() const { return feed_; }
-  const StoredParameters::Rows& parameters() const { return parameters_; }
+  const ParameterReader::Rows& parameters() const { return parameters_; }
   const Operand& value(size_t node) const { return runner_.value(node); }
   // One sample's part of a fetched value. A sequence's items are joined.
   std::span<const float> value(size_t node, size_t sample) const;
@@ -42,7 +42,7 @@ class ScoringBatch {
   IdIndex index_;
   FeedSlice slice_;
   Feed feed_;
-  StoredParameters::Rows parameters_;
+  ParameterReader::Rows parameters_;
 };
 
 }  // namespace oarlock

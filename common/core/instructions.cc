@@ -33,11 +33,18 @@ int64_t chosen_targets() {
 
 void limit_instructions() { chosen_targets(); }
 
+bool has_bf16_products() {
+#if defined(__x86_64__)
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 std::string instruction_set() {
 #if defined(__x86_64__)
   const int64_t targets = chosen_targets();
-  if ((targets & HWY_AVX3) != 0)
-    return __builtin_cpu_supports("avx512bf16") ? "AVX-512 with bf16" : "AVX-512";
+  if ((targets & HWY_AVX3) != 0) return has_bf16_products() ? "AVX-512 with bf16" : "AVX-512";
   if ((targets & HWY_AVX2) != 0) return "AVX2";
 #endif
   return "no AVX";

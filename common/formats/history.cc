@@ -10,6 +10,18 @@
 #include "common/formats/checked_json.h"
 
 namespace oarlock {
+namespace {
+
+// A value that is not finite has been written as null.
+std::map<std::string, double> numbers_among(const Json& object) {
+  std::map<std::string, double> numbers;
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_number()) numbers[name] = value;
+  }
+  return numbers;
+}
+
+}  // namespace
 
 Path history_path(const Path& run) { return run / "metrics.jsonl"; }
 
@@ -32,6 +44,10 @@ bool History::has(uint64_t step) const {
   return std::ranges::binary_search(lines_, step, {}, &Line::step);
 }
 
+std::optional<Evaluation> History::latest() const {
+  return lines_.empty() ? std::nullopt : std::optional<Evaluation>(lines_.back());
+}
+
 void History::repair() {
   if (damaged_ || cut_) rewrite();
   damaged_ = cut_ = false;
@@ -39,12 +55,15 @@ void History::repair() {
 
 History::Line History::parse(std::string text) {
   const Json json = parse_json(text);
-  Line line{whole_number(json.at("step")), json.at("train").at("loss_sum"),
-            json.at("train").at("loss_count")};
+  const Json& train = json.at("train");
   const Json valid = json.value("valid", Json::object());
-  for (const auto& [name, value] : valid.items()) {
-    if (value.is_number()) line.valid[name] = value;
-  }
+  Line line{
+      {.step = whole_number(json.at("step")),
+       .valid = numbers_among(valid),
+       .unseen_ids_by_table = numbers_among(valid.value("unseen_ids_by_table", Json::object()))},
+      train.at("loss_sum"),
+      train.at("loss_count")};
+  if (const Json& loss = train.at("loss"); loss.is_number()) line.train_loss = loss.get<double>();
   line.text = std::move(text);
   return line;
 }

@@ -13,6 +13,14 @@ namespace oarlock {
 
 Path history_path(const Path& run);
 
+// A line of a run's history. It lacks any value that was not finite.
+struct Evaluation {
+  uint64_t step = 0;
+  std::optional<double> train_loss;  // The mean since the line before.
+  std::map<std::string, double> valid;
+  std::map<std::string, double> unseen_ids_by_table;
+};
+
 // RUN/metrics.jsonl: a line for each evaluation. Early stopping and the choice of the best
 // checkpoint follow from it alone, so they go the same way through any restart. Anyone may read
 // it; only the run's coordinator may change it.
@@ -33,6 +41,8 @@ class History {
   bool has(uint64_t step) const;
   uint64_t last_step() const { return lines_.empty() ? 0 : lines_.back().step; }
 
+  std::optional<Evaluation> latest() const;
+
   // Rewrites the file without the lines that could not be read.
   void repair();
   void forget_after(uint64_t step);
@@ -47,11 +57,9 @@ class History {
   Standing final_standing() const;
 
  private:
-  struct Line {
-    uint64_t step;
-    double loss_sum;
-    double loss_count;
-    std::map<std::string, double> valid;
+  struct Line : Evaluation {
+    double loss_sum = 0;
+    double loss_count = 0;
     std::string text;
   };
 

@@ -7,7 +7,8 @@ oarlock_part(net
   SOURCES
     address.cc
     authenticator.cc
-    codec.cc
+    decode.cc
+    encode.cc
     key.cc
     message_framer.cc
     payload.cc

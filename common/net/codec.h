@@ -12,6 +12,9 @@
 
 namespace oarlock {
 
+// In every header. A message with another value is malformed.
+inline constexpr uint32_t kProtocol = 1;
+
 struct Encoded {
   std::vector<Frame> frames() const;
 

@@ -1,5 +1,6 @@
 #include "common/net/message_framer.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -105,6 +106,8 @@ void MessageFramer::cut_chunks(const Encoded& message, Departure& departure) {
 
 MessageFramer::Arrival MessageFramer::unpack(const std::string& peer,
                                              std::span<const std::span<const std::byte>> frames) {
+  const auto too_large = [](const auto& frame) { return frame.size() > limits::kFrameBytes; };
+  if (std::ranges::any_of(frames, too_large)) return {.malformed = true};
   const std::optional<Note> note = Note::from(frames[0]);
   if (!note) return arrival_of(decode(frames, buffers_));
   switch (note->kind) {

@@ -91,6 +91,14 @@ void keep_freed_frames() {
   mallopt(M_TOP_PAD, 64 << 20);  // A thread's whole heap, which would otherwise be unmapped.
 }
 
+void raise_descriptor_limit() {
+  // A large job has more connections than the usual soft limit of 1,024 allows.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 4 * limits::kWorkers));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
 struct Network::State {
   State(const Identity& self, const Key& key, bool encrypt, const Transport& transport)
       : self(self),
@@ -108,13 +116,7 @@ struct Network::State {
 };
 
 Network::Network(const Identity& self, const Key& key, bool encrypt, const Transport& transport)
-    : state_(std::make_unique<State>(self, key, encrypt, transport)) {
-  // A large job has more connections than the usual soft limit of 1,024 allows.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 4 * limits::kWorkers));
-  setrlimit(RLIMIT_NOFILE, &files);
-}
+    : state_(std::make_unique<State>(self, key, encrypt, transport)) {}
 Network::~Network() = default;
 uint64_t Network::sent_bytes() const { return state_->sent_bytes; }
 uint64_t Network::received_bytes() const { return state_->received_bytes; }

@@ -15,6 +15,8 @@ namespace oarlock {
 // Has malloc keep what this process frees. ZeroMQ allocates each frame anew, and fresh pages halve
 // a fast link's speed. Not for a process that is someone else's.
 void keep_freed_frames();
+// Lets this process have a connection to every node of a large job.
+void raise_descriptor_limit();
 
 struct Transport {
   bool shared_memory = true;  // For large payloads, where the peer can reach ours.

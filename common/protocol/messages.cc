@@ -138,9 +138,10 @@ bool is_urgent(const Heartbeat& before, const Heartbeat& now) {
   const auto gist = [](const Heartbeat& beat) {
     const Progress& p = beat.progress;
     const bool routine = p.activity > Activity::kStarting && p.activity <= Activity::kSaving;
-    return std::tuple(routine ? Activity::kComputing : p.activity, p.since, p.snapshot, p.finished,
-                      p.full, p.halted.has_value(), p.unreached.size(), p.token, beat.saved.size(),
-                      beat.failure.has_value());
+    return std::tuple(routine ? Activity::kComputing : p.activity, p.server.since,
+                      p.server.snapshot, p.worker.finished, p.server.full,
+                      p.server.halted.has_value(), p.worker.unreached.size(), p.token,
+                      beat.saved.size(), beat.failure.has_value());
   };
   return gist(before) != gist(now);
 }

@@ -31,6 +31,18 @@ struct NodeId {
 const char* to_string(Role role);
 std::string to_string(const NodeId& node);  // "pserver 1"
 
+// Who computes a job's gradients.
+enum class WorkerKind : uint8_t {
+  kNative,  // Our own processes, which train the job file's model.
+  // Users' scripts that have declared a job, as with `oarlock.connect`. They follow plans like
+  // native workers, but join when they like, may leave their loop, and go on once the job is over.
+  kScript,
+  // Users' scripts with an Executor. Every worker makes every step and gives every Command, and the
+  // job ends when they all have. Once they have begun no node is started again, because a script
+  // cannot be taken back to a checkpoint.
+  kLockstep,
+};
+
 // Who is speaking.
 struct Identity {
   uint64_t job = 0;
@@ -168,11 +180,18 @@ struct Prepared {
   std::vector<double> block_norms;
   std::vector<double> partition_norms;
   double loss = 0;
-  uint64_t digest = 0;  // With replicas, a hash of a sample of the shard's state.
-  size_t slice = 0;  // In asynchronous mode, where this says only that the slice has been applied.
+  uint64_t digest = 0;             // With replicas, a hash of a sample of the shard's state.
   std::vector<Surplus> surpluses;  // For each table. Empty unless one has a max_rows.
 
   bool operator==(const Prepared&) const = default;
+};
+
+// In asynchronous mode, the answer to a push: the shard has applied that slice.
+struct SliceAck {
+  uint64_t step = 0;
+  size_t slice = 0;
+
+  bool operator==(const SliceAck&) const = default;
 };
 
 // The answer to a request for a past step, and to any request once the shard has stopped.
@@ -258,13 +277,20 @@ struct ResyncSnapshot {
   bool operator==(const ResyncSnapshot&) const = default;
 };
 
-// A step as the source applied it. Without pushes: the source has not got past that step either.
+// A step as the source applied it.
 struct Replay {
   uint64_t step = 0;
   std::vector<Push> pushes;
   CommitDecision decision;
 
   bool operator==(const Replay&) const = default;
+};
+
+// The answer to a request for a step that the source has not applied either.
+struct CaughtUp {
+  uint64_t step = 0;
+
+  bool operator==(const CaughtUp&) const = default;
 };
 
 // ---- Between the coordinator and the other nodes. ----
@@ -281,38 +307,48 @@ enum class Activity : uint8_t {
   kSaving,
   kRestoring,
   kResyncing,  // From server `subject`.
-  kHeld,       // Until a replica that is being resynced has caught up, or as Plan::hold.
+  kHeld,       // Until a replica that is being resynced has caught up, or as Directive::kHold.
   kDiverged,   // A worker has seen server `subject` differ from another replica of its shard.
   kLeft,       // A script has left its loop, holding the parameters of `step`.
   kStopped,
   kNotFinite,  // Stopped, with the gradient of `step` refused.
 };
 
-struct Progress {
-  Activity activity = Activity::kStarting;
-  uint64_t subject = 0;
-  uint64_t step = 0;
-  // From servers only.
+// The part of a node's Progress that only a server fills in.
+struct ServerProgress {
   uint64_t samples = 0;  // In all steps so far.
   double loss = 0;       // A moving average.
   uint64_t rows = 0;
   uint64_t dropped_messages = 0;
-  uint64_t since = 0;     // The Replica::since that all this is about.
-  uint64_t snapshot = 0;  // The latest step that it has begun to save.
+  uint64_t since = 0;     // The Replica::since of the replica that this report is about.
+  uint64_t snapshot = 0;  // The latest step that the server has begun to save.
   bool writing = false;
   uint64_t bytes = 0;  // Of its parameters and their state.
   bool full = false;   // Another step might pass its memory limit.
-  // From workers only.
-  double pace = 0;        // Milliseconds for a slice, last time.
-  uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
-
-  FencingToken token;  // Of the plan that the node follows.
-
-  // From a server that obeys Plan::halt, the decision of the step before `step`.
+  uint64_t room = 0;   // Its memory limit, were its shard the only one.
+  // Once the server obeys Directive::kHalt, the decision of the step before Progress::step.
   std::optional<CommitDecision> halted;
-  uint64_t room = 0;  // A server's memory limit, were its shard the only one.
-  // The servers that have left a worker's probe unanswered, in ascending order.
+
+  bool operator==(const ServerProgress&) const = default;
+};
+
+// The part of a node's Progress that only a worker fills in.
+struct WorkerProgress {
+  double pace = 0;        // The milliseconds that its latest slice took.
+  uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
+  // The servers that have left one of its probes unanswered, in ascending order.
   std::vector<uint32_t> unreached;
+
+  bool operator==(const WorkerProgress&) const = default;
+};
+
+struct Progress {
+  Activity activity = Activity::kStarting;
+  uint64_t subject = 0;
+  uint64_t step = 0;
+  FencingToken token;  // Of the plan that the node follows.
+  ServerProgress server;
+  WorkerProgress worker;
 
   bool operator==(const Progress&) const = default;
 };
@@ -367,6 +403,26 @@ struct Heartbeat {
 // changes in every step. It is then sent at once.
 bool is_urgent(const Heartbeat& before, const Heartbeat& now);
 
+// The bounds of the time between a node's heartbeats, while it has nothing urgent to report.
+inline constexpr Millis kShortestBeat{50};
+inline constexpr Millis kLongestBeat{500};
+
+// The answer to a heartbeat from a node that has its latest plan. A plan names every server, so
+// sending one each time would cost the coordinator nodes times servers.
+struct HeartbeatAck {
+  Millis next = kShortestBeat;  // The time until the node's next heartbeat.
+
+  bool operator==(const HeartbeatAck&) const = default;
+};
+
+// Tells a node to exit. It overrides any plan.
+struct Dismissal {
+  bool finished = false;  // The job has ended well, so a script goes on to what follows its loop.
+  std::string reason;     // Why this process is not wanted in a job that goes on. Otherwise empty.
+
+  bool operator==(const Dismissal&) const = default;
+};
+
 // A server's place in the plan. Server r holds a replica of shard r / replicas.
 struct Replica {
   enum class State : uint8_t {
@@ -388,8 +444,19 @@ struct Replica {
   bool operator==(const Replica&) const = default;
 };
 
+// What the servers are to do next. Each value overrides those before it.
+enum class Directive : uint8_t {
+  kTrain,
+  kHold,    // Complete no step for now: evaluations have to catch up.
+  kStop,    // Checkpoint soon, and stop.
+  kFinish,  // No script in lockstep will make another step: checkpoint now, and stop.
+  kHalt,    // Ignore the workers, so that the job can checkpoint and end without them.
+};
+
 // Valid until one with a higher version replaces it.
 struct Plan {
+  bool stops() const { return directive >= Directive::kStop; }
+  bool halts() const { return directive == Directive::kHalt; }
   size_t shards() const { return servers.size() / replicas; }
   FencingToken token() const { return {generation, replica_version}; }
 
@@ -410,16 +477,9 @@ struct Plan {
   uint64_t acknowledged = 0;           // Saved parts up to this step need not be reported again.
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
   std::optional<uint64_t> save_at;     // No shard will pass this step; those at it checkpoint now.
-  bool stop = false;                   // Checkpoint soon and stop.
-  bool exit = false;
-  bool finish = false;  // No script will make another step: checkpoint now and stop.
-  std::string refusal;  // With `exit`, why this process is not wanted in a job that goes on.
-  bool hold = false;    // Complete no step for now: evaluations have to catch up.
-  Millis beat{0};       // In a receipt, the time until the node's next heartbeat.
-  // Servers ignore the workers, so that the job can checkpoint and end without them.
-  bool halt = false;
-  CommitDecision
-      last_decision;  // With `halt` and `save_at`, for a shard that is one step short of that.
+  Directive directive = Directive::kTrain;
+  // With kHalt and `save_at`, the decision that a shard needs if it is one step short of that.
+  CommitDecision last_decision;
 
   bool operator==(const Plan&) const = default;
 };
@@ -469,9 +529,10 @@ struct AgentPlan {
   bool operator==(const AgentPlan&) const = default;
 };
 
-using Message = std::variant<Pull, Params, Push, Prepared, StaleStep, Heartbeat, Plan, Command,
-                             CommandAck, GradientBucket, ResyncRequest, ResyncSnapshot, Replay,
-                             Probe, AgentReport, AgentPlan>;
+using Message =
+    std::variant<Pull, Params, Push, GradientBucket, Prepared, SliceAck, StaleStep, Probe, Command,
+                 CommandAck, ResyncRequest, ResyncSnapshot, Replay, CaughtUp, Heartbeat,
+                 HeartbeatAck, Plan, Dismissal, AgentReport, AgentPlan>;
 
 struct Envelope {
   Identity sender;

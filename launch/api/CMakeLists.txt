@@ -1,9 +1,9 @@
 oarlock_part(api
   SOURCES
-    cluster_link.cc
     cluster_service.cc
+    declaration.cc
+    in_process_run.cc
     launched_run.cc
-    local_link.cc
     local_service.cc
     resumption.cc
     save_folder.cc

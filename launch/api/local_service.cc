@@ -3,7 +3,7 @@
 #include "launch/api/save_folder.h"
 #include "launch/api/service.h"
 #include "launch/config/optimizers.h"
-#include "pserver/store/step_sum.h"
+#include "pserver/store/commit.h"
 #include "pserver/store/store_io.h"
 
 namespace oarlock {
@@ -40,10 +40,9 @@ class LocalService final : public ParameterService {
     sum_.clear();
     sum_.set_slices(slices);
     for (Push& push : pushes) sum_.add(std::move(push));
-    const Prepared prepared = sum_.finish(optimizers_.clip_norm > 0);
+    const Prepared prepared = prepare_step(store_, sum_, step, optimizers_.clip_norm > 0);
     const CommitDecision decision = decide_commit({&prepared, 1}, optimizers_.clip_norm);
-    if (decision.apply && prepared.count > 0)
-      store_.apply(sum_.gradient(), step, decision.clip / prepared.count);
+    commit_step(store_, sum_, decision, step, 0);
     sum_.clear();
     return decision;
   }

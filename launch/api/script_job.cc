@@ -1,6 +1,7 @@
 #include "launch/api/script_job.h"
 
 #include "common/formats/checkpoint_folder.h"
+#include "launch/api/declaration.h"
 #include "launch/config/job_file.h"
 #include "launch/run/job_source.h"
 #include "launch/runtime/cluster.h"
@@ -8,8 +9,6 @@
 
 namespace oarlock {
 namespace {
-
-constexpr Millis kWakeEvery{100};
 
 // Under `oarlock launch` the launcher has recalled the run's earlier overrides already.
 JobSource source_of(const ScriptOptions& options, const std::optional<ChildOptions>& launched) {
@@ -51,12 +50,7 @@ ScriptJob::ScriptJob(ScriptOptions options)
       launched_(launched_as()),
       job_(read_job(options_, launched_)),
       model_{program_of(options_, job_.seed)},
-      gradient_(specs(), counted_tables(job_.tables, specs())),
-      worker_({.specs = specs(),
-               .clip_norm = job_.optimizers.clip_norm,
-               .slices = job_.trainer.slices,
-               .async = job_.async,
-               .rank = launched_ ? launched_->node.rank : 0}) {
+      gradient_(specs(), counted_tables(job_.tables, specs())) {
   dense_.assign(Layout(specs().dense).floats(), 0);
   if (!launched_) {
     claim_.emplace(options_.run, options_.resume,
@@ -79,8 +73,30 @@ void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional
   }
   model_.values = std::move(initial);
   model_.rows = rows;
-  link_ = launched_ ? link_to_launcher(*launched_, job_, model_, options_.poll)
-                    : link_in_process(options_.run, job_, model_, options_.poll);
+  WorkerTransport* transport = nullptr;
+  if (launched_) {
+    link_.emplace(read_setup(launched_->run), *launched_);
+    try {
+      setup_ = join_declared_job(*link_, job_, model_, options_.poll);
+    } catch (...) {
+      link_.reset();  // Its heartbeats would say that this worker is still starting.
+      throw;
+    }
+    transport = &remote_.emplace(*link_);
+  } else {
+    setup_ = own_run_.emplace(options_.run, job_, model_, options_.poll).setup();
+    transport = own_run_->transport();
+  }
+  if (transport != nullptr) {
+    driver_.emplace(ClientOptions{.specs = specs(),
+                                  .clip_norm = job_.optimizers.clip_norm,
+                                  .slices = job_.trainer.slices,
+                                  .async = job_.async,
+                                  .rank = launched_ ? launched_->node.rank : 0},
+                    *transport, WorkerDriver::Hooks{options_.poll, [this](Heartbeat& report) {
+                                                      amend_report(report);
+                                                    }});
+  }
   if (claim_) claim_->keep();
   model_.values.clear();
   order_ = setup().job.trainer.order(setup().rows);
@@ -103,13 +119,14 @@ Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool lab
 }
 
 ScriptJob::Work ScriptJob::present_work() {
-  const Client& client = worker_.client();
-  return {worker_.plan().generation, client.step(), client.task(), client.slices()};
+  const Client& client = driver_->client();
+  return {driver_->worker().plan().generation, client.step(), client.task(), client.slices()};
 }
 
 std::optional<ScriptJob::Slice> ScriptJob::next() {
   if (std::exchange(in_slice_, false)) gradient_.end_slice(totals_);
-  while (pump_until([] { return true; })) {
+  while (goes_on()) {
+    if (!driver_->run_until([] { return true; })) continue;
     if (!is_current()) {
       begin_work();
       continue;
@@ -140,12 +157,12 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
 // Gets a step closer to having slices and their parameters.
 void ScriptJob::begin_work() {
   work_.reset();
-  if (!pump_until([&] { return worker_.pending_client() != nullptr; })) return;
-  Client& client = worker_.client();
+  if (driver_->next_work() == nullptr) return;
+  Client& client = driver_->client();
   if (client.need() == Client::Need::kIds) {
     last_pull_ = Purpose::kTraining;
     timer().enter(Usage::kPull, client.step());
-    client.give_ids(std::vector<Array<Id>>(specs().tables.size()), outbox_);
+    client.give_ids(std::vector<Array<Id>>(specs().tables.size()), driver_->outbox());
     return;
   }
   if (last_pull_ != Purpose::kTraining) {
@@ -161,45 +178,39 @@ void ScriptJob::begin_work() {
 
 void ScriptJob::push_work() {
   // After a change of plan, a server may not yet know that this step has begun.
-  if (worker_.client().need() != Client::Need::kGradient) {
+  if (driver_->client().need() != Client::Need::kGradient) {
     pull(std::vector<Array<Id>>(specs().tables.size()), Purpose::kTrainingRows);
     return;
   }
   const std::chrono::duration<double, std::milli> time =
       std::chrono::steady_clock::now() - work_began_;
-  worker_.served(Client::Need::kGradient, time.count());
-  worker_.client().give_gradient(gradient_.take_pushes(), outbox_);
-  timer().push(outbox_);
+  driver_->worker().served(Client::Need::kGradient, time.count());
+  driver_->push(gradient_.take_pushes());
   work_.reset();
 }
 
 // At whichever step the servers are.
 bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
-  const auto answered = [&] { return worker_.client().need() == Client::Need::kGradient; };
   last_pull_ = purpose;
   timer().enter(Usage::kPull);
-  while (!over_) {
-    if (!worker_.client().has_servers()) {
-      pump_until([&] { return worker_.client().has_servers(); });
-      continue;
-    }
-    worker_.client().pull_again();
-    worker_.client().give_ids(ids, outbox_, purpose);
-    if (pump_until([&] { return answered() || !worker_.client().has_ids(); }) && answered())
-      return true;
+  while (goes_on()) {
+    const auto has_servers = [this] { return driver_->client().has_servers(); };
+    if (!has_servers() && !driver_->run_until(has_servers)) continue;
+    driver_->client().pull_again();
+    if (driver_->pull(ids, purpose)) return true;
   }
   return false;
 }
 
 bool ScriptJob::read(size_t table, std::span<const Id> ids, bool training, float* rows) {
-  if (over_) return false;
+  if (!driver_) return false;
   if (!in_slice_) throw Error("a table was read between two slices");
   std::vector<Array<Id>> wanted(specs().tables.size());
   wanted[table] = distinct_.find(std::array{ids});
-  ++link_->mailbox().progress_counter();
+  ++mailbox().progress_counter();
   if (!pull(wanted, training ? Purpose::kTrainingRows : Purpose::kScoringRows)) return false;
   const size_t dim = specs().tables[table].dim;
-  const float* found = worker_.client().parameters().tables[table];
+  const float* found = driver_->client().parameters().tables[table];
   for (size_t i = 0; i < ids.size(); ++i)
     copy_row(found + distinct_.slots()[i] * dim, dim, rows + i * dim);
   timer().enter(Usage::kCompute);
@@ -211,29 +222,19 @@ void ScriptJob::set_loss(double loss, double count) {
   totals_.count = count;
 }
 
-bool ScriptJob::pump_until(const std::function<bool()>& done) {
-  for (Millis next_poll = steady_now() + kWakeEvery; !over_;) {
-    if (const std::optional<Plan> last = link_->exchange(worker_, outbox_)) {
-      end(*last);
-      break;
-    }
-    const Millis now = steady_now();
-    worker_.tick(now, outbox_);
-    report();
-    if (!outbox_.empty()) continue;
-    if (done()) return true;
-    if (now >= next_poll) {
-      options_.poll();
-      next_poll = now + kWakeEvery;
-    }
-    timer().await(worker_.progress());
-    link_->wait(kWakeEvery);
-  }
+// Whether the job is still under way. The first call after the worker's dismissal ends the job, and
+// throws unless that has gone well.
+bool ScriptJob::goes_on() {
+  if (!driver_ || !driver_->dismissal()) return driver_.has_value();
+  const bool finished = driver_->dismissal()->finished;
+  driver_.reset();
+  if (own_run_) own_run_->close();
+  if (!finished) throw JobStopped("the job has been stopped, or has failed; the launcher says why");
   return false;
 }
 
-void ScriptJob::report() {
-  Progress progress = worker_.progress();
+void ScriptJob::amend_report(Heartbeat& report) {
+  Progress& progress = report.progress;
   if (left_) {
     progress.activity = Activity::kLeft;
     progress.step = is_current() ? work_->step : 0;
@@ -241,27 +242,22 @@ void ScriptJob::report() {
     // A script that evaluates within its loop is not lagging. It keeps its slices, and so its step.
     progress.activity = Activity::kAwaitingParams;
   }
-  link_->mailbox().report({.progress = progress, .failure = failure_});
-}
-
-void ScriptJob::end(const Plan& last) {
-  over_ = true;
-  link_->close();
-  if (!last.finish)
-    throw JobStopped("the job has been stopped, or has failed; the launcher says why");
+  report.failure = failure_;
 }
 
 void ScriptJob::leave() {
   left_ = true;
-  if (link_ && !over_) report();
+  if (driver_) driver_->report();
 }
 
 void ScriptJob::finish(const std::optional<std::string>& failure) {
   if (failure) failure_ = {*failure};
   leave();
+  const auto has_new_work = [&] { return !work_ && driver_->worker().pending_client() != nullptr; };
   // The pull that follows a push is what commits its step.
-  while (link_ && pump_until([&] { return !work_ && worker_.pending_client() != nullptr; }))
-    begin_work();
+  while (goes_on()) {
+    if (driver_->run_until(has_new_work)) begin_work();
+  }
 }
 
 }  // namespace oarlock

@@ -3,8 +3,9 @@
 #include <memory>
 #include <optional>
 
-#include "launch/api/link.h"
+#include "launch/api/in_process_run.h"
 #include "launch/run/prepare.h"
+#include "launch/runtime/worker_driver.h"
 #include "worker/data/sample_order.h"
 #include "worker/node/external_gradient.h"
 
@@ -46,7 +47,7 @@ class ScriptJob {
   // `initial` has the dense parameters' values. Without `rows`, the data is the job file's.
   void start(std::vector<std::span<const float>> initial, std::optional<uint64_t> rows);
   // All below need that.
-  const Setup& setup() const { return link_->setup(); }
+  const Setup& setup() const { return setup_; }
 
   // The job file's training rows.
   Dataset training_data() const { return Dataset(setup().data, job_.trainer.shuffle_buffer); }
@@ -71,7 +72,7 @@ class ScriptJob {
   void leave();
   // Leaves if need be, and waits for the job's end. `failure` says what went wrong in the script.
   void finish(const std::optional<std::string>& failure);
-  void request_stop(int signal) { link_->mailbox().set_signal(signal); }  // Thread-safe.
+  void request_stop(int signal) { mailbox().set_signal(signal); }  // Thread-safe.
   // Lets another job have the run folder.
   void release() { claim_.reset(); }
 
@@ -85,15 +86,15 @@ class ScriptJob {
     bool operator==(const Work&) const = default;
   };
 
-  PhaseTimer& timer() { return link_->mailbox().timer(); }
+  Mailbox& mailbox() { return link_ ? link_->mailbox() : own_run_->mailbox(); }
+  PhaseTimer& timer() { return mailbox().timer(); }
   Work present_work();
   bool is_current() { return work_ && *work_ == present_work(); }
   void begin_work();
   void push_work();
   bool pull(const std::vector<Array<Id>>& ids, Purpose purpose);
-  bool pump_until(const std::function<bool()>& done);
-  void report();
-  void end(const Plan& last);
+  bool goes_on();
+  void amend_report(Heartbeat& report);
 
   ScriptOptions options_;
   std::optional<ChildOptions> launched_;
@@ -101,9 +102,11 @@ class ScriptJob {
   ScriptModel model_;
   std::optional<RunClaim> claim_;
   ExternalGradient gradient_;
-  Worker worker_;
-  Outbox outbox_;
-  std::unique_ptr<ScriptLink> link_;
+  Setup setup_;
+  std::optional<CoordinatorLink> link_;  // Under `oarlock launch`, with `remote_`.
+  std::optional<RemoteTransport> remote_;
+  std::optional<InProcessRun> own_run_;  // Otherwise.
+  std::optional<WorkerDriver> driver_;   // From `start` until the job is over.
   std::optional<SampleOrder> order_;
   Buffer<float> dense_;
   UniqueIds distinct_;
@@ -117,7 +120,6 @@ class ScriptJob {
   Purpose last_pull_ = Purpose::kTraining;
 
   bool left_ = false;
-  bool over_ = false;
   std::optional<Failure> failure_;
 };
 

@@ -71,14 +71,16 @@ void Hosts::poll() {
   if (agents_ && agents_->signal() != 0) throw Interrupted{agents_->signal()};
 }
 
-void Hosts::fill(Setup& setup) {
+Deployment Hosts::deployment() {
   make_key();
-  setup.job_id = info_.job_id;
-  setup.key_file = info_.key_file;
-  setup.encrypt = info_.encrypt;
-  setup.workers = std::max<size_t>(1, arguments_.workers);
-  setup.servers = std::max<size_t>(1, arguments_.servers);
-  setup.replicas = arguments_.replicas;
+  return {.job_id = info_.job_id,
+          .build = info_.build,
+          .key_file = info_.key_file,
+          .encrypt = info_.encrypt,
+          .command = info_.command,
+          .workers = std::max<size_t>(1, arguments_.workers),
+          .servers = std::max<size_t>(1, arguments_.servers),
+          .replicas = arguments_.replicas};
 }
 
 std::shared_ptr<Cluster> Hosts::start(const Setup& setup) {

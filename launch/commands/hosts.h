@@ -19,8 +19,8 @@ class Hosts {
 
   // Throws Interrupted if a signal has come to any host.
   void poll();
-  // Gives the setup its layout, its identity and its key.
-  void fill(Setup& setup);
+  // All but the threads and the device. It makes the job's key, unless the user has given one.
+  Deployment deployment();
   std::shared_ptr<Cluster> start(const Setup& setup);
   // Runs `work`, and tells the agents how it has ended.
   void run_and_notify(const std::function<void()>& work);

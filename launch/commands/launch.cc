@@ -158,9 +158,7 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
   Hosts hosts(arguments, job, command, supervisor, log);
   hosts.run_and_notify([&] {
     require_metrics_address(job);
-    Setup setup = new_setup(arguments.run, job);
-    hosts.fill(setup);
-    setup.command = command;
+    Setup setup{new_run_spec(arguments.run, job), hosts.deployment()};
     setup.overrides = all_overrides(arguments);
     // Only the script names its job file, and it has to tell what has been edited there since.
     setup.job.source = recorded_source(setup.run);

@@ -90,7 +90,7 @@ class Scoring {
   DataOptions options_;
   Schema schema_;
   ThreadPool pool_;
-  StoredParameters parameters_;
+  ParameterReader parameters_;
   std::optional<Dataset> data_;
 };
 

@@ -71,9 +71,8 @@ class Training {
     // This host need not be a worker's.
     if (!arguments_.spread || !device.cuda) gpus_ = check_device(device, job_.precision);
     const PreparedRun prepared = prepare(arguments_.run, job_, nullptr, threads(1), log_, poll_);
-    setup_ = prepared.setup;
+    setup_ = {prepared.spec, hosts_.deployment()};
     manifest_ = prepared.manifest;
-    hosts_.fill(setup_);
     // Workers and servers take turns within a step, so each side may have all the cores.
     setup_.worker_threads = threads(busy_workers());
     setup_.server_threads = threads(setup_.servers * arguments_.replicas);

@@ -11,7 +11,6 @@
 #include "common/core/limits.h"
 #include "common/core/slices.h"
 #include "common/core/text.h"
-#include "launch/config/monitoring.h"
 #include "launch/config/sections.h"
 
 namespace oarlock {
@@ -47,7 +46,7 @@ size_t bytes(Settings& s, const std::string& key) {
 
 // A script may bring its own data, and has its own loss, which then says only how to read labels.
 void parse_for_script(Settings& s, Job& job) {
-  job.script = true;
+  job.worker_kind = WorkerKind::kScript;
   job.script_threads = s.whole("train.threads", 1, 1, limits::kThreads);
   if (!s.has("data.train")) {
     job.trainer.shuffle_buffer =
@@ -98,12 +97,12 @@ void parse_train(Settings& s, Job& job) {
   job.async = s.choice("train.mode", 0, Names{"sync", "async"}) == 1;
   if (job.async && s.has("train.staleness"))
     job.staleness = s.whole("train.staleness", {}, 0, limits::kSteps);
-  if (!job.script) {
+  if (!job.is(WorkerKind::kScript)) {
     job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
   parse_warm_start(s, job);
-  if (!job.script) parse_validation(s, job);
+  if (!job.is(WorkerKind::kScript)) parse_validation(s, job);
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
 
@@ -124,7 +123,7 @@ void parse_supervision(Settings& s, Job& job) {
   if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
   job.encrypt = s.flag("cluster.encrypt", true);
   job.shared_memory = s.flag("cluster.shared_memory", true);
-  parse_monitoring(s);
+  job.monitor = parse_monitoring(s);
   job.resolved = s.resolved();
   job.unused = s.unused();
 }
@@ -191,8 +190,9 @@ Job parse_job(SettingMap settings) {
     parse_model(s, job);
   }
   job.tables = parse_tables(s);
-  job.optimizers = parse_optimizers(s, !job.script && job.model.type != ModelType::kLinear &&
-                                           job.model.type != ModelType::kProgram);
+  job.optimizers =
+      parse_optimizers(s, !job.is(WorkerKind::kScript) && job.model.type != ModelType::kLinear &&
+                              job.model.type != ModelType::kProgram);
   parse_train(s, job);
   parse_supervision(s, job);
   return job;
@@ -202,6 +202,7 @@ Job parse_script_job(SettingMap settings) {
   Settings s(std::move(settings));
   s.allow_only(job_keys());
   Job job;
+  job.worker_kind = WorkerKind::kLockstep;
   parse_warm_start(s, job);
   parse_supervision(s, job);
   return job;

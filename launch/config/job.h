@@ -9,6 +9,8 @@
 
 #include "common/formats/evaluation_options.h"
 #include "common/protocol/deadlines.h"
+#include "common/protocol/messages.h"
+#include "launch/config/monitoring.h"
 #include "launch/config/optimizers.h"
 #include "launch/config/tables.h"
 #include "worker/data/dataset.h"
@@ -35,6 +37,8 @@ struct JobSource {
 
 // A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
 struct Job {
+  bool is(WorkerKind kind) const { return worker_kind == kind; }
+
   uint64_t seed = 0;
   DataOptions data;
   DataFiles train_files;
@@ -43,8 +47,8 @@ struct Job {
   std::optional<Path> cache;
   ModelOptions model;
   Path program;  // For ModelType::kProgram.
-  // The model is a script's. The data may be too: `train_files` is then empty.
-  bool script = false;
+  // With kScript the model is a script's. The data may be too: `train_files` is then empty.
+  WorkerKind worker_kind = WorkerKind::kNative;
   size_t script_threads = 1;
   TableRules tables;
   Optimizers optimizers;
@@ -60,6 +64,7 @@ struct Job {
   bool init_last = false;
   EvaluationOptions evaluation;
   CheckpointOptions checkpoint;
+  MonitorOptions monitor;
   Deadlines deadlines;
   size_t max_restarts = 0;
   size_t server_memory = 0;  // In bytes. 0: as the host allows.

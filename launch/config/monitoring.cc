@@ -21,9 +21,4 @@ MonitorOptions parse_monitoring(Settings& s) {
   return options;
 }
 
-MonitorOptions monitoring_of(const SettingMap& resolved) {
-  Settings s(resolved);
-  return parse_monitoring(s);
-}
-
 }  // namespace oarlock

@@ -16,7 +16,5 @@ struct MonitorOptions {
 
 // Throws InputError naming the key.
 MonitorOptions parse_monitoring(Settings& s);
-// From Job::resolved.
-MonitorOptions monitoring_of(const SettingMap& resolved);
 
 }  // namespace oarlock

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "launch/coordinator/receipt.h"
+#include "common/core/check.h"
 
 namespace oarlock {
 namespace {
@@ -41,7 +41,8 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
                                   step < progress_.step ? "back to" : "on from", step,
                                   wanted_shards_, wanted_shards_ == 1 ? "shard" : "shards"));
   }
-  folder_task_taken_ = needs_generation_ = false;
+  folder_task_taken_ = false;
+  if (restarting()) phase_ = Phase::kTraining;
   next_review_ = {};
   if (leave_at_ && step < *leave_at_) {
     fail(
@@ -55,11 +56,11 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
            .first_samples = samples,
            .replicas = plan_.replicas,
            .acknowledged = step,
-           .stop = stop_signal_ != 0};
+           .directive = stop_signal_ != 0 ? Directive::kStop : Directive::kTrain};
   renew_servers();
   replica_set_.emplace(plan_, membership_, wanted_shards_);
   scheduler_.emplace(options_, step);
-  progress_ = {.step = step, .samples = samples, .loss = progress_.loss};
+  progress_ = {.step = step, .server = {.samples = samples, .loss = progress_.server.loss}};
   final_step_.reset();
   hung_at_.reset();
   deserted_at_.reset();
@@ -67,15 +68,17 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
 }
 
 Outgoing Coordinator::plan_for(const NodeId& node) const {
+  const uint64_t incarnation = membership_.at(node).incarnation;
+  if (dismissal_) return {.to = node, .message = *dismissal_, .incarnation = incarnation};
   Plan plan = announced_;
   if (node.role == Role::kWorker && plan.generation == plan_.generation) {
     const SliceAssignment assignment =
-        options_.scripts ? SliceAssignment{even_part(options_.slices, options_.workers, node.rank)}
-                         : scheduler_->assignment(node);
+        lockstep() ? SliceAssignment{even_part(options_.slices, options_.workers, node.rank)}
+                   : scheduler_->assignment(node);
     plan.slices = assignment.slices;
     plan.task = assignment.task;
   }
-  return {.to = node, .message = std::move(plan), .incarnation = membership_.at(node).incarnation};
+  return {.to = node, .message = std::move(plan), .incarnation = incarnation};
 }
 
 Millis Coordinator::beat() const {
@@ -83,7 +86,7 @@ Millis Coordinator::beat() const {
   for (const Millis limit : {options_.deadlines.suspect, options_.deadlines.heartbeat}) {
     if (limit.count() > 0) beat = std::min(beat, limit / kBeatsPerDeadline);
   }
-  return beat;
+  return std::clamp(beat, kShortestBeat, kLongestBeat);
 }
 
 void Coordinator::tell(const NodeId& node, Outbox& outbox) {
@@ -118,14 +121,13 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   const auto* heartbeat = std::get_if<Heartbeat>(&envelope.message);
   if (heartbeat == nullptr) return;
   if (membership_.find(sender) == nullptr) {
-    const std::optional<std::string> refusal = options_.scripts || options_.declared
+    const std::optional<std::string> refusal = !options_.is(WorkerKind::kNative)
                                                    ? "a job of scripts takes no new nodes"
                                                    : membership_.admit(sender, clock_);
     if (refusal) {
-      return outbox.push_back(
-          {.to = sender.node,
-           .message = Plan{.version = UINT64_MAX, .exit = true, .refusal = *refusal},
-           .incarnation = sender.incarnation});
+      return outbox.push_back({.to = sender.node,
+                               .message = Dismissal{.reason = *refusal},
+                               .incarnation = sender.incarnation});
     }
     events_.push_back(fmt::format("{} has joined", to_string(sender.node)));
   }
@@ -140,11 +142,11 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   member.heartbeat = *heartbeat;
   member.heard = clock_;
   member.helped |= node.role == Role::kWorker
-                       ? now.pace > 0
+                       ? now.worker.pace > 0
                        : now.step > plan_.first_step && node.rank < plan_.servers.size() &&
                              plan_.servers[node.rank].state == Replica::State::kInSync;
-  const bool up_to_date = heartbeat->plan > 0 && heartbeat->plan >= member.plan;
-  outbox.push_back(up_to_date ? Outgoing{node, receipt(beat()), {}, sender.incarnation}
+  const bool up_to_date = !dismissal_ && heartbeat->plan > 0 && heartbeat->plan >= member.plan;
+  outbox.push_back(up_to_date ? Outgoing{node, HeartbeatAck{beat()}, {}, sender.incarnation}
                               : plan_for(node));
 
   if (heartbeat->failure && now.activity == Activity::kLeft) {
@@ -167,12 +169,13 @@ void Coordinator::note_progress(const NodeId& node, Member& member, const Heartb
   const Progress& before = member.progress();
   const Progress& now = heartbeat.progress;
   const bool changed = !member.heard || now.step != before.step ||
-                       now.activity != before.activity || now.finished != before.finished;
+                       now.activity != before.activity ||
+                       now.worker.finished != before.worker.finished;
   const bool worked = heartbeat.work != member.heartbeat.work;
   const bool turned = heartbeat.turns != member.heartbeat.turns;
   const bool computed = worked || ((turned || changed) && before.activity == Activity::kComputing);
-  if (node.role == Role::kServer || options_.scripts || !plan_.started ||
-      now.finished != before.finished) {
+  if (node.role == Role::kServer || lockstep() || !plan_.started ||
+      now.worker.finished != before.worker.finished) {
     if (changed || worked) last_advance_ = clock_;
   } else if (computed && member.heard && !silence(member)) {
     last_advance_ += clock_ - std::max({member.worked, computed_until_, last_advance_});
@@ -180,7 +183,8 @@ void Coordinator::note_progress(const NodeId& node, Member& member, const Heartb
   }
   if (changed) member.changed = clock_;
   if (changed || worked || turned) member.worked = clock_;
-  member.cut = now.unreached.empty() ? std::nullopt : std::optional(member.cut.value_or(clock_));
+  member.cut =
+      now.worker.unreached.empty() ? std::nullopt : std::optional(member.cut.value_or(clock_));
 }
 
 void Coordinator::tick(Millis now, Outbox& outbox) {
@@ -188,18 +192,18 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
   last_tick_ = now;
   if (clock_ - last_check_ >= kCheckEvery) {
     last_check_ = clock_;
-    if (!ended_ && !all_stopped() && (!failure_ || salvaging_)) {
-      if (options_.scripts) watch_scripts();
+    if ((running() || restarting() || salvaging()) && !all_stopped()) {
+      if (lockstep()) watch_scripts();
       check_deadlines();
     }
-    if (plan_.exit && awaits_scripts()) check_deadlines();
-    if (running() && plan_.started && !plan_.halt) {
+    if (dismissed() && awaits_scripts()) check_deadlines();
+    if (running() && plan_.started && !plan_.halts()) {
       check_links();
       watch_stop();
     }
     if (!over()) check_stall();
   }
-  if (options_.scripts && finish_at_ && clock_ >= *finish_at_) plan_.finish = true;
+  if (lockstep() && finish_at_ && clock_ >= *finish_at_) direct(Directive::kFinish);
   if (clock_ < next_review_ && running()) return;
   next_review_ = clock_ + Millis(membership_.members().size() / kNodesPerMilli);
   review(outbox);
@@ -207,9 +211,9 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
 
 void Coordinator::review(Outbox& outbox) {
   // Even after a failure: a checkpoint that is whole on disk is worth finishing.
-  if (plan_.started && !ended_ && !stalled_) gather_checkpoints();
-  if (!ended_ && !needs_generation_) read_reports();
-  if (plan_.halt && (running() || salvaging_)) save_last_step();
+  if (plan_.started && !ended() && !stalled()) gather_checkpoints();
+  if (!ended() && !restarting()) read_reports();
+  if (plan_.halts() && (running() || salvaging())) save_last_step();
   if (running()) {
     watch_trial();
     take_in_servers();
@@ -219,12 +223,13 @@ void Coordinator::review(Outbox& outbox) {
     start_if_all_came();
   }
   std::vector<NodeId> reassigned;
-  if (running() && options_.declared && !plan_.halt) watch_leavers();
-  if (running() && plan_.started && !plan_.halt && !(leave_at_ && options_.async)) {
+  if (running() && options_.is(WorkerKind::kScript) && !plan_.halts()) watch_leavers();
+  if (running() && plan_.started && !plan_.halts() && !(leave_at_ && options_.async)) {
     if (!leave_at_) ask_for_checkpoints();
-    plan_.hold = !plan_.stop && (held_ || (options_.eval_period > 0 && complete_.size() > 1));
+    const bool hold = held_ || (options_.eval_period > 0 && complete_.size() > 1);
+    if (!plan_.stops()) plan_.directive = hold ? Directive::kHold : Directive::kTrain;
     if (options_.async) steer_async();
-    if (!options_.scripts)
+    if (!lockstep())
       reassigned = scheduler_->assign(membership_, plan_.generation, progress_.step, clock_);
     if (options_.async) steer_async();
   }
@@ -250,7 +255,7 @@ void Coordinator::read_reports() {
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
     const Heartbeat* report = replica_set_->report(rank);
     if (report == nullptr) continue;
-    if (report->progress.full && shards_before_) {
+    if (report->progress.server.full && shards_before_) {
       refuse_shards(*shards_before_);
       continue;
     }
@@ -258,9 +263,10 @@ void Coordinator::read_reports() {
       on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
       continue;
     }
-    if (report->progress.full && !parting_) {
-      parting_ = {fmt::format("pserver {}: {}", rank, describe_full(report->progress.bytes))};
-      plan_.stop = true;
+    if (report->progress.server.full && !parting_) {
+      parting_ = {
+          fmt::format("pserver {}: {}", rank, describe_full(report->progress.server.bytes))};
+      direct(Directive::kStop);
     }
     for (const SavedPart& part : report->saved) {
       if (part.error.empty() || part.step <= plan_.acknowledged) continue;
@@ -299,6 +305,9 @@ void Coordinator::gather_checkpoints() {
     const std::vector<SavedPart>& parts = gathered->parts;
     const SavedPart& first = parts[0];
     if (gathered->diverged) return diverged(*gathered->diverged, first.step);
+    const auto of_that_step = [&](const SavedPart& part) { return part.step == first.step; };
+    OARLOCK_CHECK(parts.size() == plan_.shards() && std::ranges::all_of(parts, of_that_step));
+    OARLOCK_CHECK(first.step > plan_.acknowledged);
     // One that is to be evaluated has gone with the only replica that had written it.
     const uint64_t period = options_.eval_period;
     if (period > 0 && (first.step - 1) / period > plan_.acknowledged / period) return roll_back();
@@ -309,15 +318,18 @@ void Coordinator::gather_checkpoints() {
     plan_.acknowledged = first.step;
     plan_.save_after.reset();
     last_advance_ = last_save_ = clock_;
-    if (leave_at_ || plan_.halt) continue;
+    if (leave_at_ || plan_.halts()) continue;
     if (first.step != final_step_ && std::ranges::none_of(parts, &SavedPart::last)) continue;
 
     read_reports();
     if (first.model_step != progress_.step) last_step_ = clock_;
     progress_.step = first.model_step;
-    progress_.samples = first.samples;
-    ended_ = options_.scripts || stop_signal_ != 0 || first.step >= options_.steps;
-    if (!ended_) roll_back();  // To this very checkpoint, with other servers.
+    progress_.server.samples = first.samples;
+    if (lockstep() || stop_signal_ != 0 || first.step >= options_.steps) {
+      phase_ = Phase::kEnded;
+    } else {
+      roll_back();  // To this very checkpoint, with other servers.
+    }
     return;
   }
 }
@@ -327,11 +339,11 @@ void Coordinator::ask_for_checkpoints() {
   uint64_t latest = plan_.acknowledged;
   for (const Heartbeat* report : replica_set_->in_sync_reports()) {
     const Progress& progress = report->progress;
-    writing |= progress.writing;
-    latest = std::max(latest, progress.snapshot);
+    writing |= progress.server.writing;
+    latest = std::max(latest, progress.server.snapshot);
     // Workers may have judged a step with and without a replica that was then dropped, so that only
     // some shards were told to stop there.
-    if (progress.activity == Activity::kStopped && !options_.scripts) plan_.save_at = progress.step;
+    if (progress.activity == Activity::kStopped && !lockstep()) plan_.save_at = progress.step;
   }
   if (options_.save_every.count() == 0 || writing || clock_ - last_save_ < options_.save_every) {
     return;
@@ -342,14 +354,17 @@ void Coordinator::ask_for_checkpoints() {
 }
 
 void Coordinator::steer_async() {
-  if (plan_.stop) scheduler_->pause_soon();
+  if (plan_.stops()) scheduler_->pause_soon();
   const std::optional<uint64_t> step = scheduler_->paused_at();
   if (!step) return;
-  if (plan_.save_at != step && (plan_.stop || *step >= options_.steps)) final_step_ = step;
+  if (plan_.save_at != step && (plan_.stops() || *step >= options_.steps)) final_step_ = step;
   plan_.save_at = step;
   const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
-  const auto has_snapshot = [&](const Heartbeat* r) { return r->progress.snapshot == *step; };
-  if (!final_step_ && !plan_.hold && std::all_of(reports.begin(), reports.end(), has_snapshot))
+  const auto has_snapshot = [&](const Heartbeat* r) {
+    return r->progress.server.snapshot == *step;
+  };
+  if (!final_step_ && plan_.directive != Directive::kHold &&
+      std::all_of(reports.begin(), reports.end(), has_snapshot))
     scheduler_->resume();
 }
 
@@ -357,36 +372,32 @@ void Coordinator::request_stop(int signal) {
   if (stop_signal_ != 0) return;
   stop_signal_ = signal;
   stop_asked_ = clock_;
-  plan_.stop = true;
-  if (options_.scripts) finish_within(kTimeToStep);
+  direct(Directive::kStop);
+  if (lockstep()) finish_within(kTimeToStep);
 }
 
 void Coordinator::abandon() {
-  ended_ = true;
-  salvaging_ = false;
+  if (!stalled()) phase_ = Phase::kEnded;
   complete_.clear();
 }
 
 void Coordinator::fail(Failure failure) {
   if (!failure_) failure_ = std::move(failure);
-  salvaging_ = false;
+  if (!ended() && !stalled()) phase_ = Phase::kFailed;
 }
 
 std::vector<ProcessAction> Coordinator::take_actions() {
-  return (ended_ && !awaits_scripts()) || failure_ ? std::vector<ProcessAction>()
-                                                   : membership_.take_actions(clock_);
+  return (ended() && !awaits_scripts()) || failure_ ? std::vector<ProcessAction>()
+                                                    : membership_.take_actions(clock_);
 }
 
 std::optional<Coordinator::FolderTask> Coordinator::take_folder_task() {
-  if (folder_task_taken_ || (complete_.empty() && (!needs_generation_ || failure_)))
-    return std::nullopt;
+  if (folder_task_taken_ || (complete_.empty() && !restarting())) return std::nullopt;
   folder_task_taken_ = true;
-  FolderTask folder_task{.generation = plan_.generation};
-  if (!complete_.empty()) {
-    folder_task.parts = std::move(complete_.front());
-    complete_.pop_front();
-  }
-  return folder_task;
+  if (complete_.empty()) return Restore{plan_.generation + 1};
+  CommitCheckpoint commit{plan_.generation, std::move(complete_.front())};
+  complete_.pop_front();
+  return commit;
 }
 
 void Coordinator::committed() {
@@ -399,16 +410,16 @@ bool Coordinator::all_stopped() const {
   return plan_.started && std::all_of(reports.begin(), reports.end(), [&](const Heartbeat* report) {
            const Activity activity = report->progress.activity;
            return activity == Activity::kNotFinite ||
-                  (activity == Activity::kStopped && options_.scripts);
+                  (activity == Activity::kStopped && lockstep());
          });
 }
 
 bool Coordinator::over() const {
-  const bool never_trained = options_.scripts && !started() && (plan_.finish || plan_.stop);
+  const bool never_trained = lockstep() && !started() && plan_.stops();
   // Scripts may leave the shards at different steps, and so without a last checkpoint.
-  const bool scripts_ended = options_.scripts && (never_trained || all_stopped());
+  const bool scripts_ended = lockstep() && (never_trained || all_stopped());
   return !folder_task_taken_ && complete_.empty() &&
-         ((failure_ && !salvaging_) || ended_ || scripts_ended);
+         (phase_ == Phase::kFailed || stalled() || ended() || scripts_ended);
 }
 
 std::optional<Millis> Coordinator::silence(const Member& member) const {
@@ -419,7 +430,7 @@ std::optional<Millis> Coordinator::silence(const Member& member) const {
 
 bool Coordinator::settled() const {
   const Membership::Members& members = membership_.members();
-  return plan_.started && !plan_.stop && !shards_before_ && wanted_shards_ == plan_.shards() &&
+  return plan_.started && !plan_.stops() && !shards_before_ && wanted_shards_ == plan_.shards() &&
          replica_set_->in_sync_reports().size() == plan_.servers.size() &&
          std::none_of(members.begin(), members.end(), [&](const auto& entry) {
            return entry.second.progress().activity == Activity::kStarting || silence(entry.second);
@@ -427,9 +438,7 @@ bool Coordinator::settled() const {
 }
 
 void Coordinator::dismiss(Outbox& outbox) {
-  plan_.exit = true;
-  // So that scripts know whether to go on to what follows their loop.
-  if (options_.declared) plan_.finish = !failure_ && stop_signal_ == 0;
+  dismissal_ = {.finished = !failure_ && stop_signal_ == 0};
   announce(outbox);
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "launch/coordinator/replica_set.h"
@@ -16,13 +18,17 @@ namespace oarlock {
 // is over. It owns no socket, clock, thread, file or process: its driver takes orders from it.
 class Coordinator {
  public:
-  // Work on the run folder, for the driver. It gets one at a time.
-  struct FolderTask {
-    // With parts, one for each shard: commit that checkpoint, and call `committed`. Without: find
-    // the newest sound checkpoint, claim the next generation, and call `begin`.
+  // Commit the checkpoint that these parts make, one for each shard, and call `committed`.
+  struct CommitCheckpoint {
+    uint64_t generation = 0;
     std::vector<SavedPart> parts;
-    uint64_t generation = 0;  // The present one.
   };
+  // Find the newest sound checkpoint, claim this generation, and call `begin`.
+  struct Restore {
+    uint64_t generation = 0;
+  };
+  // Work on the run folder, for the driver. It gets one at a time.
+  using FolderTask = std::variant<CommitCheckpoint, Restore>;
 
   explicit Coordinator(CoordinatorOptions options);
   Coordinator(const Coordinator&) = delete;
@@ -76,8 +82,9 @@ class Coordinator {
   bool awaits_scripts() const;
 
   const std::optional<Failure>& failure() const { return failure_; }
-  bool declared() const { return options_.declared; }
-  bool stalled() const { return stalled_; }
+  WorkerKind worker_kind() const { return options_.worker_kind; }
+  bool stalled() const { return phase_ == Phase::kStalled; }
+  bool dismissed() const { return dismissal_.has_value(); }
   int stop_signal() const { return stop_signal_; }
   bool started() const { return started_at_.has_value(); }  // In any generation.
   const Plan& plan() const { return plan_; }
@@ -92,6 +99,15 @@ class Coordinator {
   const Membership& membership() const { return membership_; }
 
  private:
+  enum class Phase {
+    kTraining,    // Or gathering the nodes of a generation, until Plan::started.
+    kRestarting,  // It waits for the driver to `begin` the next generation.
+    kSalvaging,   // The job has failed, but the servers are sound and are to checkpoint.
+    kFailed,      // Only checkpoints that are whole already are still committed.
+    kStalled,     // The job has failed, and not even the run folder is waited for.
+    kEnded,       // The last checkpoint is whole. The job may have failed before or since.
+  };
+
   // Deaths of workers that were given the same slices of one step.
   struct Deaths {
     uint64_t step = 0;
@@ -118,7 +134,13 @@ class Coordinator {
     return options_.eval_period > 0 && step % options_.eval_period == 0;
   }
   bool all_stopped() const;
-  bool running() const { return !ended_ && !needs_generation_ && !failure_; }
+  bool running() const { return phase_ == Phase::kTraining; }
+  bool restarting() const { return phase_ == Phase::kRestarting; }
+  bool salvaging() const { return phase_ == Phase::kSalvaging; }
+  bool ended() const { return phase_ == Phase::kEnded; }
+  bool lockstep() const { return options_.is(WorkerKind::kLockstep); }
+  // Gives the servers this directive, unless they have one that overrides it.
+  void direct(Directive directive) { plan_.directive = std::max(plan_.directive, directive); }
 
   // resizing.cc
   void take_in_servers();
@@ -151,7 +173,7 @@ class Coordinator {
 
   // scripts.cc
   // Until the first step's plan, any node of a script's job can be started again.
-  bool in_lockstep() const { return options_.scripts && started(); }
+  bool in_lockstep() const { return lockstep() && started(); }
   void watch_scripts();
   bool scripts_are_busy() const;
   void finish_within(Millis delay);
@@ -159,6 +181,8 @@ class Coordinator {
   void lose_after_end(const NodeId& node, const std::string& how);
 
   CoordinatorOptions options_;
+  Phase phase_ = Phase::kTraining;
+  std::optional<Dismissal> dismissal_;  // Once set, the answer to every heartbeat.
   Membership membership_;
   Plan plan_;
   Plan announced_;
@@ -174,14 +198,10 @@ class Coordinator {
 
   std::deque<std::vector<SavedPart>> complete_;  // Oldest first.
   bool folder_task_taken_ = false;
-  bool needs_generation_ = false;
   std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
-  bool ended_ = false;                  // The job's last checkpoint is whole.
 
   std::optional<Failure> failure_;
   std::optional<Failure> parting_;  // To become the failure, once a checkpoint has been made.
-  bool stalled_ = false;
-  bool salvaging_ = false;  // The job has failed, but the servers are sound and are to checkpoint.
   std::optional<Millis> finish_at_;
   std::optional<uint64_t> leave_at_;  // Where a declared job ends, once a script has left its loop.
   bool held_ = false;

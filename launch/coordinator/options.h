@@ -20,6 +20,8 @@ inline constexpr Millis kTimeToStep{2000};
 inline constexpr Millis kTimeToCommit{500};
 
 struct CoordinatorOptions {
+  bool is(WorkerKind kind) const { return worker_kind == kind; }
+
   size_t workers = 1;
   size_t shards = 1;
   size_t replicas = 1;
@@ -40,14 +42,8 @@ struct CoordinatorOptions {
 
   bool async = false;
   std::optional<uint64_t> staleness;
-  // Workers are users' scripts, in lockstep. They join when they like, and the job ends when they
-  // all have. Once they have begun no node is started again, because a script cannot be taken back
-  // to a checkpoint.
-  bool scripts = false;
-  // Workers are users' scripts that have declared a job. They follow plans like any worker, but
-  // join when they like, may leave their loop, and go on running once it is over.
-  bool declared = false;
-  bool in_process = false;  // Then no node can be started again either.
+  WorkerKind worker_kind = WorkerKind::kNative;
+  bool in_process = false;  // Then no node can be started again.
 
   // Says which rows of the data some slices of a step hold.
   std::function<std::string(uint64_t step, const Range& slices)> name_rows;

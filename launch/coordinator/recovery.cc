@@ -19,7 +19,7 @@ constexpr Millis kTimeUntilRetry{60'000};
 void Coordinator::on_exit(const Identity& process, const std::string& how) {
   if (membership_.find(process) == nullptr) return;
   const NodeId& node = process.node;
-  if (ended_) return lose_after_end(node, how);
+  if (ended()) return lose_after_end(node, how);
   if (in_lockstep() && node.role == Role::kWorker) {
     membership_.at(node).ended = clock_;
     return halt({fmt::format("{} {} at step {}", to_string(node), how, progress_.step)});
@@ -31,14 +31,16 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
 void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   const Member& member = membership_.at(node);
   // One that has not yet taken part may lack only its own means, while the others are sound.
-  const auto has_computed = [](const auto& entry) { return entry.second.progress().pace > 0; };
+  const auto has_computed = [](const auto& entry) {
+    return entry.second.progress().worker.pace > 0;
+  };
   const bool spare =
       node.role == Role::kWorker
           ? !member.helped && std::ranges::any_of(membership_.members(), has_computed)
           : node.rank >= plan_.servers.size() ||
                 (plan_.started && plan_.servers[node.rank].state != Replica::State::kInSync);
-  if (ended_) return;
-  if (member.joined() || (spare && started() && !failure.bad_input && !options_.scripts)) {
+  if (ended()) return;
+  if (member.joined() || (spare && started() && !failure.bad_input && !lockstep())) {
     lose(node, fmt::format("failed ({})", failure.message));
   } else {
     Failure named{options_.in_process ? failure.message : to_string(node) + ": " + failure.message,
@@ -55,14 +57,15 @@ bool Coordinator::can_save_without(const NodeId& node) {
 
 // A server's shard first goes into a checkpoint; `begin` then replaces it.
 void Coordinator::let_go(const NodeId& joined) {
-  if (ended_ || failure_) return;
+  if (ended() || failure_) return;
   const bool holds_replica = joined.role == Role::kServer && joined.rank < plan_.servers.size();
   if (holds_replica && plan_.started) {
-    if (!std::exchange(plan_.stop, true)) {
+    if (!plan_.stops()) {
+      direct(Directive::kStop);
       events_.push_back(
           fmt::format("{} was signalled; another will take over its shard", to_string(joined)));
     }
-  } else if (!holds_replica || !needs_generation_) {
+  } else if (!holds_replica || !restarting()) {
     lose(joined, "was signalled");
   }
 }
@@ -111,7 +114,7 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
                    : fmt::format(", after {} restarts without progress (cluster.max_restarts)",
                                  options_.max_restarts);
   }
-  if (options_.scripts || options_.declared || node.role == Role::kServer ||
+  if (!options_.is(WorkerKind::kNative) || node.role == Role::kServer ||
       membership_.count(Role::kWorker) == 1) {
     can_save_without(node) ? halt({message}) : fail({message});
   } else {
@@ -124,10 +127,10 @@ bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
 void Coordinator::lose(const NodeId& node, const std::string& how) {
   next_review_ = {};
   if (failure_) {
-    salvaging_ = salvaging_ && can_save_without(node);
+    if (salvaging() && !can_save_without(node)) phase_ = Phase::kFailed;
     return;
   }
-  if (ended_) return lose_after_end(node, how);
+  if (ended()) return lose_after_end(node, how);
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_replica = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && membership_.count(Role::kWorker) == 1;
@@ -146,7 +149,7 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   }
   if (!may_restart(node, event)) return;
   membership_.restart(node, clock_, event);
-  if (holds_replica && !needs_generation_ && !replica_set_->drop(node.rank)) roll_back();
+  if (holds_replica && !restarting() && !replica_set_->drop(node.rank)) roll_back();
   events_.push_back(event + "; starting it again");
 }
 
@@ -161,9 +164,10 @@ void Coordinator::diverged(size_t rank, uint64_t step) {
 
 void Coordinator::roll_back() {
   if (parting_) fail(*parting_);
-  salvaging_ = plan_.halt = false;
+  if (running()) phase_ = Phase::kRestarting;
+  if (salvaging()) phase_ = Phase::kFailed;
+  if (plan_.halts()) plan_.directive = Directive::kStop;
   plan_.save_at.reset();
-  needs_generation_ = true;
   plan_.started = false;
 }
 
@@ -172,7 +176,7 @@ void Coordinator::check_node(const NodeId& node) {
   const Deadlines& deadlines = options_.deadlines;
   // Before the job is given up as stalled, any node that may be the cause gets a new process.
   const bool stuck =
-      !options_.scripts && !options_.in_process && !ended_ &&
+      !lockstep() && !options_.in_process && !ended() &&
       late(member.worked, deadlines.stall / (late(last_advance_, deadlines.stall) ? 2 : 1));
   if (!member.heard) {
     if (member.incarnation == 0 || !late(member.start, deadlines.start)) return;
@@ -200,14 +204,14 @@ void Coordinator::check_node(const NodeId& node) {
 }
 
 void Coordinator::check_deadlines() {
-  const bool idle = options_.scripts && (finish_at_ || scripts_are_busy());
+  const bool idle = lockstep() && (finish_at_ || scripts_are_busy());
   std::vector<NodeId> watched;
   std::vector<std::string> absent;
   for (const auto& [node, member] : membership_.members()) {
     // A script starts when it likes. Its heartbeats end with its executor, which matters only if
     // another waits for it.
-    const bool script = (options_.scripts || options_.declared) && node.role == Role::kWorker;
-    if (script ? member.ended || idle || !member.heard : ended_) continue;
+    const bool script = !options_.is(WorkerKind::kNative) && node.role == Role::kWorker;
+    if (script ? member.ended || idle || !member.heard : ended()) continue;
     watched.push_back(node);
     if (!started() && !member.heard && late(member.start, options_.deadlines.start)) {
       absent.push_back(to_string(node));
@@ -234,7 +238,7 @@ void Coordinator::check_links() {
     workers.push_back(&member);
   }
   for (const Member* worker : workers) {
-    const std::vector<uint32_t> unreached = worker->progress().unreached;
+    const std::vector<uint32_t> unreached = worker->progress().worker.unreached;
     const auto is_reached = [&](size_t rank) {
       return !std::ranges::binary_search(unreached, rank) && !silence(membership_.server(rank));
     };

@@ -22,8 +22,9 @@ Range ReplicaSet::siblings(size_t rank) const {
 const Heartbeat* ReplicaSet::report(size_t rank) const {
   const Heartbeat& heartbeat = membership_.server(rank).heartbeat;
   const Replica& replica = plan_.servers[rank];
-  return replica.state != State::kAbsent && heartbeat.progress.since == replica.since ? &heartbeat
-                                                                                      : nullptr;
+  return replica.state != State::kAbsent && heartbeat.progress.server.since == replica.since
+             ? &heartbeat
+             : nullptr;
 }
 
 std::vector<const Heartbeat*> ReplicaSet::in_sync_reports() const {
@@ -109,7 +110,7 @@ std::vector<size_t> ReplicaSet::advance(Millis now, Millis suspect) {
                          (suspect.count() == 0 || now - *member.heard <= suspect);
     if (!plan_.started) {
       if (state == State::kAbsent && listens) assign(rank, State::kInSync, rank);
-    } else if (plan_.stop) {
+    } else if (plan_.stops()) {
       if (state != State::kInSync) drop(rank);  // The last checkpoint must not wait for a resync.
     } else if (state == State::kAbsent) {
       // A source feeds one replica at a time.

@@ -22,8 +22,8 @@ bool Coordinator::may_fit(size_t shards) const {
   double bytes = 0;
   uint64_t room = UINT64_MAX;
   for (const Heartbeat* report : replica_set_->in_sync_reports()) {
-    bytes += static_cast<double>(report->progress.bytes);
-    if (report->progress.room > 0) room = std::min(room, report->progress.room);
+    bytes += static_cast<double>(report->progress.server.bytes);
+    if (report->progress.server.room > 0) room = std::min(room, report->progress.server.room);
   }
   return shards >= plan_.shards() ||
          bytes / static_cast<double>(shards * plan_.replicas) <= kNear * static_cast<double>(room);
@@ -45,9 +45,9 @@ void Coordinator::watch_trial() {
 }
 
 void Coordinator::move(const NodeId& server) {
-  if (ended_ || failure_ || options_.scripts || !membership_.members().contains(server)) return;
+  if (ended() || failure_ || lockstep() || !membership_.members().contains(server)) return;
   membership_.at(server).moving = true;
-  plan_.started ? void(plan_.stop = true) : roll_back();
+  plan_.started ? direct(Directive::kStop) : roll_back();
 }
 
 // Servers that have joined make another shard, once there are enough for all its replicas.
@@ -59,7 +59,7 @@ void Coordinator::take_in_servers() {
   }
   if (enough && first + plan_.replicas <= limits::kServers) ++wanted_shards_;
   if (wanted_shards_ == plan_.shards()) return;
-  plan_.started ? void(plan_.stop = true) : roll_back();
+  plan_.started ? direct(Directive::kStop) : roll_back();
 }
 
 // Between two generations no server holds anything, so any may be replaced.

@@ -17,8 +17,8 @@ constexpr Millis kTimeToExplain{300};
 
 void Coordinator::on_script_end(const NodeId& node) {
   membership_.at(node).ended = clock_;
-  if (options_.declared) {
-    if (ended_ || stop_signal_ != 0) return;
+  if (options_.is(WorkerKind::kScript)) {
+    if (ended() || stop_signal_ != 0) return;
     return halt(
         {fmt::format("{} ended at step {}, before its job did", to_string(node), progress_.step)});
   }
@@ -31,15 +31,15 @@ void Coordinator::on_script_end(const NodeId& node) {
 void Coordinator::on_script_failure(const Identity& process, const std::string& how) {
   if (membership_.find(process) == nullptr) return;
   membership_.at(process.node).ended = clock_;
-  if (ended_ && (stop_signal_ != 0 || !options_.declared)) return;
+  if (ended() && (stop_signal_ != 0 || !options_.is(WorkerKind::kScript))) return;
   halt(parting_.value_or(
       Failure{fmt::format("{} {} {} step {}", to_string(process.node), how,
-                          ended_ ? "after the job had ended at" : "at", progress_.step)}));
+                          ended() ? "after the job had ended at" : "at", progress_.step)}));
 }
 
 void Coordinator::on_script_stop(const Identity& process, int signal, const std::string& how) {
   request_stop(signal);
-  options_.declared ? on_exit(process, how) : on_script_end(process.node);
+  options_.is(WorkerKind::kScript) ? on_exit(process, how) : on_script_end(process.node);
 }
 
 void Coordinator::declare(CoordinatorOptions options) {
@@ -47,7 +47,7 @@ void Coordinator::declare(CoordinatorOptions options) {
   furthest_step_ = options_.first_step;
   finish_at_.reset();
   begin(options_.generation, options_.first_step, options_.first_samples);
-  ended_ = options_.first_step >= options_.steps || stop_signal_ != 0;
+  if (options_.first_step >= options_.steps || stop_signal_ != 0) phase_ = Phase::kEnded;
   for (const auto& [node, member] : membership_.members()) {
     membership_.at(node).worked = clock_;
     if (member.ended) on_script_end(node);
@@ -66,11 +66,10 @@ void Coordinator::watch_leavers() {
   }
   if (!leave_at_) return;
   plan_.save_at = leave_at_ = std::max(*leave_at_, progress_.step);
-  plan_.stop = true;
-  plan_.hold = false;
+  direct(Directive::kStop);
   if (plan_.acknowledged < *leave_at_ || clock_ < *finish_at_) return;
   progress_.step = plan_.acknowledged;
-  ended_ = true;
+  phase_ = Phase::kEnded;
   if (parting_) fail(*parting_);
 }
 
@@ -78,8 +77,8 @@ bool Coordinator::awaits_scripts() const {
   const auto runs = [](const auto& entry) {
     return entry.first.role == Role::kWorker && !entry.second.ended;
   };
-  return options_.declared && !options_.in_process && !failure_ && stop_signal_ == 0 &&
-         std::ranges::any_of(membership_.members(), runs);
+  return options_.is(WorkerKind::kScript) && !options_.in_process && !failure_ &&
+         stop_signal_ == 0 && std::ranges::any_of(membership_.members(), runs);
 }
 
 // What follows a script's loop may be what the job was for, so it gets to run.

@@ -18,7 +18,7 @@ constexpr int kStepsUntilCut = 2;
 double usual_pace(const Membership& membership) {
   std::vector<double> paces;
   for (const auto& [node, member] : membership.members()) {
-    if (member.progress().pace > 0) paces.push_back(member.progress().pace);
+    if (member.progress().worker.pace > 0) paces.push_back(member.progress().worker.pace);
   }
   if (paces.empty()) return 0;
   const auto middle = paces.begin() + static_cast<ptrdiff_t>((paces.size() - 1) / 2);
@@ -108,7 +108,7 @@ void SliceScheduler::bench_slow(const Membership& membership, std::vector<NodeId
   std::map<uint64_t, Millis> slow;
   for (const NodeId& node : workers) {
     const Member& member = membership.at(node);
-    if (member.progress().pace <= limit) continue;
+    if (member.progress().worker.pace <= limit) continue;
     slow[member.incarnation] = slow_since_.try_emplace(member.incarnation, now).first->second;
   }
   slow_since_ = std::move(slow);
@@ -139,7 +139,8 @@ std::map<NodeId, SliceAssignment> SliceScheduler::assign_tasks(const Membership&
                                                                const std::vector<NodeId>& workers,
                                                                uint64_t generation) {
   for (const auto& [node, member] : membership.members()) {
-    if (member.progress().token.generation == generation) open_.erase(member.progress().finished);
+    if (member.progress().token.generation == generation)
+      open_.erase(member.progress().worker.finished);
   }
   std::map<NodeId, SliceAssignment> assignments;
   std::set<uint64_t> unheld = open_;

@@ -8,7 +8,7 @@
 #include "common/core/process.h"
 #include "launch/hosts/children.h"
 #include "launch/run/prepare.h"
-#include "launch/runtime/links.h"
+#include "launch/runtime/coordinator_link.h"
 #include "launch/runtime/memory_limit.h"
 #include "launch/runtime/posix.h"
 #include "launch/runtime/supervisor.h"

@@ -11,6 +11,7 @@ AgentCluster::AgentCluster(const CoordinatorInfo& info, const Address& address,
       socket_(Socket::listen(network_, address)),
       endpoint_(Address{info.hosts.at(0), Address::parse(socket_.endpoint()).port}.endpoint()),
       placement_(std::move(placement)) {
+  raise_descriptor_limit();
   answer_in_background();
 }
 
@@ -34,7 +35,7 @@ std::vector<Envelope> AgentCluster::receive() {
           {.message = placement_.handle(sender, *report), .incarnation = sender.incarnation});
     } else {
       if (const auto* heartbeat = std::get_if<Heartbeat>(&envelope->message))
-        placement_.weigh(sender.node, heartbeat->progress.bytes);
+        placement_.weigh(sender.node, heartbeat->progress.server.bytes);
       others.push_back(std::move(*envelope));
     }
   }

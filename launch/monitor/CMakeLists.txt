@@ -1,6 +1,5 @@
 oarlock_part(monitor
   SOURCES
-    evaluations.cc
     job_stats.cc
     metrics_server.cc
     monitor.cc

@@ -128,7 +128,7 @@ void JobStats::update(const Coordinator& coordinator, const Usage& own, Millis n
   if (!holder) holder = last_to_answer(membership);
   // A pause of this process is nobody's fault.
   const Millis tick = std::min(now - last_time_.value_or(now), kSampleEvery);
-  const bool trained = coordinator.plan().exit || (status.steps > 0 && status.step >= status.steps);
+  const bool trained = coordinator.dismissed() || (status.steps > 0 && status.step >= status.steps);
 
   for (NodeStatus& shown : status.nodes) {
     const NodeId node = shown.id();

@@ -4,7 +4,6 @@
 
 #include "common/core/process.h"
 #include "common/net/socket.h"
-#include "launch/config/monitoring.h"
 #include "launch/monitor/phase_timer.h"
 #include "launch/monitor/prometheus.h"
 #include "launch/run/monitor_files.h"
@@ -20,7 +19,7 @@ constexpr Millis kPointEvery{1000};
 }  // namespace
 
 void require_metrics_address(const Job& job) {
-  if (const std::optional<Address> address = monitoring_of(job.resolved).metrics) {
+  if (const std::optional<Address>& address = job.monitor.metrics) {
     const MetricsServer trial(*address, [] { return std::string(); });
   }
 }
@@ -31,20 +30,18 @@ Monitor::Monitor(const Path& run, std::string host, Log& log)
                fmt::format("coordinator 0 started on {}, pid {}", host_, getpid()));
 }
 
-void Monitor::begin(const Setup& setup) {
-  const MonitorOptions options = monitoring_of(setup.job.resolved);
+void Monitor::begin(const Setup& setup, const std::optional<Evaluation>& earlier) {
+  const MonitorOptions& options = setup.job.monitor;
   stats_.set_mode({setup.lockstep(), setup.job.async, setup.job.async && !setup.job.staleness});
   wants_events_ = options.tensorboard;
   first_generation_ = generation_ = setup.generation;
   plotted_step_ = setup.first_step;
-  // Earlier starts have plotted what is there.
-  feed_.emplace(run_).take();
   if (options.trace && !trace_) trace_.emplace(run_, host_);
   if (!options.metrics) return;
   {
     const std::lock_guard lock(mutex_);
     shown_ = {.step = setup.first_step, .steps = setup.steps, .samples = setup.first_samples};
-    evaluation_ = feed_->latest();
+    evaluation_ = earlier;
     tables_known_ = !setup.lockstep();
     if (tables_known_)
       tables_ = program_from_json(setup.program, setup_path(run_).string()).specs().tables;
@@ -87,7 +84,6 @@ void Monitor::observe(const Coordinator& coordinator, const Network* network, Mi
     plot(status);
     if (points_ >= kEarlyPoints) point_due_ = now + kPointEvery;
   }
-  follow_evaluations();
   log_progress(status, now);
   if (!server_) return;
   find_tables();
@@ -126,17 +122,15 @@ void Monitor::plot(const Status& status) {
   ++points_;
 }
 
-void Monitor::follow_evaluations() {
-  for (const Evaluation& evaluation : feed_->take()) {
-    EventFile::Scalars scalars;
-    if (evaluation.train_loss) scalars.emplace_back("train/mean_loss", *evaluation.train_loss);
-    for (const auto& [name, value] : evaluation.valid) scalars.emplace_back("valid/" + name, value);
-    for (const auto& [table, value] : evaluation.unseen_ids_by_table)
-      scalars.emplace_back("unseen_ids_by_table/" + table, value);
-    write_events([&](EventFile& events) { events.add(evaluation.step, scalars); });
-    const std::lock_guard lock(mutex_);
-    evaluation_ = evaluation;
-  }
+void Monitor::show(const Evaluation& evaluation) {
+  EventFile::Scalars scalars;
+  if (evaluation.train_loss) scalars.emplace_back("train/mean_loss", *evaluation.train_loss);
+  for (const auto& [name, value] : evaluation.valid) scalars.emplace_back("valid/" + name, value);
+  for (const auto& [table, value] : evaluation.unseen_ids_by_table)
+    scalars.emplace_back("unseen_ids_by_table/" + table, value);
+  write_events([&](EventFile& events) { events.add(evaluation.step, scalars); });
+  const std::lock_guard lock(mutex_);
+  evaluation_ = evaluation;
 }
 
 void Monitor::log_progress(const Status& status, Millis now) {
@@ -165,7 +159,6 @@ void Monitor::gather_trace() {
 
 void Monitor::end(const Status& status) {
   plot(status);
-  follow_evaluations();
   gather_trace();
   server_.reset();
   log_.note(headline(status) + (status.message.empty() ? "" : ": " + status.message));

@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "launch/monitor/evaluations.h"
+#include "common/formats/history.h"
 #include "launch/monitor/job_stats.h"
 #include "launch/monitor/metrics_server.h"
 #include "launch/monitor/tensorboard.h"
@@ -23,9 +23,11 @@ class Monitor {
   // From here on the run folder gets a copy of `log`, which must outlive the watcher.
   Monitor(const Path& run, std::string host, Log& log);
 
-  // Once the history is that of the setup's first step, and again if scripts declare a job.
-  // Throws as require_metrics_address does.
-  void begin(const Setup& setup);
+  // Call it at the start, and again if scripts declare a job. `earlier` is the run's last
+  // evaluation so far. Throws InputError if the address for metrics cannot be had.
+  void begin(const Setup& setup, const std::optional<Evaluation>& earlier);
+  // Plots a new evaluation, and serves it to Prometheus.
+  void show(const Evaluation& evaluation);
   // Logs it, and marks it in the trace.
   void tell(const std::string& event);
   // On each tick, with the nodes of `status` listed. It adds their figures. `network` may be null.
@@ -36,7 +38,6 @@ class Monitor {
 
  private:
   void find_tables();
-  void follow_evaluations();
   void plot(const Status& status);
   void write_events(const std::function<void(EventFile&)>& write);
   void log_progress(const Status& status, Millis now);
@@ -46,7 +47,6 @@ class Monitor {
   Log& log_;
   JobStats stats_;
   Usage own_;
-  std::optional<EvaluationFeed> feed_;
 
   bool wants_events_ = false;
   std::optional<EventFile> events_;

@@ -49,7 +49,7 @@ std::string NodeLog::describe_work(const Plan& plan) const {
 void NodeLog::follow(const Plan& plan) {
   // In asynchronous mode each slice has a plan, and so may each pause between two.
   const bool by_tasks = plan_ && plan_->task > 0 && plan_->generation == plan.generation;
-  if (!plan.started || (by_tasks && plan.stop == plan_->stop)) return;
+  if (!plan.started || (by_tasks && plan.stops() == plan_->stops())) return;
   const bool anew = !plan_ || plan_->generation != plan.generation;
   if (anew) {
     saved_ = 0;
@@ -66,16 +66,16 @@ void NodeLog::follow(const Plan& plan) {
   }
   const std::string work = describe_work(plan);
   if (anew || (!by_tasks && work != describe_work(*plan_))) file_.write(work);
-  if (plan.stop && (anew || !plan_->stop)) file_.write("asked to checkpoint and stop");
+  if (plan.stops() && (anew || !plan_->stops())) file_.write("asked to checkpoint and stop");
   plan_ = plan;
 }
 
 std::string NodeLog::describe_progress() const {
   std::string text =
       fmt::format("{}; {} of memory", describe(progress_), bytes_text(memory_use().resident));
-  if (node_.role == Role::kServer) text += ", " + counted(progress_.rows, "row");
-  if (progress_.dropped_messages > 0)
-    text += "; dropped " + counted(progress_.dropped_messages, "message");
+  if (node_.role == Role::kServer) text += ", " + counted(progress_.server.rows, "row");
+  if (progress_.server.dropped_messages > 0)
+    text += "; dropped " + counted(progress_.server.dropped_messages, "message");
   return text;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/core/parameters.h"
-#include "launch/monitor/evaluations.h"
+#include "common/formats/history.h"
 #include "launch/run/status.h"
 
 namespace oarlock {

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "common/core/limits.h"
-#include "common/core/process.h"
 #include "common/formats/checkpoint_folder.h"
 #include "common/formats/history.h"
 #include "launch/config/job_file.h"
@@ -197,18 +196,15 @@ void keep_warm_start(const Job& before, Job& job) {
   }
 }
 
-Setup new_setup(const Path& run, const Job& job) {
+RunSpec new_run_spec(const Path& run, const Job& job) {
   return {.run = fs::absolute(run),
-          .job_id = random_id(),
           .generation = next_generation(run),
-          .build = own_build(),
           .job = job,
-          .program = "null",
           .overrides = job.source.overrides};
 }
 
 void require_own_model(const Job& job) {
-  if (job.script)
+  if (job.is(WorkerKind::kScript))
     throw InputError("model.type: a script has to run this job; see `oarlock launch`");
 }
 
@@ -226,57 +222,58 @@ Program program_for(const Job& job, const Schema& schema) {
   return program;
 }
 
-Setup make_setup(const Path& run, const Job& job, const Program& program, uint64_t rows,
-                 const std::string& fingerprint, const SavedModel* from, Log& log) {
-  Setup setup = new_setup(run, job);
-  setup.rows = rows;
-  setup.steps_per_epoch = divide_up(rows, job.trainer.batch);
-  setup.steps = steps_of(job, setup.steps_per_epoch);
-  setup.program = program_to_json(program);
+RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, uint64_t rows,
+                      const std::string& fingerprint, const SavedModel* from, Log& log) {
+  RunSpec spec = new_run_spec(run, job);
+  spec.rows = rows;
+  spec.steps_per_epoch = divide_up(rows, job.trainer.batch);
+  spec.steps = steps_of(job, spec.steps_per_epoch);
+  spec.program = program_to_json(program);
   if (from == nullptr) {
-    require_rate_to_the_end(job, program.specs(), setup.steps);
-    return setup;
+    require_rate_to_the_end(job, program.specs(), spec.steps);
+    return spec;
   }
 
-  if ((job.script || job.model.type == ModelType::kProgram) &&
-      setup.program != program_to_json(from->program)) {
+  if ((job.is(WorkerKind::kScript) || job.model.type == ModelType::kProgram) &&
+      spec.program != program_to_json(from->program)) {
     throw InputError("cannot resume {}: {} changed", run.string(),
-                     job.script ? "the script's parameters have" : "the program in model.path has");
+                     job.is(WorkerKind::kScript) ? "the script's parameters have"
+                                                 : "the program in model.path has");
   }
   const Manifest& manifest = from->checkpoint.manifest();
   if (manifest.data_fingerprint != fingerprint) {
     throw InputError("cannot resume {}: the rows of {} are not those it was trained on",
                      run.string(), job.train_files.files.empty() ? "the script" : "data.train");
   }
-  setup.program = manifest.program;
-  setup.first_step = manifest.step;
-  setup.first_samples = manifest.samples;
-  setup.has_start = manifest.step == 0 || !job.init_from.empty() || job.script;
-  setup.prior = manifest.prior;
-  setup.job.trainer.coarse_order = manifest.coarse_order;
-  const uint64_t planned = steps_of(job_of(manifest), setup.steps_per_epoch);
-  if (setup.steps < manifest.step && manifest.step < planned) {
+  spec.program = manifest.program;
+  spec.first_step = manifest.step;
+  spec.first_samples = manifest.samples;
+  spec.has_start = manifest.step == 0 || !job.init_from.empty() || job.is(WorkerKind::kScript);
+  spec.prior = manifest.prior;
+  spec.job.trainer.coarse_order = manifest.coarse_order;
+  const uint64_t planned = steps_of(job_of(manifest), spec.steps_per_epoch);
+  if (spec.steps < manifest.step && manifest.step < planned) {
     throw InputError(
         "{} is at step {} of {}, but the job now ends at step {}; set train.steps or train.epochs "
         "as before",
-        run.string(), manifest.step, planned, setup.steps);
+        run.string(), manifest.step, planned, spec.steps);
   }
-  if (manifest.step < setup.steps && setup.steps < planned) {
+  if (manifest.step < spec.steps && spec.steps < planned) {
     log.warning(
-        fmt::format("the run was to have {} steps, and now ends at step {}", planned, setup.steps));
+        fmt::format("the run was to have {} steps, and now ends at step {}", planned, spec.steps));
   }
   // A run may always go on to the end that it has been stored with.
   const bool as_stored =
-      setup.steps <= planned &&
+      spec.steps <= planned &&
       !spent_schedule(job_of(manifest).optimizers, program.specs(), planned).empty();
-  if (manifest.step < setup.steps && !as_stored) {
-    require_rate_to_the_end(job, program.specs(), setup.steps);
+  if (manifest.step < spec.steps && !as_stored) {
+    require_rate_to_the_end(job, program.specs(), spec.steps);
   }
-  if (job.optimizers.span_run() && manifest.step < setup.steps && setup.steps != planned) {
+  if (job.optimizers.span_run() && manifest.step < spec.steps && spec.steps != planned) {
     log.info(fmt::format("without optimizer.decay_steps, the rate follows the curve for {} steps",
-                         setup.steps));
+                         spec.steps));
   }
-  return setup;
+  return spec;
 }
 
 void begin_generation(const Path& run, uint64_t generation, uint64_t step) {

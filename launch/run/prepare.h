@@ -58,18 +58,18 @@ std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
 // from `before` to `job`. Throws InputError if `job` names another.
 void keep_warm_start(const Job& before, Job& job);
 
-// With a new job id.
-Setup new_setup(const Path& run, const Job& job);
+// For the run's next generation, with nothing yet of the model or the data.
+RunSpec new_run_spec(const Path& run, const Job& job);
 
 // Throws InputError if the model is a script's.
 void require_own_model(const Job& job);
 // The job's model, which is not a script's. Throws InputError if the data cannot feed it.
 Program program_for(const Job& job, const Schema& schema);
 
-// Fills in all but the layout and the caches. Throws InputError if the program or the rows are not
+// Fills in all but the caches. Throws InputError if the program or the rows are not
 // what `from` was trained on.
-Setup make_setup(const Path& run, const Job& job, const Program& program, uint64_t rows,
-                 const std::string& fingerprint, const SavedModel* from, Log& log);
+RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, uint64_t rows,
+                      const std::string& fingerprint, const SavedModel* from, Log& log);
 
 // Claims a generation that starts at `step`, and clears away what earlier ones have left. Throws
 // Error if a later checkpoint is sound: another coordinator has written it meanwhile.

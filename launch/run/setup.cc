@@ -27,19 +27,18 @@ void for_each_number(auto& setup, const auto& visit) {
 
 uint64_t own_build() { return sum_of(MappedFile("/proc/self/exe")).checksum; }
 
-uint64_t eval_period(const Setup& setup) {
-  return setup.job.evaluation.period(setup.steps_per_epoch);
+uint64_t eval_period(const RunSpec& spec) {
+  return spec.job.evaluation.period(spec.steps_per_epoch);
 }
 
-std::vector<uint64_t> save_periods(const Setup& setup) {
+std::vector<uint64_t> save_periods(const RunSpec& spec) {
   std::vector<uint64_t> periods;
-  const CheckpointOptions& checkpoint = setup.job.checkpoint;
+  const CheckpointOptions& checkpoint = spec.job.checkpoint;
   if (checkpoint.every_steps > 0) periods.push_back(checkpoint.every_steps);
-  if (checkpoint.every_epochs > 0 &&
-      checkpoint.every_epochs <= setup.steps / setup.steps_per_epoch) {
-    periods.push_back(checkpoint.every_epochs * setup.steps_per_epoch);
+  if (checkpoint.every_epochs > 0 && checkpoint.every_epochs <= spec.steps / spec.steps_per_epoch) {
+    periods.push_back(checkpoint.every_epochs * spec.steps_per_epoch);
   }
-  if (eval_period(setup) > 0) periods.push_back(eval_period(setup));
+  if (eval_period(spec) > 0) periods.push_back(eval_period(spec));
   return periods;
 }
 
@@ -63,6 +62,16 @@ BackendOptions backend_options(const Setup& setup, size_t rank) {
   return {DeviceChoice::parse(setup.device), setup.job.precision,
           spread ? setup.place : rank,       spread ? setup.sharers : setup.workers,
           setup.job.deadlines.nccl,          setup.job.narrow_wire};
+}
+
+Program program_of(const RunSpec& spec) {
+  if (spec.lockstep()) return load_program(script_program_path(spec.run));
+  return program_from_json(spec.program, setup_path(spec.run).string());
+}
+
+bool dense_in_shm(const Setup& setup) {
+  return setup.job.shared_memory && setup.sharers == 0 && setup.own_process && !setup.job.async &&
+         setup.job.is(WorkerKind::kNative) && !setup.job.narrow_wire;
 }
 
 Path script_folder(const Path& run) { return run / "launch-files"; }
@@ -100,25 +109,25 @@ Setup read_setup(const Path& run, const Path& file) {
   Setup setup;
   read_run_file(file.empty() ? setup_path(run) : file, [&](const Json& json) {
     const auto parse = json.at("job").contains("model.type") ? parse_job : parse_script_job;
-    setup = {.run = run,
-             .build = json.at("build"),
-             .job = parse(settings_from_json(json.at("job").dump())),
-             .program = json.at("program").dump(),
-             .data = json.at("data").get<std::string>(),
-             .command = json.at("command"),
-             .overrides = json.at("overrides"),
-             .valid_data = json.at("valid_data").get<std::string>(),
-             .rows = json.at("rows"),
-             .divisor = json.value("divisor", 0.0),
-             .has_start = json.at("has_start"),
-             .prior = json.at("prior_steps"),
-             .replicas = json.at("replicas"),
-             .device = json.at("device"),
-             .instructions = json.at("instructions"),
-             .key_file = json.at("key_file").get<std::string>(),
-             .encrypt = json.at("encrypt")};
-    setup.job.trainer.coarse_order = json.value("coarse_order", true);
+    setup = {RunSpec{.run = run,
+                     .job = parse(settings_from_json(json.at("job").dump())),
+                     .overrides = json.at("overrides"),
+                     .program = json.at("program").dump(),
+                     .data = json.at("data").get<std::string>(),
+                     .valid_data = json.at("valid_data").get<std::string>(),
+                     .rows = json.at("rows"),
+                     .has_start = json.at("has_start"),
+                     .prior = json.at("prior_steps")},
+             Deployment{.build = json.at("build"),
+                        .key_file = json.at("key_file").get<std::string>(),
+                        .encrypt = json.at("encrypt"),
+                        .command = json.at("command"),
+                        .replicas = json.at("replicas"),
+                        .device = json.at("device"),
+                        .instructions = json.at("instructions")}};
+    setup.job.trainer.coarse_order = version_of(json) == 1 || json.at("coarse_order");
     if (version_of(json) > 1) {
+      setup.divisor = json.at("divisor");
       setup.job.source = {json.at("job_file").get<std::string>(),
                           settings_from_json(json.at("job_file_keys").dump())};
     }

@@ -49,9 +49,8 @@ void for_each_job_member(auto& status, const auto& visit) {
   visit("nodes", status.nodes);
 }
 
-// An earlier release's report lacks some members.
 auto member_reader(const Json& json) {
-  return [&json](const char* name, auto& member) { member = json.value(name, member); };
+  return [&json](const char* name, auto& member) { json.at(name).get_to(member); };
 }
 
 auto member_writer(Json& json) {
@@ -70,7 +69,7 @@ void to_json(Json& json, const NodeStatus& node) {
 
 void from_json(const Json& json, NodeStatus& node) {
   for_each_node_member(node, member_reader(json));
-  for (size_t i = 0; json.contains("time") && i < kPhaseNames.size(); ++i) {
+  for (size_t i = 0; i < kPhaseNames.size(); ++i) {
     node.seconds[i] = json.at("seconds").at(kPhaseNames[i]);
     node.time[i] = json.at("time").at(kPhaseNames[i]);
   }
@@ -83,7 +82,7 @@ void to_json(Json& json, const Status& status) {
 
 void from_json(const Json& json, Status& status) {
   for_each_job_member(status, member_reader(json));
-  if (const Json name = json.value("straggler", Json()); !name.is_null()) status.straggler = name;
+  if (const Json& name = json.at("straggler"); !name.is_null()) status.straggler = name;
 }
 
 NodeId NodeStatus::id() const {
@@ -112,9 +111,15 @@ uint64_t Status::rows() const {
 
 NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat) {
   const Progress& progress = heartbeat.progress;
-  return {to_string(node.role), node.rank,          heartbeat.host, heartbeat.pid,
-          heartbeat.endpoint,   describe(progress), progress.rows,  progress.dropped_messages,
-          progress.bytes};
+  return {.role = to_string(node.role),
+          .rank = node.rank,
+          .host = heartbeat.host,
+          .pid = heartbeat.pid,
+          .endpoint = heartbeat.endpoint,
+          .activity = describe(progress),
+          .rows = progress.server.rows,
+          .dropped_messages = progress.server.dropped_messages,
+          .parameter_bytes = progress.server.bytes};
 }
 
 Path status_path(const Path& run) { return run / "status.json"; }

@@ -9,34 +9,29 @@
 #include <sstream>
 #include <thread>
 
-#include "common/formats/run_lock.h"
 #include "launch/runtime/cluster.h"
-#include "launch/runtime/links.h"
-#include "launch/runtime/nodes.h"
+#include "launch/runtime/native_worker.h"
 #include "launch/runtime/posix.h"
-#include "launch/runtime/supervisor.h"
 
 namespace oarlock {
 namespace {
 
 constexpr Millis kIdleWait{200};
 
-// Called between chunks of work. It may throw.
-using Watch = std::function<void()>;
-
-// Both return the plan that tells them to exit.
-Plan serve(const Setup& first, const ChildOptions& options, const Identity& self, Network& network,
-           Mailbox& mailbox, const Watch& watch) {
+Dismissal serve(const Setup& first, CoordinatorLink& link) {
+  const ChildOptions& options = link.self();
+  Network& network = link.network();
+  Mailbox& mailbox = link.mailbox();
   // The coordinator's deadlines bound this wait.
   while (first.lockstep() && !path_exists(script_program_path(first.run))) {
-    if (Plan plan = mailbox.take_plan().value_or(Plan()); plan.exit) return plan;
+    if (const std::optional<Dismissal> dismissal = mailbox.take_mail().dismissal) return *dismissal;
     std::this_thread::sleep_for(Millis(10));
   }
   const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
-  mailbox.start_monitoring(setup, self.node, &network);
+  mailbox.start_monitoring(setup, options.node, &network);
   PhaseTimer& timer = mailbox.timer();
   ThreadPool pool(setup.server_threads);
-  ServerNode node(setup, self, pool, mailbox);
+  ServerNode node(setup, link.identity(), pool, mailbox);
   Socket socket = Socket::listen(network, options.listening.address);
   ServerLinks source(network, options.coordinator);
   mailbox.set_endpoint(
@@ -49,8 +44,9 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
     outbox.clear();
   };
   while (true) {
-    if (const std::optional<Plan> plan = mailbox.take_plan()) {
-      if (plan->exit) return *plan;
+    const auto [plan, dismissal] = mailbox.take_mail();
+    if (dismissal) return *dismissal;
+    if (plan) {
       source.follow(*plan);
       node.server().follow(*plan);
     }
@@ -61,39 +57,24 @@ Plan serve(const Setup& first, const ChildOptions& options, const Identity& self
     deliver();
     node.process_pending(outbox, socket.dropped());
     deliver();
-    watch();
+    link.require_coordinator();
     if (envelope) continue;
     timer.enter(Usage::kWaiting);
     source.wait(mailbox, kIdleWait, &socket);
   }
 }
 
-Plan work(const Setup& setup, const ChildOptions& options, const Identity& self, Network& network,
-          Mailbox& mailbox, const Watch& watch) {
+Dismissal work(const Setup& setup, CoordinatorLink& link) {
   ThreadPool pool(setup.worker_threads);
-  WorkerNode node(setup, self.node.rank, pool, mailbox, false);
-  Worker& worker = node.worker();
-  ServerLinks servers(network, options.coordinator);
-  Outbox outbox;
-  const std::function<void()> deliver = [&] {
-    worker.add_token(outbox);
-    servers.send(outbox);
-  };
-  while (true) {
-    if (const std::optional<Plan> plan = mailbox.take_plan()) {
-      if (plan->exit) return *plan;
-      servers.follow(*plan);
-      worker.follow(*plan);
-    }
-    while (std::optional<Envelope> reply = servers.receive()) {
-      mailbox.timer().handle(reply->message);
-      worker.handle(std::move(*reply), outbox);
-    }
-    worker.tick(steady_now(), outbox);
-    watch();
-    if (outbox.empty() && !node.work(outbox, deliver)) servers.wait(mailbox, kIdleWait);
-    deliver();
-  }
+  NativeWorker worker(setup, link.self().node.rank, pool, false);
+  RemoteTransport transport(link);
+  WorkerDriver driver(worker.client_options(), transport);
+  worker.run(driver, [&] { transport.send(driver.worker(), driver.outbox()); });
+  return *driver.dismissal();
+}
+
+Dismissal run_node(const Setup& setup, CoordinatorLink& link) {
+  return link.self().node.role == Role::kServer ? serve(setup, link) : work(setup, link);
 }
 
 // Returns only if the command cannot be run.
@@ -141,6 +122,7 @@ std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self) {
   const size_t threads =
       self.node.role == Role::kServer ? setup.server_threads : setup.worker_threads;
   const Transport transport{setup.job.shared_memory, std::min<size_t>(divide_up(threads, 4), 8)};
+  raise_descriptor_limit();
   return std::make_unique<Network>(self, Key::read(setup.key_file), setup.encrypt, transport);
 }
 
@@ -178,19 +160,14 @@ int run_child(const ChildOptions& options) {
   std::optional<InputError> not_run;
   if (options.node.role == Role::kWorker && !setup.command.empty())
     not_run = become_script(setup, options);
-  const Identity self{setup.job_id, options.incarnation, options.node};
-  const std::unique_ptr<Network> network = network_for(setup, self);
-  Mailbox mailbox;
-  mailbox.start_monitoring(setup, self.node, network.get());
-  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
+  CoordinatorLink link(setup, options);
   try {
     if (not_run) throw InputError(*not_run);
-    (self.node.role == Role::kServer ? serve : work)(setup, options, self, *network, mailbox,
-                                                     [] {});
+    run_node(setup, link);
     return 0;
   } catch (const std::exception&) {
     // The coordinator reports it, once, and then ends us.
-    mailbox.set_failure(current_failure());
+    link.mailbox().set_failure(current_failure());
     std::this_thread::sleep_for(std::chrono::seconds(10));
     return 1;
   }
@@ -199,31 +176,12 @@ int run_child(const ChildOptions& options) {
 LeaveReason run_joined_node(const ChildOptions& options) {
   keep_freed_frames();
   const Setup setup = setup_for(options);
-  const Identity self{setup.job_id, options.incarnation, options.node};
-  const std::unique_ptr<Network> network = network_for(setup, self);
-  Mailbox mailbox;
-  mailbox.start_monitoring(setup, self.node, network.get());
-  const HeartbeatThread heartbeats(*network, options.coordinator, mailbox);
-  // No kernel ends a joined node along with its coordinator.
-  const Watch watch = [&] {
-    const Millis silence = heartbeats.unanswered();
-    const Millis limit = setup.job.deadlines.stall;
-    if (silence < Millis(1000)) return;
-    if (const int signal = pending_stop_signal()) throw Interrupted{signal};
-    if (!RunLock::is_held(options.run) || read_setup(options.run).job_id != setup.job_id) {
-      throw Error("the coordinator of {} has gone", options.run.string());
-    }
-    if (limit.count() > 0 && silence > limit) {
-      throw Error("the coordinator at {} has not answered for cluster.stall_seconds",
-                  options.coordinator);
-    }
-  };
+  CoordinatorLink link(setup, options);
   try {
-    const Plan last = (self.node.role == Role::kServer ? serve : work)(setup, options, self,
-                                                                       *network, mailbox, watch);
-    return {heartbeats.admitted(), last.refusal};
+    const Dismissal dismissal = run_node(setup, link);
+    return {link.admitted(), dismissal.reason};
   } catch (const std::exception&) {
-    mailbox.set_failure(current_failure());
+    link.mailbox().set_failure(current_failure());
     std::this_thread::sleep_for(kIdleWait);  // For the heartbeat that says so.
     throw;
   }

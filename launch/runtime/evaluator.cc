@@ -40,6 +40,7 @@ Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> r
   do {
     standing_ = history_.standing();
   } while (standing_.best && set_aside_if_damaged(*standing_.best, log));
+  earlier_ = history_.latest();
   if (period_ == 0) return;
   for (const uint64_t step : steps) {
     if (step > history_.last_step() && !set_aside_if_damaged(step, log)) saved(step);
@@ -68,6 +69,8 @@ std::optional<Metrics> Evaluator::record(uint64_t step, const Poll& poll) {
   std::optional<Metrics> metrics = measure(step, manifest, poll);
   require_folder_();
   history_.add(manifest, setup_.steps_per_epoch, metrics);
+  const std::lock_guard lock(mutex_);
+  if (step == history_.last_step()) fresh_.push_back(*history_.latest());
   return metrics;
 }
 
@@ -104,6 +107,11 @@ History::Standing Evaluator::standing() const {
   return standing_;
 }
 
+std::vector<Evaluation> Evaluator::take_evaluations() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(fresh_, {});
+}
+
 std::vector<std::string> Evaluator::take_events() {
   const std::lock_guard lock(mutex_);
   if (failure_) std::rethrow_exception(failure_);
@@ -114,10 +122,10 @@ std::optional<Metrics> Evaluator::measure(uint64_t step, Manifest& manifest,
                                           const Poll& poll) const {
   const Path checkpoint = CheckpointFolder(setup_.run).finished(step);
   manifest = read_manifest(checkpoint);
-  if (setup_.valid_data.empty() || setup_.job.script) return std::nullopt;
+  if (setup_.valid_data.empty() || setup_.job.is(WorkerKind::kScript)) return std::nullopt;
   const SavedModel model(checkpoint, poll);
   ThreadPool pool(threads_);
-  return evaluate({model.program, StoredParameters(model.checkpoint, model.program.specs()),
+  return evaluate({model.program, ParameterReader(model.checkpoint, model.program.specs()),
                    Dataset(setup_.valid_data), pool, poll});
 }
 

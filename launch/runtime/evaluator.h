@@ -25,13 +25,19 @@ class Evaluator {
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
 
-  // Tell it of each checkpoint that has been committed. Thread-safe, as are the next five.
+  // The last one that earlier starts of the run have made.
+  const std::optional<Evaluation>& earlier() const { return earlier_; }
+
+  // The calls from here to `take_events` are thread-safe.
+  // Tell it of each checkpoint that has been committed.
   void saved(uint64_t step);
   // The checkpoints that must stay: those that wait, and the best.
   std::set<uint64_t> needed() const;
   bool is_behind() const;
   bool take_progress() { return advanced_.exchange(false); }
-  // Both throw what has made an evaluation fail.
+  // Those that it has made since the last call.
+  std::vector<Evaluation> take_evaluations();
+  // `standing` and `take_events` throw what has made an evaluation fail.
   History::Standing standing() const;
   std::vector<std::string> take_events();
 
@@ -58,6 +64,8 @@ class Evaluator {
   History::Standing standing_;
   std::set<uint64_t> waiting_;
   std::map<uint64_t, std::optional<Metrics>> known_;  // For the latest and the best.
+  std::optional<Evaluation> earlier_;
+  std::vector<Evaluation> fresh_;
   std::vector<std::string> events_;
   std::exception_ptr failure_;
   std::atomic<bool> advanced_{false};

@@ -3,32 +3,28 @@
 #include <atomic>
 
 #include "launch/runtime/cluster.h"
-#include "launch/runtime/nodes.h"
+#include "launch/runtime/mailbox.h"
 
 namespace oarlock {
 
-// One worker and one server that share a working thread, and pass messages without copies.
-// Cluster's methods are for the coordinator's thread, and the others for that one.
+// One worker and one server in the coordinator's own process. They share a working thread, on which
+// an InProcessTransport joins them. Cluster's methods are for the coordinator's thread.
 class LocalCluster : public Cluster {
  public:
-  // Its nodes cannot be lost, so the only orders are the two starts.
+  // Its nodes cannot be lost, so the only actions are the two starts.
   void carry_out(const ProcessAction& action) override;
   int descriptor() const override { return server_box_.urgent_descriptor(); }
   std::vector<Envelope> receive() override;
   void send(const Outgoing& outgoing) override;
-  // In case the coordinator has not.
+  // Ends the working thread's loop, in case the coordinator has not.
   void dismiss();
 
-  // Waits until both have been started or dismissed.
-  std::unique_ptr<ServerNode> make_server(const Setup& setup, ThreadPool& pool,
-                                          ResidentDense* resident);
+  // The rest is for the working thread. The identities are known once `await_start` has returned.
+  void await_start() const { started_.wait(false); }
+  const Identity& server() const { return server_; }
+  const Identity& worker() const { return worker_; }
   Mailbox& server_box() { return server_box_; }
   Mailbox& worker_box() { return worker_box_; }
-  // Delivers `requests` and then the replies, which may leave more. Returns the plan that tells the
-  // nodes to exit, if it has come.
-  std::optional<Plan> exchange(ServerNode& server, Worker& worker, Outbox& requests);
-  // For a plan, or for the end of a save. A negative time is no limit.
-  void wait(Millis most);
 
  private:
   Identity server_;
@@ -36,7 +32,6 @@ class LocalCluster : public Cluster {
   std::atomic<bool> started_{false};
   Mailbox server_box_;
   Mailbox worker_box_{&server_box_};
-  Outbox replies_;
 };
 
 }  // namespace oarlock

@@ -8,7 +8,6 @@
 #include "common/core/error.h"
 #include "common/core/file.h"
 #include "common/core/process.h"
-#include "launch/config/monitoring.h"
 #include "launch/monitor/node_log.h"
 #include "launch/monitor/trace.h"
 #include "launch/run/setup.h"
@@ -37,7 +36,7 @@ Mailbox::~Mailbox() { sign_off(); }
 void Mailbox::start_monitoring(const Setup& setup, const NodeId& node, const Network* network) {
   if (!log_) log_ = std::make_unique<NodeLog>(setup.run, node, host_name());
   timer_.count_traffic(network);
-  if (monitoring_of(setup.job.resolved).trace)
+  if (setup.job.monitor.trace)
     timer_.start_trace(
         std::make_unique<TraceRecorder>(setup.run, node, host_name(), setup.first_step));
 }
@@ -80,15 +79,15 @@ void Mailbox::set_signal(int signal) {
   urgent_->raise();
 }
 
-std::optional<Plan> Mailbox::take_plan() {
+Mailbox::Mail Mailbox::take_mail() {
   std::unique_lock lock(mutex_);
   if (std::exchange(woken_, false)) wake_.clear();
-  if (std::exchange(plan_taken_, true)) return std::nullopt;
-  Plan plan = plan_;
+  Mail mail{.dismissal = dismissal_};
+  if (!std::exchange(plan_taken_, true) && !dismissal_) mail.plan = plan_;
   lock.unlock();  // A slow disk must delay no heartbeat.
-  if (plan.exit) sign_off(plan.refusal);
-  if (log_) log_->follow(plan);
-  return plan;
+  if (mail.dismissal) sign_off(mail.dismissal->reason);
+  if (mail.plan && log_) log_->follow(*mail.plan);
+  return mail;
 }
 
 void Mailbox::wake() {
@@ -104,12 +103,18 @@ Heartbeat Mailbox::heartbeat() {
   return heartbeat_;
 }
 
-void Mailbox::post_plan(const Plan& plan) {
+void Mailbox::post(const Message& message) {
   {
     const std::lock_guard lock(mutex_);
-    if (plan.version <= plan_.version) return;
-    plan_ = plan;
-    plan_taken_ = false;
+    if (dismissal_) return;
+    if (const auto* dismissal = std::get_if<Dismissal>(&message)) {
+      dismissal_ = *dismissal;
+    } else {
+      const auto* plan = std::get_if<Plan>(&message);
+      if (plan == nullptr || plan->version <= plan_.version) return;
+      plan_ = *plan;
+      plan_taken_ = false;
+    }
   }
   wake();
 }

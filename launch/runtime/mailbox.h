@@ -34,6 +34,12 @@ class Event {
 // that a long step never delays a heartbeat. Thread-safe.
 class Mailbox {
  public:
+  // What the coordinator has said since the working thread last looked.
+  struct Mail {
+    std::optional<Plan> plan;
+    std::optional<Dismissal> dismissal;  // Once there is one, it stays, and no plan comes with it.
+  };
+
   // With `sharing`, the two raise one urgent_descriptor.
   explicit Mailbox(const Mailbox* sharing = nullptr);
   ~Mailbox();
@@ -42,7 +48,7 @@ class Mailbox {
   // Begins the node's log and, if the job asks for one, its trace. Call it again once scripts have
   // declared their job. `network` is as PhaseTimer::count_traffic's.
   void start_monitoring(const Setup& setup, const NodeId& node, const Network* network = nullptr);
-  // Ends both. Taking the plan to exit does so too.
+  // Ends both. Taking a dismissal does so too.
   void sign_off(const std::string& reason = "");
   PhaseTimer& timer() { return timer_; }
   void set_endpoint(const std::string& endpoint);
@@ -50,7 +56,7 @@ class Mailbox {
   void report(Heartbeat report);
   // One that ends the process.
   void set_failure(const Failure& failure);
-  std::optional<Plan> take_plan();  // If there is a newer one. It also clears a wake.
+  Mail take_mail();  // It also clears a wake.
   int wake_descriptor() const { return wake_.descriptor(); }
 
   // For any thread.
@@ -60,7 +66,7 @@ class Mailbox {
 
   // For the talking thread.
   Heartbeat heartbeat();
-  void post_plan(const Plan& plan);
+  void post(const Message& message);  // It keeps only a newer plan, or a dismissal.
   // Readable when the heartbeat has news that should not wait for the next beat.
   int urgent_descriptor() const { return urgent_->descriptor(); }
   bool take_urgent() const { return urgent_->clear(); }
@@ -70,6 +76,7 @@ class Mailbox {
   Heartbeat heartbeat_;
   Plan plan_;
   bool plan_taken_ = true;
+  std::optional<Dismissal> dismissal_;
   bool woken_ = false;
   std::atomic<uint64_t> progress_counter_{0};
   std::shared_ptr<Event> urgent_;

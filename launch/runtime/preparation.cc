@@ -16,17 +16,20 @@
 namespace oarlock {
 
 // A shard at a time, and as many as it takes to keep each small.
-void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& specs,
                  const WarmStart* warm_start, const ScriptModel* script, const Poll& poll) {
   constexpr size_t kShardBytes = size_t{1} << 29;
-  const Job& job = setup.job;
+  const Job& job = spec.job;
   ThreadPool pool(1);
-  StoreOptions options{specs,      job.optimizers.dense, job.optimizers.table,
-                       0,          limits::kServers,     bounds_for(job.tables, specs),
-                       setup.prior};
+  StoreOptions options{.specs = specs,
+                       .dense_optimizer = job.optimizers.dense,
+                       .table_optimizer = job.optimizers.table,
+                       .shards = limits::kServers,
+                       .bounds = bounds_for(job.tables, specs),
+                       .prior = spec.prior};
   const size_t bytes = warm_start != nullptr ? warm_start->most_bytes(Store(options, pool)) : 0;
   options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
-  const CheckpointFolder folder(setup.run);
+  const CheckpointFolder folder(spec.run);
   std::filesystem::create_directories(folder.pending(0));
   for (; options.shard < options.shards; ++options.shard) {
     Store store(options, pool);
@@ -76,14 +79,14 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
   if (!from && !job.init_from.empty()) warm_start = std::make_shared<WarmStart>(job, poll);
 
   PreparedRun prepared;
-  Setup& setup = prepared.setup;
+  RunSpec& spec = prepared.spec;
   Manifest& manifest = prepared.manifest;
   std::optional<Schema> schema;
   Program program = script != nullptr ? script->program : Program();
   if (script != nullptr && script->rows) {
     manifest.data_fingerprint = fmt::format("{} rows", *script->rows);
-    setup =
-        make_setup(run, job, program, *script->rows, manifest.data_fingerprint, from.get(), log);
+    spec =
+        make_run_spec(run, job, program, *script->rows, manifest.data_fingerprint, from.get(), log);
   } else {
     ThreadPool pool(threads);
     CacheRequest request = training_request(job, run / "cache");
@@ -100,29 +103,29 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
     if (script == nullptr) program = program_for(job, *schema);
     manifest.data_fingerprint = data.fingerprint();
     manifest.schema = schema_to_text(*schema);
-    setup = make_setup(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
-    setup.data = std::filesystem::absolute(cache);
+    spec = make_run_spec(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
+    spec.data = std::filesystem::absolute(cache);
     if (script == nullptr) {
-      setup.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
+      spec.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
     }
     if (const auto valid =
             build_validation(job, run / "cache", data, from != nullptr, pool, log, poll)) {
-      setup.valid_data = std::filesystem::absolute(*valid);
+      spec.valid_data = std::filesystem::absolute(*valid);
     }
   }
   bounds_for(job.tables, program.specs());  // Refuses a [tables.NAME] that fits no table.
   if (warm_start) {
     warm_start->match(job, program, schema ? &*schema : nullptr, log);
-    setup.prior = warm_start->prior();
+    spec.prior = warm_start->prior();
   }
   manifest.job = settings_to_json(job.resolved);
-  manifest.program = setup.program;
-  manifest.prior = setup.prior;
-  manifest.coarse_order = setup.job.trainer.coarse_order;
+  manifest.program = spec.program;
+  manifest.prior = spec.prior;
+  manifest.coarse_order = spec.job.trainer.coarse_order;
   if (!from && (warm_start || script != nullptr)) {
-    setup.has_start = true;
+    spec.has_start = true;
     prepared.write_start = [=, &poll, specs = program.specs()] {
-      write_start(setup, manifest, specs, warm_start.get(), script, poll);
+      write_start(spec, manifest, specs, warm_start.get(), script, poll);
     };
   }
   return prepared;

@@ -18,7 +18,7 @@ struct ScriptModel {
 };
 
 struct PreparedRun {
-  Setup setup;        // All but its layout.
+  RunSpec spec;
   Manifest manifest;  // What its checkpoints have in common.
   // If set, it writes the checkpoint of step 0, which the run needs before it begins. The run then
   // stands alone, and can go back there whatever has become of its origin.
@@ -37,7 +37,7 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
 
 // Writes the checkpoint of step 0, with the values of `script` and then of `origin`, which has been
 // matched. Either may be null. It fills in the manifest's parts.
-void write_start(const Setup& setup, Manifest manifest, const ParameterSpecs& specs,
+void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& specs,
                  const WarmStart* warm_start, const ScriptModel* script, const Poll& poll);
 
 }  // namespace oarlock

@@ -46,13 +46,19 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       monitor_(setup_.run, host_name(), log),
       status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
       generation_(setup_.generation) {
-  if (!setup_.lockstep()) start_evaluator(threads);
-  monitor_.begin(setup_);
+  start_watching(threads);
 }
 
-void SupervisedRun::start_evaluator(size_t threads) {
-  evaluator_.emplace(
-      setup_, threads, [this] { require_folder(); }, log_);
+void SupervisedRun::start_watching(size_t threads) {
+  if (!setup_.lockstep())
+    evaluator_.emplace(
+        setup_, threads, [this] { require_folder(); }, log_);
+  monitor_.begin(setup_, evaluator_ ? evaluator_->earlier() : std::nullopt);
+}
+
+void SupervisedRun::show_evaluations() {
+  if (!evaluator_) return;
+  for (const Evaluation& evaluation : evaluator_->take_evaluations()) monitor_.show(evaluation);
 }
 
 bool SupervisedRun::has_folder() const { return !lock_.is_lost() || !generations_.is_lost(); }
@@ -88,12 +94,12 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .keep = job.checkpoint.keep,
       // A script in one process may well wait in a debugger.
       .deadlines =
-          local ? Deadlines{.stall = job.script ? Millis(0) : job.deadlines.stall} : job.deadlines,
+          local ? Deadlines{.stall = job.is(WorkerKind::kScript) ? Millis(0) : job.deadlines.stall}
+                : job.deadlines,
       .max_restarts = job.max_restarts,
       .async = job.async,
       .staleness = job.staleness,
-      .scripts = scripts,
-      .declared = job.script,
+      .worker_kind = job.worker_kind,
       .in_process = local,
       .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
 }
@@ -122,16 +128,17 @@ int SupervisedRun::run(Supervisor& supervisor,
                        const std::function<std::shared_ptr<Cluster>()>& start) {
   std::shared_ptr<Cluster> cluster = start();
   Coordinator coordinator(coordinator_options(cluster->in_process()));
-  const auto folder_task = [&](const Coordinator::FolderTask& next) -> std::function<void()> {
+  const auto folder_task = [&](const Coordinator::FolderTask& task) -> std::function<void()> {
+    const auto* checkpoint = std::get_if<Coordinator::CommitCheckpoint>(&task);
     try {
       require_folder();
-      return next.parts.empty() ? restart(coordinator, next.generation + 1)
-                                : commit(coordinator, next);
+      if (checkpoint != nullptr) return commit(coordinator, *checkpoint);
+      return restart(coordinator, std::get<Coordinator::Restore>(task).generation);
     } catch (const std::exception&) {
-      restart_failed_ = next.parts.empty();
-      const std::string what = next.parts.empty()
+      restart_failed_ = checkpoint == nullptr;
+      const std::string what = checkpoint == nullptr
                                    ? "go back to a checkpoint"
-                                   : fmt::format("save step {}", next.parts[0].model_step);
+                                   : fmt::format("save step {}", checkpoint->parts[0].model_step);
       return [&, message = fmt::format("cannot {}: {}", what, current_failure().message)] {
         coordinator.fail({message});
         coordinator.committed();
@@ -158,7 +165,7 @@ int SupervisedRun::run(Supervisor& supervisor,
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
   require_folder();
   CheckpointFolder(setup_.run).remove_parts();
-  if (setup_.command.empty() && !setup_.job.script)
+  if (setup_.job.is(WorkerKind::kNative))
     log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
   uint64_t dropped = 0;
   for (const NodeStatus& node : status_.nodes) dropped += node.dropped_messages;
@@ -167,9 +174,9 @@ int SupervisedRun::run(Supervisor& supervisor,
 }
 
 std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
-                                            const Coordinator::FolderTask& folder_task) {
+                                            const Coordinator::CommitCheckpoint& checkpoint) {
   if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
-  const std::vector<SavedPart>& parts = folder_task.parts;
+  const std::vector<SavedPart>& parts = checkpoint.parts;
   Manifest manifest = manifest_;
   if (repeats_start(setup_, parts[0])) return [&] { coordinator.committed(); };
   if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
@@ -180,7 +187,7 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   std::vector<PartName> files;
   for (const SavedPart& part : parts) {
     manifest.parts.push_back({part.bytes, part.checksum});
-    files.push_back({folder_task.generation, part.step, part.writer});
+    files.push_back({checkpoint.generation, part.step, part.writer});
   }
   const CheckpointFolder folder(setup_.run);
   folder.collect(files);
@@ -236,8 +243,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   manifest_.parts.clear();
   manifest_.job = settings_to_json(setup_.job.resolved);
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
-  start_evaluator(1);
-  monitor_.begin(setup_);
+  start_watching(1);
   coordinator.declare(coordinator_options(false));
   const size_t slices = setup_.job.trainer.slices;
   if (setup_.workers > slices && !setup_.job.async)
@@ -262,10 +268,11 @@ void SupervisedRun::observe(const Coordinator& coordinator, const Cluster& clust
   const Progress& progress = coordinator.progress();
   status_.state = coordinator.stop_signal() == 0 ? "running" : "stopping";
   status_.step = progress.step;
-  status_.samples = progress.samples;
-  status_.loss = progress.loss;
+  status_.samples = progress.server.samples;
+  status_.loss = progress.server.loss;
   rate_ = 1000 *
-          static_cast<double>(progress.samples - std::min(progress.samples, setup_.first_samples)) /
+          static_cast<double>(progress.server.samples -
+                              std::min(progress.server.samples, setup_.first_samples)) /
           static_cast<double>(std::max<int64_t>(1, coordinator.training_time().count()));
   status_.nodes = {{.role = to_string(Role::kCoordinator),
                     .host = host_name(),
@@ -300,11 +307,12 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
     superseded_ = true;
     throw Error("another coordinator has taken over {}", run_.string());
   }
-  if (!cluster.in_process() && setup_.command.empty()) take_requests(coordinator);
+  if (!cluster.in_process() && setup_.job.is(WorkerKind::kNative)) take_requests(coordinator);
   take_declaration(coordinator);
   if (evaluator_) follow_evaluations(coordinator);
   if (folder_task_advanced_.exchange(false)) coordinator.folder_task_advanced();
   observe(coordinator, cluster);
+  show_evaluations();
   try {
     // A large job's is long, and this is the thread that answers heartbeats.
     if (steady_now() >= status_due_) {
@@ -316,7 +324,7 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
     if (!std::exchange(status_failed_, true)) log_.warning(error.what());
   }
   // Scripts have the terminal for their own output.
-  if (status_.step == setup_.first_step || !setup_.command.empty() || setup_.job.script) return;
+  if (status_.step == setup_.first_step || !setup_.job.is(WorkerKind::kNative)) return;
   const auto per_epoch = static_cast<double>(setup_.steps_per_epoch);
   log_.progress(fmt::format("step {}/{}  epoch {:.1f}  loss {:.5g}  {:.0f} samples/s", status_.step,
                             setup_.steps, static_cast<double>(status_.step) / per_epoch,
@@ -359,6 +367,7 @@ void SupervisedRun::end(const std::string& state) {
   if (!has_folder()) return;
   status_.state = state;
   for (NodeStatus& node : status_.nodes) node.activity = "ended";
+  show_evaluations();
   monitor_.end(status_);
   write_status(setup_.run, status_);
 }

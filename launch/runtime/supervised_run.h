@@ -32,7 +32,9 @@ class SupervisedRun {
   bool has_work() const;
   // Returns the signal that stopped it, or 0. Throws if the job fails.
   int run(Supervisor& supervisor, const std::function<std::shared_ptr<Cluster>()>& start);
-  // Unless that has thrown: finishes the evaluations, if no signal came, and the status.
+  // Call it after `run` has returned normally, with its result as `signal`. If that is 0, it waits
+  // for pending evaluations and scores the last checkpoint. It writes the final status.json in
+  // either case.
   Outcome conclude(int signal, const Poll& poll);
 
   // For nodes of this process, which end after the run has.
@@ -46,7 +48,7 @@ class SupervisedRun {
   CoordinatorOptions coordinator_options(bool local) const;
   std::string name_rows(uint64_t step, const Range& slices) const;
   std::function<void()> commit(Coordinator& coordinator,
-                               const Coordinator::FolderTask& folder_task);
+                               const Coordinator::CommitCheckpoint& checkpoint);
   std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
   void take_requests(Coordinator& coordinator);
   void take_declaration(Coordinator& coordinator);
@@ -55,7 +57,8 @@ class SupervisedRun {
   void report(Coordinator& coordinator, Cluster& cluster);
   bool has_folder() const;
   void require_folder() const;
-  void start_evaluator(size_t threads);
+  void start_watching(size_t threads);
+  void show_evaluations();
   void end(const std::string& state);
   [[noreturn]] void give_up(const Failure& failure);
 

@@ -147,8 +147,8 @@ void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& ho
   for (; coordinator.awaits_scripts(); turn()) wait();
   // After a failure the children are killed, and joined nodes get this one message. A script may
   // first have a traceback to print.
-  const bool brief = coordinator.failure() && !coordinator.declared();
-  cluster.await_exit(brief ? Millis(20) : Millis(coordinator.declared() ? 5000 : 2000));
+  const bool scripts = coordinator.worker_kind() == WorkerKind::kScript;
+  cluster.await_exit(scripts ? Millis(5000) : Millis(coordinator.failure() ? 20 : 2000));
 }
 
 }  // namespace oarlock

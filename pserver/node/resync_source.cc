@@ -41,7 +41,7 @@ void ResyncSource::handle(const ResyncRequest& request, Outbox& outbox) {
   awaited_ = request.step;
   if (log_.empty()) {
     full_ = false;
-    outbox.push_back({target_, Replay{*request.step}});
+    outbox.push_back({target_, CaughtUp{*request.step}});
   }
   answer(outbox);
 }

@@ -27,7 +27,8 @@ void Server::follow(const Plan& plan) {
   own_ = own;
   std::erase_if(saved_, [&](const SavedPart& part) { return part.step <= plan.acknowledged; });
   if (sync_ != nullptr) sync_->follow(plan_);
-  if (shard_ && plan_.halt && plan_.save_at) shard_->stop_at(*plan_.save_at, plan_.last_decision);
+  if (shard_ && plan_.halts() && plan_.save_at)
+    shard_->stop_at(*plan_.save_at, plan_.last_decision);
   follow_resyncs();
 }
 
@@ -35,7 +36,7 @@ void Server::forget() {
   end_resync();
   disk_.cancel_save();
   writing_.reset();
-  if (shard_) dropped_ += shard_->progress().dropped_messages;
+  if (shard_) dropped_ += shard_->progress().server.dropped_messages;
   sync_ = nullptr;
   shard_.reset();
   store_.reset();
@@ -141,7 +142,7 @@ void Server::handle(Envelope envelope, Outbox& outbox) {
 }
 
 void Server::from_worker(Envelope envelope, Outbox& outbox) {
-  if (plan_.halt) return;
+  if (plan_.halts()) return;
   const NodeId& worker = envelope.sender.node;
   if (!resyncing() || !sync_->is_early(envelope.message)) {
     return shard_->handle(worker, std::move(envelope.message), outbox);
@@ -159,9 +160,9 @@ void Server::from_server(Envelope envelope, Outbox& outbox) {
     if (resyncing() && snapshot->since == own_.since && !resync_snapshot_)
       resync_snapshot_ = std::move(*snapshot);
   } else if (auto* replay = std::get_if<Replay>(&message)) {
-    if (!resyncing() || !shard_ || replay->step != shard_->step()) return;
-    caught_up_ |= replay->pushes.empty();
-    if (!replay->pushes.empty()) replay_ = std::move(*replay);
+    if (awaits_replay(replay->step)) replay_ = std::move(*replay);
+  } else if (const auto* caught_up = std::get_if<CaughtUp>(&message)) {
+    caught_up_ |= awaits_replay(caught_up->step);
   } else {
     ++dropped_;
   }
@@ -195,7 +196,7 @@ void Server::start_save(uint64_t resync) {
   const Progress progress = shard_->progress();
   writing_ = {{plan_.generation, shard_->step(), options_.self.incarnation, resync},
               {.step = shard_->step(),
-               .samples = progress.samples,
+               .samples = progress.server.samples,
                .model_step = progress.step,
                .writer = options_.self.incarnation,
                .last = sync_ != nullptr && sync_->previous().stop,
@@ -228,7 +229,8 @@ void Server::tick(Millis now, Outbox& outbox) {
   if (shard_) start_due_save(outbox);
   catch_up(now, outbox);
   if (sync_ != nullptr)
-    sync_->hold(plan_.hold || (resync_source_ && resync_source_->full()), outbox);
+    sync_->hold(plan_.directive == Directive::kHold || (resync_source_ && resync_source_->full()),
+                outbox);
   if (shard_) start_due_save(outbox);
   if (resync_source_) resync_source_->answer(outbox);
   add_token(outbox, first);
@@ -250,15 +252,15 @@ Heartbeat Server::report() const {
   } else if (stopped && writing_) {
     progress.activity = Activity::kSaving;  // One that is seen to have stopped has no more to say.
   }
-  progress.dropped_messages += dropped_;
-  progress.since = own_.since;
-  progress.snapshot = last_snapshot_;
-  progress.writing = writing_.has_value();
+  progress.server.dropped_messages += dropped_;
+  progress.server.since = own_.since;
+  progress.server.snapshot = last_snapshot_;
+  progress.server.writing = writing_.has_value();
   progress.token = plan_.token();
-  progress.full |= too_large_;
-  progress.room = room_;
-  if (shard_ && plan_.halt)
-    progress.halted = sync_ != nullptr ? sync_->previous() : CommitDecision();
+  progress.server.full |= too_large_;
+  progress.server.room = room_;
+  if (shard_ && plan_.halts())
+    progress.server.halted = sync_ != nullptr ? sync_->previous() : CommitDecision();
   return {.progress = progress, .saved = saved_, .failure = failure_};
 }
 

@@ -64,6 +64,9 @@ class Server {
   };
 
   bool resyncing() const { return own_.resyncs(); }
+  bool awaits_replay(uint64_t step) const {
+    return resyncing() && shard_ && step == shard_->step();
+  }
   NodeId source() const { return {Role::kServer, own_.source}; }
   void forget();
   void follow_resyncs();

@@ -2,6 +2,7 @@ oarlock_part(shard
   SOURCES
     async_shard.cc
     gradient_buckets.cc
+    lockstep_barrier.cc
     shard.cc
     shard_base.cc
   PUBLIC oarlock_store)

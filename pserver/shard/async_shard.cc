@@ -22,7 +22,7 @@ void AsyncShard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     return;
   }
   if (auto* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
-    const Prepared applied{.step = push->step, .slice = push->slice_range.first};
+    const SliceAck applied{push->step, push->slice_range.first};
     if (apply_once(std::move(*push))) return outbox.push_back({sender, applied});
   }
   ++dropped_;
@@ -36,22 +36,15 @@ bool AsyncShard::apply_once(Push push) {
   const StepCount when(push.step, first_missing_ + applied_beyond_.size());
   const uint64_t step = push.step;
   const double clip = push.clip;
-  const Totals totals = push.totals;
   push.slice_range = {0, 1};
   sum_.add(std::move(push));
-  const bool finite = sum_.finish(false).finite;
+  const Prepared own = prepare_step(store_, sum_, step, false);
   fills_memory();  // The coordinator then stops the job.
-  if (options_.applying) options_.applying(step, false);
-  if (finite && totals.count > 0) {
-    // No decision joins the shards, so each keeps to its own share of max_rows.
-    const Prepared own{.surpluses = store_.surpluses(sum_.gradient(), step)};
-    store_.apply(sum_.gradient(), when, clip / divisor(), oldest_kept({&own, 1}));
-  }
-  if (options_.applying) options_.applying(step, true);
+  // No decision joins the shards, so each keeps to its own share of max_rows.
+  if (own.finite) apply({.clip = clip, .oldest_kept = oldest_kept({&own, 1})}, when, step);
   sum_.clear();
-  if (!finite) return false;
+  if (!own.finite) return false;
 
-  count(totals);
   applied_beyond_.insert(number);
   while (applied_beyond_.erase(first_missing_) > 0) ++first_missing_;
   step_ = first_missing_ / options_.slices;

@@ -4,48 +4,36 @@
 #include <cmath>
 #include <utility>
 
-#include "common/core/error.h"
+#include "common/core/check.h"
 #include "common/core/limits.h"
 
 namespace oarlock {
-
-namespace {
-
-InputError out_of_step(const NodeId& one, const NodeId& other) {
-  return InputError(
-      "{} and {} are doing different things; every worker must train, set parameters, save and "
-      "load alike, in the same order",
-      to_string(one), to_string(other));
-}
-
-}  // namespace
 
 Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
     : ShardBase(std::move(options), store, pool),
       buckets_(store),
       previous_(options_.previous),
       last_save_(step_),
-      model_step_(step_) {}
+      model_step_(step_) {
+  if (options_.lockstep_workers > 0) barrier_.emplace(options_.lockstep_workers);
+}
 
 void Shard::follow(const Plan& plan) {
   if (plan.version >= plan_.version) plan_ = plan;
-  if (!plan_.finish || previous_.stop) return;
-  // The checkpoint must count as later than any other. Counting the orders in means that shards
-  // caught on either side of a step or an order report different numbers, and make no checkpoint.
-  step_ += 1 + last_ack_.number;
+  if (!barrier_ || plan_.directive != Directive::kFinish || previous_.stop) return;
+  step_ = barrier_->last_checkpoint_number(step_);
   previous_ = {.save = true, .stop = true};
   wants_save_ = true;
 }
 
 void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
   const auto* command = std::get_if<Command>(&message);
-  if (is_early(message) ||
-      (lockstep() && (sender.role != Role::kWorker || sender.rank >= options_.lockstep_workers))) {
+  if (is_early(message) || (barrier_ && !barrier_->has_member(sender))) {
     ++dropped_;
     return;
   }
-  if (command != nullptr && lockstep() && command->number <= last_ack_.number + 1) {
-    on_command(sender, *command, outbox);
+  if (command != nullptr && barrier_) {
+    if (!barrier_->command(sender, *command, outbox)) ++dropped_;
   } else if (Pull* pull = std::get_if<Pull>(&message); pull != nullptr && fits(*pull)) {
     on_pull(sender, std::move(*pull), outbox);
   } else if (Push* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
@@ -119,47 +107,18 @@ void Shard::on_push(const NodeId& sender, Push push, Outbox& outbox) {
   } else if (push.slice_range.size() > 0 && !buckets_.complete(sender, push)) {
     ++dropped_;
   } else {
-    if (lockstep()) join_step(sender, push);
+    if (barrier_) {
+      barrier_->push(sender, push, model_step_);
+      sum_.set_slices(push.slices);
+    }
     awaiting_prepared_.insert(sender);
     if (push.slice_range.size() > 0) sum_.add(std::move(push));
     complete_if_able(outbox);
   }
 }
 
-void Shard::join_step(const NodeId& sender, const Push& push) {
-  if (!commanded_by_.empty()) throw out_of_step(sender, *commanded_by_.begin());
-  if (awaiting_prepared_.empty()) {
-    batch_ = {push.batch, push.slices};
-    sum_.set_slices(push.slices);
-  } else if (batch_ != std::pair(push.batch, push.slices)) {
-    throw InputError(
-        "{} and {} were fed different batches in step {}; feed each worker the whole batch, and "
-        "seed any shuffling alike",
-        to_string(*awaiting_prepared_.begin()), to_string(sender), model_step_ + 1);
-  }
-}
-
-void Shard::on_command(const NodeId& sender, const Command& command, Outbox& outbox) {
-  if (command.number == last_ack_.number) outbox.push_back({sender, last_ack_});
-  if (command.number <= last_ack_.number) return;
-  if (!awaiting_prepared_.empty()) throw out_of_step(sender, *awaiting_prepared_.begin());
-  if (!commanded_by_.empty() && command != command_)
-    throw out_of_step(sender, *commanded_by_.begin());
-  command_ = command;
-  commanded_by_.insert(sender);
-}
-
 std::optional<Command> Shard::due_command() const {
-  if (!lockstep() || wants_save_ || commanded_by_.size() < options_.lockstep_workers)
-    return std::nullopt;
-  return command_;
-}
-
-void Shard::obeyed(CommandAck ack, Outbox& outbox) {
-  ack.number = command_.number;
-  last_ack_ = ack;
-  for (const NodeId& worker : commanded_by_) outbox.push_back({worker, ack});
-  commanded_by_.clear();
+  return barrier_ && !wants_save_ ? barrier_->due_command() : std::nullopt;
 }
 
 void Shard::restored(uint64_t model_step, uint64_t samples) {
@@ -199,15 +158,14 @@ void Shard::stop_at(uint64_t step, const CommitDecision& decision) {
 }
 
 void Shard::complete_if_able(Outbox& outbox) {
-  if (prepared_ || wants_save_ || held_ || plan_.halt || previous_.stop ||
-      sum_.first_missing_slice() || awaiting_prepared_.size() < options_.lockstep_workers) {
+  if (prepared_ || wants_save_ || held_ || plan_.halts() || previous_.stop ||
+      sum_.first_missing_slice() || (barrier_ && !barrier_->all_have_pushed())) {
     return;
   }
-  Prepared prepared = sum_.finish(options_.clip_norm > 0);
+  Prepared prepared = prepare_step(store_, sum_, model_step_, options_.clip_norm > 0);
   prepared.step = step_;
-  prepared.surpluses = store_.surpluses(sum_.gradient(), model_step_);
   if (options_.replicated) prepared.digest = store_.digest(sum_.gradient(), step_);
-  prepared.stop = fills_memory() || step_ + 1 >= options_.steps || plan_.stop;
+  prepared.stop = fills_memory() || step_ + 1 >= options_.steps || plan_.stops();
   const auto due = [&](uint64_t period) { return (step_ + 1) % period == 0; };
   prepared.save = prepared.stop || (plan_.save_after && last_save_ <= *plan_.save_after) ||
                   std::any_of(options_.save_periods.begin(), options_.save_periods.end(), due);
@@ -221,20 +179,14 @@ void Shard::complete_if_able(Outbox& outbox) {
     for (const NodeId& worker : awaiting_prepared_) outbox.push_back({worker, prepared});
     prepared_ = std::move(prepared);
   }
+  if (barrier_) barrier_->end_step();
   awaiting_prepared_.clear();
 }
 
 void Shard::commit(const CommitDecision& decision) {
+  OARLOCK_CHECK(!previous_.stop && !wants_save_);  // A snapshot that is due comes first.
   if (record_) record_({step_, sum_.pushes(), decision});
-  if (decision.apply) {
-    const Totals& totals = sum_.totals();
-    if (options_.applying) options_.applying(step_, false);
-    if (totals.count > 0)
-      store_.apply(sum_.gradient(), model_step_, decision.clip / divisor(), decision.oldest_kept);
-    if (options_.applying) options_.applying(step_, true);
-    ++model_step_;
-    count(totals);
-  }
+  if (decision.apply) apply(decision, model_step_++, step_);
   ++step_;
   previous_ = decision;
   if (lockstep() && !decision.apply) previous_.stop = false;  // The scripts decide what follows.
@@ -254,10 +206,9 @@ Progress Shard::progress() const {
   } else if (previous_.stop) {
     progress.activity = previous_.apply ? Activity::kStopped : Activity::kNotFinite;
   } else if (lockstep() && !prepared_) {
-    const std::set<NodeId>& came = commanded_by_.empty() ? awaiting_prepared_ : commanded_by_;
-    progress.activity = came.empty() ? Activity::kStandingBy : Activity::kAwaitingWorker;
-    while (came.contains({Role::kWorker, static_cast<uint32_t>(progress.subject)}))
-      ++progress.subject;
+    const std::optional<uint32_t> awaited = barrier_->awaited_worker();
+    progress.activity = awaited ? Activity::kAwaitingWorker : Activity::kStandingBy;
+    progress.subject = awaited.value_or(0);
   } else if (const std::optional<size_t> missing = sum_.first_missing_slice()) {
     progress.activity = Activity::kAwaitingSlice;
     progress.subject = *missing;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pserver/shard/gradient_buckets.h"
+#include "pserver/shard/lockstep_barrier.h"
 #include "pserver/shard/shard_base.h"
 
 namespace oarlock {
@@ -44,7 +45,7 @@ class Shard final : public ShardBase {
 
   // An order that every worker has given. The driver must obey it and call `obeyed`.
   std::optional<Command> due_command() const;
-  void obeyed(CommandAck ack, Outbox& outbox);
+  void obeyed(const CommandAck& ack, Outbox& outbox) { barrier_->acknowledge(ack, outbox); }
   // The driver has put another model in the store. Steps on the wire count on regardless.
   void restored(uint64_t model_step, uint64_t samples);
 
@@ -54,13 +55,11 @@ class Shard final : public ShardBase {
   bool fits(const GradientBucket& bucket) const;
   void on_pull(const NodeId& sender, Pull pull, Outbox& outbox);
   void on_push(const NodeId& sender, Push push, Outbox& outbox);
-  void on_command(const NodeId& sender, const Command& command, Outbox& outbox);
-  void join_step(const NodeId& sender, const Push& push);
   void complete_if_able(Outbox& outbox);
   void commit(const CommitDecision& decision);
   void answer(const NodeId& sender, const Pull& pull, Outbox& outbox);
   bool alone() const { return store_.options().shards == 1 && !options_.replicated && !lockstep(); }
-  bool lockstep() const { return options_.lockstep_workers > 0; }
+  bool lockstep() const { return barrier_.has_value(); }
 
   GradientBuckets buckets_;
   CommitDecision previous_;           // Of step_ - 1.
@@ -68,11 +67,7 @@ class Shard final : public ShardBase {
   std::set<NodeId> awaiting_prepared_;
   std::map<NodeId, Pull> early_pulls_;  // For step_ + 1; only a lone shard gets them.
 
-  // In lockstep.
-  std::pair<uint64_t, size_t> batch_;  // The hash and the slices of step_.
-  Command command_;
-  std::set<NodeId> commanded_by_;
-  CommandAck last_ack_;
+  std::optional<LockstepBarrier> barrier_;
 
   Plan plan_;
   uint64_t last_save_;

@@ -51,8 +51,12 @@ Params ShardBase::read(const Pull& pull) {
   return params;
 }
 
-void ShardBase::count(const Totals& applied) {
+void ShardBase::apply(const CommitDecision& decision, StepCount when, uint64_t step) {
+  if (options_.applying) options_.applying(step, false);
+  commit_step(store_, sum_, decision, when, options_.divisor);
+  if (options_.applying) options_.applying(step, true);
   constexpr double kKept = 0.98;
+  const Totals& applied = sum_.totals();
   samples_ += applied.samples;
   options_.trained += applied;
   recent_ = {recent_.loss * kKept + applied.loss, recent_.count * kKept + applied.count};
@@ -64,12 +68,12 @@ bool ShardBase::fills_memory() {
 
 Progress ShardBase::progress() const {
   Progress progress{.step = step_,
-                    .samples = samples_,
-                    .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
-                    .dropped_messages = dropped_,
-                    .bytes = store_.bytes(),
-                    .full = full_};
-  for (const Table& table : store_.tables()) progress.rows += table.rows();
+                    .server = {.samples = samples_,
+                               .loss = recent_.count > 0 ? recent_.loss / recent_.count : 0,
+                               .dropped_messages = dropped_,
+                               .bytes = store_.bytes(),
+                               .full = full_}};
+  for (const Table& table : store_.tables()) progress.server.rows += table.rows();
   return progress;
 }
 

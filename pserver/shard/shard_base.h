@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "pserver/store/step_sum.h"
+#include "pserver/store/commit.h"
 
 namespace oarlock {
 
@@ -49,9 +49,8 @@ class ShardBase {
   bool fits_model(const Pull& pull) const;
   bool fits_model(const Push& push) const;
   Params read(const Pull& pull);
-  void count(const Totals& applied);
-  // Of the gradient in `sum_`.
-  double divisor() const { return options_.divisor > 0 ? options_.divisor : sum_.totals().count; }
+  // Commits `sum_`, and counts its samples. `step` is the one that `applying` is told.
+  void apply(const CommitDecision& decision, StepCount when, uint64_t step);
   // Whether the memory limit leaves no room for a step after the one in `sum_`. It stays so.
   bool fills_memory();
 

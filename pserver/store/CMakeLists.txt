@@ -1,5 +1,6 @@
 oarlock_part(store
   SOURCES
+    commit.cc
     optimizer.cc
     optimizer_kernels.cc
     snapshot.cc

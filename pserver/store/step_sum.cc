@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "common/core/check.h"
 #include "common/core/id_counts.h"
 
 namespace oarlock {
@@ -18,8 +19,8 @@ StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
 }
 
 void StepSum::add(Push push) {
-  // Two runs are either nested or apart.
   const SliceRange slice_range = push.slice_range;
+  OARLOCK_CHECK(is_slice_range(slice_range, slices_));  // So any two are nested or apart.
   const auto later = held_.upper_bound(slice_range.first);
   if (later != held_.begin() && std::prev(later)->second.slice_range.end >= slice_range.end) return;
   held_.erase(held_.lower_bound(slice_range.first), held_.lower_bound(slice_range.end));

@@ -31,6 +31,7 @@ class StepSum {
   // gradient.
   Prepared finish(bool with_norms);
 
+  bool is_finished() const { return !pushes_.empty(); }
   // Valid from `finish` until `clear`.
   const std::vector<Push>& pushes() const { return pushes_; }
   const GradientView& gradient() const { return gradient_; }

@@ -147,9 +147,7 @@ void Table::find(std::span<const Id> ids, uint32_t* numbers) const {
     key = key_of(ids[i]);
     stripes_[stripe_of_key(key)].prefetch(key);
   }
-  for (size_t i = 0; dead_ > 0 && i < ids.size(); ++i) {
-    if (numbers[i] != RowIndex::kAbsent && is_dead(numbers[i])) numbers[i] = RowIndex::kAbsent;
-  }
+  for (size_t i = 0; dead_ > 0 && i < ids.size(); ++i) numbers[i] = unless_dead(numbers[i]);
 }
 
 void Table::erase(Id id) {
@@ -171,7 +169,7 @@ void Table::remove(std::span<const Id> ids) {
   std::unique_lock lock(snapshot_->mutex());
   snapshot_->keep(ids, numbers_, lock);
   lock.unlock();
-  for (const uint32_t number : numbers_) row(number)[width_ - 2] = -1;
+  for (const uint32_t number : numbers_) mark_dead(number);
   marked_.append(ids);
   dead_ += ids.size();
 }

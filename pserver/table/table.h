@@ -129,11 +129,17 @@ class Table {
   }
   float* row(size_t number) { return const_cast<float*>(std::as_const(*this).row(number)); }
   // A snapshot reads the index, so while there is one a removed row stays in it, marked.
-  bool is_dead(uint32_t number) const { return dead_ > 0 && row(number)[width_ - 2] < 0; }
+  // The mark takes the place of the upper half of the row's date, which is never negative.
+  static constexpr float kDeadMark = -1;
+  void mark_dead(uint32_t number) { row(number)[width_ - 2] = kDeadMark; }
+  bool is_dead(uint32_t number) const { return dead_ > 0 && row(number)[width_ - 2] == kDeadMark; }
+  // What the index has found, or kAbsent for a dead row.
+  uint32_t unless_dead(uint32_t number) const {
+    return number != RowIndex::kAbsent && is_dead(number) ? RowIndex::kAbsent : number;
+  }
   uint32_t number_of(Id id) const {
     const uint64_t key = key_of(id);
-    const uint32_t number = stripes_[stripe_of_key(key)].find(id, key);
-    return number != RowIndex::kAbsent && is_dead(number) ? RowIndex::kAbsent : number;
+    return unless_dead(stripes_[stripe_of_key(key)].find(id, key));
   }
   uint32_t next_place() const { return free_.empty() ? places_ : free_[free_.size() - 1]; }
   void take_place();

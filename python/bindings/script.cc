@@ -1,5 +1,5 @@
-// A script's job, its stored weights and its data. The Python half checks the arrays' sizes, and
-// holds a lock round each call of a job.
+// A script's job, its stored weights and its data. The Python half holds a lock round the calls
+// of a job that other threads may make while the script's loop runs.
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
@@ -8,10 +8,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "common/core/text.h"
 #include "launch/api/script_job.h"
 #include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
-#include "serving/stored_weights.h"
+#include "serving/parameter_reader.h"
+#include "serving/saved_model.h"
 
 namespace oarlock {
 namespace {
@@ -36,6 +38,11 @@ ParameterSpecs specs_of(const Dense& dense, const Tables& tables) {
 // Python has ids as int64, with the same bits.
 std::span<const Id> ids_of(const Borrowed<int64_t>& ids) {
   return {reinterpret_cast<const Id*>(ids.data()), ids.size()};
+}
+
+// The native code trusts these sizes.
+void require_size(size_t given, size_t wanted) {
+  if (given != wanted) throw InputError("an array has {} values, and must have {}", given, wanted);
 }
 
 // A new NumPy array of type T.
@@ -103,27 +110,64 @@ void bind_data(nb::module_& module) {
       });
 }
 
+// A script's parameters outside its loop: those of a checkpoint or, without a path, initial values.
+struct StoredModel {
+  StoredModel(const Path& path, ParameterSpecs wanted, Pick pick) : specs(std::move(wanted)) {
+    if (path.empty()) {
+      reader.emplace(specs);
+      return;
+    }
+    const ParameterSpecs& stored = saved.emplace(path, Poll(), pick).program.specs();
+    specs.seed = stored.seed;
+    for (const DenseSpec& spec : specs.dense) {
+      const auto found = std::ranges::find(stored.dense, spec.name, &DenseSpec::name);
+      if (found != stored.dense.end() && found->shape == spec.shape) continue;
+      throw InputError("{} has no parameter {} of shape {}", path.string(), quote(spec.name),
+                       to_string(spec.shape));
+    }
+    for (const TableSpec& spec : specs.tables) {
+      const auto found = std::ranges::find(stored.tables, spec.name, &TableSpec::name);
+      if (found != stored.tables.end() && found->dim == spec.dim) continue;
+      throw InputError("{} has no table {} of width {}", path.string(), quote(spec.name), spec.dim);
+    }
+    reader.emplace(saved->checkpoint, specs);
+  }
+
+  ParameterSpecs specs;
+  std::optional<SavedModel> saved;
+  std::optional<ParameterReader> reader;
+};
+
 void bind_stored(nb::module_& module) {
-  nb::class_<StoredWeights>(module, "StoredWeights")
+  nb::class_<StoredModel>(module, "StoredModel")
       .def("__init__",
-           [](StoredWeights* self, const Path& path, uint64_t seed, const Dense& dense,
+           [](StoredModel* self, const Path& path, uint64_t seed, const Dense& dense,
               const Tables& tables, bool last) {
              ParameterSpecs specs = specs_of(dense, tables);
              specs.seed = seed;
              const Pick pick = last ? Pick::kLast : Pick::kBest;
-             without_gil([&] { new (self) StoredWeights(path, specs, pick); });
+             without_gil([&] { new (self) StoredModel(path, specs, pick); });
            })
-      .def("step", &StoredWeights::step)
+      .def("step", [](const StoredModel& m) { return m.saved.value().checkpoint.manifest().step; })
       .def("dense",
-           [](const StoredWeights& w) { return views_of(w.dense(), w.specs(), nb::find(w)); })
-      .def("read",
-           [](const StoredWeights& w, size_t table, const Borrowed<int64_t>& ids, bool training,
-              const Output& rows) {
-             without_gil([&] { w.read(table, ids_of(ids), training, rows.data()); });
+           [](const StoredModel& m) {
+             require_size(m.reader->dense().size(), Layout(m.specs.dense).floats());
+             return views_of(m.reader->dense(), m.specs, nb::find(m));
            })
-      .def("ids", [](const StoredWeights& w, size_t table) {
+      .def("read",
+           [](const StoredModel& m, size_t table, const Borrowed<int64_t>& ids, bool training,
+              const Output& rows) {
+             require_size(rows.size(), ids.size() * m.specs.tables.at(table).dim);
+             const nb::gil_scoped_release released;
+             std::vector<Array<Id>> wanted(table + 1);
+             wanted[table] = {nullptr, ids_of(ids)};
+             ParameterReader::Rows found;
+             m.reader->read(wanted, training ? Purpose::kTraining : Purpose::kScoring, found);
+             std::ranges::copy(found.tables[table], rows.data());
+           })
+      .def("ids", [](const StoredModel& m, size_t table) {
         Buffer<Id> ids;
-        for (const StoredRows& chunk : w.chunks(table)) ids.append(chunk.ids);
+        for (const StoredRows& chunk : m.reader->chunks(table)) ids.append(chunk.ids);
         return copy_of<int64_t>(ids);
       });
 }
@@ -160,16 +204,20 @@ void bind_job(nb::module_& module) {
       .def("read",
            [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids, bool training,
               const Output& rows) {
+             require_size(rows.size(), ids.size() * j.specs().tables.at(table).dim);
              return without_gil([&] { return j.read(table, ids_of(ids), training, rows.data()); });
            })
       .def("add_dense",
            [](ScriptJob& j, size_t parameter, const Borrowed<float>& values, float scale) {
+             require_size(values.size(), element_count(j.specs().dense.at(parameter).shape));
              j.gradient().add_dense(parameter, span_of(values), scale);
            })
       .def("add_rows",
            [](ScriptJob& j, size_t table, const Borrowed<int64_t>& ids,
-              const Borrowed<float>& values,
-              float scale) { j.gradient().add_rows(table, ids_of(ids), values.data(), scale); })
+              const Borrowed<float>& values, float scale) {
+             require_size(values.size(), ids.size() * j.specs().tables.at(table).dim);
+             j.gradient().add_rows(table, ids_of(ids), values.data(), scale);
+           })
       .def("fetched", &ScriptJob::fetched)
       .def("set_loss", &ScriptJob::set_loss)
       .def("leave", &ScriptJob::leave)

@@ -114,7 +114,7 @@ class Dataset:
         self, rows: _Ids, /
     ) -> tuple[_Floats | _Ids, _Floats, _Ids, list[_Lists], _Floats | None]: ...
 
-class StoredWeights:
+class StoredModel:
     def __init__(
         self, path: _Path, seed: int, dense: _Dense, tables: _Tables, last: bool, /
     ) -> None: ...

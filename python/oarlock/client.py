@@ -241,7 +241,7 @@ class Client(Sealed):
         self._dense = self._native.dense()
         self._slice: Slice | None = None
         self._begun = self._running = False
-        self._stored: _core.StoredWeights | None = None
+        self._stored: _core.StoredModel | None = None
         self._signal = 0
         self._handled: list[int] = []
         self._failure: Error | None = None
@@ -319,7 +319,7 @@ class Client(Sealed):
             if self._slice is None or not self._native.read(table, ids, training, rows):
                 self._weights().read(table, ids, training, rows)
 
-    def _weights(self) -> _core.StoredWeights:
+    def _weights(self) -> _core.StoredModel:
         """Those of the run's last checkpoint, or before the loop the initial ones."""
         if self._stored is None:
             if self._slice is None:
@@ -327,7 +327,7 @@ class Client(Sealed):
             specs = self._specs
             path = self._folder if self._begun else ""
             seed = self._native.seed()
-            self._stored = _core.StoredWeights(path, seed, specs.dense, specs.tables, True)
+            self._stored = _core.StoredModel(path, seed, specs.dense, specs.tables, True)
         return self._stored
 
     def _steps(self, count: int | None, fetch: Fetch | None) -> Iterator[Slice]:

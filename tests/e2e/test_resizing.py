@@ -69,7 +69,9 @@ def test_joined_nodes_that_join_at_once_get_ranks_and_end_with_the_job(oarlock, 
     running.settles()
     roles = ("worker", "worker", "worker", "pserver")
     joiners = [oarlock.start("node", "--out", "run", "--role", role) for role in roles]
-    running.until(lambda s: (s["workers"], s["servers"], s["settled"]) == (4, 2, True), "the nodes to join")
+    running.until(
+        lambda s: (s["workers"], s["servers"], s["settled"]) == (4, 2, True), "the nodes to join"
+    )
     assert pids(running.advances())[server(1)] == joiners[-1].pid
     running.assert_undisturbed()
     for joiner in joiners:

@@ -9,7 +9,7 @@
 
 #include "common/formats/export.h"
 #include "pserver/store/store_io.h"
-#include "serving/stored_parameters.h"
+#include "serving/parameter_reader.h"
 #include "tests/fuzz/targets.h"
 #include "worker/backend/binding.h"
 #include "worker/data/dataset.h"
@@ -147,7 +147,7 @@ void feed_rows(const Program& program, const Schema& schema, const Path& folder,
 
 // Scoring must find every row that the export lists.
 void compare_readers(const Checkpoint& checkpoint, const ParameterSpecs& specs) {
-  const StoredParameters parameters(checkpoint, specs);
+  const ParameterReader parameters(checkpoint, specs);
   const Path path = checkpoint.folder() / "export";
   export_safetensors(checkpoint, specs, path);
   const SafetensorsReader exported(path);
@@ -158,8 +158,8 @@ void compare_readers(const Checkpoint& checkpoint, const ParameterSpecs& specs) 
     wanted.insert(wanted.end(), {0, 3, UINT64_MAX});  // Most likely absent.
     ids.emplace_back(std::move(wanted));
   }
-  StoredParameters::Rows rows;
-  parameters.read(ids, rows);
+  ParameterReader::Rows rows;
+  parameters.read(ids, Purpose::kScoring, rows);
   for (size_t t = 0; t < ids.size(); ++t) {
     const auto values = std::as_bytes(exported.floats(specs.tables[t].name + ".values"));
     require(std::memcmp(values.data(), rows.view.tables[t], values.size()) == 0,

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "launch/coordinator/receipt.h"
+#include "tests/launch/nodes.h"
 
 namespace oarlock {
 namespace {
@@ -12,12 +12,6 @@ using std::chrono::seconds;
 using testing::Contains;
 using testing::HasSubstr;
 using testing::StartsWith;
-
-constexpr NodeId kServer0{Role::kServer, 0};
-constexpr NodeId kServer1{Role::kServer, 1};
-constexpr NodeId kWorker0{Role::kWorker, 0};
-constexpr NodeId kWorker1{Role::kWorker, 1};
-constexpr NodeId kWorker2{Role::kWorker, 2};
 
 // Its nodes follow their plans at once, and otherwise report what the test has them say.
 class Coordinating : public testing::Test {
@@ -30,6 +24,7 @@ class Coordinating : public testing::Test {
     bool stuck = false;
     size_t plans = 0;  // That it has been sent.
     std::optional<Millis> beat;
+    std::optional<Dismissal> dismissal;
   };
 
   void start() {
@@ -42,17 +37,16 @@ class Coordinating : public testing::Test {
       const auto found = nodes_.find(out.to);
       if (found == nodes_.end() || found->second.incarnation != out.incarnation) continue;
       Node& node = found->second;
+      if (const auto* ack = std::get_if<HeartbeatAck>(&out.message)) node.beat = ack->next;
+      if (const auto* dismissal = std::get_if<Dismissal>(&out.message)) node.dismissal = *dismissal;
+      if (!std::holds_alternative<Plan>(out.message)) continue;
       const Plan& plan = std::get<Plan>(out.message);
-      if (beat_of(plan)) {
-        node.beat = beat_of(plan);
-        continue;
-      }
       ++node.plans;
       node.plan = plan;
       node.heartbeat.plan = plan.version;
       node.heartbeat.progress.token = node.plan.token();
       if (out.to.role == Role::kServer && out.to.rank < node.plan.servers.size()) {
-        node.heartbeat.progress.since = node.plan.servers[out.to.rank].since;
+        node.heartbeat.progress.server.since = node.plan.servers[out.to.rank].since;
       }
     }
   }
@@ -112,7 +106,7 @@ TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
   for (const uint64_t incarnation : {uint64_t{99}, kFirstJoined}) {
     coordinator_->handle({{0, incarnation, kWorker0}, {}, Heartbeat{.failure = Failure{"x"}}},
                          outbox);
-    EXPECT_TRUE(std::get<Plan>(outbox.back().message).exit);
+    EXPECT_TRUE(std::holds_alternative<Dismissal>(outbox.back().message));
     EXPECT_EQ(outbox.back().incarnation, incarnation);
   }
   nodes_[kWorker1].silent = false;
@@ -247,11 +241,11 @@ TEST_F(Coordinating, AStandbyTakesOverFromASlowWorker) {
   options_.workers = 3;
   options_.slices = 2;
   start();
-  progress(kWorker0).pace = 100;
-  progress(kWorker1).pace = 60;
+  progress(kWorker0).worker.pace = 100;
+  progress(kWorker1).worker.pace = 60;
   pass(seconds(5));
   EXPECT_EQ(plan(kWorker2).slices.size(), 0U);
-  progress(kWorker0).pace = 200;
+  progress(kWorker0).worker.pace = 200;
   pass(seconds(3));
   EXPECT_EQ(plan(kWorker0).slices.size(), 0U);
   EXPECT_EQ(plan(kWorker2).slices.size(), 1U);
@@ -302,16 +296,16 @@ TEST_F(Coordinating, AWorkerThatComesAndGoesDoesNotPutOffAStall) {
 
 TEST_F(Coordinating, AStalledJobSavesTheFurthestStepOfItsServers) {
   start();
-  progress(kWorker0).unreached = progress(kWorker1).unreached = {1};
+  progress(kWorker0).worker.unreached = progress(kWorker1).worker.unreached = {1};
   pass(seconds(31));
   EXPECT_THAT(failure(), HasSubstr("worker 0 is standing by, and cannot reach pserver 1"));
-  ASSERT_TRUE(plan(kServer0).halt);
+  ASSERT_TRUE(plan(kServer0).halts());
   progress(kServer0).step = 7;
-  progress(kServer0).halted = CommitDecision();
+  progress(kServer0).server.halted = CommitDecision();
   pass(seconds(1));
   EXPECT_FALSE(plan(kServer0).save_at);
   progress(kServer1).step = 8;
-  progress(kServer1).halted = CommitDecision{.clip = 0.5};
+  progress(kServer1).server.halted = CommitDecision{.clip = 0.5};
   pass(seconds(1));
   EXPECT_EQ(plan(kServer0).save_at, 8U);
   EXPECT_EQ(plan(kServer0).last_decision.clip, 0.5);
@@ -336,10 +330,10 @@ TEST_F(Coordinating, ServersThatDoNotHaltAreNotAwaitedForLong) {
 TEST_F(Coordinating, AWorkerThatCannotReachAServerLosesItsSlicesUntilItCan) {
   start();
   progress(kServer0).step = progress(kServer1).step = 10;
-  progress(kWorker0).unreached = {1};
+  progress(kWorker0).worker.unreached = {1};
   pass(seconds(3));
   EXPECT_EQ(plan(kWorker1).slices, (Range{0, 5}));
-  progress(kWorker0).unreached = {};
+  progress(kWorker0).worker.unreached = {};
   pass(seconds(1));
   EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
 }
@@ -347,8 +341,8 @@ TEST_F(Coordinating, AWorkerThatCannotReachAServerLosesItsSlicesUntilItCan) {
 TEST_F(Coordinating, ShardsThatAreFarTooFewAreRefusedUntried) {
   start();
   for (const NodeId& server : {kServer0, kServer1}) {
-    progress(server).bytes = 80;
-    progress(server).room = 100;
+    progress(server).server.bytes = 80;
+    progress(server).server.room = 100;
   }
   pass(seconds(1));
   coordinator_->resize(5, 1);
@@ -362,11 +356,11 @@ TEST_F(Coordinating, ShardsThatTurnOutTooFewGiveWayToThoseBefore) {
   start();
   coordinator_->resize(0, 1);
   coordinator_->begin(1, 5, 50);
-  progress(kServer0).full = true;
+  progress(kServer0).server.full = true;
   nodes_[kServer0].heartbeat.failure = Failure{"too large", false, true};
   pass(seconds(1));
   ASSERT_TRUE(coordinator_->take_folder_task());
-  progress(kServer0).full = false;
+  progress(kServer0).server.full = false;
   nodes_[kServer0].heartbeat.failure.reset();
   coordinator_->begin(2, 5, 50);
   pass(seconds(1));
@@ -376,7 +370,7 @@ TEST_F(Coordinating, ShardsThatTurnOutTooFewGiveWayToThoseBefore) {
 }
 
 TEST_F(Coordinating, NodesOfAScriptsJobAreStartedAgainOnlyUntilItTrains) {
-  options_.scripts = true;
+  options_.worker_kind = WorkerKind::kLockstep;
   never_starts_ = kWorker1;
   start();
   kill(kServer0);
@@ -501,7 +495,7 @@ TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
   const Plan before = plan(kServer0);
   nodes_[kWorker1].heartbeat.signal = 15;
   pass(seconds(1));
-  EXPECT_TRUE(!before.stop && plan(kServer0).stop && plan(kServer0).version > before.version);
+  EXPECT_TRUE(!before.stops() && plan(kServer0).stops() && plan(kServer0).version > before.version);
   EXPECT_EQ(coordinator_->stop_signal(), 15);
   for (const NodeId& server : {kServer0, kServer1}) {
     EXPECT_FALSE(coordinator_->take_folder_task());
@@ -517,10 +511,10 @@ TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
   Outbox outbox;
   coordinator_->dismiss(outbox);
   ASSERT_EQ(outbox.size(), nodes_.size());
-  EXPECT_TRUE(std::get<Plan>(outbox[0].message).exit);
+  EXPECT_TRUE(std::holds_alternative<Dismissal>(outbox[0].message));
 }
 
-TEST_F(Coordinating, AChoreThatNeverEndsIsAStall) {
+TEST_F(Coordinating, AFolderTaskThatNeverEndsIsAStall) {
   start();
   saved(kServer0) = saved(kServer1) = {{.step = 3, .last = true}};
   coordinator_->request_stop(2);

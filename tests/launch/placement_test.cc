@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/launch/nodes.h"
+
 namespace oarlock {
 namespace {
 
@@ -9,10 +11,6 @@ using std::chrono::seconds;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-constexpr NodeId kFirstServer{Role::kServer, 0};
-constexpr NodeId kFirstWorker{Role::kWorker, 0};
-constexpr NodeId kSecondWorker{Role::kWorker, 1};
 
 // Each agent reports ten times a second, unless it is silent.
 class Placing : public testing::Test {
@@ -55,27 +53,27 @@ class Placing : public testing::Test {
 
   void SetUp() override {
     pass(Millis(100));
-    start(kFirstServer, 10);
-    start(kFirstWorker, 20);
-    start(kSecondWorker, 30);
+    start(kServer0, 10);
+    start(kWorker0, 20);
+    start(kWorker1, 30);
   }
 
   Placement placement_{2, 1, {.suspect = seconds(2), .heartbeat = seconds(15)}};
   std::map<uint64_t, Agent> agents_;
   Millis now_{0};
-  Agent& ash_ = come(kFirstServer, "ash");
-  Agent& birch_ = come(kFirstWorker, "birch");
-  Agent& birch_too_ = come(kSecondWorker, "birch");
+  Agent& ash_ = come(kServer0, "ash");
+  Agent& birch_ = come(kWorker0, "birch");
+  Agent& birch_too_ = come(kWorker1, "birch");
 };
 
 TEST_F(Placing, NodesStartAtHomeAndKnowWhoSharesTheirHost) {
-  EXPECT_THAT(ash_.plan.processes, ElementsAre(ProcessAssignment{kFirstServer, 10, 0, 1}));
-  EXPECT_THAT(birch_.plan.processes, ElementsAre(ProcessAssignment{kFirstWorker, 20, 0, 2}));
-  EXPECT_THAT(birch_too_.plan.processes, ElementsAre(ProcessAssignment{kSecondWorker, 30, 1, 2}));
+  EXPECT_THAT(ash_.plan.processes, ElementsAre(ProcessAssignment{kServer0, 10, 0, 1}));
+  EXPECT_THAT(birch_.plan.processes, ElementsAre(ProcessAssignment{kWorker0, 20, 0, 2}));
+  EXPECT_THAT(birch_too_.plan.processes, ElementsAre(ProcessAssignment{kWorker1, 30, 1, 2}));
 }
 
 TEST_F(Placing, ARepeatedEndingCountsOnce) {
-  birch_.report.exits = {{kFirstWorker, 20}};
+  birch_.report.exits = {{kWorker0, 20}};
   pass(seconds(1));
   EXPECT_THAT(ended(), ElementsAre(20));
   EXPECT_THAT(held_by(birch_), IsEmpty());
@@ -87,13 +85,13 @@ TEST_F(Placing, ALostHostsWorkerMovesAndComesBack) {
   EXPECT_THAT(ended(), IsEmpty());
   pass(seconds(2));
   EXPECT_THAT(ended(), ElementsAre(20));
-  start(kFirstWorker, 21);
+  start(kWorker0, 21);
   EXPECT_THAT(held_by(ash_), ElementsAre(10, 21));
 
   birch_.silent = false;
   pass(Millis(100));
   EXPECT_THAT(ended(), ElementsAre(21));
-  start(kFirstWorker, 22);
+  start(kWorker0, 22);
   EXPECT_THAT(held_by(ash_), ElementsAre(10));
   EXPECT_THAT(held_by(birch_), ElementsAre(22));
 }
@@ -102,7 +100,7 @@ TEST_F(Placing, AMovedServerIsRecalledOnceItsHomeHasStayed) {
   ash_.silent = true;
   pass(seconds(16));
   EXPECT_THAT(ended(), ElementsAre(10));
-  start(kFirstServer, 11);
+  start(kServer0, 11);
   ash_.silent = false;
   pass(seconds(1));
   EXPECT_THAT(ended(), IsEmpty());
@@ -110,13 +108,13 @@ TEST_F(Placing, AMovedServerIsRecalledOnceItsHomeHasStayed) {
   EXPECT_THAT(held_by(birch_), ElementsAre(20, 11));
   EXPECT_THAT(placement_.take_moves(), IsEmpty());
   pass(seconds(30));
-  EXPECT_THAT(placement_.take_moves(), ElementsAre(kFirstServer));
+  EXPECT_THAT(placement_.take_moves(), ElementsAre(kServer0));
 }
 
 TEST_F(Placing, ANodeWaitsWhileNoAgentAnswers) {
   ash_.silent = birch_.silent = birch_too_.silent = true;
   pass(seconds(16));
-  start(kFirstServer, 11);
+  start(kServer0, 11);
   birch_.silent = false;
   pass(seconds(6));
   EXPECT_THAT(held_by(birch_), ElementsAre(11));
@@ -125,7 +123,7 @@ TEST_F(Placing, ANodeWaitsWhileNoAgentAnswers) {
 TEST_F(Placing, WhenACutHealsANodeWaitsForItsHome) {
   ash_.silent = birch_.silent = birch_too_.silent = true;
   pass(seconds(16));
-  start(kFirstServer, 11);
+  start(kServer0, 11);
   birch_.silent = false;
   pass(seconds(3));
   ash_.silent = false;
@@ -134,11 +132,11 @@ TEST_F(Placing, WhenACutHealsANodeWaitsForItsHome) {
 }
 
 TEST_F(Placing, AServerGoesOnlyWhereThereIsMemoryForIt) {
-  placement_.weigh(kFirstServer, 2'000'000);
+  placement_.weigh(kServer0, 2'000'000);
   birch_.report.memory = birch_too_.report.memory = 1'000'000;
   ash_.silent = true;
   pass(seconds(16));
-  start(kFirstServer, 11);
+  start(kServer0, 11);
   pass(seconds(10));
   EXPECT_THAT(placement_.take_events(), ElementsAre(HasSubstr("has memory for its 2.0 MB")));
   birch_too_.report.memory = 2'000'000;
@@ -198,7 +196,7 @@ TEST_F(Placing, OurOwnPauseLosesNobody) {
 }
 
 TEST_F(Placing, ARivalIsRefusedAndItsSignalIgnored) {
-  Agent& rival = come(kFirstWorker, "cedar");
+  Agent& rival = come(kWorker0, "cedar");
   rival.report.signal = 15;
   pass(seconds(1));
   EXPECT_EQ(rival.plan.exit, 2);
@@ -209,10 +207,10 @@ TEST_F(Placing, ARivalIsRefusedAndItsSignalIgnored) {
 
 TEST_F(Placing, TheSuccessorOfAnAgentThatHasJustDiedIsNoRival) {
   birch_.silent = true;
-  const Agent& successor = come(kFirstWorker, "cedar");
+  const Agent& successor = come(kWorker0, "cedar");
   pass(seconds(3));
   EXPECT_THAT(ended(), ElementsAre(20));
-  start(kFirstWorker, 21);
+  start(kWorker0, 21);
   EXPECT_THAT(held_by(successor), ElementsAre(21));
 }
 

@@ -100,7 +100,7 @@ TEST_F(FirstShard, InAsynchronousModeAppliesEachSliceOnceAndRefusesANan) {
     shard.handle({Role::kWorker, 0}, each, outbox);
   }
   EXPECT_EQ(outbox.size(), 5U);
-  EXPECT_EQ(shard.progress().dropped_messages, 2U);
+  EXPECT_EQ(shard.progress().server.dropped_messages, 2U);
   EXPECT_EQ(shard.step(), 1U);
   EXPECT_EQ(store_.dense_plane(0)[0], -7);
 }
@@ -140,7 +140,7 @@ TEST_F(FirstShard, NoticesANanInTheLossOrInARow) {
 
 TEST_F(FirstShard, SavesByPeriodAndOnceForARequest) {
   shard_.follow({.version = 2, .save_after = 0});
-  shard_.follow({.version = 1, .stop = true});
+  shard_.follow({.version = 1, .directive = Directive::kStop});
   std::vector<uint64_t> saved;
   for (uint64_t step = 0; step < 7; ++step) {
     const auto prepared = ask<Prepared>(push({0, 4}, 1, step));
@@ -169,7 +169,7 @@ TEST_F(FirstShard, DropsAndCountsWhatDoesNotFit) {
   }
   for (size_t i = 0; i < bad.size(); ++i) {
     EXPECT_TRUE(send(bad[i]).empty()) << i;
-    ASSERT_EQ(shard_.progress().dropped_messages, i + 1);
+    ASSERT_EQ(shard_.progress().server.dropped_messages, i + 1);
   }
 
   ask<Prepared>(push({0, 4}, 4));

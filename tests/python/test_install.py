@@ -85,6 +85,11 @@ def test_the_wide_network_links_the_installed_library(run, tmp_path):
     assert float(steps[-1].split()[-1]) < float(steps[0].split()[-1]) / 2
     assert float(accuracy.split()[-1]) > 0.55
     assert verdict.endswith("the same bits")
+    (serving,) = tmp_path.glob("prefix/**/liboarlock-serving.so")
+    assert "zmq" not in run("ldd", serving).stdout
+    symbols = run("nm", "--demangle", serving).stdout
+    assert "oarlock::Model::predict" in symbols
+    assert "Coordinator" not in symbols
     inspected = json.loads(run("prefix/bin/oarlock", "inspect", "model", "--json").stdout)
     assert inspected["tensors"][4]["shape"] == [4024, 4048]
     assert json.loads((tmp_path / "model/graph.json").read_text())["seed"] == 1234

@@ -1,6 +1,6 @@
 // The library's Model, through its public header, on the stored models of tests/e2e/fixtures.
 
-#include <oarlock/oarlock.h>
+#include <oarlock/eigen.h>
 
 #include <atomic>
 #include <thread>
@@ -39,6 +39,16 @@ TEST(Model, ScoresRowsFromABundleOrACheckpoint) {
     EXPECT_TRUE(std::ranges::is_sorted(model.ids("shop")));
     EXPECT_THAT(model.rows("item", std::vector{hash_text("plum")}).values, ElementsAre(0, 0));
   }
+}
+
+TEST(Model, ScoresTheRowsOfAnEigenMatrix) {
+  const Model model(fixture("bundle-v1.safetensors"));
+  const Matrix scores = predict(model, Eigen::MatrixXf{{2.5, 1, 2}, {9, 3, 4}});
+  ASSERT_EQ(scores.rows(), 2);
+  EXPECT_THAT(model.predict(Row{{"price", 9}, {"shop", 3}, {"item", 4}}),
+              ElementsAre(FloatNear(scores(1, 0), 1e-6)));
+  EXPECT_GT(std::abs(scores(0, 0) - scores(1, 0)), 0.01);
+  EXPECT_THAT([&] { predict(model, Matrix::Zero(1, 2)); }, refuses("reads 3 columns"));
 }
 
 TEST(Model, ItsSamplesHaveTheirScores) {

@@ -163,8 +163,8 @@ class Cluster {
 
   void pass_time() {
     now_ += Millis(flying_.empty() ? 2000 : 20);
-    if (scenario_.stop_at && shards_[0].step() >= *scenario_.stop_at && !plan_.stop) {
-      plan_.stop = true;
+    if (scenario_.stop_at && shards_[0].step() >= *scenario_.stop_at && !plan_.stops()) {
+      plan_.directive = Directive::kStop;
       ++plan_.version;
     }
     for (uint32_t i = 0; i < shards_.size(); ++i) outbox_.push_back({{Role::kServer, i}, plan_});
@@ -221,12 +221,13 @@ class Cluster {
       if (p.step + (p.activity == Activity::kAwaitingDecision ? 1 : 0) < furthest) {
         throw Error("one shard is at step {} while another is {}", furthest, describe(p));
       }
-      if (p.dropped_messages > 0) throw Error("a sound message was dropped");
+      if (p.server.dropped_messages > 0) throw Error("a sound message was dropped");
     }
   }
 
   Outcome outcome() const {
-    Outcome result{.step = shards_[0].progress().step, .samples = shards_[0].progress().samples};
+    Outcome result{.step = shards_[0].progress().step,
+                   .samples = shards_[0].progress().server.samples};
     for (const Store& store : stores_) {
       for (const Block& block : store.blocks()) {
         const float* values = store.dense_plane(0) + store.offset_of(block);

@@ -1,16 +1,16 @@
 #include "tests/sim/job.h"
 
 #include "common/core/error.h"
-#include "launch/coordinator/receipt.h"
 
 namespace oarlock::sim {
 namespace {
 
 constexpr Millis kBeat{100};
-constexpr std::array kNames = {"Pull",       "Params",         "Push",          "Prepared",
-                               "StaleStep",  "Heartbeat",      "Plan",          "Command",
-                               "CommandAck", "GradientBucket", "ResyncRequest", "ResyncSnapshot",
-                               "Replay",     "Probe",          "AgentReport",   "AgentPlan"};
+constexpr std::array kNames = {"Pull",     "Params",     "Push",          "GradientBucket",
+                               "Prepared", "SliceAck",   "StaleStep",     "Probe",
+                               "Command",  "CommandAck", "ResyncRequest", "ResyncSnapshot",
+                               "Replay",   "CaughtUp",   "Heartbeat",     "HeartbeatAck",
+                               "Plan",     "Dismissal",  "AgentReport",   "AgentPlan"};
 static_assert(kNames.size() == std::variant_size_v<Message>);
 
 std::string summary(const Message& message) {
@@ -124,8 +124,7 @@ bool Job::is_cut(const Identity& from, uint64_t to) const {
 }
 
 void Job::send(const Identity& from, uint64_t to, FencingToken token, Message message) {
-  const auto* plan = std::get_if<Plan>(&message);
-  ++(plan != nullptr && beat_of(*plan) ? receipts_ : sent_.at(message.index()));
+  ++sent_.at(message.index());
   if (is_cut(from, to) || world_.chance(conditions.loss)) return;
   const auto post = [&](Envelope envelope) {
     const Millis usual = conditions.in_order ? Millis(1) : world_.time_between(0, 3);
@@ -148,8 +147,13 @@ void Job::arrive(uint64_t to, Envelope envelope) {
   }
   Process& process = *by_incarnation_.at(to);
   if (!process.alive) return;
-  if (auto* plan = std::get_if<Plan>(&envelope.message)) {
-    process.beat = beat_of(*plan).value_or(process.beat);
+  if (const auto* ack = std::get_if<HeartbeatAck>(&envelope.message)) {
+    process.beat = ack->next;
+    return;
+  }
+  if (std::holds_alternative<Dismissal>(envelope.message)) {
+    process.dismissed = true;
+  } else if (auto* plan = std::get_if<Plan>(&envelope.message)) {
     if (plan->version <= process.heartbeat.plan) return;
     process.heartbeat.plan = plan->version;
     process.new_plan = std::move(*plan);
@@ -200,9 +204,11 @@ void Job::schedule_turn(Process& process) {
     process.due = false;
     if (!process.alive || process.hung) return;
     if (world_.now() < process.paused_until) return schedule_turn(process);
-    if (process.new_plan && !process.loading && (conditions.scripts || !process.computing_for)) {
+    // A native worker hears of nothing while it computes. A script does, between its slices.
+    const bool listens = !process.loading && (conditions.scripts || !process.computing_for);
+    if (listens && process.dismissed) return kill(process);
+    if (listens && process.new_plan) {
       process.plan = *std::exchange(process.new_plan, std::nullopt);
-      if (process.plan.exit) return kill(process);
       if (trace_)
         note(fmt::format("{} follows plan {}: generation {}, slices {} to {}",
                          to_string(process.self.node), process.plan.version,
@@ -301,7 +307,7 @@ void Job::coordinate() {
     note(event);
     for (const char* kind : {"resynced", "differs", "with its replica", "sent no heartbeat",
                              "stuck", "joined", "cannot be reached"}) {
-      if (event.find(kind) != std::string::npos) ++tally_[fmt::format("news: {}", kind)];
+      if (event.find(kind) != std::string::npos) ++tally_[fmt::format("event: {}", kind)];
     }
   }
   if (std::optional<Coordinator::FolderTask> folder_task = coordinator_->take_folder_task()) {
@@ -313,22 +319,23 @@ void Job::coordinate() {
 }
 
 void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
-  if (folder_task.parts.empty()) {
+  const auto* checkpoint = std::get_if<Coordinator::CommitCheckpoint>(&folder_task);
+  if (checkpoint == nullptr) {
     const uint64_t step = newest_sound_step();
     ++tally_["new generations"];
     return coordinator_->begin(generations_++, step, step * model_.slices);
   }
-  const SavedPart& first = folder_task.parts[0];
+  const SavedPart& first = checkpoint->parts[0];
   State whole;
-  for (const SavedPart& part : folder_task.parts) {
-    whole.merge(world_.parts.at({folder_task.generation, first.step, part.writer}));
+  for (const SavedPart& part : checkpoint->parts) {
+    whole.merge(world_.parts.at({checkpoint->generation, first.step, part.writer}));
   }
   const State& expected = expected_.at(first.step);
   if (whole != expected || first.samples != first.step * model_.slices) {
     // In asynchronous mode each slice has a row of its own.
     const auto is_there = [&](const auto& row) { return whole.rows.contains(row.first); };
-    saved_part_of_a_step_ =
-        model_.async && coordinator_->plan().halt && std::ranges::all_of(expected.rows, is_there);
+    saved_part_of_a_step_ = model_.async && coordinator_->plan().halts() &&
+                            std::ranges::all_of(expected.rows, is_there);
     if (!saved_part_of_a_step_)
       throw Error("the checkpoint of step {} differs from the serial run", first.step);
   }
@@ -348,7 +355,6 @@ void Job::tally_messages() {
   for (size_t kind = 0; kind < sent_.size(); ++kind) {
     if (sent_[kind] > 0) tally_[fmt::format("sent: {}", kNames.at(kind))] += sent_[kind];
   }
-  tally_["sent: receipt"] += receipts_;
 }
 
 void Job::expect_servers_at(uint64_t step) {

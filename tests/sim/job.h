@@ -22,12 +22,13 @@ struct Process {
   Millis busy_until{0};
   bool due = false;  // A turn of its loop is scheduled.
 
+  bool dismissed = false;
   std::optional<Plan> new_plan;
   Plan plan;  // The one that it follows.
   std::deque<Envelope> inbox;
   std::map<NodeId, uint64_t> heard_from;
   Heartbeat heartbeat;
-  Millis beat{0};  // As the latest receipt asks.
+  Millis beat{0};  // As the latest HeartbeatAck asks.
 
   std::optional<SimDisk> disk;
   std::optional<Server> server;
@@ -126,7 +127,6 @@ class Job {
   std::map<uint64_t, Millis> reached_;
   bool saved_part_of_a_step_ = false;
   std::array<uint64_t, std::variant_size_v<Message>> sent_{};
-  uint64_t receipts_ = 0;  // They are not counted as plans.
 };
 
 }  // namespace oarlock::sim

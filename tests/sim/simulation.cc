@@ -139,7 +139,7 @@ class Schedule {
     const uint64_t saved = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
     if (saved != (model_.async ? job_.coordinator().progress().step : furthest))
       throw Error("the job got to step {}, and saved step {}", furthest, saved);
-    if (job_.coordinator().plan().halt) ++tally_["last steps saved without the workers"];
+    if (job_.coordinator().plan().halts()) ++tally_["last steps saved without the workers"];
     if (!failure.starts_with("no progress")) return;
     ++tally_["stalls"];
     const auto is_cut = [&](const Process* worker) {

@@ -16,11 +16,11 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
     ASSERT_NO_THROW(simulate(seed, tally)) << "replay it with: build/bin/simulate " << seed;
   }
   // The schedules must keep reaching the paths that they are for.
-  for (const char* what :
-       {"asynchronous schedules", "full disks", "holds for a resync", "new generations",
-        "news: differs", "news: joined", "news: resynced", "news: sent no heartbeat",
-        "news: with its replica", "news: cannot be reached", "last steps saved without the workers",
-        "stalls", "stops", "torn checkpoints passed over"}) {
+  for (const char* what : {"asynchronous schedules", "full disks", "holds for a resync",
+                           "new generations", "event: differs", "event: joined", "event: resynced",
+                           "event: sent no heartbeat", "event: with its replica",
+                           "event: cannot be reached", "last steps saved without the workers",
+                           "stalls", "stops", "torn checkpoints passed over"}) {
     EXPECT_GT(tally[what], 0U) << what;
   }
 }
@@ -33,14 +33,14 @@ TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
   EXPECT_EQ(tally["new generations"], 1U);
   // A broadcast for each server that comes would by itself be 50 plans for each node.
   EXPECT_LT(tally["sent: Plan"], 25 * 550U);
-  EXPECT_GT(tally["sent: receipt"], tally["sent: Plan"]);
+  EXPECT_GT(tally["sent: HeartbeatAck"], tally["sent: Plan"]);
 }
 
 TEST(Simulator, ALargeJobResyncsAReplica) {
   Tally tally;
   simulate_large(200, 10, 2, tally);
   EXPECT_EQ(tally["new generations"], 0U);
-  EXPECT_EQ(tally["news: resynced"], 1U);
+  EXPECT_EQ(tally["event: resynced"], 1U);
 }
 
 TEST(Simulator, ASeedGivesTheSameEventsEachTime) {

@@ -53,32 +53,36 @@ void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
   }
 }
 
-void Gradient::round(ThreadPool& pool) {
+template <typename OnTable, typename OnDense>
+void Gradient::in_parts(ThreadPool& pool, const OnTable& on_table, const OnDense& on_dense) {
   pool.run(sums_.size() + divide_up(dense_.size(), kChunk), [&](size_t task) {
-    if (task < sums_.size()) {
-      const size_t dim = specs_->tables[task].dim;
-      for (const uint32_t row : std::span(sums_[task].touched, sums_[task].count)) {
-        float* values = sums_[task].values + row * dim;
-        round_to_bf16(values, values, dim);
-      }
-      return;
-    }
+    if (task < sums_.size()) return on_table(task, specs_->tables[task].dim);
     const size_t first = (task - sums_.size()) * kChunk;
-    round_to_bf16(dense_.data() + first, dense_.data() + first,
-                  std::min(kChunk, dense_.size() - first));
+    on_dense(first, std::min(kChunk, dense_.size() - first));
   });
 }
 
+void Gradient::round(ThreadPool& pool) {
+  in_parts(
+      pool,
+      [&](size_t table, size_t dim) {
+        for (const uint32_t row : std::span(sums_[table].touched, sums_[table].count)) {
+          float* values = sums_[table].values + row * dim;
+          round_to_bf16(values, values, dim);
+        }
+      },
+      [&](size_t first, size_t count) {
+        round_to_bf16(dense_.data() + first, dense_.data() + first, count);
+      });
+}
+
 void Gradient::add(const Gradient& right, ThreadPool& pool) {
-  pool.run(sums_.size() + divide_up(dense_.size(), kChunk), [&](size_t task) {
-    if (task < sums_.size()) {
-      add_row_sums(sums_[task], right.sums_[task], specs_->tables[task].dim);
-      return;
-    }
-    const size_t first = (task - sums_.size()) * kChunk;
-    add_floats(dense_.data() + first, right.dense_.data() + first, dense_.data() + first,
-               std::min(kChunk, dense_.size() - first));
-  });
+  in_parts(
+      pool, [&](size_t table, size_t dim) { add_row_sums(sums_[table], right.sums_[table], dim); },
+      [&](size_t first, size_t count) {
+        float* values = dense_.data() + first;
+        add_floats(values, right.dense_.data() + first, values, count);
+      });
   slice_range.end = right.slice_range.end;
   totals += right.totals;
 }

@@ -52,6 +52,11 @@ class Gradient {
     Buffer<Id> ids;  // Only where the run touched some of the pulled ids.
   };
 
+  // Runs on_table(table, dim) for each table, and on_dense(first, count) for each chunk of the
+  // dense array, as tasks of the pool.
+  template <typename OnTable, typename OnDense>
+  void in_parts(ThreadPool& pool, const OnTable& on_table, const OnDense& on_dense);
+
   const ParameterSpecs* specs_ = nullptr;
   ShmFloats dense_;
   std::vector<TableBuffers> tables_;

@@ -6,6 +6,7 @@ oarlock_part(kernels
     cpu/losses.cc
     cpu/matmul.cc
     cpu/pooling.cc
+    cpu/portable_product.cc
     cpu/product.cc
     gpu/chain.cc
     gpu/gpu_kernels.cc
@@ -16,7 +17,7 @@ oarlock_part(kernels
     gpu/staging.cc
     kernels.cc
   PUBLIC oarlock_core deps::random123
-  PRIVATE deps::hwy ${CMAKE_DL_LIBS})
+  PRIVATE deps::hwy Eigen3::Eigen ${CMAKE_DL_LIBS})
 
 # A plug-in shares C++ types with its host, so the two compare a hash of the headers that hold them.
 set(shared_headers ../../common/core/limits.h ../../common/core/update.h broadcast.h kernels.h

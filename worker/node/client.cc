@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "common/core/check.h"
 #include "common/core/vector_math.h"
 
 namespace oarlock {
@@ -117,6 +118,11 @@ void Client::start(uint64_t step, std::optional<CommitDecision> previous) {
 }
 
 void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose) {
+  // Cutting the ids among several shards relies on their order. A lone shard checks it itself.
+  const auto in_order = [](const Array<Id>& each) {
+    return std::ranges::is_sorted(each, {}, key_of);
+  };
+  OARLOCK_CHECK(plan_.shards() <= 1 || std::ranges::all_of(ids, in_order));
   ids_ = std::move(ids);
   purpose_ = purpose;
   need_ = Need::kNothing;
@@ -156,6 +162,7 @@ void Client::give_bucket(const GradientBucket& bucket, Outbox& outbox) {
 }
 
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
+  OARLOCK_CHECK(need_ == Need::kGradient);
   const std::vector<GradientBucket> ahead = std::exchange(ahead_, {});
   earlier_ = *previous_;
   start(options_.async ? step_ : step_ + 1, std::nullopt);
@@ -165,8 +172,13 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
     const ShardRanges& ranges = peer.ranges;
     peer.probes_before = probes_;
     for (const Push& whole : pushes) {
-      Push push{whole.step,   whole.slice_range, whole.totals, {},        {},
-                whole.slices, whole.batch,       clip_,        whole.used};
+      Push push{.step = whole.step,
+                .slice_range = whole.slice_range,
+                .totals = whole.totals,
+                .slices = whole.slices,
+                .batch = whole.batch,
+                .clip = clip_,
+                .used = whole.used};
       if (!whole.dense.empty())
         push.dense = whole.dense.slice(ranges.floats.first, ranges.floats.size());
       push.tables.reserve(whole.tables.size());
@@ -218,6 +230,7 @@ void Client::handle(const NodeId& sender, Message message, Outbox& outbox) {
   if (auto* params = std::get_if<Params>(&message)) on_params(peer, std::move(*params));
   if (auto* prepared = std::get_if<Prepared>(&message))
     on_prepared(peer, std::move(*prepared), outbox);
+  if (const auto* ack = std::get_if<SliceAck>(&message)) on_slice_ack(peer, *ack, outbox);
   if (const auto* stale = std::get_if<StaleStep>(&message)) on_stale_step(peer, *stale, outbox);
   if (const auto* probe = std::get_if<Probe>(&message)) on_probe(peer, *probe, outbox);
 }
@@ -227,6 +240,7 @@ void Client::learn(const CommitDecision& decision, Outbox& outbox) {
   for (Peer& peer : peers_) {
     peer.pushes.clear();
     peer.prepared.reset();
+    peer.applied.reset();
   }
   pull_if_able(outbox);
   if (options_.async || slices_.size() > 0) return;
@@ -238,22 +252,24 @@ void Client::learn(const CommitDecision& decision, Outbox& outbox) {
   }
 }
 
+void Client::on_slice_ack(Peer& peer, const SliceAck& ack, Outbox& outbox) {
+  if (!options_.async || previous_ || ack != SliceAck{step_, slices_.first}) return;
+  peer.applied = ack;
+  if (!all_have(peers_, peer, &Peer::applied)) return;
+  finished_ = task_;
+  at_work_ = false;
+  learn({}, outbox);
+  if (task_ != plan_.task) take_assignment();
+}
+
 void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
-  const bool ours = options_.async ? prepared.step == step_ && prepared.slice == slices_.first
-                                   : prepared.step + 1 == step_;
+  const bool ours = !previous_ && prepared.step + 1 == step_;
   // The answer to a pull, if other workers have completed the step that we were to compute.
-  const bool spared = !options_.async && previous_ && peer.pull && purpose_ == Purpose::kTraining &&
-                      prepared.step == step_;
-  if (!spared && (previous_ || !ours)) return;
+  const bool spared =
+      previous_ && peer.pull && purpose_ == Purpose::kTraining && prepared.step == step_;
+  if (options_.async || !(ours || spared)) return;
   peer.prepared = std::move(prepared);
   if (!all_have(peers_, peer, &Peer::prepared)) return;
-  if (options_.async) {
-    finished_ = task_;
-    at_work_ = false;
-    learn({}, outbox);
-    if (task_ != plan_.task) take_assignment();
-    return;
-  }
 
   std::vector<Prepared> all_prepared;  // One for each shard.
   for (Peer& each : peers_) {
@@ -270,6 +286,8 @@ void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
       all_prepared.back().stop |= each.prepared->stop;
     }
   }
+  // The commit rule: a decision needs the answer of every replica of every shard.
+  OARLOCK_CHECK(all_prepared.size() == plan_.shards());
   if (spared) {
     at_work_ = false;
     slices_ = plan_.slices;
@@ -326,7 +344,8 @@ void Client::assemble() {
 }
 
 bool Client::awaits(const Peer& peer) const {
-  return (!peer.pushes.empty() && !peer.prepared) || (peer.pull && !peer.params && !peer.stopped);
+  return (!peer.pushes.empty() && !peer.prepared && !peer.applied) ||
+         (peer.pull && !peer.params && !peer.stopped);
 }
 
 void Client::tick(Millis now, Outbox& outbox) {
@@ -376,10 +395,10 @@ Progress Client::activity() const {
 
 Progress Client::progress() const {
   Progress progress = activity();
-  progress.finished = finished_;
+  progress.worker.finished = finished_;
   progress.token = plan_.token();
   for (const auto& [rank, probes] : unanswered_) {
-    if (probes > 1) progress.unreached.push_back(rank);  // The first has had its time.
+    if (probes > 1) progress.worker.unreached.push_back(rank);  // The first has had its time.
   }
   return progress;
 }

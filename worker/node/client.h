@@ -78,7 +78,8 @@ class Client {
     ShardRanges ranges;
     std::vector<Push> pushes;  // Of step_ - 1, until its decision is known.
     std::optional<Prepared> prepared;
-    std::optional<Pull> pull;  // Of step_.
+    std::optional<SliceAck> applied;  // In asynchronous mode, in place of `prepared`.
+    std::optional<Pull> pull;         // Of step_.
     std::optional<Params> params;
     bool stopped = false;
     uint64_t probes_before = 0;  // Those sent before its latest request say nothing about that.
@@ -92,6 +93,7 @@ class Client {
   void pull_if_able(Outbox& outbox);
   void on_params(Peer& peer, Params params);
   void on_prepared(Peer& peer, Prepared prepared, Outbox& outbox);
+  void on_slice_ack(Peer& peer, const SliceAck& ack, Outbox& outbox);
   void on_stale_step(Peer& peer, const StaleStep& stale, Outbox& outbox);
   void on_probe(Peer& peer, const Probe& probe, Outbox& outbox);
   void judge(const Push& whole);

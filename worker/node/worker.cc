@@ -24,11 +24,32 @@ void Worker::handle(Envelope envelope, Outbox& outbox) {
       sender.incarnation != plan_.servers[sender.node.rank].incarnation) {
     return;
   }
+  if (const auto* ack = std::get_if<CommandAck>(&envelope.message)) {
+    if (ack->number == command_.number && sender.node.rank < acks_.size())
+      acks_[sender.node.rank] = *ack;
+    return;
+  }
   client_->handle(sender.node, std::move(envelope.message), outbox);
 }
 
 void Worker::tick(Millis now, Outbox& outbox) {
   if (client_) client_->tick(now, outbox);
+  if (command_is_done() || now < command_due_) return;
+  command_due_ = now + options_.retry;
+  for (uint32_t rank = 0; rank < acks_.size(); ++rank) {
+    if (acks_[rank].number != command_.number) outbox.push_back({{Role::kServer, rank}, command_});
+  }
+}
+
+void Worker::command(Command::Kind kind, std::string path) {
+  command_ = {command_.number + 1, kind, std::move(path)};
+  acks_.assign(plan_.servers.size(), {});
+  command_due_ = {};
+}
+
+bool Worker::command_is_done() const {
+  return std::ranges::all_of(acks_,
+                             [&](const CommandAck& ack) { return ack.number == command_.number; });
 }
 
 Client* Worker::pending_client() {
@@ -51,7 +72,7 @@ void Worker::add_token(Outbox& outbox) const {
 
 Progress Worker::progress() const {
   Progress progress = client_ ? client_->progress() : Progress();
-  progress.pace = pace_;
+  progress.worker.pace = pace_;
   return progress;
 }
 

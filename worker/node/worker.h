@@ -24,6 +24,11 @@ class Worker {
   Client* pending_client();
   void served(Client::Need need, double milliseconds);
 
+  // In lockstep. The next ticks send the command to every server, until each has acknowledged it.
+  void command(Command::Kind kind, std::string path);
+  bool command_is_done() const;
+  const std::vector<CommandAck>& acks() const { return acks_; }  // By the servers' ranks.
+
   // The outbox must get this before it is delivered, and before the next plan.
   void add_token(Outbox& outbox) const;
   Progress progress() const;
@@ -35,6 +40,10 @@ class Worker {
   double spent_ = 0;   // On this step so far.
   size_t slices_ = 1;  // That it is spent on.
   double pace_ = 0;
+
+  Command command_;  // The latest.
+  std::vector<CommandAck> acks_;
+  Millis command_due_{0};
 };
 
 }  // namespace oarlock

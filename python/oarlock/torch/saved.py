@@ -14,7 +14,7 @@ from oarlock.torch.state import State
 class _Saved:
     def __init__(self, path: AnyPath, specs: Specs, last: bool) -> None:
         self._specs = specs
-        self.weights = _core.StoredWeights(path, 0, specs.dense, specs.tables, last)
+        self.weights = _core.StoredModel(path, 0, specs.dense, specs.tables, last)
 
     def _read(self, name: str, ids: Ids, training: bool) -> Tensor:
         table = self._specs.table_place(name)

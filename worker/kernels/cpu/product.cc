@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "common/core/buffer.h"
+#include "common/core/instructions.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
+#include "worker/kernels/cpu/portable_product.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -22,6 +24,11 @@ namespace {
 
 constexpr size_t kMostDepth = 256;            // Of a block, in words.
 constexpr size_t kBandRows = 8 * kStripRows;  // Of `a`, packed at once.
+
+// How many of an element's k terms are in one block, where a word holds `per_word` values.
+constexpr size_t block_depth(size_t k, size_t per_word) {
+  return round_up(divide_up(k, divide_up(k, kMostDepth * per_word)), 8 * per_word);
+}
 
 // Fetches a patch into the second-level cache, a line at a time, while the products go on.
 class Lookahead {
@@ -161,7 +168,7 @@ class Multiplier {
 
   Multiplier(const MatMul& product, float* scratch)
       : p_(product),
-        depth_(round_up(divide_up(p_.k, divide_up(p_.k, kMostDepth * kPerWord)), 8 * kPerWord)),
+        depth_(block_depth(p_.k, kPerWord)),
         columns_(kPanelsFloats / (depth_ / kPerWord) / kPanelColumns * kPanelColumns),
         panels_(scratch),
         words_(panels_ + kPanelsFloats),
@@ -252,13 +259,16 @@ class Multiplier {
 }  // namespace
 
 void multiply_tile(const MatMul& product, Precision precision, Buffer<float>& scratch) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  multiply_portably(product, precision, block_depth(product.k, 1), scratch);
+#else
   scratch.resize(Multiplier<Word::kFloat>::kScratchFloats);
   if (precision != Precision::kBf16) return Multiplier<Word::kFloat>(product, scratch.data()).run();
 #if HWY_TARGET == HWY_AVX3
-  if (__builtin_cpu_supports("avx512bf16"))
-    return Multiplier<Word::kPair>(product, scratch.data()).run();
+  if (has_bf16_products()) return Multiplier<Word::kPair>(product, scratch.data()).run();
 #endif
   Multiplier<Word::kRounded>(product, scratch.data()).run();
+#endif
 }
 
 }  // namespace oarlock::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-#include "serving/stored_parameters.h"
+#include "serving/parameter_reader.h"
 
 #include <algorithm>
 #include <optional>
@@ -36,7 +36,7 @@ std::optional<size_t> position_of(std::span<const Id> ids, Id id) {
 
 }  // namespace
 
-StoredParameters::StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs)
+ParameterReader::ParameterReader(const Checkpoint& checkpoint, const ParameterSpecs& specs)
     : specs_(specs),
       chunks_per_table_(kPartitions),
       require_unchanged_([&checkpoint] { checkpoint.require_unchanged(); }) {
@@ -56,7 +56,7 @@ StoredParameters::StoredParameters(const Checkpoint& checkpoint, const Parameter
   require_unchanged();
 }
 
-StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& specs)
+ParameterReader::ParameterReader(const Bundle& bundle, const ParameterSpecs& specs)
     : specs_(specs),
       chunks_per_table_(1),
       require_unchanged_([&bundle] { bundle.require_unchanged(); }) {
@@ -71,7 +71,13 @@ StoredParameters::StoredParameters(const Bundle& bundle, const ParameterSpecs& s
   require_unchanged();
 }
 
-void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
+ParameterReader::ParameterReader(const ParameterSpecs& specs)
+    : specs_(specs),
+      chunks_per_table_(1),
+      chunks_(specs.tables.size()),
+      require_unchanged_([] {}) {}
+
+void ParameterReader::read(std::span<const Array<Id>> ids, Purpose purpose, Rows& rows) const {
   rows.tables.resize(ids.size());
   rows.found.resize(ids.size());
   rows.view.tables.resize(ids.size());
@@ -91,7 +97,7 @@ void StoredParameters::read(std::span<const Array<Id>> ids, Rows& rows) const {
       rows.found[t][i] = row ? 1 : 0;
       if (row) {
         std::copy_n(stored.values + *row * stored.planes * dim, dim, &values[i * dim]);
-      } else if (id < table.rows) {
+      } else if (!is_scoring(purpose) || id < table.rows) {
         initial.row(id, {&values[i * dim], dim});
       }
     }

@@ -1,11 +1,8 @@
-#include "launch/runtime/links.h"
+#include "launch/runtime/server_links.h"
 
 #include <algorithm>
-#include <array>
 
 #include "common/core/error.h"
-#include "launch/coordinator/receipt.h"
-#include "launch/runtime/posix.h"
 
 namespace oarlock {
 namespace {
@@ -14,57 +11,6 @@ namespace {
 constexpr Millis kFirstPatience{15'000};
 
 }  // namespace
-
-HeartbeatThread::HeartbeatThread(Network& network, const std::string& coordinator, Mailbox& mailbox)
-    : network_(network),
-      coordinator_(coordinator),
-      socket_(Socket::connect(network, coordinator, Socket::Traffic::kControl)),
-      mailbox_(mailbox),
-      thread_([this] { run(); }) {}
-
-HeartbeatThread::~HeartbeatThread() {
-  stopping_ = true;
-  thread_.join();
-}
-
-Millis HeartbeatThread::unanswered() const { return Millis(unanswered_millis_.load()); }
-
-void HeartbeatThread::run() {
-  Millis due{0};
-  Millis period = kShortestBeat;
-  uint64_t version = 0;
-  Millis reconnect_at = kReconnectAfter;
-  while (!stopping_) {
-    if (unanswered() >= reconnect_at) {
-      reconnect_at += kReconnectAfter;
-      try {
-        socket_ = Socket::connect(network_, coordinator_, Socket::Traffic::kControl);
-      } catch (const Error&) {
-        continue;  // For want of descriptors, say. The old socket may yet do.
-      }
-    }
-    if (mailbox_.take_urgent() || steady_now() >= due) {
-      Heartbeat beat = mailbox_.heartbeat();
-      if (beat.signal == 0) beat.signal = pending_stop_signal();
-      beat.plan = version;
-      socket_.send({{}, beat});
-      if (steady_now() >= due) unanswered_millis_ += period.count();
-      due = steady_now() + period;
-    }
-    while (const std::optional<Envelope> envelope = socket_.receive()) {
-      const auto* plan = std::get_if<Plan>(&envelope->message);
-      if (plan == nullptr) continue;
-      unanswered_millis_ = 0;
-      reconnect_at = kReconnectAfter;
-      period = beat_of(*plan).value_or(period);
-      version = std::max(version, plan->version);
-      if (plan->refusal.empty()) admitted_ = true;
-      mailbox_.post_plan(*plan);
-    }
-    Socket::wait(std::array{&socket_}, mailbox_.urgent_descriptor(),
-                 std::max(due - steady_now(), Millis(0)));
-  }
-}
 
 void ServerLinks::follow(const Plan& plan) {
   std::erase_if(links_, [&](const auto& link) {

@@ -8,13 +8,14 @@
 #include "common/core/shared.h"
 #include "common/formats/bundle.h"
 #include "common/formats/checkpoint.h"
+#include "common/protocol/messages.h"
 #include "worker/graph/feed.h"
 
 namespace oarlock {
 
-// A checkpoint's or a bundle's weights, for scoring. Dense parameters are loaded; tables stay
-// mapped.
-class StoredParameters {
+// Reads a model's weights without a server: for scoring, for evaluations, and for a script outside
+// its loop. Dense parameters are loaded, and tables stay mapped. Any thread may call it.
+class ParameterReader {
  public:
   // Holds the rows of one `read`.
   struct Rows {
@@ -24,17 +25,20 @@ class StoredParameters {
   };
 
   // The references must outlive this object.
-  StoredParameters(const Checkpoint& checkpoint, const ParameterSpecs& specs);
-  StoredParameters(const Bundle& bundle, const ParameterSpecs& specs);
+  ParameterReader(const Checkpoint& checkpoint, const ParameterSpecs& specs);
+  ParameterReader(const Bundle& bundle, const ParameterSpecs& specs);
+  // For a model that has not been trained. It has no dense values, and no stored row.
+  explicit ParameterReader(const ParameterSpecs& specs);
 
-  const float* dense() const { return dense_.data(); }  // The flat array of a Layout.
+  std::span<const float> dense() const { return dense_; }  // The flat array of a Layout.
   // A table's rows, in chunks that are each sorted by id.
   std::span<const StoredRows> chunks(size_t table) const {
     return std::span(chunks_).subspan(table * chunks_per_table_, chunks_per_table_);
   }
 
-  // An id without a row reads as zeros, unless its table is bounded. Thread-safe.
-  void read(std::span<const Array<Id>> ids, Rows& rows) const;
+  // `ids` has a list for each of the first tables, in any order. `purpose` says what an id without
+  // a row reads as.
+  void read(std::span<const Array<Id>> ids, Purpose purpose, Rows& rows) const;
 
   // Throws Error if the files have been overwritten. `read` calls it; so must a user of `chunks`.
   void require_unchanged() const { require_unchanged_(); }

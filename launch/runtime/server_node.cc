@@ -1,28 +1,10 @@
-#include "launch/runtime/nodes.h"
+#include "launch/runtime/server_node.h"
 
 #include "launch/runtime/memory_limit.h"
 #include "pserver/store/store_io.h"
 
 namespace oarlock {
 namespace {
-
-Program program_of(const Setup& setup) {
-  if (setup.lockstep()) return load_program(script_program_path(setup.run));
-  return program_from_json(setup.program, setup_path(setup.run).string());
-}
-
-// Shared memory mostly has small pages, and a new segment is dear. So the dense values go there
-// only if the peers are sure to be near, and to give them back before each write.
-bool dense_in_shm(const Setup& setup) {
-  return setup.job.shared_memory && setup.sharers == 0 && setup.own_process && !setup.job.async &&
-         setup.command.empty() && !setup.job.narrow_wire;
-}
-
-BackendOptions trainer_backend(const Setup& setup, uint32_t rank) {
-  BackendOptions options = backend_options(setup, rank);
-  options.in_shm = dense_in_shm(setup);
-  return options;
-}
 
 ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident,
                              PhaseTimer& timer) {
@@ -31,10 +13,13 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
   const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
   return {
       .self = self,
-      .store = {program.specs(), spanning_run(optimizers.dense, setup.steps),
-                spanning_run(optimizers.table, setup.steps), 0, 1,
-                bounds_for(setup.job.tables, program.specs()), setup.prior, setup.job.narrow_wire,
-                dense_in_shm(setup)},
+      .store = {.specs = program.specs(),
+                .dense_optimizer = spanning_run(optimizers.dense, setup.steps),
+                .table_optimizer = spanning_run(optimizers.table, setup.steps),
+                .bounds = bounds_for(setup.job.tables, program.specs()),
+                .prior = setup.prior,
+                .rounds_reads = setup.job.narrow_wire,
+                .in_shm = dense_in_shm(setup)},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .divisor = setup.divisor,
@@ -55,12 +40,6 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
       }};
 }
 
-TrainerOptions trainer_options(const Job& job, const ParameterSpecs& specs) {
-  TrainerOptions options = job.trainer;
-  options.counted_tables = counted_tables(job.tables, specs);
-  return options;
-}
-
 }  // namespace
 
 ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& pool, Mailbox& mailbox,
@@ -72,8 +51,8 @@ ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& poo
 void ServerNode::process_pending(Outbox& outbox, uint64_t dropped_by_transport) {
   const auto report = [&] {
     Heartbeat heartbeat = server_.report();
-    heartbeat.progress.dropped_messages += dropped_by_transport;
-    const uint64_t samples = heartbeat.progress.samples;
+    heartbeat.progress.server.dropped_messages += dropped_by_transport;
+    const uint64_t samples = heartbeat.progress.server.samples;
     if (samples > samples_) mailbox_.timer().count_samples(samples - samples_);
     samples_ = samples;
     mailbox_.report(std::move(heartbeat));
@@ -82,7 +61,7 @@ void ServerNode::process_pending(Outbox& outbox, uint64_t dropped_by_transport) 
     report();
     mailbox_.timer().enter(Usage::kData);
     server_.load();
-    samples_ = server_.report().progress.samples;
+    samples_ = server_.report().progress.server.samples;
   }
   server_.tick(steady_now(), outbox);
   if (Shard* shard = server_.shard_with_command()) {
@@ -90,7 +69,7 @@ void ServerNode::process_pending(Outbox& outbox, uint64_t dropped_by_transport) 
     report();
     mailbox_.timer().enter(Usage::kData);
     obey(*shard, outbox);
-    samples_ = server_.report().progress.samples;
+    samples_ = server_.report().progress.server.samples;
     server_.add_token(outbox, first);
   }
   report();
@@ -119,50 +98,6 @@ void ServerNode::obey(Shard& shard, Outbox& outbox) {
                    with_state ? checkpoint.manifest().samples : 0);
   }
   shard.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
-}
-
-WorkerNode::WorkerNode(const Setup& setup, uint32_t rank, ThreadPool& pool, Mailbox& mailbox,
-                       bool local)
-    : mailbox_(mailbox),
-      program_(program_of(setup)),
-      data_(setup.data, setup.job.trainer.shuffle_buffer),
-      backend_(make_backend(trainer_backend(setup, rank), program_, pool)),
-      // In asynchronous mode the worker has to see its gradient.
-      resident_(local && !setup.job.async
-                    ? backend_->keep_dense(plane_count(setup.job.optimizers.dense))
-                    : nullptr),
-      trainer_(trainer_options(setup.job, program_.specs()), program_, data_, *backend_, pool),
-      worker_({.specs = program_.specs(),
-               .clip_norm = setup.job.optimizers.clip_norm,
-               .divisor = setup.divisor,
-               .dense_resident = resident_ != nullptr,
-               .slices = setup.job.trainer.slices,
-               .async = setup.job.async,
-               .rank = rank}) {
-  pool.set_progress_counter(&mailbox.progress_counter());
-}
-
-bool WorkerNode::work(Outbox& outbox, const std::function<void()>& deliver) {
-  const Progress progress = worker_.progress();
-  mailbox_.report({.progress = progress});
-  PhaseTimer& timer = mailbox_.timer();
-  Client* client = worker_.pending_client();
-  if (client == nullptr) {
-    timer.await(progress);
-    return false;
-  }
-  const Client::Need need = client->need();
-  timer.enter(need == Client::Need::kIds ? Usage::kData : Usage::kCompute, client->step());
-  const auto start = std::chrono::steady_clock::now();
-  trainer_.serve(*client, outbox, deliver);
-  const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-  worker_.served(need, time.count());
-  if (need == Client::Need::kGradient) {
-    timer.push(outbox);
-  } else if (!outbox.empty()) {
-    timer.enter(Usage::kPull);
-  }
-  return true;
 }
 
 }  // namespace oarlock

@@ -1,0 +1,57 @@
+#include "launch/runtime/native_worker.h"
+
+namespace oarlock {
+namespace {
+
+BackendOptions trainer_backend(const Setup& setup, uint32_t rank) {
+  BackendOptions options = backend_options(setup, rank);
+  options.in_shm = dense_in_shm(setup);
+  return options;
+}
+
+TrainerOptions trainer_options(const Job& job, const ParameterSpecs& specs) {
+  TrainerOptions options = job.trainer;
+  options.counted_tables = counted_tables(job.tables, specs);
+  return options;
+}
+
+}  // namespace
+
+NativeWorker::NativeWorker(const Setup& setup, uint32_t rank, ThreadPool& pool, bool beside_server)
+    : pool_(pool),
+      program_(program_of(setup)),
+      data_(setup.data, setup.job.trainer.shuffle_buffer),
+      backend_(make_backend(trainer_backend(setup, rank), program_, pool)),
+      // In asynchronous mode the worker has to see its gradient.
+      resident_(beside_server && !setup.job.async
+                    ? backend_->keep_dense(plane_count(setup.job.optimizers.dense))
+                    : nullptr),
+      trainer_(trainer_options(setup.job, program_.specs()), program_, data_, *backend_, pool),
+      client_options_{.specs = program_.specs(),
+                      .clip_norm = setup.job.optimizers.clip_norm,
+                      .divisor = setup.divisor,
+                      .dense_resident = resident_ != nullptr,
+                      .slices = setup.job.trainer.slices,
+                      .async = setup.job.async,
+                      .rank = rank} {}
+
+void NativeWorker::run(WorkerDriver& driver, const std::function<void()>& deliver) {
+  pool_.set_progress_counter(&driver.mailbox().progress_counter());
+  PhaseTimer& timer = driver.timer();
+  Outbox& outbox = driver.outbox();
+  while (Client* client = driver.next_work()) {
+    const Client::Need need = client->need();
+    timer.enter(need == Client::Need::kIds ? Usage::kData : Usage::kCompute, client->step());
+    const auto start = std::chrono::steady_clock::now();
+    trainer_.serve(*client, outbox, deliver);
+    const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
+    driver.worker().served(need, time.count());
+    if (need == Client::Need::kGradient) {
+      timer.push(outbox);
+    } else if (!outbox.empty()) {
+      timer.enter(Usage::kPull);
+    }
+  }
+}
+
+}  // namespace oarlock

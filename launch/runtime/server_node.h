@@ -1,0 +1,32 @@
+#pragma once
+
+#include "launch/run/setup.h"
+#include "launch/runtime/mailbox.h"
+#include "launch/runtime/run_disk.h"
+#include "pserver/node/server.h"
+
+namespace oarlock {
+
+// A Server with its run folder and its mailbox, put together from a run's setup. It knows no
+// transport: whoever owns it carries its messages, and calls it on the server's working thread.
+class ServerNode {
+ public:
+  // With `resident`, a GPU of this process keeps the dense parameters.
+  ServerNode(const Setup& setup, const Identity& self, ThreadPool& pool, Mailbox& mailbox,
+             ResidentDense* resident = nullptr);
+
+  Server& server() { return server_; }
+
+  // Call it after each plan, message or wake. It does whatever is due, and reports.
+  void process_pending(Outbox& outbox, uint64_t dropped_by_transport = 0);
+
+ private:
+  void obey(Shard& shard, Outbox& outbox);
+
+  Mailbox& mailbox_;
+  RunDisk disk_;
+  Server server_;
+  uint64_t samples_ = 0;  // The shard's, when they were last counted.
+};
+
+}  // namespace oarlock

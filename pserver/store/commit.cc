@@ -1,0 +1,23 @@
+#include "pserver/store/commit.h"
+
+#include "common/core/check.h"
+
+namespace oarlock {
+
+Prepared prepare_step(Store& store, StepSum& sum, uint64_t step, bool with_norms) {
+  OARLOCK_CHECK(!sum.first_missing_slice());
+  Prepared prepared = sum.finish(with_norms);
+  prepared.surpluses = store.surpluses(sum.gradient(), step);
+  return prepared;
+}
+
+void commit_step(Store& store, const StepSum& sum, const CommitDecision& decision, StepCount when,
+                 double divisor) {
+  OARLOCK_CHECK(sum.is_finished());  // The commit rule: only a whole gradient is ever applied.
+  const double count = sum.totals().count;
+  if (!decision.apply || count == 0) return;
+  store.apply(sum.gradient(), when, decision.clip / (divisor > 0 ? divisor : count),
+              decision.oldest_kept);
+}
+
+}  // namespace oarlock
