@@ -14,11 +14,30 @@ constexpr std::array kNames = {"Pull",     "Params",     "Push",          "Gradi
 static_assert(kNames.size() == std::variant_size_v<Message>);
 
 std::string summary(const Message& message) {
-  const auto step = [](const auto& m) -> std::string {
-    if constexpr (requires { m.step + 1; }) return fmt::format(" {}", m.step);
-    return "";
+  const auto details = [](const auto& m) {
+    std::string text;
+    if constexpr (requires { m.step + 1; }) text = fmt::format(" for step {}", m.step);
+    if constexpr (requires { m.part; }) text = fmt::format(" of step {}", m.part.step);
+    if constexpr (std::is_same_v<decltype(m), const ResyncRequest&>)
+      text = m.step ? fmt::format(" for step {}", *m.step) : " for a snapshot";
+    if constexpr (requires { m.slice_range; })
+      text += fmt::format(", slices [{}, {})", m.slice_range.first, m.slice_range.end);
+    if constexpr (std::is_same_v<decltype(m), const Pull&>) {
+      if (m.previous && m.step > 0) text += fmt::format(", deciding step {}", m.step - 1);
+    }
+    return text;
   };
-  return kNames.at(message.index()) + std::visit(step, message);
+  return kNames.at(message.index()) + std::visit(details, message);
+}
+
+std::string summary(const Plan& plan) {
+  constexpr std::array kStates = {"absent", "catching up", "joining", "in sync"};
+  std::string text = fmt::format("plan {} of generation {}", plan.version, plan.generation);
+  for (size_t rank = 0; rank < plan.servers.size(); ++rank)
+    text += fmt::format(", pserver {} {}", rank, kStates.at(size_t(plan.servers[rank].state)));
+  if (plan.slices.size() > 0)
+    text += fmt::format(", slices [{}, {})", plan.slices.first, plan.slices.end);
+  return text;
 }
 
 }  // namespace
@@ -75,25 +94,29 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
   by_incarnation_[incarnation] = &process;
   process.self = {id_, incarnation, node};
   process.paused_until = world_.now() + world_.time_between(0, 100);
+  const bool lockstep = workers_are(WorkerKind::kLockstep);
   if (node.role == Role::kServer) {
     process.heartbeat.endpoint = "somewhere";
     process.server.emplace(ServerOptions{.self = process.self,
                                          .store = model_.store(),
                                          .shard = {.slices = model_.slices,
                                                    .clip_norm = model_.clip_norm,
-                                                   .steps = model_.steps,
-                                                   .save_periods = save_periods},
+                                                   .steps = lockstep ? UINT64_MAX : model_.steps,
+                                                   .save_periods = save_periods,
+                                                   .lockstep_workers = lockstep_scripts.size()},
                                          .async = model_.async,
                                          .retry = conditions.retry,
                                          .resync_bytes = conditions.resync_bytes},
                            process.disk.emplace(world_, conditions.disk_time), pool_);
   } else {
-    process.worker.emplace(ClientOptions{.specs = model_.specs(),
-                                         .clip_norm = model_.clip_norm,
-                                         .retry = conditions.retry,
-                                         .slices = model_.slices,
-                                         .async = model_.async,
-                                         .rank = node.rank});
+    ClientOptions options{.specs = model_.specs(), .clip_norm = model_.clip_norm};
+    options.retry = conditions.retry;
+    options.lockstep = lockstep;
+    options.slices = model_.slices;
+    options.async = model_.async;
+    options.rank = node.rank;
+    process.worker.emplace(std::move(options));
+    if (lockstep) process.script.emplace(model_, lockstep_scripts.at(node.rank));
   }
   beat(process, true);
   return process;
@@ -205,18 +228,17 @@ void Job::schedule_turn(Process& process) {
     if (!process.alive || process.hung) return;
     if (world_.now() < process.paused_until) return schedule_turn(process);
     // A native worker hears of nothing while it computes. A script does, between its slices.
-    const bool listens = !process.loading && (conditions.scripts || !process.computing_for);
+    const bool listens =
+        !process.loading && (!workers_are(WorkerKind::kNative) || !process.computing_for);
     if (listens && process.dismissed) return kill(process);
     if (listens && process.new_plan) {
       process.plan = *std::exchange(process.new_plan, std::nullopt);
       if (trace_)
-        note(fmt::format("{} follows plan {}: generation {}, slices {} to {}",
-                         to_string(process.self.node), process.plan.version,
-                         process.plan.generation, process.plan.slices.first,
-                         process.plan.slices.end));
+        note(fmt::format("{} follows {}", to_string(process.self.node), summary(process.plan)));
       process.server ? process.server->follow(process.plan) : process.worker->follow(process.plan);
     }
-    process.server ? serve(process) : work(process);
+    if (process.server) return serve(process);
+    process.script ? run_lockstep_script(process) : work(process);
   });
 }
 
@@ -235,11 +257,49 @@ void Job::serve(Process& process) {
     process.busy_until = world_.now() + world_.time_between(0, conditions.disk_time);
   } else {
     server.tick(world_.now(), outbox);
+    if (Shard* shard = server.shard_with_command()) obey(process, *shard, outbox);
   }
   deliver(process, outbox);
   report(process, server.report());
   reached_.try_emplace(process.heartbeat.progress.step, world_.now());
   if (process.loading || process.new_plan || !process.inbox.empty()) schedule_turn(process);
+}
+
+// A command is a barrier, so the shard must hold the step that the scripts had made when they gave
+// it.
+void Job::obey(Process& process, Shard& shard, Outbox& outbox) {
+  const Command command = shard.due_command().value();
+  if (command.number != ++process.commands_obeyed)
+    throw Error("{} skipped or repeated a command", to_string(process.self.node));
+  const State& expected = expected_.at(std::stoull(command.path));
+  Snapshot snapshot(*process.server->store());
+  State whole = State::of(snapshot);
+  whole.merge(expected);
+  if (whole != expected) throw Error("a command after step {} saved other values", command.path);
+  const size_t first = outbox.size();
+  shard.obeyed({}, outbox);
+  process.server->add_token(outbox, first);
+  ++tally_["commands obeyed"];
+}
+
+void Job::run_lockstep_script(Process& process) {
+  Worker& worker = *process.worker;
+  Outbox outbox;
+  for (; !process.inbox.empty(); process.inbox.pop_front())
+    worker.handle(std::move(process.inbox.front()), outbox);
+  const bool advanced = process.script->advance(worker, outbox);
+  worker.tick(world_.now(), outbox);
+  worker.add_token(outbox);
+  deliver(process, outbox);
+  report(process, {.progress = worker.progress()});
+  if (process.script->has_ended()) {
+    process.alive = false;
+    note(fmt::format("{} has ended", to_string(process.self.node)));
+    coordinator_->on_script_end(process.self.node);
+  } else if (advanced) {
+    process.busy_until = world_.now() + world_.time_between(0, conditions.slice_time);
+    schedule_turn(process);
+  }
 }
 
 void Job::compute(Process& process, Outbox& outbox) {
@@ -274,9 +334,15 @@ void Job::work(Process& process) {
     }
     worker.tick(world_.now(), outbox);
     Client* client = worker.pending_client();
-    if (client != nullptr && client->need() == Client::Need::kIds) {
+    if (process.left_in) {
+      // It only goes on answering, as ScriptJob::finish does.
+    } else if (client != nullptr && client->need() == Client::Need::kIds) {
       process.ids = model_.ids(client->step(), client->slices());
       client->give_ids({process.ids}, outbox);
+    } else if (client != nullptr && client->step() >= leave_step.value_or(UINT64_MAX)) {
+      note(fmt::format("{} leaves its loop", to_string(process.self.node)));
+      ++tally_["scripts that left their loop"];
+      process.left_in = process.plan.generation;
     } else if (client != nullptr) {
       process.computing_for = world_.time_between(1, conditions.slice_time) *
                               client->slices().size() * (process.slow ? 15 : 1);
@@ -289,8 +355,16 @@ void Job::work(Process& process) {
   }
   worker.add_token(outbox);
   deliver(process, outbox);
-  report(process, {.progress = worker.progress()});
-  if (worker.pending_client() != nullptr || process.new_plan || !process.inbox.empty())
+  Progress progress = worker.progress();
+  if (process.left_in) {
+    const bool holds_step = process.left_in == process.plan.generation &&
+                            worker.client().need() == Client::Need::kGradient;
+    progress.activity = Activity::kLeft;
+    if (!holds_step) progress.step = 0;
+  }
+  report(process, {.progress = progress});
+  if ((worker.pending_client() != nullptr && !process.left_in) || process.new_plan ||
+      !process.inbox.empty())
     schedule_turn(process);
 }
 
@@ -330,8 +404,8 @@ void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
   for (const SavedPart& part : checkpoint->parts) {
     whole.merge(world_.parts.at({checkpoint->generation, first.step, part.writer}));
   }
-  const State& expected = expected_.at(first.step);
-  if (whole != expected || first.samples != first.step * model_.slices) {
+  const State& expected = expected_.at(first.model_step);
+  if (whole != expected || first.samples != first.model_step * model_.slices) {
     // In asynchronous mode each slice has a row of its own.
     const auto is_there = [&](const auto& row) { return whole.rows.contains(row.first); };
     saved_part_of_a_step_ = model_.async && coordinator_->plan().halts() &&
@@ -344,9 +418,9 @@ void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
     throw Error("a checkpoint to be evaluated is missing between steps {} and {}", before,
                 first.step);
   }
-  note(fmt::format("committed step {}", first.step));
+  note(fmt::format("committed step {}", first.model_step));
   ++tally_["checkpoints"];
-  world_.checkpoints[first.step] = {std::move(whole)};
+  world_.checkpoints[first.model_step] = {std::move(whole)};
   if (world_.checkpoints.size() > 3) world_.checkpoints.erase(world_.checkpoints.begin());
   coordinator_->committed();
 }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "launch/coordinator/coordinator.h"
+#include "tests/sim/lockstep_script.h"
 #include "tests/sim/simulation.h"
 #include "tests/sim/world.h"
 #include "worker/node/worker.h"
@@ -36,22 +37,27 @@ struct Process {
   std::optional<Worker> worker;
   Array<Id> ids;
   std::optional<Millis> computing_for;
+  std::optional<uint64_t> left_in;  // The generation in which a declared script left its loop.
+  std::optional<LockstepScript> script;
+  uint64_t commands_obeyed = 0;
 };
 
 struct Conditions {
-  uint64_t loss = 0;  // In percent, as are the next two.
+  // Percentages of the messages.
+  uint64_t loss = 0;
   uint64_t doubling = 0;
   uint64_t long_delays = 0;
-  uint64_t slice_time = 5;  // In milliseconds, at most, as is the next.
+  // Upper bounds, in milliseconds.
+  uint64_t slice_time = 5;
   uint64_t disk_time = 50;
+
   size_t resync_bytes = SIZE_MAX;
   Millis retry{150};
-  bool buckets = true;    // One that its push overtakes costs a retry.
+  bool buckets = true;    // Workers send GradientBuckets ahead of their pushes.
   bool in_order = false;  // Messages without a long delay all take the same time.
-  bool scripts = false;   // Workers take plans while they compute, as scripts do between slices.
 };
 
-// It takes that much longer on any worker.
+// A slice that takes `time` longer on any worker.
 struct SlowSlice {
   uint64_t step = 0;
   size_t slice = 0;
@@ -91,6 +97,9 @@ class Job {
   std::vector<uint64_t> save_periods;
   uint64_t eval_period = 0;
   std::vector<SlowSlice> slow_slices;
+  // Declared scripts leave their loop once they hold the parameters of this step or a later one.
+  std::optional<uint64_t> leave_step;
+  std::vector<LockstepScript::Options> lockstep_scripts;  // By rank.
 
  private:
   Process& start(const NodeId& node, uint64_t incarnation);
@@ -102,7 +111,10 @@ class Job {
   void report(Process& process, Heartbeat report);
   void schedule_turn(Process& process);
   void serve(Process& process);
+  void obey(Process& process, Shard& shard, Outbox& outbox);
   void work(Process& process);
+  void run_lockstep_script(Process& process);
+  bool workers_are(WorkerKind kind) const { return coordinator_->worker_kind() == kind; }
   void compute(Process& process, Outbox& outbox);
   void coordinate();
   void do_folder_task(const Coordinator::FolderTask& folder_task);

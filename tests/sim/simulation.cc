@@ -21,7 +21,8 @@ enum class Kind {
   kAsync,
   kSlowSlice,  // Its step ends when the first worker has computed it.
   kLinksCut,  // For good. The job trains on if it can, and otherwise ends with its last step saved.
-  kNoRestarts,  // The job ends with its last worker, with its last step saved.
+  kNoRestarts,    // The job ends with its last worker, with its last step saved.
+  kScriptsLeave,  // Declared scripts break out of their loop, and that very step is saved.
 };
 
 class Schedule {
@@ -52,6 +53,7 @@ class Schedule {
       throw Error("the job rolled back");
     }
     ++tally_[model_.async ? "asynchronous schedules" : "synchronous schedules"];
+    if (options_.is(WorkerKind::kScript)) ++tally_["schedules of declared scripts"];
   }
 
  private:
@@ -61,13 +63,14 @@ class Schedule {
   }
 
   Kind draw_kind() {
-    const uint64_t draw = world_.between(0, 13);
-    return draw <= 8 ? static_cast<Kind>(draw) : Kind::kAnything;
+    const uint64_t draw = world_.between(0, 14);
+    return draw <= 9 ? static_cast<Kind>(draw) : Kind::kAnything;
   }
 
   Model draw_model(uint64_t seed) {
     Model model{seed, world_.between(1, 9), world_.between(10, 60)};
-    model.async = kind_ == Kind::kAsync || (kind_ >= Kind::kLinksCut && world_.chance(20));
+    model.async = kind_ == Kind::kAsync ||
+                  ((kind_ == Kind::kLinksCut || kind_ == Kind::kNoRestarts) && world_.chance(20));
     if (model.async && world_.chance(70)) model.staleness = world_.between(0, 3);
     if (!model.async && world_.chance(60)) model.clip_norm = 3;
     if (!model.async && world_.chance(40)) {
@@ -87,8 +90,7 @@ class Schedule {
          .long_delays = world_.between(0, 3),
          .slice_time = world_.between(2, 30),
          .disk_time = world_.between(1, 400),
-         .resync_bytes = world_.chance(50) ? 2000 : SIZE_MAX,
-         .scripts = world_.chance(50)};
+         .resync_bytes = world_.chance(50) ? 2000 : SIZE_MAX};
     draw_slow_slices();
     if (world_.chance(60)) job_.save_periods = {world_.between(1, 15)};
     // Without a deadline for silence no replica is dropped, so a sound one is there to compare
@@ -103,6 +105,8 @@ class Schedule {
                 .max_restarts = kind_ == Kind::kNoRestarts ? 0U : 100U,
                 .async = model_.async,
                 .staleness = model_.staleness};
+    if (kind_ == Kind::kScriptsLeave) job_.leave_step = world_.between(1, model_.steps - 1);
+    if (job_.leave_step || world_.chance(35)) options_.worker_kind = WorkerKind::kScript;
     // Making up for a lost evaluation is a rollback.
     const bool loses_replicas = kind_ == Kind::kReplicasFail || kind_ == Kind::kLinksCut;
     if (!job_.save_periods.empty() && !loses_replicas && world_.chance(50)) {
@@ -189,7 +193,8 @@ class Schedule {
       throw Error("the job ended at step {} without a checkpoint", coordinator.progress().step);
     }
     if (failure.empty() && coordinator.stop_signal() == 0) {
-      if (coordinator.progress().step != model_.steps) throw Error("the job ended early");
+      if (coordinator.progress().step != job_.leave_step.value_or(model_.steps))
+        throw Error("the job ended at step {}", coordinator.progress().step);
       return true;
     }
     ++tally_[failure.empty() ? "stops" : (says("disk") ? "full disks" : "other failures")];
@@ -268,7 +273,7 @@ class Schedule {
   }
 
   void change_workers() {
-    if (world_.chance(50)) {
+    if (world_.chance(50) && options_.is(WorkerKind::kNative)) {
       happens("resizes");
       job_.coordinator().resize(world_.between(1, 7), 0);
     } else {
@@ -292,7 +297,7 @@ class Schedule {
     if (draw < 15) return harm(any());
     if (draw < 19) return partition();
     if (draw < 21) return change_workers();
-    if (draw < 23) {
+    if (draw < 23 && options_.is(WorkerKind::kNative)) {
       happens("resizes");
       job_.coordinator().resize(0, world_.between(1, 4));
     } else if (draw < 24) {
@@ -326,6 +331,7 @@ class Schedule {
       case Kind::kLinksCut:
         return strike_links();
       case Kind::kNoRestarts:
+      case Kind::kScriptsLeave:
         return harm(any(Role::kWorker));
       case Kind::kWorkersFail:
         return world_.chance(75) ? harm(any(Role::kWorker)) : change_workers();
@@ -358,6 +364,10 @@ class Schedule {
 
 }  // namespace
 
-void simulate(uint64_t seed, Tally& tally, bool trace) { Schedule(seed, tally, trace).run(); }
+void simulate(uint64_t seed, Tally& tally, bool trace) {
+  constexpr uint64_t kLockstepEvery = 8;
+  if (seed % kLockstepEvery == 0) return simulate_lockstep(seed, tally, trace);
+  Schedule(seed, tally, trace).run();
+}
 
 }  // namespace oarlock::sim

@@ -16,11 +16,13 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
     ASSERT_NO_THROW(simulate(seed, tally)) << "replay it with: build/bin/simulate " << seed;
   }
   // The schedules must keep reaching the paths that they are for.
-  for (const char* what : {"asynchronous schedules", "full disks", "holds for a resync",
-                           "new generations", "event: differs", "event: joined", "event: resynced",
-                           "event: sent no heartbeat", "event: with its replica",
-                           "event: cannot be reached", "last steps saved without the workers",
-                           "stalls", "stops", "torn checkpoints passed over"}) {
+  for (const char* what :
+       {"asynchronous schedules", "full disks", "holds for a resync", "new generations",
+        "event: differs", "event: joined", "event: resynced", "event: sent no heartbeat",
+        "event: with its replica", "event: cannot be reached",
+        "last steps saved without the workers", "stalls", "stops", "commands obeyed",
+        "lockstep jobs that failed", "schedules of declared scripts",
+        "scripts that left their loop", "torn checkpoints passed over"}) {
     EXPECT_GT(tally[what], 0U) << what;
   }
 }
@@ -51,7 +53,7 @@ TEST(Simulator, ASeedGivesTheSameEventsEachTime) {
     return testing::internal::GetCapturedStdout();
   };
   EXPECT_EQ(trace(7), trace(7));
-  EXPECT_NE(trace(7), trace(8));
+  EXPECT_NE(trace(7), trace(9));
 }
 
 }  // namespace
