@@ -38,6 +38,12 @@ History::History(const Path& run, EvaluationOptions options, uint64_t period)
     }
   }
   std::ranges::stable_sort(lines_, {}, &Line::step);
+  if (!lines_.empty()) fingerprint_ = lines_.back().fingerprint;
+}
+
+bool History::is_stale(uint64_t step) const {
+  const auto line = std::ranges::find(lines_, step, &Line::step);
+  return line != lines_.end() && is_stale(*line);
 }
 
 bool History::has(uint64_t step) const {
@@ -64,6 +70,7 @@ History::Line History::parse(std::string text) {
       train.at("loss_sum"),
       train.at("loss_count")};
   if (const Json& loss = train.at("loss"); loss.is_number()) line.train_loss = loss.get<double>();
+  line.fingerprint = json.value("valid_fingerprint", "");
   line.text = std::move(text);
   return line;
 }
@@ -92,7 +99,10 @@ void History::add(const Manifest& manifest, uint64_t steps_per_epoch,
        {{"loss", (manifest.loss_sum - before.loss_sum) / (manifest.loss_count - before.loss_count)},
         {"loss_sum", manifest.loss_sum},
         {"loss_count", manifest.loss_count}}}};
-  if (valid) json["valid"] = *valid;
+  if (valid) {
+ json["valid"] = *valid;
+ json["valid_fingerprint"] = fingerprint_;
+}
   lines_.insert(place, parse(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
   if (!is_newest) return rewrite();
   // Appended, so that `tail -f` follows it.
@@ -122,7 +132,7 @@ History::Standing History::standing_from(uint64_t first) const {
   if (!options_.keeps_best || period_ == 0) return standing;
   uint64_t failures = 0;
   for (const Line& line : lines_) {
-    if (line.step % period_ != 0 || line.step < first || line.valid.empty()) continue;
+    if (line.step % period_ != 0 || line.step < first || line.valid.empty() || is_stale(line)) continue;
     failures = improves(line, standing) ? 0 : failures + 1;
     standing.out_of_patience = failures > 0 && failures == options_.patience;
     if (standing.out_of_patience) break;
@@ -141,7 +151,7 @@ History::Standing History::standing(uint64_t first) const {
 History::Standing History::final_standing() const {
   Standing found = standing();
   if (options_.keeps_best && !found.out_of_patience && !lines_.empty() &&
-      !lines_.back().valid.empty() && path_exists(checkpoints_.finished(last_step()))) {
+      !lines_.back().valid.empty() && !is_stale(lines_.back()) && path_exists(checkpoints_.finished(last_step()))) {
     improves(lines_.back(), found);
   }
   return found;

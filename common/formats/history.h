@@ -43,6 +43,11 @@ class History {
 
   std::optional<Evaluation> latest() const;
 
+  // Names the validation rows that count from now on. Until then they are those of the newest line.
+  // An evaluation of other rows is stale, and cannot be the best.
+  void set_validation(std::string fingerprint) { fingerprint_ = std::move(fingerprint); }
+  bool is_stale(uint64_t step) const;
+
   // Rewrites the file without the lines that could not be read.
   void repair();
   void forget_after(uint64_t step);
@@ -60,10 +65,14 @@ class History {
   struct Line : Evaluation {
     double loss_sum = 0;
     double loss_count = 0;
+    std::string fingerprint;  // Of the validation rows. Version 1 of the run folder has none.
     std::string text;
   };
 
   static Line parse(std::string text);
+  bool is_stale(const Line& line) const {
+ return !line.fingerprint.empty() && line.fingerprint != fingerprint_;
+}
   void rewrite() const;
   Standing standing_from(uint64_t first) const;
   // Makes the line the best of `standing`, if it is better.
@@ -74,6 +83,7 @@ class History {
   EvaluationOptions options_;
   uint64_t period_;
   std::vector<Line> lines_;
+  std::string fingerprint_;
   bool damaged_ = false;
   bool cut_ = false;
 };

@@ -25,8 +25,9 @@ Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& la
   SettingMap settings = read_settings(source, launched ? launched->run : resumed);
   // The file may serve `oarlock train` as well.
   std::erase_if(settings, [](const auto& entry) {
-    return entry.first.starts_with("model.") && entry.first != "model.loss" &&
-           entry.first != "model.classes";
+    const auto& [key, setting] = entry;
+    return key.starts_with("model.") && key != "model.loss" && key != "model.classes" &&
+           setting.origin != "--set" && std::ranges::count(job_keys(), key) > 0;
   });
   settings["model.type"] = {{std::string("script")}};
   Job job = parse_job(std::move(settings));

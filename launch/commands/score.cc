@@ -135,7 +135,10 @@ void predict_command(const ScoreArguments& arguments, Log& log) {
   if (const Path& out = arguments.out; !out.empty() && out != "-" && out != "/dev/stdout") {
     const std::vector<Path> data = expand_patterns(arguments.data);
     refuse_other_format(out, "predict writes comma-separated text");
-    if (out.extension() == ".tsv" && !arguments.keep.empty()) {
+    const Program& program = scoring.model().program();
+    const bool one_field =
+        arguments.keep.empty() && program.nodes()[*program.output()].type.width() == 1;
+    if (out.extension() == ".tsv" && !one_field) {
       throw InputError("--out {}: predict separates its fields by commas; choose another ending",
                        out.string());
     }

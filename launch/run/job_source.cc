@@ -41,17 +41,27 @@ SettingMap stored_settings(const Path& run) {
   return {};
 }
 
-// A run of version 1 has no record of its overrides. Where its job now sets a lower limit than it
-// had, forgetting one would delete checkpoints or rows.
+// A run of version 1 has no record of its overrides. Forgetting one of these keys would change its
+// length or lose its best checkpoint, so it keeps each of which the job file says nothing.
+bool is_kept_unless_set(const std::string& key) {
+  return key == "checkpoint.keep" || key == "train.steps" || key == "train.epochs" ||
+         key.starts_with("train.early_stopping") || key.starts_with("train.eval_");
+}
+
+// The overrides of such a run. Where its job file now sets a lower limit than it had, forgetting an
+// override would delete checkpoints or rows, so that is refused.
 std::vector<std::string> limits_to_keep(const Path& run, const SettingMap& in_file,
                                         const std::set<std::string>& given) {
   const std::vector<Scalar> unbounded = {int64_t{0}};
   std::vector<std::string> overrides;
   for (const auto& [key, setting] : stored_settings(run)) {
     const bool bounds_table = key.ends_with(".max_rows") || key.ends_with(".evict_after_steps");
-    if (given.contains(key) || (key != "checkpoint.keep" && !bounds_table)) continue;
+    const std::string other = alternative_to(key);
+    if (given.contains(key) || given.contains(other) || in_file.contains(other)) continue;
     const std::vector<Scalar> now = value_in(in_file, key);
-    if (now.empty() && !bounds_table) overrides.push_back(override_of(key, setting));
+    if (now.empty() && is_kept_unless_set(key) && setting.items != unbounded)
+      overrides.push_back(override_of(key, setting));
+    if (key != "checkpoint.keep" && !bounds_table) continue;
     if (now.empty() || now == unbounded || (setting.items != unbounded && now >= setting.items))
       continue;
     throw InputError(

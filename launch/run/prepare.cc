@@ -14,6 +14,7 @@
 #include "launch/run/privacy.h"
 #include "launch/run/resize.h"
 #include "worker/graph/checks.h"
+#include "worker/graph/layers.h"
 
 namespace oarlock {
 namespace {
@@ -211,6 +212,12 @@ void require_own_model(const Job& job) {
 Program program_for(const Job& job, const Schema& schema) {
   const bool stored = job.model.type == ModelType::kProgram;
   Program program = stored ? read_program(job.program) : build_model(job.model, schema, job.seed);
+  if (stored && schema.rules != ReadingRules::kVerbatim &&
+      !has_clear_output(load_program(job.program))) {
+    throw InputError(
+        "model.path: the program has several loss functions of its label, so it is not clear which "
+        "scores are to be served; call set_output before saving it");
+  }
   const Binding binding(program, schema);
   // A model that was begun under the earlier rules goes on as it was.
   if (schema.rules == ReadingRules::kVerbatim) return program;

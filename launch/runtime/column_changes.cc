@@ -42,6 +42,17 @@ auto conversion_of(const ModelColumns& reading, size_t column) {
                     fitted ? schema.factor[column] : 1);
 }
 
+// Whether a text that was a missing value in this column would now be read as a value.
+bool loses_missing(const ModelColumns& before, const ModelColumns& now, const std::string& name) {
+  const auto marks = [&](const ModelColumns& columns) {
+    return columns.schema.reading(name).missing.value_or(columns.options.missing);
+  };
+  const std::vector<std::string> kept = marks(now);
+  return std::ranges::any_of(marks(before), [&](const std::string& mark) {
+    return !mark.empty() && mark != "?" && std::ranges::count(kept, mark) == 0;
+  });
+}
+
 // Empty if every dense value is as it was.
 std::string dense_change(const ModelColumns& before, const ModelColumns& now) {
   const auto name = [](const Schema& schema, size_t i) {
@@ -54,6 +65,8 @@ std::string dense_change(const ModelColumns& before, const ModelColumns& now) {
     }
     if (conversion_of(before, i) != conversion_of(now, i))
       return fmt::format("column {} has another scale or transform", name(now.schema, i));
+    if (!now.schema.dense_names.empty() && loses_missing(before, now, now.schema.dense_names[i]))
+      return fmt::format("column {} has lost a value of data.missing", name(now.schema, i));
   }
   return "";
 }
@@ -83,6 +96,21 @@ std::vector<ColumnChange> column_changes(const ModelColumns& before, const Model
     const IdSource& ids = now.schema.id_source(i);
     if (old_ids.bucketed != ids.bucketed || old_ids.boundaries != ids.boundaries)
       add(column + " has other buckets", is_fed, Node::Kind::kTable);
+    const auto differ = [](const std::string& a, const std::string& b) {
+      return !a.empty() && !b.empty() && a != b;  // Parquet's lists need neither key.
+    };
+    if (differ(old_ids.split, ids.split) || differ(old_ids.weight_separator, ids.weight_separator) ||
+        before.schema.sparse_column(was).list != now.schema.sparse_column(i).list) {
+      add(column + " has another split", is_fed, Node::Kind::kTable);
+    }
+    if (before.schema.reading(names[i]).type != now.schema.reading(names[i]).type)
+      add(column + " has another type", is_fed, Node::Kind::kTable);
+    if (ids.bucketed && loses_missing(before, now, names[i]))
+      add(column + " has lost a value of data.missing", is_fed, Node::Kind::kTable);
+    if (now.schema.weighted && before.options.scale != now.options.scale)
+      add(column + " has another scale", is_fed, Node::Kind::kTable);
+    if (before.options.tokens != now.options.tokens)
+      add(column + " has other data.tokens", is_fed, Node::Kind::kTable);
     if (before.schema.sparse_column(was).pool != now.schema.sparse_column(i).pool)
       add(column + " has another pool", is_fed, Node::Kind::kParameter);
     if (was != i) add(column + " has another place in data.sparse", is_fed, Node::Kind::kParameter);

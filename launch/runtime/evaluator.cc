@@ -29,12 +29,14 @@ Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> r
   std::vector<uint64_t> steps = folder.steps();
   std::ranges::reverse(steps);
   std::erase_if(steps, [&](uint64_t step) { return period_ == 0 || step % period_ != 0; });
+  if (!setup.valid_data.empty()) history_.set_validation(Dataset(setup.valid_data).fingerprint());
   // A line that was damaged may have been the best one.
   const bool damaged = history_.is_damaged();
   history_.repair();
   for (const uint64_t step : steps) {
     const bool lost = damaged && step < history_.last_step() && !history_.has(step);
-    if (lost && !set_aside_if_damaged(step, log)) record(step, {});
+    const bool stale = setup.job.evaluation.keeps_best && history_.is_stale(step);
+    if ((lost || stale) && !set_aside_if_damaged(step, log)) record(step, {});
   }
   if (!history_.standing().out_of_patience) history_.forget_after(setup.first_step);
   do {
@@ -175,7 +177,7 @@ void Evaluator::catch_up(const Poll& poll) {
 
 void Evaluator::conclude(Outcome& outcome, const Poll& poll) {
   const uint64_t newest = CheckpointFolder(setup_.run).steps().at(0);
-  if (newest > history_.last_step()) known_[newest] = record(newest, poll);
+  if (newest > history_.last_step() || history_.is_stale(newest)) known_[newest] = record(newest, poll);
   const History::Standing standing = history_.final_standing();
   if (standing.best) outcome.best = {*standing.best, setup_.job.evaluation.metric, standing.value};
   const uint64_t step = standing.best.value_or(newest);

@@ -67,10 +67,11 @@ void require_separate_validation(const Job& job) {
 
 PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                     const Poll& poll) {
-  refuse_unused_keys(job);
   keep_private(run, job);
   const std::unique_ptr<SavedModel> from = find_resume_point(
       run, job, [&](const std::string& text) { log.warning(text); }, poll);
+  // A run that began with version 1 could have such keys, and must still resume.
+  if (!from || !from->checkpoint.manifest().coarse_order) refuse_unused_keys(job);
   if (from) keep_warm_start(job_of(from->checkpoint.manifest()), job);
   // A run that has begun may go on with the files that it has.
   if (!from || job_of(from->checkpoint.manifest()).valid_files.files != job.valid_files.files)

@@ -28,6 +28,8 @@ Path build_cache_with_progress(CacheRequest request, ThreadPool& pool, Log& log,
 CacheRequest training_request(const Job& job, const Path& folder) {
   CacheRequest request{job.data, job.train_files, job.cache.value_or(folder)};
   request.valid_fraction = job.valid_fraction;
+  request.schema_sources = job.train_files.files;
+  if (!job.init_from.empty()) request.schema_sources.push_back(job.init_from);
   request.stall = job.deadlines.stall;
   return request;
 }
@@ -46,6 +48,8 @@ std::optional<Path> build_validation(const Job& job, const Path& folder, const D
   if (request.held_out && !resumed) {
     check_held_out_classes(training, Dataset(cache), job.data.label_kind, !job.init_from.empty());
   }
+  if (!request.held_out && job.evaluation.keeps_best && request.validates)
+    check_validation_classes(training, Dataset(cache), job.data.label_kind);
   return cache;
 }
 

@@ -88,8 +88,12 @@ void WarmStart::match(const Job& job, const Program& program, const Schema* sche
 
 void WarmStart::compare_columns(const DataOptions& options, const Schema& schema,
                                 const Program& program) const {
-  // A plain export does not say how it read its files.
+  // All that a plain export says of how it read its files is in its schema.
   DataOptions theirs = options;
+  if (schema_->rules != ReadingRules::kVerbatim) {
+    theirs.scale = schema_->scale;
+    theirs.missing = schema_->missing.value_or(DataOptions().missing);
+  }
   if (saved_ != nullptr) theirs = job_of(saved_->checkpoint.manifest()).data;
   if (bundle_ != nullptr && model_.scores_rows()) theirs = model_.data_options();
   for (ColumnChange& change : column_changes({theirs, *schema_}, {options, schema}, program)) {

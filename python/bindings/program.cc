@@ -84,7 +84,7 @@ void bind_structure(nb::class_<Program>& program) {
       .def("dead_parameters", dead_parameters)
       .def("output",
            [](Program& p) {
-             infer_output(p);
+             if (has_clear_output(p)) infer_output(p);
              return p.output();
            })
       .def("set_output", [](Program& p, size_t node) { p.set_output(value_at(p, node)); })

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from oarlock import _core
 from oarlock.errors import Error, InputError
 
 _COLUMN_KEY = re.compile(r"data\.(label|weight|dense|sparse|columns\..*\.weights)")
@@ -53,6 +54,8 @@ class FrameFiles:
         own, given = _job_keys(job), dict(_dotted(settings))
         cache = own.get("data.cache")
         usual = job.parent / cache if isinstance(cache, str) else out / "cache"
+        for folder in (out, given.get("data.cache", cache or out)):
+            _core.refuse_url(str(folder))
         self._folder = Path(given.get("data.cache", usual)) / "frames"
         # A resumed run keeps the values that it was once given.
         jobs = [own | given, _stored_keys(out) if resume else {}]

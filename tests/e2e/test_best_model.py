@@ -93,8 +93,23 @@ def test_an_interrupted_run_is_not_taken_for_a_finished_model(oarlock, tmp_path)
     killed.close()
     for command in (export, ("train", job, "--out", "next", "--init-from", "run")):
         message = oarlock.refused(*command)
-        assert f"interrupted at step {step} of" in message
+        assert f"killed at step {step} of" in message
         assert "--last" in message
         oarlock.run(*command, "--last")
     oarlock.run("export", oarlock.checkpoints("run")[step], "--out", "m")
     assert "has not finished" in oarlock.run("predict", "run", "--data", "day1.csv").stderr
+
+
+def test_other_validation_rows_choose_the_best_anew(oarlock, job, tmp_path):
+    first = oarlock.train(job, "run")["best"]
+    write_csv(tmp_path / "valid.csv", log(500), HEADER)  # The training rows: the latest is best.
+    result = oarlock.train(job, "run", "--resume", *steps(220))
+    assert result["best"]["step"] == 220 > first["step"]
+    write_csv(tmp_path / "valid.csv", log(600, seed=3), HEADER)  # No model does as well on these.
+    result = oarlock.train(job, "run", "--resume", *steps(240))
+    assert result["best"]["value"] == oarlock.json("eval", "run", "--data", "valid.csv")["valid"]["loss"]
+
+
+def test_validation_rows_of_one_class_cannot_choose(oarlock, job, tmp_path):
+    write_csv(tmp_path / "valid.csv", [row for row in log(600, seed=2) if row[0]], HEADER)
+    assert "have the class 1" in oarlock.refused("train", job, "--out", "run")

@@ -14,7 +14,7 @@ OPTIMIZER = {
     "type": "sgd",
     "lr": 0.3,
     "weight_decay": 0.1,
-    "momentum": 0.5,
+    "momentum": 0.25,
     "beta1": 0.5,
     "beta2": 0.5,
     "epsilon": 0.1,
@@ -96,7 +96,8 @@ JOBS = {
     "fm": LISTS | {"model.type": "fm", "data.transform": "bucket", "optimizer.type": "adagrad"},
     "deepfm": LISTS | SMALL | {"model.type": "deepfm", "optimizer.schedule": "exponential"},
     "dlrm": TABLE | SMALL | {"model.type": "dlrm"},
-    "program": TABLE | {"model.type": "program", "model.path": PROGRAM},
+    # Its own optimizer is sgd, and model.loss chooses only its metrics.
+    "program": TABLE | {"model.type": "program", "model.path": PROGRAM, "optimizer.type": "adagrad", "data.valid_fraction": 0.4},
     "libsvm": {"data.format": "libsvm", "data.max_bad_rows": 1, "model.type": "linear"},
     "idx": {"data.format": "idx", "data.train_labels": "labels", "model.type": "linear"},
     "text": SMALL | {"data.format": "text", "data.window": 8, "model.type": "gru"},

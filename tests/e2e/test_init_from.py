@@ -109,6 +109,25 @@ def test_a_column_that_changes_its_meaning_is_refused(oarlock, tmp_path, change)
     oarlock.run(*changed, "--init-skip", "fc_*")
 
 
+@pytest.mark.parametrize("form", ["run", "bundle", "safetensors"])
+@pytest.mark.parametrize(
+    ("before", "now", "cause"),
+    [
+        ({"data.scale": 100}, {"data.scale": 1}, "another scale"),
+        ({"data.missing": ["-1"]}, {"data.missing": [""]}, "lost a value of data.missing"),
+        ({"data.columns.item.split": "|"}, {"data.columns.item.split": "1"}, "another split"),
+        ({}, {"data.columns.item.type": "text"}, "another type"),
+    ],
+)
+def test_every_stored_form_knows_how_its_columns_were_read(oarlock, tmp_path, form, before, now, cause):
+    job = first_day(oarlock, tmp_path, before)
+    if form != "run":
+        oarlock.run("export", "one", "--format", form, "--out", form)
+    start = ("train", job, "--init-from", "one" if form == "run" else form, *steps(1))
+    oarlock.run(*start, "--out", "same")
+    assert cause in oarlock.refused(*start, "--out", "two", *overrides(now))
+
+
 def test_adam_starts_afresh_for_new_parameters(oarlock, tmp_path):
     job = first_day(oarlock, tmp_path, {"data.sparse": [], "model.type": "mlp"})
     assert oarlock.trained(job, "--init-from", "one", "--init-skip", "*") == oarlock.trained(job)

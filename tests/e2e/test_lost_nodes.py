@@ -62,7 +62,8 @@ def test_a_killed_server_is_replayed(oarlock, job, saving):
 
 def test_a_replay_passes_over_a_damaged_checkpoint(oarlock, tmp_path, job):
     oarlock.train(job, "run", *cluster(1, 2), "--set", "checkpoint.every_steps=7")
-    running = Running(oarlock, job, "--resume", *cluster(2, 2), settings=PATIENT)
+    no_more_saves = PATIENT | {"checkpoint.every_steps": 0}
+    running = Running(oarlock, job, "--resume", *cluster(2, 2), settings=no_more_saves)
     running.settles()
     os.truncate(oarlock.checkpoints("run")[18] / "shard-0.safetensors", 100)
     running.kill(server(1))

@@ -109,3 +109,16 @@ def test_a_folder_with_other_files_stays_open(oarlock, tmp_path):
     oarlock.train("job.toml", "common", *steps(2))
     assert mode(tmp_path / "common") == 0o755
     assert mode(tmp_path / "common/checkpoints") == 0o700
+
+
+def test_the_cache_of_open_validation_rows_hides_the_schema_of_private_ones(oarlock, tmp_path):
+    shutil.copy(tmp_path / "rows.csv", tmp_path / "valid.csv")
+    with (tmp_path / "valid.csv").open("a") as file:
+        file.write("1,another,5\n")
+    (tmp_path / "rows.csv").chmod(0o600)
+    (tmp_path / "caches").mkdir()
+    (tmp_path / "caches/other").touch()
+    oarlock.train("job.toml", "run", "--set", "data.valid=valid.csv", "--set", "data.cache=caches")
+    made = [path for path in (tmp_path / "caches").iterdir() if path.stat().st_size > 0]
+    assert len(made) >= 2
+    assert [mode(path) & 0o077 for path in made] == [0] * len(made)

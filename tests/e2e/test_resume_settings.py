@@ -87,6 +87,14 @@ def test_a_version_1_run_resumes_and_loses_no_checkpoint(oarlock, old_run):
     assert b"example.com" not in (oarlock.checkpoints("run")[18] / "manifest.json").read_bytes()
 
 
+def test_a_version_1_run_keeps_a_length_that_only_it_knows(oarlock, old_run, tmp_path):
+    lines = (tmp_path / "job.toml").read_text().splitlines(keepends=True)
+    kept = [line for line in lines if not line.startswith(("steps", "epochs"))]
+    assert kept != lines
+    (tmp_path / "job.toml").write_text("".join(kept))
+    assert oarlock.train("job.toml", "run", "--resume")["step"] == 12
+
+
 def test_a_version_1_run_does_not_guess_at_a_lower_limit(oarlock, old_run, tmp_path):
     with (tmp_path / "job.toml").open("a") as file:
         file.write("[checkpoint]\nkeep = 1\n")

@@ -1,5 +1,6 @@
 """Only those with a run's key can reach it, and the key stays in its file."""
 
+import contextlib
 import json
 import os
 import signal
@@ -95,7 +96,12 @@ def test_whoever_takes_a_dead_nodes_port_learns_no_secret(oarlock, job):
     running.send(COORDINATOR, signal.SIGSTOP)  # So that the worker keeps trying that port.
     pid = running.send(server(0), signal.SIGKILL)
     wait_for(lambda: len(list(Path(f"/proc/{pid}/task").iterdir())) == 1, "it to die")
-    with socket.create_server(("127.0.0.1", port)) as listener:
+
+    def take_port():  # The kernel closes a dead process's sockets a little later.
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+
+    with wait_for(take_port, "its port") as listener:
         listener.settimeout(DEADLINE)
         with listener.accept()[0] as worker:
             # ZMTP 3's greeting, from a server that asks for a password.

@@ -229,7 +229,7 @@ TEST_F(Coordinating, ASilentServerIsStartedAgainInANewGeneration) {
   EXPECT_THAT(coordinator_->take_events(),
               Contains(StartsWith("pserver 1 sent no heartbeat for 5 s")));
   EXPECT_FALSE(plan(kWorker0).started);
-  EXPECT_TRUE(coordinator_->take_folder_task().value().parts.empty());
+  EXPECT_TRUE(std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
   coordinator_->begin(1, 40, 400);
   pass(seconds(1));
   EXPECT_TRUE(plan(kWorker0).started);
@@ -312,7 +312,7 @@ TEST_F(Coordinating, AStalledJobSavesTheFurthestStepOfItsServers) {
   EXPECT_FALSE(coordinator_->over());
   saved(kServer0) = saved(kServer1) = {{.step = 8}};
   pass(seconds(1));
-  EXPECT_EQ(coordinator_->take_folder_task().value().parts[0].step, 8U);
+  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value()).parts[0].step, 8U);
   coordinator_->committed();
   EXPECT_TRUE(coordinator_->over());
 }
@@ -447,7 +447,7 @@ TEST_F(Coordinating, GathersCheckpointsAndHandsThemOutOneAtATime) {
   pass(seconds(1));
   EXPECT_EQ(plan(kServer1).acknowledged, 4U);
 
-  EXPECT_EQ(coordinator_->take_folder_task().value().parts,
+  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value()).parts,
             (std::vector<SavedPart>{{.step = 2, .bytes = 10}, {.step = 2, .bytes = 11}}));
   EXPECT_FALSE(coordinator_->take_folder_task());
   // What is whole on disk is still committed after a failure, and the first failure is kept.
@@ -455,7 +455,7 @@ TEST_F(Coordinating, GathersCheckpointsAndHandsThemOutOneAtATime) {
   coordinator_->fail({"second"});
   coordinator_->committed();
   EXPECT_FALSE(coordinator_->over());
-  EXPECT_EQ(coordinator_->take_folder_task().value().parts[0].step, 4U);
+  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value()).parts[0].step, 4U);
   EXPECT_FALSE(coordinator_->over());
   coordinator_->committed();
   EXPECT_TRUE(coordinator_->over());
@@ -473,7 +473,7 @@ TEST_F(Coordinating, CopiesWhoseFilesDifferMakeNoCheckpoint) {
   pass(seconds(1));
   EXPECT_THAT(coordinator_->take_events(),
               Contains(HasSubstr("pserver 1 differs from its replica")));
-  EXPECT_TRUE(coordinator_->take_folder_task().value().parts.empty());
+  EXPECT_TRUE(std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
 }
 
 TEST_F(Coordinating, AsksForACheckpointByTheClockUntilOneComes) {

@@ -99,11 +99,16 @@ def java_text(value):
     return str(value)
 
 
-def write_spark_csv(table, path):
-    rows = [
-        [np.float32(v) if v and "single" in k else v for k, v in row.items()]
+def records(table):
+    """to_pylist alone would widen a float32, which makes it another number."""
+    return [
+        {k: np.float32(v) if v and "single" in k else v for k, v in row.items()}
         for row in table.to_pylist()
     ]
+
+
+def write_spark_csv(table, path):
+    rows = [row.values() for row in records(table)]
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([table.column_names, *(map(java_text, row) for row in rows)])
 
@@ -147,7 +152,7 @@ def test_every_writer_gives_the_model_and_the_scores_of_the_frame(
 
     scores = model.predict(table)
     arrays = {name: column.to_numpy() for name, column in table.to_pandas().items()}
-    for rows in (table.to_pandas(), table.to_pylist(), pl.from_arrow(table), arrays):
+    for rows in (table.to_pandas(), records(table), pl.from_arrow(table), arrays):
         np.testing.assert_array_equal(model.predict(rows), scores)
 
     for name, write in WRITERS.items():

@@ -167,3 +167,29 @@ def test_resume_without_a_folder_takes_the_run_that_started_last(tmp_path, monke
     assert train() == "job"
     assert train(resume=True, set={"train.epochs": 3}) == "job"
     assert json.loads((tmp_path / "runs/job/status.json").read_text())["step"] == 3
+
+
+def test_a_job_does_not_guess_which_of_two_heads_to_serve(tmp_path):
+    program = ol.Program()
+    x, y = program.input("x", ol.dense_vector(1)), program.input("y", ol.dense_vector(1))
+    main, helper = ol.fc(x, 1), ol.fc(x, 1)
+    losses = ol.mean(ol.square_error_cost(main, y)) + ol.mean(ol.square_error_cost(helper, y))
+    program.minimize(losses, ol.SGD(0.1))
+    program.save(tmp_path / "model.json")
+    (tmp_path / "rows.csv").write_text("y,x\n1,0.5\n2,1\n")
+    job = tmp_path / "job.toml"
+    job.write_text("""
+        data = { train = "rows.csv", label = "y", dense = ["x"] }
+        model = { type = "program", path = "model.json", loss = "squared" }
+    """)
+    with pytest.raises(ol.InputError, match="set_output"):
+        ol.train(job, tmp_path / "run")
+    program.set_output(main)
+    program.save(tmp_path / "model.json")
+    ol.train(job, tmp_path / "run")
+
+
+def test_connect_refuses_a_key_of_a_built_in_model(tmp_path):
+    (tmp_path / "job.toml").write_text("train.epochs = 2")
+    with pytest.raises(ol.InputError, match=r"model\.dim"):
+        ol.connect(tmp_path / "job.toml", dense={"b": 0.0}, out=tmp_path / "run", set={"model.dim": 4})

@@ -22,6 +22,7 @@ oarlock_part(data
     labels.cc
     libsvm_reader.cc
     line_form.cc
+    list_signs.cc
     lists.cc
     numbers.cc
     parquet_reader.cc

@@ -190,7 +190,8 @@ std::string report_bad_rows(const BadRows& bad) {
 
 Permissions cache_permissions(const CacheRequest& request) {
   return permissions_from(request.files.files, request.folder) &
-         permissions_from(request.files.label_files, request.folder);
+         permissions_from(request.files.label_files, request.folder) &
+         permissions_from(request.schema_sources, request.folder);
 }
 
 // One cache, and for training files what is fitted on its rows.
@@ -280,6 +281,11 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
   const DataOptions& options = request.options;
   Schema schema = request.schema == nullptr ? Schema() : *request.schema;
   schema.rules = request.rules();
+  if (request.schema == nullptr && schema.rules != ReadingRules::kVerbatim) {
+    schema.scale = options.scale;
+    if (is_table(options.format) && options.missing != DataOptions().missing)
+      schema.missing = options.missing;
+  }
   Builder builder(request, key.path_in(request.folder), schema);
   // Text is cut by its reader, because its ids depend on where.
   std::optional<Spool> spool;

@@ -231,10 +231,12 @@ class ColumnResolver {
     std::vector<std::string> others = schema_.sparse_names;
     std::erase(others, names_[column]);
     const std::string near = suggestion(own.table, others);
-    if (!near.empty() && request_.warn &&
+    if (!near.empty() && schema_.rules != ReadingRules::kVerbatim &&
         std::count_if(merged_.begin(), merged_.end(), shares) == 1) {
-      request_.warn(fmt::format("data.columns.{}.table: no other column has the table {}{}",
-                                own.name, quote(own.table), near));
+      throw InputError(
+          "data.columns.{}.table: no other column has the table {}, so name the one to share, or "
+          "leave the key out{}",
+          own.name, quote(own.table), near);
     }
     return own.table;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <unordered_map>
 
 #include "common/core/error.h"
@@ -320,6 +321,15 @@ class ColumnFinder {
                        [&](const auto& row) { return row[*columns_.label] == label; });
   }
 
+  // pandas writes its row numbers first, without a name.
+  bool is_index(size_t column) const {
+    const auto is_number = [](const auto& row) { return parse_position(row[0]).has_value(); };
+    if (column > 0 || !std::ranges::all_of(head_.rows, is_number)) return false;
+    std::set<std::string_view> numbers;
+    for (const auto& row : head_.rows) numbers.insert(row[0]);
+    return numbers.size() == head_.rows.size();
+  }
+
   void check_header(bool picking) {
     if (!head_.is_parquet() && header_is_data()) {
       throw InputError("{}: the header looks like a row of data; {}", place_, kNoHeader);
@@ -334,7 +344,7 @@ class ColumnFinder {
     bool at_end = true;
     for (size_t i = head_.width; i-- > 0;) {
       at_end = at_end && is_unnamed(i);
-      if (is_unnamed(i) && !used[i] && (at_end || (picking && takes_all()))) {
+      if (is_unnamed(i) && !used[i] && (at_end || (picking && takes_all() && !is_index(i)))) {
         columns_.unnamed.push_back(i);
       }
     }

@@ -47,6 +47,9 @@ struct CacheRequest {
   const Schema* inherited = nullptr;
   // Optional. Called if the files have not changed since a cache of them was built.
   std::function<void()> reused;
+  // The files behind `schema` or `inherited`. A cache holds its schema, with words and values from
+  // them, so it is as private as they are.
+  std::vector<Path> schema_sources;
   bool validates = false;  // A job will judge its model by these rows, so their labels must match.
   std::chrono::milliseconds stall = std::chrono::minutes(10);  // How long pyarrow may be silent.
 

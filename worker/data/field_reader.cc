@@ -16,6 +16,7 @@ FieldReader::FieldReader(const DataOptions& options, const Schema& schema, const
       column_(column),
       type_(schema.reading(name).type),
       padded_length_(type_ == FieldType::kAuto ? schema.reading(name).padded_length : 0),
+      shortest_(schema.reading(name).shortest),
       respells_(schema.rules != ReadingRules::kVerbatim || type_ == FieldType::kNumber),
       always_checks_(type_ == FieldType::kNumber || padded_length_ > 0),
       own_marks_(schema.reading(name).missing.has_value()),
@@ -28,6 +29,8 @@ FieldReader::FieldReader(const DataOptions& options, const Schema& schema, const
     const std::optional<double> number = parse_number(mark);
     if (number && std::isfinite(*number)) mark_numbers_.push_back(*number);
   }
+  // Writers leave a null's field empty, so a list that omitted it would give a null two meanings.
+  if (schema.rules != ReadingRules::kVerbatim && !marks_.empty()) marks_.emplace_back();
   std::ranges::sort(marks_);
   std::ranges::sort(mark_numbers_);
   for (const std::string& mark : marks_) {
@@ -105,14 +108,17 @@ bool FieldReader::checked_id(const Cell& cell, IdNotes* notes, std::string& buff
     throw BadField{column_,
                    fmt::format("{}; see data.columns.{}.type", not_a_number(cell.text), name_)};
   }
-  if (value.kind == Kind::kNumber && value.text.size() < padded_length_) {
+  const bool lost_its_text =
+      value.kind == Kind::kNumber || (value.text.size() < shortest_ && parse_number(value.text));
+  if (lost_its_text && value.text.size() < padded_length_) {
     throw BadField{column_,
                    fmt::format("the training text had ids such as 007 or 1.10 here, so it is not "
-                               "known which id the number {} is; give the column as text, or train "
+                               "known which id the number {} is; give the ids as they were written, or train "
                                "with data.columns.{}.type = \"number\"",
                                value.text, name_)};
   }
   if (notes != nullptr && value.kind == Kind::kText) note(value.text, *notes);
+  if (notes != nullptr) notes->shortest = std::min(notes->shortest, value.text.size());
   out = hash_text(value.text);
   return true;
 }

@@ -47,6 +47,7 @@ class FieldReader {
       return checked_id(cell, notes, buffer, out);
     }
     if (is_listed(text)) return false;
+    if (notes != nullptr && text.size() < notes->shortest) notes->shortest = text.size();
     // These pass `may_respell`: 007 and 1e5.
     if (notes != nullptr && text.size() > std::max<size_t>(notes->padded_length, 1) &&
         (text[0] == '0' || (text.size() <= 4 && (text[1] | ' ') == 'e'))) {
@@ -72,6 +73,7 @@ class FieldReader {
   size_t column_;
   FieldType type_;
   size_t padded_length_;
+  size_t shortest_;
   bool respells_;
   bool always_checks_;
   bool own_marks_;  // The column's `missing` replaces all that is missing by default.

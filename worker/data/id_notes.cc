@@ -11,6 +11,7 @@ void add_id_notes(std::vector<IdNotes>& notes, std::span<const IdNotes> later) {
   notes.resize(std::max(notes.size(), later.size()));
   for (size_t i = 0; i < later.size(); ++i) {
     notes[i].padded_length = std::max(notes[i].padded_length, later[i].padded_length);
+    notes[i].shortest = std::min(notes[i].shortest, later[i].shortest);
     notes[i].lists.add(later[i].lists);
   }
 }
@@ -25,9 +26,11 @@ void resolve_id_notes(std::span<const IdNotes> notes, Schema& schema) {
           "read their items, or split = \"\" to keep each value as one id",
           quote(name), name, quote(split));
     }
-    if (notes[i].padded_length > schema.reading(name).padded_length) {
-      schema.readings[name].padded_length = notes[i].padded_length;
-    }
+    if (notes[i].padded_length == 0) continue;
+    ColumnReading& reading = schema.readings[name];
+    const size_t inherited = reading.padded_length > 0 ? reading.shortest : SIZE_MAX;
+    reading.shortest = std::min(inherited, notes[i].shortest);
+    reading.padded_length = std::max(reading.padded_length, notes[i].padded_length);
   }
 }
 

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
-#include "worker/data/lists.h"
+#include "worker/data/list_signs.h"
 #include "worker/data/schema.h"
 
 namespace oarlock {
@@ -12,6 +13,7 @@ namespace oarlock {
 // What the texts of one column of ids showed in some training rows.
 struct IdNotes {
   size_t padded_length = 0;  // See ColumnReading.
+  size_t shortest = SIZE_MAX;
   ListSigns lists;
 };
 

@@ -3,16 +3,30 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <clocale>
 #include <cmath>
+#include <cwctype>
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
 #include "worker/data/numbers.h"
 #include "worker/data/spelling.h"
+#include "worker/data/encoding.h"
 
 namespace oarlock {
 
 namespace {
+
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; });
+}
+
+std::u32string in_lower_case(std::string_view utf8) {
+  static auto* const kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  std::u32string text = Path(std::u8string(utf8.begin(), utf8.end())).u32string();
+  for (char32_t& c : text) c = kUnicode != nullptr ? towlower_l(c, kUnicode) : c;
+  return text;
+}
 
 // Whether two labels are the same but for letter case, and points or quotes at their ends.
 bool nearly_same(std::string_view one, std::string_view other) {
@@ -21,6 +35,8 @@ bool nearly_same(std::string_view one, std::string_view other) {
     while (text.ends_with('.') || text.ends_with('\'')) text.remove_suffix(1);
     return text;
   };
+  if (!is_ascii(other) && utf8_length(one) == one.size())
+    return in_lower_case(core(one)) == in_lower_case(core(other));
   const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c; };
   return std::ranges::equal(core(one), core(other), {}, lower, lower);
 }

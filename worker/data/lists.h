@@ -2,8 +2,6 @@
 
 // Lists that are written as text.
 
-#include <array>
-#include <cstdint>
 #include <deque>
 #include <string>
 #include <string_view>
@@ -18,7 +16,7 @@ class TextList {
  public:
   // The chunks between the `split`s, without their blanks, and without the empty ones.
   void cut(std::string_view text, std::string_view split);
-  // Reads a list in brackets, as Python, NumPy and DuckDB print one. False if `text` is none.
+  // Reads a list, a tuple or a set, as Python, NumPy and DuckDB print one. False if `text` is none.
   // `split` is the column's, if it has one. Throws BadField for a list that cannot be read whole.
   bool read_brackets(std::string_view text, std::string_view split, size_t column);
 
@@ -29,26 +27,6 @@ class TextList {
   bool add_bare(std::string_view text, bool words, size_t column);
 
   std::deque<std::string> unescaped_;
-};
-
-// Whether the texts of a column of single ids are mostly lists. Names, addresses, user agents,
-// coordinates and telephone numbers have separators too, and must not count.
-class ListSigns {
- public:
-  void add(std::string_view text);
-  void add(const ListSigns& other);
-  // The `split` that most texts call for. Empty if there is none.
-  std::string_view split() const;
-
- private:
-  struct Separator {
-    uint64_t lists = 0;
-    bool sure = false;  // Some text had enough items to rule out a pair, such as "59.9,10.7".
-  };
-  static constexpr std::string_view kSeparators = "|;, ";
-
-  uint64_t texts_ = 0;
-  std::array<Separator, kSeparators.size()> separators_;
 };
 
 }  // namespace oarlock

@@ -168,7 +168,13 @@ def batches(file: Any, names: list[str]) -> Iterator[Any]:
 def logical_types(file: Any) -> dict[str, str]:
     """Of each column's values, by its name."""
     leaves = (file.schema.column(i) for i in range(len(file.schema)))
-    return {leaf.path.rsplit(".list.", 1)[0]: leaf.logical_type.type for leaf in leaves}
+    # pyarrow has no logical type for an interval.
+    return {
+        leaf.path.rsplit(".list.", 1)[0]: (
+            "INTERVAL" if leaf.converted_type == "INTERVAL" else leaf.logical_type.type
+        )
+        for leaf in leaves
+    }
 
 
 def stream(source: Any, channel: Channel, verbatim: bool) -> None:

@@ -64,6 +64,8 @@ void read_columns(const Json& json, Schema& schema) {
 
 void write_reading(Json& json, const Schema& schema) {
   if (schema.rules != ReadingRules::kVerbatim) json["rules"] = static_cast<int>(schema.rules);
+  if (schema.scale != 1) json["scale"] = schema.scale;
+  if (schema.missing) json["missing"] = *schema.missing;
   if (schema.delimiter != ',') json["delimiter"] = std::string(1, schema.delimiter);
   for (const auto& [name, reading] : schema.readings) {
     Json& entry = json["readings"][name];
@@ -71,6 +73,7 @@ void write_reading(Json& json, const Schema& schema) {
     if (reading.missing) entry["missing"] = *reading.missing;
     if (reading.whole) entry["whole"] = true;
     if (reading.padded_length > 0) entry["padded_length"] = reading.padded_length;
+    if (reading.shortest > 0) entry["shortest"] = reading.shortest;
   }
 }
 
@@ -80,6 +83,8 @@ void read_reading(const Json& json, Schema& schema) {
     throw InputError("version {} of the reading rules is not known", rules);
   }
   schema.rules = static_cast<ReadingRules>(rules);
+  schema.scale = json.value("scale", 1.0);
+  if (json.contains("missing")) json.at("missing").get_to(schema.missing.emplace());
   schema.delimiter = json.value("delimiter", ",").at(0);
   const Json readings = json.value("readings", Json::object());
   for (const auto& [name, entry] : readings.items()) {
@@ -88,6 +93,7 @@ void read_reading(const Json& json, Schema& schema) {
     if (entry.contains("missing")) entry.at("missing").get_to(reading.missing.emplace());
     reading.whole = entry.value("whole", false);
     reading.padded_length = whole_number(entry.value("padded_length", Json(0U)));
+    reading.shortest = whole_number(entry.value("shortest", Json(0U)));
   }
 }
 

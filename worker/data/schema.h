@@ -26,6 +26,9 @@ struct ColumnReading {
   // The training text had numbers such as 007 for ids. A number that comes without its text, and
   // has fewer characters than this, may be one of them.
   size_t padded_length = 0;
+  // With `padded_length`, the size of the shortest training id. Even as text, a shorter number has
+  // probably lost its zeros.
+  size_t shortest = 0;
 
   bool operator==(const ColumnReading&) const = default;
 };
@@ -85,6 +88,10 @@ struct Schema {
 
   ReadingRules rules = ReadingRules::kStandard;
   std::map<std::string, ColumnReading> readings;  // By name, for the columns that have any.
+  // The job's data.scale, and its data.missing unless that is the default, so that a plain export can
+  // be compared with a job that starts from it. Version 1 of the rules records neither.
+  double scale = 1;
+  std::optional<std::vector<std::string>> missing;
   char delimiter = ',';                           // Of training files without a header.
 
   const ColumnReading& reading(const std::string& name) const;

@@ -48,7 +48,8 @@ void require_trained(const Dataset& training, const Dataset& held_out, ClassCoun
   }
 }
 
-void require_likely_alone(const Dataset& training, const Dataset& held_out, float label) {
+// Whether rows that were drawn as the training rows were might all have this label.
+bool is_likely_alone(const Dataset& training, const Dataset& held_out, float label) {
   double alike = 0;
   scan_labels(training, [&](float other) {
     alike += other == label ? 1 : 0;
@@ -56,23 +57,38 @@ void require_likely_alone(const Dataset& training, const Dataset& held_out, floa
   });
   const auto held = static_cast<double>(held_out.rows());
   const double share = (alike + held) / (static_cast<double>(training.rows()) + held);
-  if (std::pow(share, held) >= kChance) return;
-  throw InputError("data.valid_fraction: all {} held-out rows have the class {}; {}",
-                   held_out.rows(), label, kShuffleAdvice);
+  return std::pow(share, held) >= kChance;
+}
+
+// Empty unless the labels are classes.
+ClassCounts count_classes(const Dataset& data, LabelKind kind) {
+  ClassCounts counts;
+  if (kind == LabelKind::kNumber || data.schema().next_token) return counts;
+  scan_labels(data, [&](float label) {
+    ++counts[label];
+    return true;
+  });
+  return counts;
 }
 
 }  // namespace
 
 void check_held_out_classes(const Dataset& training, const Dataset& held_out, LabelKind kind,
                             bool warm) {
-  if (kind == LabelKind::kNumber || training.schema().next_token) return;
-  ClassCounts counts;
-  scan_labels(held_out, [&](float label) {
-    ++counts[label];
-    return true;
-  });
-  if (!warm) require_trained(training, held_out, counts);
-  if (counts.size() == 1) require_likely_alone(training, held_out, counts.begin()->first);
+  const ClassCounts counts = count_classes(held_out, kind);
+  if (!warm && !counts.empty()) require_trained(training, held_out, counts);
+  if (counts.size() != 1 || is_likely_alone(training, held_out, counts.begin()->first)) return;
+  throw InputError("data.valid_fraction: all {} held-out rows have the class {}; {}",
+                   held_out.rows(), counts.begin()->first, kShuffleAdvice);
+}
+
+void check_validation_classes(const Dataset& training, const Dataset& valid, LabelKind kind) {
+  const ClassCounts counts = count_classes(valid, kind);
+  if (counts.size() != 1 || is_likely_alone(training, valid, counts.begin()->first)) return;
+  throw InputError(
+      "data.valid: all {} rows have the class {}, so they cannot tell which checkpoint is best; name "
+      "other files, or leave out train.early_stopping",
+      valid.rows(), counts.begin()->first);
 }
 
 }  // namespace oarlock

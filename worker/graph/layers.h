@@ -118,5 +118,7 @@ const Node* loss_operator(const Program& program);
 
 // If the program has no output, takes the prediction that its loss operator implies.
 void infer_output(Program& program);
+// False if no output is set, and several loss functions compare other scores with the same label.
+bool has_clear_output(const Program& program);
 
 }  // namespace oarlock

@@ -83,6 +83,20 @@ const Node* loss_operator(const Program& program) {
   return &nodes[*std::ranges::max_element(losses, {}, rank)];
 }
 
+bool has_clear_output(const Program& program) {
+  const Node* main = loss_operator(program);
+  if (program.output() || main == nullptr) return true;
+  const std::vector<bool> needed = program.needed_by(std::vector{*program.loss()});
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const Node& node = program.nodes()[i];
+    if (needed[i] && node.op != nullptr && node.op->name.ends_with("_loss") &&
+        node.inputs[1] == main->inputs[1] && node.inputs[0] != main->inputs[0]) {
+      return false;
+    }
+  }
+  return true;
+}
+
 void infer_output(Program& program) {
   const Node* loss = loss_operator(program);
   if (program.output() || loss == nullptr) return;

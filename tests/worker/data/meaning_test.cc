@@ -130,7 +130,7 @@ TEST_F(Meaning, ANumberThatMayHaveLostItsZerosIsRefused) {
   EXPECT_EQ(served(padded, "00501"), hashes({"00501"}));
   EXPECT_EQ(served(padded, int64_t{90210}), hashes({"90210"}));
   EXPECT_THAT([&] { served(padded, int64_t{501}); }, refuses("501", "data.columns.v.type"));
-  EXPECT_THAT([&] { served(load(column({"4.20"})).schema(), 4.2); }, refuses("4.2", "as text"));
+  EXPECT_THAT([&] { served(load(column({"4.20"})).schema(), 4.2); }, refuses("4.2", "give the ids as they were written"));
   EXPECT_EQ(served(load(column({"501", "0", "42.0", "0.5"})).schema(), 0.5), hashes({"0.5"}));
 }
 
@@ -210,6 +210,49 @@ TEST_F(Meaning, AColumnOfListsNeedsASplit) {
         "2024-01-31 12:00:10"}) {
     EXPECT_EQ(ids_of(text), hashes({text}));
   }
+}
+
+TEST_F(Meaning, ItemsThatMoveMakeListsAndItemsThatStayMakeRecords) {
+  const std::vector<std::string> genres = {"Film Noir", "Drama", "Action", "Science Fiction", "War"};
+  std::vector<std::string> lists;
+  std::vector<std::string> records;
+  for (size_t row = 0; row < 60; ++row) {
+    std::string& list = lists.emplace_back(genres[row % 5]);
+    for (size_t i = 1; i <= 1 + row % 3; ++i) list += ", " + genres[(row + i * (1 + row / 15)) % 5];
+    records.push_back(fmt::format("town{},state{},US", row, row % 4));
+  }
+  EXPECT_THAT(loading(column(lists)), refuses("data.columns.v.split"));
+  EXPECT_EQ(load(column(records)).rows(), 60);
+}
+
+TEST_F(Meaning, TuplesAndSetsAreLists) {
+  EXPECT_THAT(loading(column({"('a', 'b')", "('c',)"})), refuses("data.columns.v.split"));
+  options.columns = {{.name = "v", .split = ","}};
+  for (const char* text : {"(1, 2)", "{'1', '2'}"}) EXPECT_EQ(ids_of(text), hashes({"1", "2"}));
+}
+
+TEST_F(Meaning, AnEmptyFieldStaysMissingBesideOtherMarks) {
+  options.missing = {"none"};
+  EXPECT_THAT(ids_of("none"), ElementsAre());
+  EXPECT_THAT(ids_of(""), ElementsAre());
+}
+
+TEST_F(Meaning, ATextThatHasLostItsZerosIsRefused) {
+  const Schema padded = load(column({"00501", "90210"})).schema();
+  EXPECT_THAT([&] { served(padded, "501"); }, refuses("501", "as they were written"));
+  EXPECT_EQ(served(load(column({"007", "7"})).schema(), "8"), hashes({"8"}));
+}
+
+TEST_F(Meaning, ATableThatNearlyNamesAColumnIsRefused) {
+  options.sparse = {"item", "seen"};
+  options.columns = {{.name = "seen", .table = "itme"}};
+  EXPECT_THAT(loading("y,item,seen\n1,a,b\n"), refuses("data.columns.seen.table", "item"));
+}
+
+TEST_F(Meaning, ALabelInAnotherCaseIsRefusedInAnyAlphabet) {
+  options.label_kind = LabelKind::kBinary;
+  options.positive = {"да"};
+  EXPECT_THAT(loading("y,v\nда,a\nДа,a\n"), refuses("in:3"));
 }
 
 TEST_F(Meaning, LabelsThatOnlyLookNegativeAreRefused) {
