@@ -49,8 +49,8 @@ struct Slice {
   std::vector<float> labels;
 };
 
-struct Worker {
-  Worker(const Program& program, size_t slices, double clip_norm, ThreadPool& pool)
+struct ClusterWorker {
+  ClusterWorker(const Program& program, size_t slices, double clip_norm, ThreadPool& pool)
       : client({.specs = program.specs(), .clip_norm = clip_norm, .retry = Millis(50)}),
         index(program),
         runner(program, pool),
@@ -204,7 +204,7 @@ class Cluster {
         shard.saved(outbox_);
       }
     } else {
-      Worker& worker = workers_[out.to.rank];
+      ClusterWorker& worker = workers_[out.to.rank];
       plan != nullptr ? worker.client.follow(*plan)
                       : worker.client.handle(from, out.message, outbox_);
       // A worker that is slow to serve lets other messages in between.
@@ -246,7 +246,7 @@ class Cluster {
   Plan plan_;
   std::deque<Store> stores_;
   std::deque<Shard> shards_;
-  std::deque<Worker> workers_;
+  std::deque<ClusterWorker> workers_;
 
   std::mt19937 random_;
   Millis now_{0};

@@ -112,7 +112,7 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
     ClientOptions options{.specs = model_.specs(), .clip_norm = model_.clip_norm};
     options.retry = conditions.retry;
     options.lockstep = lockstep;
-    options.slices = model_.slices;
+    if (!lockstep) options.slices = model_.slices;
     options.async = model_.async;
     options.rank = node.rank;
     process.worker.emplace(std::move(options));

@@ -171,9 +171,8 @@ void from_json(const Json& json, Schema& schema) {
     json.at("column_names").get_to(schema.column_names);
     json.at("weighted").get_to(schema.weighted);
     schema.classes = whole_number(json.at("classes"));
-    // Schemas from before the text format lack these two.
-    schema.vocabulary = json.value("vocabulary", std::vector<std::string>());
-    schema.next_token = json.value("next_token", false);
+    json.at("vocabulary").get_to(schema.vocabulary);
+    json.at("next_token").get_to(schema.next_token);
     json.at("shift").get_to(schema.shift);
     json.at("factor").get_to(schema.factor);
     read_columns(json, schema);
