@@ -9,8 +9,9 @@
 namespace oarlock {
 namespace {
 
-// A worker in lockstep with the others. Each call returns when the shards have done their part, so
-// a script may stop between any two.
+// The ParameterService of a launched Session: a worker in lockstep with the others. Each call
+// returns when the shards have done their part, so a script may stop between any two. The Session
+// owns it, and the Session's caller is the worker's working thread.
 class ClusterService final : public ParameterService {
  public:
   ClusterService(const Program& program, const Setup& setup, const ChildOptions& self,
@@ -76,7 +77,7 @@ class ClusterService final : public ParameterService {
   }
 
   void assign(const std::string& name, std::span<const float> values) override {
-    // Named by its content, so that workers who disagree give different orders.
+    // The file is named by its content, so that workers who disagree give different commands.
     const Id hash = hash_text(name) ^
                     hash_text({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
     const Path path = script_folder(self_.run) / fmt::format("{:016x}.safetensors", hash);

@@ -5,9 +5,9 @@
 
 namespace oarlock {
 
-// For a script under `oarlock launch`. Worker 0 declares the job, and every worker waits until the
-// launcher has taken it on. Returns the job's setup. Throws InputError if this worker's model is
-// not the one that was declared.
+// Joins a script to its job under `oarlock launch`. Worker 0 declares the job, and every worker
+// waits until the launcher has taken it on. Returns the job's setup. Throws InputError if this
+// worker's model is not the one that was declared.
 Setup join_declared_job(CoordinatorLink& link, const Job& job, const ScriptModel& model,
                         const Poll& poll);
 

@@ -11,15 +11,18 @@
 namespace oarlock {
 
 // A session's part in the run of `oarlock launch`. It says which calls the servers' model makes
-// needless, and keeps the record of the others.
+// needless, and keeps the record of the others. The Session whose parameters are on the servers
+// owns it, and calls it on its caller's thread.
 class LaunchedRun {
  public:
-  // Before the worker joins the job. Throws InputError if the session cannot take part.
+  // Construct it before the worker joins the job. Throws InputError if the session cannot take
+  // part.
   LaunchedRun(const Setup& setup, const Program& program, bool is_first_worker);
-  // Once all have joined, and so have read the record.
+  // Call it once all workers have joined, and so have read calls.log. Worker 0 then rewrites that
+  // file.
   void begin();
 
-  // The model's, as the job starts.
+  // The model's step and samples as the job starts.
   uint64_t first_step() const { return start_.step; }
   uint64_t first_samples() const { return start_.samples; }
   Resumption& resumption() { return resumption_; }
@@ -31,7 +34,7 @@ class LaunchedRun {
   // Throws InputError if the load would replace the model of --init-from before it has trained.
   void require_no_second_warm_start(const Path& path) const;
 
-  // For the calls that `resumption` has not passed over.
+  // Record only the calls that `resumption` has not passed over. Only worker 0 writes them down.
   void record(const Call& call);
   void record(const CommitDecision& decision);
   void record_prior(const PriorSteps& prior) const;

@@ -9,6 +9,8 @@
 namespace oarlock {
 namespace {
 
+// The ParameterService that keeps all parameters in one Store of this process, with no server and
+// no run folder. The Session owns it, and calls it on its caller's thread.
 class LocalService final : public ParameterService {
  public:
   LocalService(const Program& program, Backend& backend, ThreadPool& pool)
@@ -36,7 +38,7 @@ class LocalService final : public ParameterService {
 
   CommitDecision train(std::vector<Push> pushes, uint64_t step, size_t slices,
                        uint64_t /*batch*/) override {
-    params_ = {};  // Or the store would have to copy its weights.
+    params_ = {};  // Releases the last read, or the store would have to copy its weights.
     sum_.clear();
     sum_.set_slices(slices);
     for (Push& push : pushes) sum_.add(std::move(push));

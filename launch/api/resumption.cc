@@ -59,7 +59,7 @@ const Call* Resumption::pass_over(CallKind kind, uint64_t subject) {
 }
 
 const Call* Resumption::set_up(CallKind kind, uint64_t subject) {
-  // A script may leave some out this time, as when it sets initial values only at step 0.
+  // A script may leave some calls out this time, as when it sets initial values only at step 0.
   for (size_t i = next_; i < calls_.size() && !is_step(calls_[i]); ++i) {
     if (calls_[i].kind == CallKind::kGap) return kind == CallKind::kSave ? nullptr : &calls_[i];
     if (!is_record_of(calls_[i], kind, subject)) continue;
@@ -67,7 +67,7 @@ const Call* Resumption::set_up(CallKind kind, uint64_t subject) {
     return &calls_[i];
   }
   changed_ |= kind == CallKind::kSet;
-  // It keeps its own checkpoints, and has put one in the place of the run's.
+  // The script keeps its own checkpoints, and has put one in the place of the run's.
   if (kind == CallKind::kLoad) phase_ = Phase::kOver;
   return nullptr;
 }

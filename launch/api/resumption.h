@@ -13,6 +13,8 @@ namespace oarlock {
 // the top, and catches up: each must be the one on record, and is passed over too.
 //
 // Where neither gives the bits of a run without a break, a method throws, by `refuse_launch`.
+//
+// A LaunchedRun owns it, and the Session calls it on its caller's thread.
 class Resumption {
  public:
   // `calls` made the checkpoint. Without any, nothing is ever passed over.
@@ -22,9 +24,11 @@ class Resumption {
 
   // The script has read the step. If `is_explicit`, it has said that it goes on from there.
   void step_was_read(bool is_explicit);
-  // For a step, a set, a load or a save: its record, or null if it is to be carried out.
+  // Call it for each step, set, load or save. Returns the call's record, or null if the call is to
+  // be carried out.
   const Call* pass_over(Call::Kind kind, uint64_t subject);
-  // The script wants the model's values, which are not those of its place while it catches up.
+  // Call it when the script wants the model's values. It throws while the script catches up, since
+  // the servers hold a later model than the script expects.
   void require_present_model() const;
   [[noreturn]] void refuse_read(uint64_t step) const;
 
@@ -43,7 +47,7 @@ class Resumption {
   size_t next_ = 0;
   Phase phase_;
   StepRead step_read_ = StepRead::kNever;
-  bool changed_ = false;  // By a call that is not on record.
+  bool changed_ = false;  // A set that is not on record has changed the model.
 };
 
 }  // namespace oarlock

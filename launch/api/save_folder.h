@@ -4,10 +4,11 @@
 
 namespace oarlock {
 
-// Before a save into `folder`: nobody may read it who cannot read `sources`.
+// Restricts the checkpoints in `folder` to the users who can read `sources`. Call it before a save.
 void keep_private(const Path& folder, std::span<const Path> sources);
 
-// One save into a session's folder. Saves into the same folder take turns, across processes.
+// One save into a session's folder. Saves into the same folder take turns, across processes. A
+// ParameterService holds one for the length of its `save`; in a launched job only worker 0 does.
 class SaveFolder {
  public:
   // Makes `pending(folder)`, empty. Throws InputError if it cannot.

@@ -112,7 +112,7 @@ Dataset ScriptJob::other_data(const std::vector<std::string>& patterns, bool lab
     return Dataset(setup().valid_data);
   }
   const Schema schema = training_data().schema();
-  const ScratchFolder scratch;  // The cache stays mapped after it has gone.
+  const ScratchFolder scratch;  // The cache stays mapped after the folder has gone.
   ThreadPool pool(job_.script_threads);
   CacheRequest request{job_.data, {expand_patterns(patterns)}, scratch.path(), &schema, labels};
   request.progress = [&](uint64_t, uint64_t) { options_.poll(); };
@@ -155,7 +155,8 @@ std::optional<ScriptJob::Slice> ScriptJob::next() {
   return std::nullopt;
 }
 
-// Gets a step closer to having slices and their parameters.
+// Takes one action towards having slices and their parameters. Callers repeat it until `work_` is
+// set.
 void ScriptJob::begin_work() {
   work_.reset();
   if (driver_->next_work() == nullptr) return;
@@ -190,7 +191,7 @@ void ScriptJob::push_work() {
   work_.reset();
 }
 
-// At whichever step the servers are.
+// Pulls at whichever step the servers are. Returns false if the job is over.
 bool ScriptJob::pull(const std::vector<Array<Id>>& ids, Purpose purpose) {
   last_pull_ = purpose;
   timer().enter(Usage::kPull);

@@ -14,7 +14,7 @@ namespace oarlock {
 struct ScriptOptions {
   Path job_file;
   std::vector<std::string> overrides;  // Those of `oarlock launch` come after them.
-  Path run;                            // Both are ignored under `oarlock launch`.
+  Path run;                            // `run` and `resume` are ignored under `oarlock launch`.
   bool resume = false;
   std::vector<DenseSpec> dense;
   std::vector<TableSpec> tables;
@@ -22,7 +22,8 @@ struct ScriptOptions {
 };
 
 // A worker whose gradients a script computes, in whatever framework. Under `oarlock launch` it is
-// one of the job's workers, and otherwise the whole job. For one thread at a time.
+// one of the job's workers, and otherwise the whole job. The Python client of `oarlock.connect`
+// owns it. For one thread at a time, except for `request_stop`.
 //
 // A slice that `next` hands out may turn out not to count, when other workers have taken it over.
 // The script is not told: its reads still work, and its gradient is dropped.
@@ -46,25 +47,27 @@ class ScriptJob {
 
   // `initial` has the dense parameters' values. Without `rows`, the data is the job file's.
   void start(std::vector<std::span<const float>> initial, std::optional<uint64_t> rows);
-  // All below need that.
+  // Call the methods below only after `start`, except for `release`.
   const Setup& setup() const { return setup_; }
 
   // The job file's training rows.
   Dataset training_data() const { return Dataset(setup().data, job_.trainer.shuffle_buffer); }
-  // Its validation rows or, if there are `patterns`, those files read in the same way.
+  // The job's validation rows or, if there are `patterns`, those files read in the same way.
   Dataset other_data(const std::vector<std::string>& patterns, bool labels) const;
 
-  // Ends the slice under way. Nothing, once the job is over and its last checkpoint whole. Throws
-  // JobStopped if it has not ended well, or in one process the failure itself.
+  // Ends the slice under way, and returns the next. Returns nothing once the job is over and its
+  // last checkpoint whole. If the job has not ended well it throws JobStopped or, in one process,
+  // the failure itself.
   std::optional<Slice> next();
   // The script has read the slice's data, and begins to compute.
   void fetched() { timer().enter(Usage::kCompute); }
   // The step's dense parameters, laid out by Layout. The memory stays in place.
   std::span<const float> dense() const { return dense_; }
-  // Writes [ids, dim]. Returns false, instead, if the job is over. It throws as `next` does.
+  // Writes the table's rows for `ids` to `rows`, as [ids, dim]. Returns false, instead, if the job
+  // is over. It throws as `next` does.
   bool read(size_t table, std::span<const Id> ids, bool training, float* rows);
   ExternalGradient& gradient() { return gradient_; }
-  // Sums over the slice.
+  // `loss` and `count` are sums over the slice under way.
   void set_loss(double loss, double count);
 
   // The script has left its loop, so the job is to end without the step under way. It does not
@@ -103,9 +106,10 @@ class ScriptJob {
   std::optional<RunClaim> claim_;
   ExternalGradient gradient_;
   Setup setup_;
-  std::optional<CoordinatorLink> link_;  // Under `oarlock launch`, with `remote_`.
+  // `link_` and `remote_` are set only under `oarlock launch`.
+  std::optional<CoordinatorLink> link_;
   std::optional<RemoteTransport> remote_;
-  std::optional<InProcessRun> own_run_;  // Otherwise.
+  std::optional<InProcessRun> own_run_;  // Set only if nothing has launched the script.
   std::optional<WorkerDriver> driver_;   // From `start` until the job is over.
   std::optional<SampleOrder> order_;
   Buffer<float> dense_;

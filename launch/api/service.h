@@ -13,7 +13,8 @@
 
 namespace oarlock {
 
-// Where a session's parameters live: in this process, or on a launched job's servers.
+// Where a session's parameters live: in this process, or on a launched job's servers. The Session
+// owns it, and calls it on its caller's thread.
 class ParameterService {
  public:
   virtual ~ParameterService() = default;
@@ -21,19 +22,22 @@ class ParameterService {
   // Which of a step's slices this process computes.
   virtual Range share(size_t slices) const = 0;
 
-  // Valid until the next call of any method.
+  // The parameters for `ids`, which has a list for each table. The view is valid until the next
+  // call of any method.
   virtual const ParameterView& read(std::vector<Array<Id>> ids, Purpose purpose) = 0;
 
-  // The flat array of weights, likewise. A read leaves them out if the back end keeps them.
+  // The flat array of dense weights, valid until the next call of any method. `read` leaves them
+  // out if the back end keeps them.
   virtual const float* dense() = 0;
-  // After a read: completes step `step` with the pushes for our share. `batch` identifies the feed.
+  // Call it after a `read`. It completes step `step` with the pushes for our share. `batch`
+  // identifies the feed.
   virtual CommitDecision train(std::vector<Push> pushes, uint64_t step, size_t slices,
                                uint64_t batch) = 0;
   // Throws JobStopped if no step can follow.
   virtual void require_running() {}
 
   virtual void assign(const std::string& name, std::span<const float> values) = 0;
-  // Fills in the manifest's parts.
+  // Saves a checkpoint in `folder`, with the manifest's parts filled in.
   virtual void save(const Path& folder, Manifest manifest) = 0;
   // `checkpoint` has been verified, and fits the program.
   virtual void load(const Checkpoint& checkpoint, bool with_state) = 0;

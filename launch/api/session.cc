@@ -50,7 +50,7 @@ BackendOptions backend_options_of(const SessionOptions& options,
   return result;
 }
 
-// Other labels would give a loss without a floor, and nothing would say so.
+// Labels outside [0, 1] would give a loss without a floor, and nothing would say so.
 void check_logistic_labels(const Program& program, const Feed& feed) {
   for (const Node& node : program.nodes()) {
     if (node.op == nullptr || node.op->name != "logistic_loss") continue;
@@ -102,6 +102,8 @@ void require_all(const std::vector<Spec>& wanted, const std::vector<Spec>& saved
 
 }  // namespace
 
+// The state of a Session, which owns it. It computes this worker's slices, and leaves the
+// parameters to a ParameterService.
 class Session::Impl {
  public:
   Impl(Program given, SessionOptions options)
@@ -285,7 +287,7 @@ class Session::Impl {
   SessionOptions options_;
   std::optional<ChildOptions> launched_;
   std::optional<Setup> setup_;
-  bool repeating_ = false;  // It has passed over a step, so `step` follows the record.
+  bool repeating_ = false;  // A step has been passed over, so `step` follows the record.
   bool warned_ = false;
   Millis last_poll_{0};
   ThreadPool pool_;

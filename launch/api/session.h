@@ -19,14 +19,14 @@ struct SessionOptions {
   std::function<void()> poll;     // If set, called during waits and long steps. It may throw.
   std::string device = "cpu";     // Or "cuda", or some GPUs as in "cuda:0,1".
   std::string precision = "f32";  // Or "bf16"; on GPUs also "tf32".
-  bool local = false;             // Under `oarlock launch`: it is this worker's own, not the run's.
+  bool local = false;  // Under `oarlock launch`, the session is this worker's own, not the run's.
 };
 
 // Each input's data, by name. It is borrowed for the length of a call.
 using Inputs = std::map<std::string, InputData>;
 
-// A program with its parameters and optimizer state. For one thread at a time. Bad arguments throw
-// InputError and change nothing.
+// A program with its parameters and optimizer state. A user's program owns it, in Python through an
+// Executor. For one thread at a time. Bad arguments throw InputError and change nothing.
 //
 // Under `oarlock launch`, a worker's first session whose program has an optimizer keeps its
 // parameters on the job's servers. Every worker must then make the same calls of `train`, `set`,
@@ -39,7 +39,7 @@ using Inputs = std::map<std::string, InputData>;
 class Session {
  public:
   struct Result {
-    double loss = 0;  // Of a training run, before its update.
+    double loss = 0;  // Only in training: the batch's loss before the update.
     std::vector<Tensor> fetched;
   };
 
@@ -51,31 +51,36 @@ class Session {
 
   // One step of the optimizer. Returns the batch's loss. Throws NotFinite instead of a bad update.
   double train(const Inputs& inputs) { return run(inputs, {}, true).loss; }
-  // With dropout off. A value with rows has them as its first axis, all sequences' items in one.
+  // Computes `value` with dropout off, and updates nothing. A value with rows has them as its first
+  // axis, all sequences' items in one.
   Tensor compute(const Inputs& inputs, Value value) {
     adopt(*value.program);
     return std::move(run(inputs, {&value.node, 1}, false).fetched[0]);
   }
-  // Either of those. In training, the nodes in `fetch` are computed before the update.
+  // The general form of `train` and `compute`. If `training`, the nodes in `fetch` are computed
+  // before the update.
   Result run(const Inputs& inputs, std::span<const size_t> fetch, bool training);
-  // Takes on the nodes added to the program since. They may not add parameters or a loss.
+  // Takes on the nodes added to the program since the session copied it. They may not add
+  // parameters or a loss.
   void adopt(const Program& program);
 
   // The dense parameters and the bounded tables, in the order of their making.
   std::vector<std::pair<std::string, Shape>> parameters() const;
   Tensor get(const std::string& name);
   void set(const std::string& name, std::span<const float> values);
-  // [ids, dim] of any table.
+  // The rows of any table for `ids`, as [ids, dim].
   Tensor rows(const std::string& table, std::span<const Id> ids);
 
   uint64_t step() const;
-  // The same, from a program that is about to train from that step on.
+  // Returns `step()`, and declares that the caller is about to train from that step on.
   uint64_t resume();
-  // Makes `folder` hold a checkpoint of all of it. Its earlier one goes once the new one is safe.
+  // Makes `folder` hold a checkpoint of the whole session. The folder's earlier checkpoint goes
+  // once the new one is safe.
   void save(const std::filesystem::path& folder);
-  // From such a folder, a run or a checkpoint. The optimizer's state and the step come too, unless
-  // `with_state` is false or the program has no optimizer: they then start from 0.
-  // A run with early stopping stands for its best checkpoint, unless `last` asks for its newest.
+  // Loads from a folder that `save` has written, a run or a checkpoint. The optimizer's state and
+  // the step come too, unless `with_state` is false or the program has no optimizer: they then
+  // start from 0. A run with early stopping stands for its best checkpoint, unless `last` asks for
+  // its newest.
   void load(const std::filesystem::path& path, bool with_state = true, bool last = false);
 
  private:

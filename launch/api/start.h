@@ -11,14 +11,15 @@
 
 namespace oarlock {
 
-// Of the checkpoint that the run goes on from, if any. The launcher has set damaged ones aside.
+// The manifest of the checkpoint that the run goes on from, if any. The launcher has set damaged
+// ones aside.
 std::optional<Manifest> newest_manifest(const Path& run);
-// The same, but it throws InputError if a session of `program` cannot do what the launcher was
-// asked to.
+// Returns the run's newest_manifest, but throws InputError if a session of `program` cannot do what
+// the launcher was asked to.
 std::optional<Manifest> find_start(const Setup& setup, const Program& program);
 
-// For worker 0, before the servers start. If the run has no checkpoint, and is to begin from
-// another model, this makes one of it.
+// Worker 0 calls it before the servers start. If the run has no checkpoint, and is to begin from
+// another model, this writes that model as the checkpoint of step 0.
 void prepare_start(const Setup& setup, const Program& program, const Poll& poll);
 
 }  // namespace oarlock

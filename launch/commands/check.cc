@@ -23,7 +23,7 @@ namespace oarlock {
 namespace {
 
 constexpr size_t kShownRows = 3;
-constexpr size_t kShownItems = 8;  // Of a list. JSON has them all.
+constexpr size_t kShownItems = 8;  // The items shown of a list in text. JSON has them all.
 constexpr size_t kScannedRows = 1024;
 
 struct TableMemory {

@@ -9,7 +9,8 @@
 namespace oarlock {
 namespace {
 
-// Each command's options live here until its callback has run.
+// Parses the command line and runs the chosen command. Each command's options live here until its
+// callback has run. run_command_line owns it, on the main thread.
 class CommandLine {
  public:
   explicit CommandLine(Log& log) : log_(log) {
@@ -234,7 +235,7 @@ class CommandLine {
     status->callback([this] { status_command(path_, json_); });
   }
 
-  // Only the launcher uses it, so it is hidden and may change.
+  // Only launchers and agents run `oarlock child`, so it is hidden and may change.
   void add_child() {
     CLI::App* child = app_.add_subcommand("child")->group("");
     add_role(child)->required();

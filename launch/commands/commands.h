@@ -16,10 +16,10 @@
 
 namespace oarlock {
 
-// For a job whose processes agents start.
+// The options of a job whose processes agents start.
 struct Spread {
   NetworkOptions network;
-  std::optional<NodeId> home;  // If this process is an agent too.
+  std::optional<NodeId> home;  // The node that this process is the agent of, if it is one too.
 };
 
 // What `train` and `launch` have in common.
@@ -28,7 +28,7 @@ struct RunArguments {
   size_t workers = 0;  // Both 0: local mode.
   size_t servers = 0;
   size_t replicas = 1;
-  size_t threads = 0;  // Of each node. 0: share out the cores.
+  size_t threads = 0;  // Threads of each node. 0: share out the cores.
   std::vector<std::string> overrides;
   bool resume = false;
   Path init_from;
@@ -46,13 +46,15 @@ struct TrainArguments : RunArguments {
   bool json = false;
 };
 
-// Those of --set, of the flags that stand for a key, and on a resume of the run's earlier starts.
+// The overrides of --set, of the flags that stand for a key, and on a resume of the run's earlier
+// starts.
 std::vector<std::string> all_overrides(const TrainArguments& arguments);
-// The job that its file and those overrides describe.
+// The job that the job file and all_overrides describe.
 Job read_job(const TrainArguments& arguments);
 
 void train_command(const TrainArguments& arguments, Log& log);
-// The job file is optional here, and gives only its [cluster] keys.
+// The job of `oarlock launch`, as parse_script_job reads it. The job file is optional. An agent
+// uses this too, for the [cluster] keys.
 Job launch_job(const TrainArguments& arguments);
 void launch_command(const TrainArguments& arguments, const std::vector<std::string>& command,
                     Log& log);
@@ -60,7 +62,7 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
 // Of the arguments it takes job, overrides, servers, threads and json.
 void check_command(const TrainArguments& arguments, Log& log);
 
-// 0 leaves a count as it is. It returns when the job runs at the new size.
+// Resizes a running job; 0 leaves a count as it is. It returns when the job runs at the new size.
 void scale_command(const Path& run, size_t workers, size_t servers, Log& log);
 
 struct NodeArguments {
@@ -69,8 +71,8 @@ struct NodeArguments {
   NetworkOptions network;
 };
 
-// One node of a job, which has a job file or a command; or with neither, a joined node of one that
-// is running. It returns when that ends or lets the node go.
+// Runs one node of the job that a job file or a command describes. With neither, it joins a job
+// that is running. It returns when the job ends or lets the node go.
 void node_command(TrainArguments arguments, const NodeArguments& node,
                   const std::vector<std::string>& command, Log& log);
 
@@ -97,7 +99,7 @@ void inspect_command(const ModelArguments& arguments, bool json);
 void export_command(const ModelArguments& arguments, const Path& out, bool bundle, Log& log);
 void status_command(const Path& run, bool json);
 
-// The whole command line. Returns the exit status.
+// Parses the command line and runs the command. Returns the exit status.
 int run_command_line(int argc, const char* const* argv);
 
 }  // namespace oarlock

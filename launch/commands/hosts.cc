@@ -39,7 +39,8 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
                        info_.encrypt ? "encrypted" : "not encrypted"));
   if (!home) return;
 
-  // By the run folder, since the name that others use may not be known here yet.
+  // This host's agent finds the coordinator by the run folder, since the name that others use may
+  // not be known here yet.
   NetworkOptions own = network;
   own.coordinator.reset();
   const std::optional<Rendezvous> rendezvous = await_rendezvous(
@@ -100,7 +101,8 @@ void Hosts::dismiss(const JobEnd& end) {
   if (!agents_) return;
   info_.end = end;
   try {
-    // For agents that cannot be reached. The folder may be another coordinator's by now.
+    // The end is written down for agents that cannot be reached. The folder may be another
+    // coordinator's by now.
     if (read_coordinator_info(info_.run).value_or(CoordinatorInfo()).job_id == info_.job_id)
       write_coordinator_info(info_);
   } catch (const Error& error) {

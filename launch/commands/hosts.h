@@ -10,16 +10,19 @@
 namespace oarlock {
 
 // Where the processes of a `train` or `launch` command run: here, or for `oarlock node` wherever
-// its agents are. The run folder must be held for as long as this lives.
+// its agents are. The run folder must be held for as long as this lives. The command owns it, and
+// calls it on the main thread. If this process is an agent too, that agent runs on a thread of its
+// own.
 class Hosts {
  public:
-  // With agents, it starts to answer them.
+  // If the job has agents, the constructor starts to answer them.
   Hosts(const RunArguments& arguments, const Job& job, const std::vector<std::string>& command,
         Supervisor& supervisor, Log& log);
 
   // Throws Interrupted if a signal has come to any host.
   void poll();
-  // All but the threads and the device. It makes the job's key, unless the user has given one.
+  // The job's Deployment, with all but the threads and the device filled in. It makes the job's
+  // key, unless the user has given one.
   Deployment deployment();
   std::shared_ptr<Cluster> start(const Setup& setup);
   // Runs `work`, and tells the agents how it has ended.

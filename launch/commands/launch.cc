@@ -12,8 +12,9 @@
 namespace oarlock {
 namespace {
 
-// A script with a mistake near its top should not use up the folder. A copy of the model of
-// --init-from may be the only one by now.
+// Clears a failed run that has not trained, since a script with a mistake near its top should not
+// use up the folder. A checkpoint made from --init-from stays: it may be the only copy of that
+// model by now.
 void clear_if_untrained(const Setup& setup) {
   const CheckpointFolder folder(setup.run);
   const std::vector<uint64_t> saved = folder.steps();
@@ -24,7 +25,7 @@ void clear_if_untrained(const Setup& setup) {
   }
 }
 
-// Of the newest checkpoint that has a sound one.
+// The newest of the checkpoints' manifests that can be read.
 std::optional<Manifest> latest_manifest(const CheckpointFolder& folder) {
   for (const uint64_t number : folder.steps()) {
     try {
@@ -38,8 +39,8 @@ std::optional<Manifest> latest_manifest(const CheckpointFolder& folder) {
   return std::nullopt;
 }
 
-// Sets where the run stands. Returns whether it is that of a job file: a script that declares its
-// job chooses the checkpoint itself, and for a session that is done here.
+// Sets the setup's first step. Returns whether a job file trained the run: a script that declares
+// its job chooses the checkpoint itself, and for a session that is done here.
 bool choose_start(Setup& setup, Log& log, const Poll& poll) {
   const CheckpointFolder folder(setup.run);
   setup.has_start = !setup.job.init_from.empty() || !folder.steps().empty();
@@ -84,7 +85,8 @@ class EarlierRun {
     if (!saved.empty()) newest_ = saved[0];
   }
 
-  // Returns false, instead, if there was no checkpoint or there is a new one.
+  // Puts the earlier setup back. Returns false, instead, if there was no checkpoint or there is a
+  // new one.
   bool restore() const {
     const std::vector<uint64_t> saved = CheckpointFolder(run_).steps();
     if (saved.empty() || saved[0] != newest_) return false;

@@ -23,7 +23,7 @@ void poll_signals() {
 }
 
 uint32_t lowest_free_rank(const Status& status, Role role, uint32_t from) {
-  // Those below may be between two processes.
+  // A server rank within the job's layout is never free: it may just be between two processes.
   uint32_t rank =
       std::max<uint32_t>(from, role == Role::kServer ? status.servers * status.replicas : 0);
   const auto has_it = [&](const NodeStatus& node) {
@@ -41,7 +41,7 @@ void join_running_job(const TrainArguments& arguments, const NodeArguments& node
                        .coordinator = rendezvous.coordinator,
                        .threads = arguments.threads,
                        .listening = rendezvous.listening};
-  // Two that join at once may choose the same rank, and the loser tries the next.
+  // Two nodes that join at once may choose the same rank, and the loser tries the next.
   for (uint32_t from = 0;; from = options.node.rank + 1) {
     options.node.rank =
         node.rank.value_or(lowest_free_rank(status_of_cluster(arguments.run), role, from));
@@ -57,7 +57,8 @@ void join_running_job(const TrainArguments& arguments, const NodeArguments& node
   }
 }
 
-// Its coordinator is there already, so the deadline is not that of a start.
+// A running job has its coordinator already, so the wait is bounded by the stall deadline and not
+// by that of a start.
 std::optional<Rendezvous> find_running_job(const Path& run, const NetworkOptions& network,
                                            Log& log) {
   const Status status = status_of_cluster(run);
@@ -70,7 +71,8 @@ std::optional<Rendezvous> find_running_job(const Path& run, const NetworkOptions
   }
 }
 
-// Servers come first, and the rest are workers. It fills in the counts.
+// The node that a launcher's task stands for: servers come first, and the rest are workers. It
+// fills in the counts in `arguments`.
 NodeId node_of(const Task& task, RunArguments& arguments) {
   arguments.servers = std::max<size_t>(1, arguments.servers);
   const size_t servers = arguments.servers * arguments.replicas;
@@ -187,7 +189,8 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
                            : launch_command(arguments, command, log);
   }
 
-  // They are passed on, so that the job can checkpoint, or let a joined node go at no cost.
+  // Stop signals are blocked and passed on to the coordinator, so that the job can checkpoint, or
+  // let a joined node go at no cost.
   const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.

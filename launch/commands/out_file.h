@@ -8,11 +8,12 @@
 
 namespace oarlock {
 
-// For a name whose ending promises a format that no command writes. `written` says what is.
+// Refuses a name whose ending promises a format that no command writes. `written` tells the user
+// what the command does write.
 void refuse_other_format(const Path& out, const char* written);
 
-// If `out` is one of `data`, the model, a file that it was trained from, or part of any run or
-// checkpoint. `named` is the model's path as it was given.
+// Refuses an `out` that is one of `data`, the model, a file that it was trained from, or part of
+// any run or checkpoint. `named` is the model's path as it was given.
 void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenModel& model,
                               std::span<const Path> data = {});
 

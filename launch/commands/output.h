@@ -9,7 +9,7 @@
 
 namespace oarlock {
 
-// To standard output. Throws Error if that cannot be written.
+// Writes to standard output. Throws Error if that cannot be written.
 void print(std::string_view text);
 
 void print_outcome(const Outcome& outcome, bool json);

@@ -44,7 +44,8 @@ std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenMode
   return labels;
 }
 
-// A saved model and the rows to run it on.
+// A saved model and the rows to run it on. The `eval` or `predict` command owns it, on the main
+// thread.
 class Scoring {
  public:
   Scoring(const ScoreArguments& arguments, Log& log)
@@ -103,8 +104,8 @@ bool is_formula(std::string_view text) {
   return !has_sign || text[1] == '-' || std::from_chars(text.data() + 1, end, number).ptr != end;
 }
 
-// As RFC 4180 has it, so that a kept field cannot pass for several. Spreadsheets take what follows
-// an apostrophe for text.
+// Quotes as RFC 4180 says, so that a kept field cannot pass for several. Spreadsheets take what
+// follows an apostrophe for text.
 void append_field(std::string& line, std::string_view text) {
   if (is_formula(text)) return append_field(line, "'" + std::string(text));
   if (text.find_first_of(",\"\r\n") == std::string_view::npos) {

@@ -12,6 +12,8 @@
 namespace oarlock {
 namespace {
 
+// One `oarlock train`, from reading the job to printing the outcome. train_command owns it, and
+// runs it on the main thread.
 class Training {
  public:
   Training(const TrainArguments& arguments, Log& log)
@@ -84,7 +86,7 @@ class Training {
     claim_.keep();
   }
 
-  // Another device gives other bits, so a run stays on its own unless it is told otherwise.
+  // Another device gives other bits, so a run stays on its device unless it is told otherwise.
   std::string choose_device() const {
     try {
       return arguments_.device.empty() ? read_setup(arguments_.run).device : arguments_.device;
@@ -106,7 +108,7 @@ class Training {
                                  last.instructions, setup_.instructions));
       }
     } catch (const InputError&) {
-      // There was none, or its record is lost. A run resumes without it.
+      // There was no earlier start, or its record is lost. A run resumes without it.
     }
   }
 

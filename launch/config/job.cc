@@ -22,7 +22,7 @@ Millis seconds(Settings& s, const std::string& key, double fallback) {
   return Millis(static_cast<int64_t>(std::ceil(1000 * s.number(key, fallback, kSeconds))));
 }
 
-// "512MB", "1.5 GiB", or a number.
+// Reads a size, such as "512MB", "1.5 GiB" or a number of bytes.
 size_t bytes(Settings& s, const std::string& key) {
   const std::string text = fmt::format("{}", fmt::join(s.texts(key, {int64_t{0}}), ", "));
   double number = -1;
@@ -44,7 +44,8 @@ size_t bytes(Settings& s, const std::string& key) {
   throw s.error(key, "takes bytes, or a size such as \"512MB\" or \"8GiB\", not " + quote(text));
 }
 
-// A script may bring its own data, and has its own loss, which then says only how to read labels.
+// A script may bring its own data. It computes its own loss, so model.loss says only how to read
+// labels.
 void parse_for_script(Settings& s, Job& job) {
   job.worker_kind = WorkerKind::kScript;
   job.script_threads = s.whole("train.threads", 1, 1, limits::kThreads);
@@ -106,7 +107,7 @@ void parse_train(Settings& s, Job& job) {
   job.checkpoint.every_epochs = s.whole("checkpoint.every_epochs", 0, 0, limits::kSteps);
 }
 
-// The keys that scripts have too.
+// Parses the keys that every kind of job has, including one of scripts in lockstep.
 void parse_supervision(Settings& s, Job& job) {
   CheckpointOptions& checkpoint = job.checkpoint;
   checkpoint.every_steps = s.whole("checkpoint.every_steps", 0, 0, limits::kSteps);

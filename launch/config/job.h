@@ -20,7 +20,7 @@
 namespace oarlock {
 
 struct CheckpointOptions {
-  uint64_t every_steps = 0;  // For each of the three, 0 means never.
+  uint64_t every_steps = 0;  // 0 means never, as it does for `every_epochs` and `every`.
   uint64_t every_epochs = 0;
   Millis every{0};
   size_t keep = 3;
@@ -35,7 +35,8 @@ struct JobSource {
   std::set<std::string> recalled;  // The keys of the overrides that come from an earlier start.
 };
 
-// A job file's settings, checked, as each room's own options. docs/job-file.md lists the keys.
+// A job file's settings, checked, as the options of each component. docs/job-file.md lists the
+// keys.
 struct Job {
   bool is(WorkerKind kind) const { return worker_kind == kind; }
 
@@ -47,7 +48,8 @@ struct Job {
   std::optional<Path> cache;
   ModelOptions model;
   Path program;  // For ModelType::kProgram.
-  // With kScript the model is a script's. The data may be too: `train_files` is then empty.
+  // With kScript a script defines the model. If it also brings its own data, `train_files` is
+  // empty.
   WorkerKind worker_kind = WorkerKind::kNative;
   size_t script_threads = 1;
   TableRules tables;
@@ -57,7 +59,7 @@ struct Job {
   bool narrow_wire = false;  // train.wire is bf16.
   bool async = false;
   std::optional<uint64_t> staleness;
-  uint64_t epochs = 0;  // One of these two is 0.
+  uint64_t epochs = 0;  // At most one of `epochs` and `steps` is above 0.
   uint64_t steps = 0;
   Path init_from;
   std::vector<std::string> init_skip;
@@ -73,17 +75,18 @@ struct Job {
   bool shared_memory = true;
 
   SettingMap resolved;  // With defaults filled in. `parse_job` of it gives the same job.
-  // Where each key was set that the user asks for in this start.
+  // For each key that the user asks for in this start, where it was set: "FILE:LINE" or "--set".
   std::map<std::string, std::string> given;
-  std::vector<std::string> unused;  // A message for each of those that has no effect.
+  std::vector<std::string> unused;  // A message for each key in `given` that has no effect.
   JobSource source;
 };
 
-// Touches no file. Throws InputError naming the key.
+// Checks the settings and fills in defaults, without touching any file. Throws InputError naming
+// the key.
 Job parse_job(SettingMap settings);
 
-// For `oarlock launch`, where a script in lockstep decides all but [checkpoint], [cluster] and the
-// model to start from.
+// Parses the job that `oarlock launch` starts with. A script in lockstep decides all but
+// [checkpoint], [cluster] and the model to start from.
 Job parse_script_job(SettingMap settings);
 
 std::span<const std::string> job_keys();
@@ -91,13 +94,14 @@ std::span<const std::string> job_keys();
 // Throws InputError if the user has set a key that has no effect in the job.
 void refuse_unused_keys(const Job& job);
 
-// Those for training and validation, with their label files.
+// The job's training and validation files, with their label files.
 std::vector<Path> data_files(const Job& job);
 
 bool may_change_on_resume(const std::string& key);
 // How `now` differs from `before` in ways that change what a step computes; empty if it does not.
 std::vector<std::string> changes_to_training(const Job& before, const Job& now);
-// In any way that two nodes of one job should not.
+// How two nodes' settings differ, one message for each key. Keys in [cluster] may differ between
+// nodes, and are left out.
 std::vector<std::string> differences(const SettingMap& theirs, const SettingMap& ours);
 
 }  // namespace oarlock

@@ -18,24 +18,26 @@ SettingMap read_job_file(const Path& path, std::span<const std::string> override
 // The file's keys as they are written there.
 SettingMap read_keys_of_file(const Path& path);
 
-// The key that says the same thing in other units, so that overriding one replaces the other. Empty
-// if there is none.
+// The key that says the same thing as `key` in other units, as train.steps does for train.epochs.
+// Overriding one replaces the other. Empty if there is none.
 std::string alternative_to(const std::string& key);
 // The override that gives `key` this value.
 std::string override_of(const std::string& key, const Setting& setting);
 // An override that means the same as `text` in any current folder.
 std::string with_absolute_paths(const std::string& text);
 
-// The overrides alone.
+// The settings that `overrides` give without a job file. Paths come back absolute.
 SettingMap read_overrides(std::span<const std::string> overrides);
 
-// A program that a job can train: it has a loss, and is given an output if it has none.
+// Loads a program for a job to train, and infers its output if it has none. Throws InputError if it
+// has no loss, or no output can be inferred.
 Program read_program(const Path& path);
 
 // The files that a path or a glob names, sorted with their numbers in order. Empty if there are
 // none.
 std::vector<Path> expand_pattern(const Path& base, const std::string& pattern);
-// From the current folder. Throws InputError for one that names none.
+// Expands paths and globs from the current folder. Throws InputError for a pattern that matches no
+// file.
 std::vector<Path> expand_patterns(const std::vector<std::string>& patterns);
 
 }  // namespace oarlock

@@ -7,7 +7,7 @@
 namespace oarlock {
 namespace {
 
-// The first is the default.
+// Reads a key whose value is one of `names`. The first name is the default.
 std::string_view one_of(Settings& s, const std::string& key, Names names) {
   return names.begin()[s.choice(key, 0, names)];
 }

@@ -11,7 +11,7 @@ namespace oarlock {
 struct MonitorOptions {
   bool tensorboard = true;
   bool trace = false;
-  std::optional<Address> metrics;  // Its host may be a name.
+  std::optional<Address> metrics;  // Where to serve Prometheus metrics. The host may be a name.
 };
 
 // Throws InputError naming the key.

@@ -54,7 +54,7 @@ OptimizerOptions parse_optimizer(Settings& s, const std::string& table, bool sta
       break;
     case OptimizerType::kFtrl:
       o.l1 = s.number(table + "l1", 0, kNotNegative);
-      // Factors that start small have mean gradients far below 1, which that beta would drown.
+      // Factors that start small have mean gradients far below 1, which the usual beta would swamp.
       o.beta = s.number(table + "beta", stacked ? 0.001 : o.beta, kPositive);
       break;
   }

@@ -24,14 +24,15 @@ std::vector<std::string> optimizer_keys();
 // `stacked`: the model is a built-in one whose layers or embeddings multiply each other.
 Optimizers parse_optimizers(Settings& settings, bool stacked = false);
 
-// The key of the schedule that leaves the last of so many steps without a rate for any parameter.
-// Empty if there is none. An `lr` of 0 asks for that, and is no schedule's doing.
+// If the schedules leave no parameter with a learning rate in the last of `steps` steps, the
+// decay_steps key to blame. Empty if there is none. An `lr` of 0 is deliberate, and does not count.
 std::string spent_schedule(const Optimizers& optimizers, const ParameterSpecs& specs,
                            uint64_t steps);
 
 // A program's optimizer as a job file's keys.
 SettingMap optimizer_settings(const Attributes& optimizer, const std::string& origin);
-// A program's optimizer on its own. Without one, it keeps no state. Throws InputError.
+// Parses a program's optimizer without a job file. A program that has none gets plain SGD, which
+// keeps no state. Throws InputError.
 Optimizers optimizers_of(const Attributes& optimizer);
 
 }  // namespace oarlock

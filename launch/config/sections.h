@@ -12,7 +12,8 @@ std::vector<std::string> data_keys();
 void parse_data(Settings& s, Job& job);
 
 std::vector<std::string> model_keys();
-void parse_model(Settings& s, Job& job);   // After the data.
-void parse_labels(Settings& s, Job& job);  // The part of that which follows from the loss.
+void parse_model(Settings& s, Job& job);  // Call it after parse_data.
+// Parses how labels are read, which follows from the loss.
+void parse_labels(Settings& s, Job& job);
 
 }  // namespace oarlock

@@ -19,10 +19,10 @@ struct TableRules {
 std::vector<std::string> table_keys();
 TableRules parse_tables(Settings& settings);
 
-// One for each table. NAME.linear follows NAME, and a table with a fixed number of rows has no
-// bounds. Throws InputError for a name that fits no table.
+// The bounds of each table in `specs`. NAME.linear follows NAME, and a table with a fixed number of
+// rows has no bounds. Throws InputError for a name that fits no table.
 std::vector<TableBounds> bounds_for(const TableRules& rules, const ParameterSpecs& specs);
-// The places of those with a min_count.
+// The indices in `specs.tables` of the tables that have a min_count.
 std::vector<size_t> counted_tables(const TableRules& rules, const ParameterSpecs& specs);
 
 }  // namespace oarlock

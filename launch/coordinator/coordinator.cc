@@ -10,11 +10,11 @@ namespace oarlock {
 namespace {
 
 constexpr Millis kCheckEvery{100};
-// A large job's nodes beat more slowly, so that together they send no more than this,
+// A large job's nodes send heartbeats less often, so that together they keep to this rate.
 constexpr size_t kBeatsPerMilli = 5;
-// unless a deadline would then pass after fewer than this many.
+// However large the job, at least this many heartbeats should fit into a deadline on silence.
 constexpr int kBeatsPerDeadline = 8;
-// A review looks at every node. So many of them put a millisecond between two.
+// A review looks at every node, so reviews are spaced by a millisecond for each this many nodes.
 constexpr size_t kNodesPerMilli = 64;
 
 }  // namespace
@@ -137,7 +137,8 @@ void Coordinator::handle(const Envelope& envelope, Outbox& outbox) {
   const NodeId& node = sender.node;
   const Progress& now = heartbeat->progress;
   note_progress(node, member, *heartbeat);
-  // Workers' news comes in floods, as when all take up a new plan, and is gathered for a moment.
+  // A server's urgent report is reviewed at once. Workers' reports come in floods, as when all take
+  // up a new plan, so they wait for the next review.
   if (node.role == Role::kServer && is_urgent(member.heartbeat, *heartbeat)) next_review_ = {};
   member.heartbeat = *heartbeat;
   member.heard = clock_;
@@ -308,10 +309,10 @@ void Coordinator::gather_checkpoints() {
     const auto of_that_step = [&](const SavedPart& part) { return part.step == first.step; };
     OARLOCK_CHECK(parts.size() == plan_.shards() && std::ranges::all_of(parts, of_that_step));
     OARLOCK_CHECK(first.step > plan_.acknowledged);
-    // One that is to be evaluated has gone with the only replica that had written it.
+    // A checkpoint that is to be evaluated has been lost with the only replica that had written it.
     const uint64_t period = options_.eval_period;
     if (period > 0 && (first.step - 1) / period > plan_.acknowledged / period) return roll_back();
-    // If commits fall behind, those that would be pruned at once are passed over.
+    // If commits fall behind, checkpoints that would be pruned at once are passed over.
     if (complete_.size() >= options_.keep && !is_evaluated(complete_[0][0].step))
       complete_.pop_front();
     complete_.push_back(parts);
@@ -341,14 +342,15 @@ void Coordinator::ask_for_checkpoints() {
     const Progress& progress = report->progress;
     writing |= progress.server.writing;
     latest = std::max(latest, progress.server.snapshot);
-    // Workers may have judged a step with and without a replica that was then dropped, so that only
-    // some shards were told to stop there.
+    // Workers may have decided a step with and without a replica that was then dropped, so that
+    // only some shards were told to stop there.
     if (progress.activity == Activity::kStopped && !lockstep()) plan_.save_at = progress.step;
   }
   if (options_.save_every.count() == 0 || writing || clock_ - last_save_ < options_.save_every) {
     return;
   }
-  // It asks again after each period, since a lost replica may have taken the last answer with it.
+  // The request is repeated each period, since a lost replica may have taken the last answer with
+  // it.
   last_save_ = clock_;
   options_.async ? scheduler_->pause_soon() : void(plan_.save_after = latest);
 }

@@ -14,8 +14,12 @@
 
 namespace oarlock {
 
-// Starts the nodes, deals out work, gathers checkpoints, mends what fails and decides when the job
-// is over. It owns no socket, clock, thread, file or process: its driver takes orders from it.
+// Starts the nodes, assigns work, gathers checkpoints, recovers from failures and decides when the
+// job is over. It is a state machine that owns no socket, clock, thread, file or process: its
+// driver carries out the process actions and folder tasks that it asks for.
+//
+// SupervisedRun::run owns it, and only the thread that runs Supervisor::run calls it. That is "the
+// coordinator's thread". The simulator drives it too.
 class Coordinator {
  public:
   // Commit the checkpoint that these parts make, one for each shard, and call `committed`.
@@ -27,37 +31,39 @@ class Coordinator {
   struct Restore {
     uint64_t generation = 0;
   };
-  // Work on the run folder, for the driver. It gets one at a time.
+  // Work on the run folder, for the driver. The driver gets one task at a time.
   using FolderTask = std::variant<CommitCheckpoint, Restore>;
 
   explicit Coordinator(CoordinatorOptions options);
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;
 
-  // Tells it the time, and has it act on all that it has been told. Call it after each batch of
-  // other calls, and at least several times a second.
+  // Advances the clock, and acts on all that the other calls have reported. Call it after each
+  // batch of other calls, and at least several times a second.
   void tick(Millis now, Outbox& outbox);
 
   // Ignores anything but a heartbeat.
   void handle(const Envelope& envelope, Outbox& outbox);
-  // `how` completes "worker 1 ...": "was killed by signal 9".
+  // A node's process has died. `how` completes "worker 1 ...": "was killed by signal 9".
   void on_exit(const Identity& process, const std::string& how);
-  // With status 0.
+  // A script has exited with status 0.
   void on_script_end(const NodeId& node);
-  // With another. Starting it again would only repeat its mistake.
+  // A script has exited with a status other than 0. The job fails, since starting the script again
+  // would only repeat its mistake.
   void on_script_failure(const Identity& process, const std::string& how);
-  // By a signal that stops the job.
+  // A script has been ended by a signal that stops the job.
   void on_script_stop(const Identity& process, int signal, const std::string& how);
-  // Scripts that have not begun to train have declared a job. It takes the place of the options.
+  // Scripts that have not begun to train have declared a job. Its options replace those given to
+  // the constructor.
   void declare(CoordinatorOptions options);
-  // While true, no shard completes a step.
+  // While `held` is true, no shard completes a step.
   void hold(bool held) { held_ = held; }
   // Ends the job without another checkpoint.
   void abandon();
   // Checkpoints soon, and stops.
   void request_stop(int signal);
-  // 0 leaves a count as it is. Not for scripts. If the parameters do not fit on fewer shards, the
-  // job keeps those that it has.
+  // Changes the numbers of workers and shards; 0 leaves a count as it is. Only for jobs with native
+  // workers. If the parameters do not fit on fewer shards, the job keeps the shards that it has.
   void resize(size_t workers, size_t shards);
   // Gives a server a new process, by way of a checkpoint, so that no step is lost.
   void move(const NodeId& server);
@@ -69,7 +75,7 @@ class Coordinator {
   std::vector<ProcessAction> take_actions();
   std::optional<FolderTask> take_folder_task();
   void folder_task_advanced() { last_advance_ = clock_; }
-  void committed();  // Also after a folder task has failed.
+  void committed();  // Ends a CommitCheckpoint, or any folder task that has failed.
   void begin(uint64_t generation, uint64_t step, uint64_t samples);
   // What users should be told of: "worker 1 was killed by signal 9; starting it again".
   std::vector<std::string> take_events() { return std::exchange(events_, {}); }
@@ -78,7 +84,8 @@ class Coordinator {
   bool over() const;
   // Tells the nodes to exit.
   void dismiss(Outbox& outbox);
-  // After that: whether a declared job has gone well, and has scripts that are still running.
+  // Whether a declared job has not failed or been stopped, and has scripts that are still running.
+  // After `dismiss`, the driver goes on while this holds.
   bool awaits_scripts() const;
 
   const std::optional<Failure>& failure() const { return failure_; }
@@ -90,9 +97,9 @@ class Coordinator {
   const Plan& plan() const { return plan_; }
   // Whether the job runs in the layout that was last asked for, with every node at work.
   bool settled() const;
-  // Of the server that is least far.
+  // The progress of the in-sync replica that is least far.
   const Progress& progress() const { return progress_; }
-  // From the first plan until the latest step.
+  // The time from the start of training until the latest step.
   Millis training_time() const { return last_step_ - started_at_.value_or(last_step_); }
   // How long a node has been silent, if that is past `suspect`.
   std::optional<Millis> silence(const Member& member) const;
@@ -101,7 +108,7 @@ class Coordinator {
  private:
   enum class Phase {
     kTraining,    // Or gathering the nodes of a generation, until Plan::started.
-    kRestarting,  // It waits for the driver to `begin` the next generation.
+    kRestarting,  // Waiting for the driver to `begin` the next generation.
     kSalvaging,   // The job has failed, but the servers are sound and are to checkpoint.
     kFailed,      // Only checkpoints that are whole already are still committed.
     kStalled,     // The job has failed, and not even the run folder is waited for.
@@ -187,7 +194,8 @@ class Coordinator {
   Plan plan_;
   Plan announced_;
   size_t wanted_shards_;
-  // While fewer shards have yet to show that they can hold the parameters, the number before.
+  // After a resize to fewer shards, the earlier number. It is kept until the new shards have shown
+  // that they can hold the parameters.
   std::optional<size_t> shards_before_;
   std::optional<ReplicaSet> replica_set_;
   std::optional<SliceScheduler> scheduler_;
@@ -196,7 +204,8 @@ class Coordinator {
   Deaths deaths_;
   std::vector<std::string> events_;
 
-  std::deque<std::vector<SavedPart>> complete_;  // Oldest first.
+  // The parts of each checkpoint that awaits its commit, oldest first.
+  std::deque<std::vector<SavedPart>> complete_;
   bool folder_task_taken_ = false;
   std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
 
@@ -207,15 +216,17 @@ class Coordinator {
   bool held_ = false;
   int stop_signal_ = 0;
 
-  // Runs only while we do: a pause of this process is not the nodes' silence.
+  // The clock of the deadlines. It skips pauses of this process, which are not the nodes' silence.
   Millis clock_{0};
   std::optional<Millis> last_tick_;
-  Millis last_advance_{0};  // Of the job, moved later by the time that workers have computed since.
-  Millis computed_until_{0};  // The end of that time.
-  // The steps in which a worker that hung, and the loss of the only one, last reset the deadline.
+  // When the job last advanced, moved later by the time that workers have computed since.
+  Millis last_advance_{0};
+  Millis computed_until_{0};  // Workers' computing up to here has been added to `last_advance_`.
+  // The step in which the loss of a hung worker last reset the stall deadline.
   std::optional<uint64_t> hung_at_;
+  // The step in which the loss of the only worker last reset the stall deadline.
   std::optional<uint64_t> deserted_at_;
-  Millis stop_asked_{0};  // By a signal, or by the start of a generation after one.
+  Millis stop_asked_{0};  // When the stop signal came or, if later, when the generation started.
   Millis last_save_{0};
   std::optional<Millis> started_at_;
   Millis last_step_{0};

@@ -12,7 +12,7 @@
 namespace oarlock {
 namespace {
 
-// For a server to answer Directive::kHalt, unless it shows that it is at work.
+// How long a server gets to answer Directive::kHalt, unless it shows that it is at work.
 constexpr Millis kTimeToHalt{15'000};
 
 std::string describe_wait(const NodeId& node, const Progress& progress) {
@@ -41,11 +41,11 @@ void Coordinator::freeze_servers() {
   direct(Directive::kHalt);
   plan_.save_at.reset();
   next_review_ = {};
-  // One that is being resynced is of no use any more, and would hold up its source.
+  // Drops any replica that is being resynced: it is of no use now, and would hold up its source.
   replica_set_->advance(clock_, options_.deadlines.suspect);
 }
 
-// Whoever sends a signal may kill the job soon after, so it does not wait long for the workers.
+// Whoever sends a signal may kill the job soon after, so a stop does not wait long for the workers.
 // Asynchronous work may go on while it gets further, since only its end leaves whole steps.
 void Coordinator::watch_stop() {
   if (stop_signal_ == 0 || lockstep()) return;
@@ -65,7 +65,7 @@ void Coordinator::save_last_step() {
       if (!report->progress.server.halted->apply) return fail(not_finite(report->progress.step));
       shards.push_back(&report->progress);
     }
-    // In synchronous mode the others are at most one decision behind the furthest.
+    // In synchronous mode every shard is at most one commit decision behind the furthest.
     const auto [least, furthest] = std::ranges::minmax(shards, {}, &Progress::step);
     const Progress& chosen = options_.async ? *least : *furthest;
     plan_.save_at = chosen.step;

@@ -9,28 +9,29 @@
 
 namespace oarlock {
 
-// The launcher numbers its own processes from 1. One that joins by itself draws a number above
-// this.
+// The launcher numbers the incarnations of its own processes from 1. A node that joins by itself
+// draws a random incarnation of at least this value.
 inline constexpr uint64_t kFirstJoined = uint64_t{1} << 62;
 
+// What the coordinator knows of the process that holds one rank.
 struct Member {
   const Progress& progress() const { return heartbeat.progress; }
   bool joined() const { return incarnation >= kFirstJoined; }
 
   uint64_t incarnation = 0;  // 0 until its process is started.
-  Millis start{0};           // When that was, or is due.
+  Millis start{0};           // When its process was started, or is due to be.
   Heartbeat heartbeat;
   std::optional<Millis> heard;
-  Millis changed{0};            // When its step or activity last did.
+  Millis changed{0};            // When its step or activity last changed.
   Millis worked{0};             // When its working thread last showed life.
-  std::optional<Millis> ended;  // For a script.
-  uint64_t plan = 0;            // The latest version that changed anything for it.
+  std::optional<Millis> ended;  // When its process ended, if it is a script.
+  uint64_t plan = 0;            // The version of the latest plan that changed anything for it.
   std::optional<Millis> cut;    // Since when some server has not answered this worker.
   bool moving = false;          // It gets a new process when the next generation begins.
 
   // Failures since the job last got further than ever with this node's help.
   size_t strikes = 0;
-  uint64_t struck_at = 0;  // The furthest step at the last one.
+  uint64_t struck_at = 0;  // The job's furthest step at the latest strike.
   bool helped = false;
 };
 
@@ -40,7 +41,8 @@ struct ProcessAction {
   uint64_t incarnation;
 };
 
-// Which process holds each rank, and when one is to be started.
+// Which process holds each rank, and when a process is to be started or killed. The Coordinator
+// owns it, and calls it on the coordinator's thread.
 class Membership {
  public:
   using Members = std::map<NodeId, Member>;
@@ -55,7 +57,7 @@ class Membership {
 
   // Null unless that very process holds the rank.
   Member* find(const Identity& sender);
-  // Takes in a joined node. Returns why not, if it does not.
+  // Admits a node that has joined by itself. Returns the reason if the node is refused.
   std::optional<std::string> admit(const Identity& sender, Millis now);
 
   // Adds the lowest free ranks, or removes the highest.
@@ -77,7 +79,8 @@ class Membership {
   Members members_;
   uint64_t incarnations_ = 0;
   bool all_started_ = true;
-  std::map<uint64_t, std::string> dismissed_;  // Joined nodes, which nobody can kill.
+  // Why each joined node was dismissed, by incarnation. The launcher cannot kill such a node.
+  std::map<uint64_t, std::string> dismissed_;
   std::vector<ProcessAction> actions_;
 };
 

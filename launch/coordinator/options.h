@@ -32,9 +32,10 @@ struct CoordinatorOptions {
   uint64_t first_samples = 0;
   uint64_t steps = UINT64_MAX;
 
-  std::vector<uint64_t> save_periods;  // As ShardOptions'.
-  uint64_t eval_period = 0;            // One of those, whose checkpoints must all be made.
-  Millis save_every{0};                // 0: never by the clock.
+  std::vector<uint64_t> save_periods;  // Checkpoint at each multiple of any of these.
+  // The save period whose checkpoints are evaluated, so none may be skipped. 0 if there is none.
+  uint64_t eval_period = 0;
+  Millis save_every{0};  // 0: never by the clock.
   size_t keep = 1;
 
   Deadlines deadlines;
@@ -43,7 +44,7 @@ struct CoordinatorOptions {
   bool async = false;
   std::optional<uint64_t> staleness;
   WorkerKind worker_kind = WorkerKind::kNative;
-  bool in_process = false;  // Then no node can be started again.
+  bool in_process = false;  // The nodes run in this process, so none can be started again.
 
   // Says which rows of the data some slices of a step hold.
   std::function<std::string(uint64_t step, const Range& slices)> name_rows;

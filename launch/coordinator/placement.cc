@@ -10,7 +10,7 @@ namespace {
 // An agent reports ten times a second.
 constexpr Millis kLeastPatience{1000};
 constexpr Millis kReportOnItsWay{300};
-// When a cut heals, the agents behind it come back within this of each other.
+// When a network partition heals, the agents behind it come back within this time of each other.
 constexpr Millis kGrace{5000};
 constexpr int kRefused = 2;
 
@@ -96,7 +96,9 @@ void Placement::recall_servers() {
   }
 }
 
-// Returns why not, if the sender is refused. It may also have to wait, and then holds no home yet.
+// Makes the sender the agent of the node that it names. Returns the reason if the sender is
+// refused. It may also have to wait for the present agent to fall silent, and then holds no home
+// yet.
 std::optional<std::string> Placement::seat(const Identity& sender, const AgentReport& report) {
   const auto found = agents_.find(sender.node);
   if (found == agents_.end()) return fmt::format("the job has no {}", to_string(sender.node));
@@ -127,7 +129,7 @@ AgentPlan Placement::handle(const Identity& sender, const AgentReport& report) {
   if (!answers(agent)) {
     bring_home(sender.node, report.host);
     agent.steady_since = clock_;
-    if (agent.heard >= Millis(0)) grace_until_ = clock_ + kGrace;  // It is not a new one.
+    if (agent.heard >= Millis(0)) grace_until_ = clock_ + kGrace;  // The agent is not new.
   }
   agent.heard = clock_;
   agent.report = report;
@@ -137,7 +139,7 @@ AgentPlan Placement::handle(const Identity& sender, const AgentReport& report) {
 }
 
 void Placement::weigh(const NodeId& server, uint64_t bytes) {
-  if (bytes > 0) bytes_[server] = bytes;  // One that is loading has none yet.
+  if (bytes > 0) bytes_[server] = bytes;  // A server that is loading reports no bytes yet.
 }
 
 bool Placement::are_replicas(const NodeId& one, const NodeId& other) const {
@@ -145,7 +147,7 @@ bool Placement::are_replicas(const NodeId& one, const NodeId& other) const {
          one.rank / replicas_ == other.rank / replicas_;
 }
 
-// Launchers deal out tasks in blocks, which gives the replicas of a shard homes on one host.
+// Launchers assign tasks in blocks, which gives the replicas of a shard homes on one host.
 void Placement::separate_replicas() {
   const auto host_of = [&](const NodeId& node) -> auto& { return home_of(node)->report.host; };
   const auto shares_host = [&](const NodeId& node, const std::string& host) {
@@ -199,7 +201,8 @@ Placement::Agent* Placement::choose(const NodeId& node) {
   const bool home_answers = home != nullptr && answers(*home);
   if (home != nullptr && !home_answers && clock_ < grace_until_) return nullptr;
   std::map<std::string, Company> companies;
-  // Fewest of its own kind first: those compete for the same memory, or the same cores.
+  // Prefer the host with the fewest nodes of this role: they compete for the same memory, or the
+  // same cores.
   const auto load = [&](const Agent& agent) {
     const std::string& host = agent.report.host;
     if (!companies.contains(host)) companies[host] = company(node, host);
@@ -237,7 +240,7 @@ bool Placement::place(const ProcessAction& action) {
     events_.push_back(fmt::format("{} shares {} with its replica, for want of another host",
                                   to_string(node), host));
   }
-  // Those that are at home there may be yet to start.
+  // Count by homes, since the nodes that are at home on that host may be yet to start.
   ProcessAssignment assignment{node, action.incarnation};
   for (const auto& [other, home] : homes_) {
     if (other == node || other.role != node.role || agents_.at(home).report.host != host) continue;

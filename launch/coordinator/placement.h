@@ -10,27 +10,30 @@
 namespace oarlock {
 
 // Decides which agent runs which of the coordinator's processes. Each node has a home: the agent
-// that was started for it. While that is away, another takes the node in, so a job outlasts a host.
-// The replicas of a shard run on different hosts, and a server only where there is memory for it.
-// It owns no socket, clock or process.
+// that was started for it. While its home does not answer, another agent runs the node, so a job
+// outlasts a host. The replicas of a shard run on different hosts if they can, and a server leaves
+// its home only for a host with memory for it.
+//
+// It owns no socket, clock or process. AgentCluster owns it, and calls it on whichever thread is
+// answering the agents, one at a time.
 class Placement {
  public:
-  // `servers` counts processes. If `dealt`, the agents have their roles from a launcher and not
-  // from the user, so two nodes may exchange their homes.
+  // `servers` counts processes. If `roles_from_launcher`, the agents have their roles from a
+  // launcher and not from the user, so two nodes may exchange their homes.
   Placement(size_t workers, size_t servers, const Deadlines& deadlines, size_t replicas = 1,
             bool roles_from_launcher = false);
 
-  // Tells it the time. Call it several times a second, and before the others.
+  // Advances the clock. Call it several times a second, and before the other methods.
   void tick(Millis now);
-  // The answer to send.
+  // Takes an agent's report, and returns the plan to answer it with.
   AgentPlan handle(const Identity& sender, const AgentReport& report);
   void carry_out(const ProcessAction& action);
-  // Tells it what a server's parameters take.
+  // Records how many bytes a server's parameters take.
   void weigh(const NodeId& server, uint64_t bytes);
   void kill_all();
   void dismiss(int status, std::string reason);
 
-  // The orders that have changed, for each agent by its incarnation.
+  // The agent plans that have changed, by the agent's incarnation.
   std::map<uint64_t, AgentPlan> take_changes();
   std::vector<ExitStatus> take_exits() { return std::exchange(exits_, {}); }
   std::vector<std::string> take_events() { return std::exchange(events_, {}); }
@@ -42,7 +45,7 @@ class Placement {
   bool has_processes() const;
   // Whether an agent that still answers has yet to obey its dismissal.
   bool has_agents() const;
-  int signal() const { return signal_; }  // That an agent has got.
+  int signal() const { return signal_; }  // The first stop signal that any agent has got, or 0.
   Millis age() const { return clock_; }
 
  private:
@@ -50,7 +53,7 @@ class Placement {
     uint64_t incarnation = 0;
     AgentReport report;
     Millis heard{0};
-    Millis steady_since{0};  // It has answered from then on.
+    Millis steady_since{0};  // It has answered without a break since this time.
     AgentPlan plan;
     bool changed = false;
   };
@@ -58,7 +61,7 @@ class Placement {
   // The other nodes of its role that a node would find running on a host.
   struct Company {
     size_t count = 0;
-    bool has_replica = false;  // Of the same shard.
+    bool has_replica = false;  // One of them is a replica of the node's shard.
   };
 
   bool answers(const Agent& agent) const;
@@ -78,22 +81,26 @@ class Placement {
 
   Deadlines deadlines_;
   size_t replicas_;
-  bool may_exchange_;               // Homes, which is done once, before the first node starts.
+  // Whether nodes may still exchange homes. That is done once, before the first node starts.
+  bool may_exchange_;
   std::map<NodeId, Agent> agents_;  // By the node that each was started for.
-  std::map<NodeId, NodeId> homes_;  // Keys of those.
+  std::map<NodeId, NodeId> homes_;  // Each node's home, as a key of `agents_`.
   std::map<NodeId, uint64_t> bytes_;
-  Millis grace_until_{0};        // Nodes wait for their homes, as other agents have just come back.
-  std::set<uint64_t> recalled_;  // Incarnations, as is the next.
+  // Until this time a node waits for its home, because other agents have just come back.
+  Millis grace_until_{0};
+  std::set<uint64_t> recalled_;  // The incarnations of servers that have been asked to move home.
+  // The incarnations of servers whose wait for memory has been reported.
   std::set<uint64_t> without_room_;
   std::vector<NodeId> moves_;
-  std::map<uint64_t, Millis> rivals_;  // Since when each has asked for a home that is taken.
+  // By an agent's incarnation, since when it has asked for a home that is taken.
+  std::map<uint64_t, Millis> rivals_;
   std::vector<ProcessAction> unplaced_;
   std::vector<ExitStatus> exits_;
   std::vector<std::string> events_;
   std::optional<AgentPlan> dismissal_;
   int signal_ = 0;
   uint64_t version_ = 0;
-  Millis clock_{0};  // It runs only while we do, as the coordinator's.
+  Millis clock_{0};  // The clock of the deadlines. It skips pauses of this process.
   std::optional<Millis> last_tick_;
 };
 

@@ -30,7 +30,8 @@ void Coordinator::on_exit(const Identity& process, const std::string& how) {
 
 void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   const Member& member = membership_.at(node);
-  // One that has not yet taken part may lack only its own means, while the others are sound.
+  // A node that has not yet taken part may fail for a reason of its own, while the others are
+  // sound.
   const auto has_computed = [](const auto& entry) {
     return entry.second.progress().worker.pace > 0;
   };
@@ -49,13 +50,15 @@ void Coordinator::on_failure(const NodeId& node, const Failure& failure) {
   }
 }
 
-// It drops a server's replica, if so.
+// Whether the servers can checkpoint without `node`. If they can and the node holds a replica, the
+// replica is dropped.
 bool Coordinator::can_save_without(const NodeId& node) {
   return node.role == Role::kWorker || node.rank >= plan_.servers.size() ||
          (plan_.started && replica_set_->drop(node.rank));
 }
 
-// A server's shard first goes into a checkpoint; `begin` then replaces it.
+// Lets a joined node leave after a signal. A server's shard first goes into a checkpoint; `begin`
+// then replaces the server.
 void Coordinator::let_go(const NodeId& joined) {
   if (ended() || failure_) return;
   const bool holds_replica = joined.role == Role::kServer && joined.rank < plan_.servers.size();
@@ -103,7 +106,8 @@ void Coordinator::count_death(const NodeId& worker) {
                     step + 1, options_.name_rows ? ": " + options_.name_rows(step, slices) : "")});
 }
 
-// Counts a strike. If that is one too many, it gives up the node or the job.
+// Counts a strike, and returns whether the node may be started again. After one strike too many, or
+// at once in lockstep, it gives up the node or the job.
 bool Coordinator::may_restart(const NodeId& node, const std::string& event) {
   if (!in_lockstep() && membership_.strike(node, furthest_step_) <= options_.max_restarts)
     return true;
@@ -134,7 +138,8 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_replica = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && membership_.count(Role::kWorker) == 1;
-  // It may have been what held the job up, but workers that come and go must not keep a job alive.
+  // The lost node may have been what held the job up, so the stall deadline starts again. For
+  // workers that is limited, since workers that come and go must not keep a job alive.
   const bool hung = late(membership_.at(node).worked, options_.deadlines.stall / 2);
   const auto is_first = [&](std::optional<uint64_t>& latest) {
     return std::exchange(latest, progress_.step) != progress_.step;
@@ -209,7 +214,7 @@ void Coordinator::check_deadlines() {
   std::vector<std::string> absent;
   for (const auto& [node, member] : membership_.members()) {
     // A script starts when it likes. Its heartbeats end with its executor, which matters only if
-    // another waits for it.
+    // another node waits for it.
     const bool script = !options_.is(WorkerKind::kNative) && node.role == Role::kWorker;
     if (script ? member.ended || idle || !member.heard : ended()) continue;
     watched.push_back(node);

@@ -76,7 +76,7 @@ bool ReplicaSet::drop(size_t rank) {
   return true;
 }
 
-// Returns whether the replica has become full.
+// Returns whether the replica has come into sync.
 bool ReplicaSet::advance_resync(size_t rank) {
   Replica& replica = plan_.servers[rank];
   Joining& joining = joining_[rank];
@@ -113,7 +113,7 @@ std::vector<size_t> ReplicaSet::advance(Millis now, Millis suspect) {
     } else if (plan_.stops()) {
       if (state != State::kInSync) drop(rank);  // The last checkpoint must not wait for a resync.
     } else if (state == State::kAbsent) {
-      // A source feeds one replica at a time.
+      // Only one replica of a shard is resynced at a time.
       const auto first = plan_.servers.begin() + static_cast<ptrdiff_t>(siblings(rank).first);
       const bool busy = std::any_of(first, first + static_cast<ptrdiff_t>(plan_.replicas),
                                     std::mem_fn(&Replica::resyncs));

@@ -9,23 +9,26 @@
 namespace oarlock {
 
 // Keeps the servers' entries of a plan, in one generation: starts them, drops those that are lost,
-// and takes a replacement through its resync. docs/faults.md says why that is safe.
+// and takes a replacement through its resync. docs/faults.md says why that is safe. The Coordinator
+// owns it, makes a new one for each generation, and calls it on the coordinator's thread.
 class ReplicaSet {
  public:
-  // Both must outlive this object. It resets the plan's servers.
+  // `plan` and `membership` must outlive this object. The constructor resets the plan's servers.
   ReplicaSet(Plan& plan, const Membership& membership, size_t shards);
 
-  // Moves each replica on as far as the servers' reports allow. Returns the ranks that became full.
+  // Moves each replica on as far as the servers' reports allow. Returns the ranks that have come
+  // into sync.
   std::vector<size_t> advance(Millis now, Millis suspect);
 
   bool all_ready() const;
 
-  // Returns false, and changes nothing, if no other replica has all of its shard.
+  // Takes a server's replica out of the plan. Returns false, and changes nothing, if that is the
+  // only in-sync replica of its shard in a generation that has started.
   bool drop(size_t rank);
 
   // What a server says of its present replica, if it has one and has spoken of it.
   const Heartbeat* report(size_t rank) const;
-  // Those of the full replicas.
+  // The reports of the replicas that are in sync.
   std::vector<const Heartbeat*> in_sync_reports() const;
   std::vector<size_t> other_in_sync_replicas(size_t rank) const;
 
@@ -38,9 +41,9 @@ class ReplicaSet {
 
  private:
   struct Joining {
-    uint64_t version = 0;               // That made it kJoining.
-    std::optional<uint64_t> fenced_at;  // A step of its source, once that had seen the version.
-    uint64_t in_sync_from = 0;          // It saves every checkpoint after this step.
+    uint64_t version = 0;               // The version of the plan that made the replica kJoining.
+    std::optional<uint64_t> fenced_at;  // The source's step when it first reported that version.
+    uint64_t in_sync_from = 0;          // The replica saves every checkpoint after this step.
   };
 
   bool ready(size_t rank) const;

@@ -16,7 +16,7 @@ void Coordinator::resize(size_t workers, size_t shards) {
 }
 
 // Shards hold some memory in reserve, so their sum is only an estimate, and a near case is tried.
-// One that is far out would exhaust its host's memory while it loads.
+// A shard that is far too large would exhaust its host's memory while it loads.
 bool Coordinator::may_fit(size_t shards) const {
   constexpr double kNear = 1.25;
   double bytes = 0;
@@ -29,7 +29,7 @@ bool Coordinator::may_fit(size_t shards) const {
          bytes / static_cast<double>(shards * plan_.replicas) <= kNear * static_cast<double>(room);
 }
 
-// Goes back to `shards`.
+// Gives up a resize to fewer shards, and keeps `shards` of them.
 void Coordinator::refuse_shards(size_t shards) {
   if (wanted_shards_ >= shards) return;
   events_.push_back(

@@ -7,7 +7,8 @@ namespace {
 
 // A worker lags once it has computed for this many times what its slices usually take.
 constexpr double kLagging = 4;
-// It is slow if it always takes this many times the usual, and that is worth a thought.
+// A worker is slow if a slice takes it more than kSlow times the usual time, and more than
+// kLeastSlowPace milliseconds.
 constexpr double kSlow = 2;
 constexpr double kLeastSlowPace = 5;
 constexpr int kMostLagsCounted = 20;
@@ -49,8 +50,8 @@ void SliceScheduler::note_step(uint64_t step, Millis now) {
   for (auto& [incarnation, record] : lags_) record.before = 0;
 }
 
-// A step that is slow for everyone must not pass among the workers for ever, so one that has lagged
-// and come back gets twice the time.
+// A step that is slow for everyone must not pass among the workers for ever, so a worker that has
+// lagged and come back gets twice the time.
 bool SliceScheduler::lags(const Member& member, double pace, Millis now) {
   const auto found = lags_.find(member.incarnation);
   const Lags record = found != lags_.end() ? found->second : Lags();
@@ -101,7 +102,8 @@ std::vector<NodeId> SliceScheduler::usable(const Membership& membership, uint64_
   return workers;
 }
 
-// Puts those that have long been slow last, where they stand by if there are workers to spare.
+// Puts the workers that have long been slow last, where they stand by if there are workers to
+// spare.
 void SliceScheduler::bench_slow(const Membership& membership, std::vector<NodeId>& workers,
                                 Millis now) {
   const double limit = std::max(kSlow * usual_pace(membership), kLeastSlowPace);
@@ -126,7 +128,8 @@ std::map<NodeId, SliceAssignment> SliceScheduler::assign_slices(const Membership
     workers.resize(options_.slices);
     std::sort(workers.begin(), workers.end());
   }
-  // If all are in doubt, it is likelier that the machine is slow than that they have failed.
+  // If all workers are in doubt, it is likelier that the machine is slow than that they have
+  // failed.
   if (workers.empty()) return assignments_;
   std::map<NodeId, SliceAssignment> assignments;
   for (size_t i = 0; i < workers.size(); ++i) {

@@ -19,23 +19,26 @@ struct SliceAssignment {
 };
 
 // Decides who computes what, in one generation. Taking work from a worker is always safe, since its
-// pushes stay valid, so a wrong guess here costs only time.
+// pushes stay valid, so a wrong guess here costs only time. The Coordinator owns it, makes a new
+// one for each generation, and calls it on the coordinator's thread.
 class SliceScheduler {
  public:
-  // `options` must outlive the dealer.
+  // `options` must outlive the scheduler.
   SliceScheduler(const CoordinatorOptions& options, uint64_t first_step);
 
-  // Returns the workers whose share has changed. `step` is that of the server that is least far.
+  // Returns the workers whose assignment has changed. `step` is that of the server that is least
+  // far.
   std::vector<NodeId> assign(const Membership& membership, uint64_t generation, uint64_t step,
                              Millis now);
-  // Whether it cannot reach a server, and that has lasted too long to be a slow link or server.
+  // Whether the worker cannot reach a server, and that has lasted too long to be a slow link or
+  // server.
   bool is_cut(const Member& worker, Millis now) const;
   SliceAssignment assignment(const NodeId& worker) const;
 
   // In asynchronous mode work stops at the end of a step, so that a checkpoint holds whole steps.
-  // Has it stop at the next end that it can.
+  // This call moves the pause to the next end of a step that is still possible.
   void pause_soon();
-  // That step, once all before it has been applied everywhere.
+  // The step at which work has paused, once all before it has been applied everywhere.
   std::optional<uint64_t> paused_at() const;
   void resume();
 
@@ -43,7 +46,7 @@ class SliceScheduler {
   // A worker's record in the present step.
   struct Lags {
     bool now = false;
-    int before = 0;  // Each has doubled the time that it is given.
+    int before = 0;  // Its earlier lags in this step. Each has doubled the time that it is given.
   };
 
   void note_step(uint64_t step, Millis now);
@@ -60,16 +63,17 @@ class SliceScheduler {
 
   const CoordinatorOptions& options_;
   std::map<NodeId, SliceAssignment> assignments_;
-  std::map<uint64_t, Millis> slow_since_;  // By incarnation, as are the next two.
+  // `slow_since_`, `lags_` and `cut_` are keyed by a worker's incarnation, which a restart changes.
+  std::map<uint64_t, Millis> slow_since_;
   std::map<uint64_t, Lags> lags_;
   std::set<uint64_t> cut_;
 
   uint64_t step_;
   std::optional<Millis> step_began_;
-  std::optional<Millis> step_time_;  // Of the last one.
+  std::optional<Millis> step_time_;  // How long the last step took.
 
   uint64_t last_task_;
-  std::set<uint64_t> open_;  // Given out, and not known to be finished.
+  std::set<uint64_t> open_;  // Tasks that have been assigned, and are not known to be finished.
   uint64_t pause_at_;
 };
 

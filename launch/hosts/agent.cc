@@ -17,8 +17,10 @@ namespace oarlock {
 namespace {
 
 constexpr Millis kReportEvery{100};
-constexpr Millis kLookEvery{1000};  // At the run folder, while the coordinator is silent.
+// How often the agent reads the run folder while the coordinator is silent.
+constexpr Millis kLookEvery{1000};
 
+// The state of one call of run_agent, which owns it and runs it on the caller's thread.
 class Agent {
  public:
   Agent(const AgentOptions& options, const Rendezvous& rendezvous, Log& log)
@@ -39,7 +41,7 @@ class Agent {
       if (is_due || !exits.empty()) socket_.send({{}, report_});
       if (is_due) {
         due = steady_now() + kReportEvery;
-        silence_ += kReportEvery;  // So a pause of this process adds nothing to it.
+        silence_ += kReportEvery;  // Counted in reports, so a pause of this process adds nothing.
         if (silence_ % kLookEvery == Millis(0) && !bear_silence()) return std::nullopt;
       }
       Socket::wait(std::array{&socket_}, -1, std::max(due - steady_now(), Millis(0)));
@@ -48,7 +50,7 @@ class Agent {
     }
     report_.leaving = true;
     socket_.send({{}, report_});
-    Socket::wait(std::array{&socket_}, -1, kReportEvery);  // Closing would discard it.
+    Socket::wait(std::array{&socket_}, -1, kReportEvery);  // Closing would discard the report.
     return JobEnd{*plan_.exit, plan_.reason};
   }
 

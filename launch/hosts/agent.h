@@ -6,14 +6,14 @@ namespace oarlock {
 
 struct AgentOptions {
   Path run;
-  NodeId home;  // The node that it was started for.
+  NodeId home;  // The node that the agent was started for.
   size_t threads = 0;
   Deadlines deadlines;
 };
 
-// Starts and ends this host's processes as the coordinator orders, until the job ends. Nothing if
-// another coordinator has taken the run over. Throws Error if the coordinator is lost. The caller
-// must hold the stop signals back; they are passed on.
+// Starts and ends this host's processes as the coordinator's AgentPlan says, until the job ends.
+// Returns nothing if another coordinator has taken the run over. Throws Error if the coordinator is
+// lost. The caller must block the stop signals; the agent passes them on to the coordinator.
 std::optional<JobEnd> run_agent(const AgentOptions& options, const Rendezvous& rendezvous,
                                 Log& log);
 

@@ -10,11 +10,12 @@
 
 namespace oarlock {
 
-// Processes that agents start, on any hosts. It answers the agents for as long as it lives: on a
-// thread of its own, except between `gather` and `release`, when the coordinator's loop drives it.
+// A Cluster whose processes agents start, on any hosts. The command's Hosts owns it. It answers the
+// agents for as long as it lives: on a thread of its own, except between `gather` and `release`,
+// when the coordinator's thread drives it.
 class AgentCluster final : public Cluster {
  public:
-  // `contact` needs no port yet. Throws InputError if it cannot listen.
+  // `info` needs no port yet. Throws InputError if it cannot listen.
   AgentCluster(const CoordinatorInfo& info, const Address& address, const Deadlines& deadlines,
                Placement placement);
 
@@ -22,8 +23,8 @@ class AgentCluster final : public Cluster {
   void gather(const Poll& poll);
   // Ends every process.
   void release();
-  // Tells the agents, and waits until they have gone. It waits a little for those that have not
-  // come.
+  // Tells the agents how the job has ended, and waits until they have gone. It waits a little for
+  // those that have not come.
   void dismiss(const JobEnd& end);
 
   void carry_out(const ProcessAction& action) override;
@@ -50,9 +51,11 @@ class AgentCluster final : public Cluster {
   Socket socket_;
   std::string endpoint_;
   Placement placement_;
-  uint64_t dropped_early_ = 0;  // Agents that come before the run's key is there try without it.
+  // Messages dropped by the end of `gather`, which are not reported: agents that come before the
+  // run's key is there try without it.
+  uint64_t dropped_early_ = 0;
   std::atomic<int> signal_{0};
-  std::jthread thread_;  // While it runs, the socket and the placement are its.
+  std::jthread thread_;  // While it runs, no other thread may use `socket_` or `placement_`.
 };
 
 }  // namespace oarlock

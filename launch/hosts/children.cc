@@ -16,14 +16,15 @@ namespace {
 // Spawned, never forked: ZeroMQ does not survive a fork.
 pid_t spawn_self(const std::vector<std::string>& arguments) {
   // Ctrl-C and schedulers signal a whole group. The children must live on to write the checkpoint,
-  // so they hold those signals back from their first instruction.
+  // so they block those signals from their first instruction.
   const sigset_t held = stop_signals();
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &held);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 
-  // By this link, so that children are the same build even if the file has been replaced.
+  // Spawn by /proc/self/exe, so that children are the same build even if the file has been
+  // replaced.
   pid_t pid = 0;
   errno = posix_spawn(&pid, "/proc/self/exe", nullptr, &attributes,
                       argument_vector(arguments).data(), environ);
@@ -52,7 +53,7 @@ Children::Children(bool scripts) : scripts_(scripts) { std::signal(SIGCHLD, SIG_
 
 Children::~Children() {
   for (const auto& entry : running_) kill_with_group(entry.first);
-  // One that is stuck in the kernel must not keep us from saying why the job ended.
+  // A child that is stuck in the kernel must not keep us from saying why the job ended.
   const Millis deadline = steady_now() + Millis(10'000);
   for (const auto& entry : running_) {
     while (waitpid(entry.first, nullptr, WNOHANG) == 0 && steady_now() < deadline) {

@@ -10,7 +10,8 @@
 namespace oarlock {
 
 // A job's processes on this host. They die with the thread that started them, even if it is killed,
-// and with this object.
+// and with this object. A ProcessCluster owns it on the coordinator's thread, or an agent on its
+// own.
 class Children {
  public:
   // With `scripts`, the workers are users' scripts.
@@ -19,12 +20,12 @@ class Children {
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
 
-  // One that cannot be started shows as having ended.
+  // A process that cannot be started shows in `reap` as having ended.
   void start(const ChildOptions& options);
   void kill(uint64_t incarnation);
-  // Those that have ended since the last call.
+  // The processes that have ended since the last call.
   std::vector<ExitStatus> reap();
-  // Of those that have not been reaped.
+  // The incarnations of the processes that have not been reaped.
   std::vector<uint64_t> incarnations() const;
 
  private:

@@ -12,7 +12,8 @@ struct Task {
   std::optional<size_t> count;
 };
 
-// From the environment. Throws InputError for a variable that is no number.
+// This process's task, from the environment. Nothing if no mpirun, srun or Kubernetes Job has
+// started it. Throws InputError for a variable that is no number.
 std::optional<Task> own_task();
 // Whether Slurm has started this job before.
 bool is_requeued();

@@ -6,7 +6,8 @@
 
 namespace oarlock {
 
-// Child processes on loopback. They die with the calling thread, even if it is killed.
+// A Cluster of child processes on this host, which talk over loopback. They die with the calling
+// thread, even if it is killed.
 std::unique_ptr<Cluster> start_process_cluster(const Setup& setup);
 
 }  // namespace oarlock

@@ -14,9 +14,9 @@
 namespace oarlock {
 namespace {
 
-// For the run folder to show what the coordinator has just written there.
+// How long a shared run folder may take to show what the coordinator has just written there.
 constexpr Millis kFolderDelay{4000};
-// For the coordinator to answer on the interface that the user has chosen.
+// How long the coordinator gets to answer on the interface that the user has chosen.
 constexpr Millis kPreference{4000};
 
 bool is_wildcard(const std::string& host) { return host == "0.0.0.0" || host == "::"; }
@@ -60,10 +60,10 @@ Listening listening_towards(const std::string& coordinator, const CoordinatorInf
   return {{info.any_host ? std::string(kAnyHost) : coordinator, port}};
 }
 
-// Tries a coordinator's addresses side by side.
+// Tries a coordinator's addresses side by side. await_rendezvous owns it and polls it.
 class Search {
  public:
-  // Without a contact it has no key, and can only learn that someone is there.
+  // Without `info` the search has no key, and can only learn that someone is there.
   Search(const std::optional<CoordinatorInfo>& info, const NetworkOptions& network)
       : network_({.job = info ? info->job_id : 0}, key_of(info), !info || info->encrypt) {
     if (network.coordinator) {
@@ -94,7 +94,7 @@ class Search {
     return refused_since_ && steady_now() - *refused_since_ > kFolderDelay;
   }
 
-  // Why the contact's key could not be read, or empty.
+  // Why the coordinator's key file could not be read, or empty.
   const std::string& key_fault() const { return key_fault_; }
 
   std::string describe() const {
@@ -103,7 +103,7 @@ class Search {
   }
 
  private:
-  // The contact may be left from an earlier start, and its key be gone. That is no error yet.
+  // coordinator.json may be left from an earlier start, and its key be gone. That is no error yet.
   Key key_of(const std::optional<CoordinatorInfo>& info) {
     try {
       if (info) return Key::read(info->key_file);
@@ -127,7 +127,8 @@ class Search {
     const auto by_another_interface = [&](const std::string& host) {
       return std::ranges::count(own_hosts_, host_towards(host).value_or("")) == 0;
     };
-    // Only at first, since the coordinator need not be on that network at all.
+    // The chosen interface is preferred only at first, since the coordinator need not be on that
+    // network at all.
     if (steady_now() - start_ < kPreference && !std::ranges::all_of(hosts, by_another_interface))
       std::erase_if(hosts, by_another_interface);
     for (const std::string& host : hosts) {
@@ -179,7 +180,8 @@ void require_fit(const Path& run, const CoordinatorInfo& info) {
   }
 }
 
-// Returns if whoever refuses may just have got the port of an earlier start.
+// Throws InputError to say why the key was refused. Returns, instead, if whoever refuses may just
+// have got the port of an earlier start.
 void explain_refusal(const Path& run, const NetworkOptions& network,
                      const std::optional<CoordinatorInfo>& info, const Search& search) {
   const bool is_current = info && RunLock::is_held(run);
@@ -239,7 +241,7 @@ std::optional<Rendezvous> await_rendezvous(const Path& run, const NetworkOptions
       return Rendezvous{*info, address->endpoint(),
                         told.value_or(listening_towards(address->host, *info, network.port))};
     }
-    // What is there may be left from an earlier start.
+    // coordinator.json may be left from an earlier start.
     if (std::optional<CoordinatorInfo> now = read_coordinator_info(run); now) {
       if (!info || now->job_id != info->job_id) search.emplace(now, network);
       info = std::move(now);

@@ -32,7 +32,7 @@ void raise_signals_from(int pipe) {
   bool signalled = false;
   for (int signal = 0; read(pipe, &signal, sizeof(signal)) > 0; signalled = true)
     kill(getpid(), signal);
-  // To a coordinator, a second one would mean to end without a checkpoint.
+  // To a coordinator, a second signal would mean to end without a checkpoint.
   if (!signalled) kill(getpid(), SIGTERM);
 }
 

@@ -13,7 +13,7 @@ constexpr Millis kSampleEvery{200};
 constexpr Millis kLeastEvidence{1000};
 // A straggler costs the others at least this share of their time.
 constexpr double kLeastCost = 0.3;
-// If that is by its work, it works at least this many times as long as they do.
+// A node that is blamed for being busy must work at least this many times as long as its peers.
 constexpr double kLeastRatio = 1.5;
 
 double as_seconds(Millis time) { return std::chrono::duration<double>(time).count(); }
@@ -104,7 +104,7 @@ JobStats::Track& JobStats::record(const NodeId& node, uint64_t incarnation, Samp
                                   bool done) {
   Track& track = tracks_[node];
   if (track.samples.empty() || track.incarnation != incarnation) {
-    // It began with nothing, so even a job that is over within a tick has figures.
+    // A new process starts from zero, so even a job that is over within a tick has statistics.
     const Sample start{last_time_.value_or(sample.time), last_step_.value_or(0)};
     track = {incarnation, {start, start}};
   }
@@ -144,7 +144,7 @@ void JobStats::update(const Coordinator& coordinator, const Usage& own, Millis n
     const Sample& last = track.samples.back();
     const Usage recent = usage_between(first.usage, last.usage);
     shown.show(usage);
-    // By its own clock, if it has worked: heartbeats take their time to come.
+    // Use the node's own clock if it has worked, since heartbeats take their time to come.
     const double measured = total_seconds(recent);
     const double seconds = measured > 0 ? measured : as_seconds(last.time - first.time);
     if (seconds <= 0) continue;
@@ -179,7 +179,8 @@ void JobStats::update(const Coordinator& coordinator, const Usage& own, Millis n
 
 std::optional<JobStats::Suspect> JobStats::silent(const Coordinator& coordinator) const {
   const Membership::Members& members = coordinator.membership().members();
-  // Against the others' heartbeats, so it needs no deadline, and a slow coordinator blames nobody.
+  // Silence is measured against the other nodes' heartbeats, so it needs no deadline, and a slow
+  // coordinator blames nobody.
   Millis latest{0};
   for (const auto& [node, member] : members)
     latest = std::max(latest, member.heard.value_or(Millis(0)));

@@ -10,7 +10,7 @@
 namespace oarlock {
 
 // Turns the totals in heartbeats into rates and shares over the last few seconds, and finds the
-// straggler. It reads no clock.
+// straggler. It reads no clock. The Monitor owns it, and calls it on the coordinator's thread.
 class JobStats {
  public:
   struct Mode {
@@ -20,7 +20,7 @@ class JobStats {
   };
 
   void set_mode(const Mode& mode) { mode_ = mode; }
-  // Call it on each tick, with the nodes of `status` listed. It fills in their figures.
+  // Call it on each tick, with the nodes of `status` listed. It fills in their statistics.
   void update(const Coordinator& coordinator, const Usage& own, Millis now, Status& status);
 
  private:
@@ -28,12 +28,12 @@ class JobStats {
     Millis time;
     uint64_t step;
     Usage usage;
-    Millis holding;  // For how long it has been the only one that the job waited for.
+    Millis holding;  // For how long the node has been the only one that the job waited for.
   };
   struct Track {
     uint64_t incarnation = 0;
     std::deque<Sample> samples;  // From the window's start to the latest.
-    bool done = false;           // It has made its last step, so its window stays as it was.
+    bool done = false;           // The node has made its last step, so its window stays as it was.
   };
   struct Suspect {
     NodeId node;

@@ -28,7 +28,8 @@ constexpr size_t kMostRequestBytes = 16384;
 constexpr size_t kMostScrapers = 32;
 
 struct Scraper {
-  // Ends whatever it waits for. The shutdown reaches any copy that a child has inherited.
+  // Ends any pending read or write. The shutdown reaches any copy of the socket that a child has
+  // inherited.
   void drop() {
     SocketError ignored;
     socket.shutdown(Tcp::socket::shutdown_both, ignored);
@@ -86,7 +87,7 @@ class MetricsServer::State {
 
   void admit(const std::shared_ptr<Scraper>& scraper) {
     fcntl(scraper->socket.native_handle(), F_SETFD, FD_CLOEXEC);
-    // The oldest makes room, so those that only sit there lock nobody out.
+    // The oldest connection makes room, so idle connections lock nobody out.
     if (scrapers_.size() == kMostScrapers) dismiss(scrapers_.front());
     scrapers_.push_back(scraper);
     boost::asio::async_read_until(

@@ -8,11 +8,12 @@
 
 namespace oarlock {
 
-// Answers GET /metrics on a thread of its own, so that no client can delay the job.
+// Answers GET /metrics on a thread of its own, so that no client can delay the job. The Monitor
+// owns the one that serves a job.
 class MetricsServer {
  public:
-  // That thread calls `text` for each request. Throws InputError, naming the address, if it cannot
-  // listen there.
+  // The server's thread calls `text` for each request. Throws InputError, naming the address, if it
+  // cannot listen there.
   MetricsServer(const Address& address, std::function<std::string()> text);
   ~MetricsServer();
   MetricsServer(const MetricsServer&) = delete;

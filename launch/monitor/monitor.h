@@ -17,10 +17,14 @@ class Network;
 // the data is read, and before the run folder changes.
 void require_metrics_address(const Job& job);
 
-// All that the coordinator shows of a job. A file that cannot be written costs one warning.
+// Publishes a job's progress: the coordinator's log, the status's statistics, TensorBoard events,
+// the trace and Prometheus metrics. A file that cannot be written costs one warning.
+//
+// SupervisedRun owns it, and calls it on one thread at a time: the coordinator's, while the job
+// runs. The MetricsServer's thread reads only what `mutex_` guards.
 class Monitor {
  public:
-  // From here on the run folder gets a copy of `log`, which must outlive the watcher.
+  // From here on the run folder gets a copy of `log`, which must outlive the monitor.
   Monitor(const Path& run, std::string host, Log& log);
 
   // Call it at the start, and again if scripts declare a job. `earlier` is the run's last
@@ -28,12 +32,14 @@ class Monitor {
   void begin(const Setup& setup, const std::optional<Evaluation>& earlier);
   // Plots a new evaluation, and serves it to Prometheus.
   void show(const Evaluation& evaluation);
-  // Logs it, and marks it in the trace.
+  // Logs the event, and marks it in the trace.
   void tell(const std::string& event);
-  // On each tick, with the nodes of `status` listed. It adds their figures. `network` may be null.
+  // Call it on each tick, with the nodes of `status` listed. It adds their statistics. `network`
+  // may be null.
   void observe(const Coordinator& coordinator, const Network* network, Millis now, Status& status);
   void end(const Status& status);
-  // Takes in the parts that have come. Only a node that outlives `end` makes this necessary.
+  // Adds the trace parts that nodes have written to the trace. `observe` and `end` do so too, so
+  // call it only for a node that outlives `end`.
   void gather_trace();
 
  private:
@@ -50,7 +56,7 @@ class Monitor {
 
   bool wants_events_ = false;
   std::optional<EventFile> events_;
-  uint64_t first_generation_ = 0;  // It names the file.
+  uint64_t first_generation_ = 0;  // It names the TensorBoard event file.
   uint64_t generation_ = 0;
   uint64_t plotted_step_ = 0;
   size_t points_ = 0;
@@ -63,7 +69,8 @@ class Monitor {
   std::optional<Millis> logged_at_;
   std::string logged_straggler_;
 
-  std::mutex mutex_;  // For the next three, which the server's thread reads.
+  // Guards `shown_`, `tables_` and `evaluation_`, which the MetricsServer's thread reads.
+  std::mutex mutex_;
   Status shown_;
   std::vector<TableSpec> tables_;
   std::optional<Evaluation> evaluation_;

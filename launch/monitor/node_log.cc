@@ -94,7 +94,7 @@ void NodeLog::report(const Heartbeat& report) {
                     : fmt::format("error: cannot save step {}: {}", part.model_step, part.error));
   }
   if (report.failure) fail(*report.failure);
-  // This comes several times in a step, and no clock is cheaper.
+  // Reports come several times in a step, and time() is the cheapest clock.
   if (const time_t now = time(nullptr); now >= progress_due_) {
     progress_due_ = now + kLogEverySeconds;
     file_.write(describe_progress());

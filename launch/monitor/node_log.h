@@ -9,7 +9,7 @@
 namespace oarlock {
 
 // A worker's or a server's log. It is shown all that the node is told and reports, and writes what
-// has changed. For one thread at a time.
+// has changed. The node's Mailbox owns it, and calls it on the node's working thread.
 class NodeLog {
  public:
   NodeLog(const Path& run, const NodeId& node, const std::string& host);
@@ -18,7 +18,8 @@ class NodeLog {
   void follow(const Plan& plan);
   void report(const Heartbeat& report);
   void fail(const Failure& failure);
-  // Its last line. `reason` is as Plan::refusal.
+  // Writes the log's last line. `reason` is the Dismissal's: why the node leaves a job that goes
+  // on, or empty.
   void end(const std::string& reason);
 
  private:
@@ -29,7 +30,7 @@ class NodeLog {
   NodeId node_;
   std::optional<Plan> plan_;
   Progress progress_;
-  uint64_t saved_ = 0;  // The latest step, in this generation.
+  uint64_t saved_ = 0;  // The latest step saved in this generation.
   std::optional<Failure> failure_;
   time_t progress_due_;
 };

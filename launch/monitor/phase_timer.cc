@@ -79,7 +79,8 @@ void PhaseTimer::count_samples(uint64_t samples) {
 Usage PhaseTimer::usage() {
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
-  // In asynchronous mode there is a heartbeat for each slice.
+  // Memory is read only now and then, since in asynchronous mode there is a heartbeat for each
+  // slice.
   if (now >= memory_due_) {
     usage_.resident_bytes = memory_use().resident;
     memory_due_ = now + Millis(200);

@@ -11,8 +11,11 @@ namespace oarlock {
 class Network;
 class TraceRecorder;
 
-// Counts what a node uses. Its working thread is always in one phase, and says when that changes,
-// which costs a reading of the clock. `usage` is for any thread, and the rest for that one.
+// Measures a node's Usage: its time in each phase, samples, memory and traffic. The node's working
+// thread is always in one phase, and says when that changes, which costs a reading of the clock.
+//
+// The node's Mailbox owns it. Any thread may call `usage`; the other methods are for the working
+// thread.
 class PhaseTimer {
  public:
   using Clock = std::chrono::steady_clock;
@@ -23,20 +26,22 @@ class PhaseTimer {
   // `network` must outlive the calls of `usage`.
   void count_traffic(const Network* network);
   void start_trace(std::unique_ptr<TraceRecorder> recorder);
-  // Writes what has been recorded, unless that has been done.
+  // Writes this node's part of the trace, if one is being recorded, and stops recording.
   void end_trace();
 
   void enter(Usage::Phase phase, uint64_t step);
   void enter(Usage::Phase phase) { enter(phase, step_); }
-  // The phase that a message belongs to, if any, for whoever is about to send or handle it.
+  // Enters the phase that `message` belongs to, if any. Call it just before sending or handling the
+  // message.
   void handle(const Message& message);
-  // For a worker that has nothing to do.
+  // Enters the phase of an idle worker: kPull if it waits for parameters, or else kWaiting.
   void await(const Progress& progress);
-  // For a worker that has just put its gradient in an empty outbox. It counts the samples too.
+  // Enters kPush and counts the samples. Call it when a worker has just put its gradient in an
+  // empty outbox.
   void push(const Outbox& outbox);
   void count_samples(uint64_t samples);
 
-  // Up to this moment, so a phase that lasts long shows while it does.
+  // The totals up to this moment, so a phase that lasts long shows while it does.
   Usage usage();
 
  private:

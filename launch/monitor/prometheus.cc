@@ -22,7 +22,7 @@ std::string labels_of(const NodeStatus& node) {
 
 class Exposition {
  public:
-  // The samples that follow are this metric's. One without any is left out.
+  // The samples that follow are this metric's. A metric without samples is left out.
   Exposition& metric(std::string_view name, std::string_view help) {
     name_ = fmt::format("oarlock_{}", name);
     head_ = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name_, help,

@@ -6,7 +6,7 @@
 
 namespace oarlock {
 
-// In Prometheus' text format, version 0.0.4.
+// The job's metrics in Prometheus' text format, version 0.0.4.
 std::string prometheus_text(const Status& status, const std::vector<TableSpec>& tables,
                             const std::optional<Evaluation>& evaluation);
 

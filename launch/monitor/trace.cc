@@ -61,7 +61,7 @@ void TraceRecorder::write() const {
   try {
     write_file(trace_part_path(run_, node_, getpid()), trace_text(part), Durability::kVisible);
   } catch (const Error&) {
-    // The job matters more.
+    // A missing part of the trace must not fail the job.
   }
 }
 
@@ -106,7 +106,8 @@ void TraceJoiner::write() const {
     last = std::max(last, process.events.back().begin + process.events.back().length);
   }
   Json events = Json::array();
-  // Numbers of our own, since hosts may use the same ids, and local mode has one for all.
+  // Processes get numbers of our own, since hosts may use the same pids, and local mode has one pid
+  // for all nodes.
   int number = 0;
   const auto add = [&](const char* kind, const std::string& name, Json arguments) -> Json& {
     return events.emplace_back(Json{{"ph", kind},

@@ -13,8 +13,9 @@
 
 namespace oarlock {
 
-// It keeps the latest few steps until the warm-up and those are over, so a job that ends sooner
-// still leaves its last ones.
+// Records one node's part of the trace. It traces a few steps after a warm-up, and a job that ends
+// sooner leaves its last few steps instead. The node's PhaseTimer owns it, and calls it on the
+// node's working thread.
 class TraceRecorder {
  public:
   struct Span {
@@ -24,13 +25,13 @@ class TraceRecorder {
     std::chrono::steady_clock::time_point end;
   };
 
-  // `first_step` is where the command began.
+  // `first_step` is the step at which this start of the run began.
   TraceRecorder(Path run, const NodeId& node, std::string host, uint64_t first_step);
 
   void add(const Span& span);
   // Whether the node has left the traced steps behind.
   bool is_whole() const { return whole_; }
-  // Its part, if it has computed in any of them. A failure loses only that part.
+  // Writes the node's part, if it has computed in any traced step. A failure loses only that part.
   void write() const;
 
  private:
@@ -38,17 +39,18 @@ class TraceRecorder {
   NodeId node_;
   std::string host_;
   uint64_t end_step_;
-  uint64_t computed_ = 0;  // Steps, up to the latest that it has worked on.
+  uint64_t computed_ = 0;  // One more than the latest recorded step in which the node has computed.
   bool whole_ = false;
   std::deque<Span> spans_;
 };
 
-// Keeps RUN/trace.json up to date with the parts that have come.
+// Keeps RUN/trace.json up to date with the parts that nodes have written. The Monitor owns it, and
+// calls it on one thread at a time.
 class TraceJoiner {
  public:
   TraceJoiner(Path run, std::string host);
 
-  // An event of the coordinator's, at this moment.
+  // Records an event of the coordinator's, at this moment.
   void mark(const std::string& text);
   // Takes in the parts that are there, and returns whether there were any. Throws Error.
   bool gather();
@@ -74,7 +76,7 @@ class TraceJoiner {
   Path run_;
   Process coordinator_;
   std::vector<Process> processes_;
-  std::set<NodeId> whole_;  // Those that have gone through all of the steps.
+  std::set<NodeId> whole_;  // The nodes whose part covers all of the traced steps.
 };
 
 }  // namespace oarlock

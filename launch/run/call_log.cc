@@ -32,7 +32,7 @@ std::string call_lines(const Call& call) {
   return text;
 }
 
-// Up to the first line that is not whole, as a kill or a full disk may leave one.
+// Reads up to the first line that is not whole, as a kill or a full disk may leave one.
 std::vector<Call> read_calls(const Path& path) {
   std::ifstream file(path);
   std::string word;
@@ -88,7 +88,7 @@ std::vector<Call> calls_up_to(const Path& run, const Manifest& manifest) {
   return calls;
 }
 
-// Without the line a resume is more cautious, so a failure to write it is none of the job's.
+// Without the line a resume is only more cautious, so a failure to write it is ignored.
 void log_end_of_scripts(const Path& run, uint64_t step, uint64_t samples) {
   AppendFile(call_log_path(run)).append(call_lines({Call::Kind::kEnd, 0, step, samples}));
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 // RUN/calls.log: the calls that a launched session has made of its servers. A script that is
-// started again is held against it, so that nothing is done twice or left out.
+// started again is checked against it, so that nothing is done twice or left out.
 
 #include <optional>
 #include <vector>
@@ -20,14 +20,14 @@ struct Call {
     kLoad,
     kSave,
     kEnd,  // The scripts have ended by themselves.
-    kGap   // For any number of calls that are not on record.
+    kGap   // Stands for any number of calls that are not on record.
   };
 
   Kind kind = Kind::kGap;
   uint64_t subject = 0;  // A hash of the batch, of the parameter's name or of the path.
-  uint64_t step = 0;     // The model's, after the call.
+  uint64_t step = 0;     // The model's step after the call.
   uint64_t samples = 0;
-  // Of a step, unless the worker was killed before it heard the decision.
+  // A step's loss. Unset if the worker was killed before it heard the commit decision.
   std::optional<double> loss;
   bool checkpointed = false;
 };
@@ -37,10 +37,11 @@ Path call_log_path(const Path& run);
 // The calls that made the run's checkpoint with this manifest.
 std::vector<Call> calls_up_to(const Path& run, const Manifest& manifest);
 
-// For the launcher, once the scripts have ended well.
+// Appends a kEnd call. The launcher calls it once the scripts have ended well.
 void log_end_of_scripts(const Path& run, uint64_t step, uint64_t samples);
 
-// Worker 0's end of the log. Its methods throw Error if they cannot write.
+// Writes RUN/calls.log. Worker 0's LaunchedRun owns it, and calls it on the thread that uses the
+// Session. Its methods throw Error if they cannot write.
 class CallLog {
  public:
   // Replaces the log with one of `calls`.
@@ -48,7 +49,7 @@ class CallLog {
 
   // A step is added before its push, since the servers may apply it and outlive this worker.
   void add(const Call& call);
-  // Completes the step that was added last.
+  // Records the commit decision of the step that was added last.
   void judge(const CommitDecision& decision);
 
  private:

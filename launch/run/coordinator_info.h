@@ -19,14 +19,14 @@ struct JobEnd {
 };
 
 // RUN/coordinator.json: how to reach the run's latest coordinator, and what it expects of a node.
-// It is there before the data has been read.
+// A coordinator that uses agents writes it before reading the data.
 struct CoordinatorInfo {
   uint64_t job_id = 0;
   uint64_t build = 0;
-  Path run;                        // As the coordinator knows it.
+  Path run;                        // The run folder's path on the coordinator's host.
   std::vector<std::string> hosts;  // Names or addresses, best first.
   uint16_t port = 0;
-  bool any_host = false;  // It listens on every interface.
+  bool any_host = false;  // The coordinator listens on every interface.
   Path key_file;
   bool encrypt = false;
   // The processes that agents are to start. Both 0 if the coordinator starts them itself.
@@ -34,7 +34,8 @@ struct CoordinatorInfo {
   size_t servers = 0;
   SettingMap job;
   std::vector<std::string> command;
-  std::string host_name;  // The coordinator's own, as are these.
+  std::string host_name;  // The coordinator's host.
+  // The coordinator's instruction_set().
   std::string instructions;
   std::optional<JobEnd> end;
 };
@@ -43,7 +44,7 @@ Path coordinator_info_path(const Path& run);
 Path key_path(const Path& run);
 
 void write_coordinator_info(const CoordinatorInfo& info);
-// Nothing if there is none. Throws InputError if it is damaged.
+// Returns nothing if the run has no coordinator.json. Throws InputError if the file is damaged.
 std::optional<CoordinatorInfo> read_coordinator_info(const Path& run);
 
 }  // namespace oarlock

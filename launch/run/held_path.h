@@ -14,7 +14,8 @@ class HeldPath {
  public:
   explicit HeldPath(const Path& path) : path_(std::filesystem::absolute(path)), file_(path) {}
 
-  // True if it has been removed or moved. A file system that does not answer proves neither.
+  // True if the file or folder has been removed or moved. A file system that does not answer proves
+  // neither.
   bool is_lost() const {
     struct stat held {};
     struct stat named {};

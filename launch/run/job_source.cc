@@ -48,8 +48,9 @@ bool is_kept_unless_set(const std::string& key) {
          key.starts_with("train.early_stopping") || key.starts_with("train.eval_");
 }
 
-// The overrides of such a run. Where its job file now sets a lower limit than it had, forgetting an
-// override would delete checkpoints or rows, so that is refused.
+// The overrides to assume for a run of version 1, which did not record them. Where its job file now
+// sets a lower limit than the run had, forgetting an override would delete checkpoints or rows, so
+// that is refused.
 std::vector<std::string> limits_to_keep(const Path& run, const SettingMap& in_file,
                                         const std::set<std::string>& given) {
   const std::vector<Scalar> unbounded = {int64_t{0}};

@@ -19,9 +19,10 @@ JobSource job_source(const Path& file, const std::vector<std::string>& overrides
 // none.
 JobSource recorded_source(const Path& run);
 
-// As read_job_file. The run also supplies the keys that decide what it computes and that the job
-// leaves to their defaults, and the order of its training files, so a release with other defaults
-// continues it as it began.
+// Reads the job file and applies the overrides, with read_job_file. If `resumed` is not empty, that
+// run also supplies the keys that decide what it computes and that the job leaves to their
+// defaults, and the order of its training files. So a release with other defaults continues the run
+// as it began.
 SettingMap read_settings(const JobSource& source, const Path& resumed);
 
 }  // namespace oarlock

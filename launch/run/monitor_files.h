@@ -1,6 +1,6 @@
 #pragma once
 
-// Where a run keeps what is only there to be looked at.
+// Where a run keeps its logs, TensorBoard events and trace. Training reads none of them.
 
 #include <vector>
 
@@ -19,7 +19,8 @@ Path trace_path(const Path& run);
 Path trace_part_path(const Path& run, const NodeId& node, uint32_t pid);
 std::vector<Path> trace_parts(const Path& run);
 
-// All that are there under such names. The folders may hold a user's other files as well.
+// The run's logs, event files, trace and trace parts that exist. They are matched by name, since
+// the folders may hold a user's other files as well.
 std::vector<Path> monitor_files(const Path& run);
 
 }  // namespace oarlock

@@ -79,7 +79,7 @@ std::optional<Manifest> clear_up_after(const Path& run, uint64_t step) {
 
 void require_same_warm_start(const Job& before, const Job& now) {
   if (now.init_from.empty()) return;
-  // The two may have been moved together.
+  // The run and its warm start's model may have been moved together.
   const bool moved =
       !path_exists(before.init_from) && before.init_from.filename() == now.init_from.filename();
   if ((before.init_from == now.init_from || moved) && before.init_skip == now.init_skip &&
@@ -112,7 +112,7 @@ RunClaim::RunClaim(const Path& run, bool resume, const char* how_to_resume)
                 .steps = earlier_status_->steps,
                 .samples = earlier_status_->samples};
   } catch (const InputError&) {
-    // It is only a report, and a run resumes without it.
+    // The status is only a report, and a run resumes without it.
   }
   write_status(run, starting);
 }

@@ -14,8 +14,9 @@
 
 namespace oarlock {
 
-// Holds a run folder for a `train` command. If that ends before a run has begun there, the folder
-// is left as it was found, but for data already parsed.
+// Locks a run folder for one job. If the job ends before a run has begun there, the folder is left
+// as it was found, but for data already parsed. The `train` or `launch` command owns it, or a
+// ScriptJob that nothing has launched. For one thread at a time.
 class RunClaim {
  public:
   // Throws InputError rather than overwrite anything.
@@ -29,7 +30,8 @@ class RunClaim {
   // Throws Error if the folder has been removed or moved since the claim.
   void require_folder() const;
 
-  // A generation has begun, so the earlier one's status is not put back.
+  // Call it once a generation has begun, so that the destructor does not put the earlier status
+  // back.
   void keep() { earlier_status_.reset(); }
 
  private:
@@ -41,24 +43,27 @@ class RunClaim {
   std::optional<Status> earlier_status_;
 };
 
-// What trained a checkpoint. An Executor's has no job, and the first then throws InputError.
+// The job that trained a checkpoint. Throws InputError for an Executor's checkpoint, which has
+// none.
 Job job_of(const Manifest& manifest);
+// The optimizers that trained a checkpoint: its job's or, for an Executor's, those of `program`.
 Optimizers optimizers_of(const Manifest& manifest, const Program& program);
 
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
 // `warn`. Throws InputError if all are damaged.
 std::unique_ptr<SavedModel> newest_sound_checkpoint(
     const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll);
-// The same, but it also throws if `job` would not continue the same training.
+// Returns newest_sound_checkpoint, and also throws InputError if `job` would not continue the same
+// training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
                                               const Poll& poll);
 
-// A run keeps the model that it began from, whether or not the command names it again. Copies that
-// from `before` to `job`. Throws InputError if `job` names another.
+// A run keeps the model that it began from, whether or not the command names it again. Copies the
+// warm start's keys from `before` to `job`. Throws InputError if `job` names another.
 void keep_warm_start(const Job& before, Job& job);
 
-// For the run's next generation, with nothing yet of the model or the data.
+// A RunSpec for the run's next generation, with nothing yet of the model or the data.
 RunSpec new_run_spec(const Path& run, const Job& job);
 
 // Throws InputError if the model is a script's.
@@ -66,8 +71,9 @@ void require_own_model(const Job& job);
 // The job's model, which is not a script's. Throws InputError if the data cannot feed it.
 Program program_for(const Job& job, const Schema& schema);
 
-// Fills in all but the caches. Throws InputError if the program or the rows are not
-// what `from` was trained on.
+// A RunSpec for the run's next generation, with all but the caches and the divisor filled in.
+// `from` is the checkpoint to resume from, or null. Throws InputError if the program or the rows
+// are not what `from` was trained on.
 RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, uint64_t rows,
                       const std::string& fingerprint, const SavedModel* from, Log& log);
 
@@ -76,7 +82,8 @@ RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, u
 void begin_generation(const Path& run, uint64_t generation, uint64_t step);
 
 // Begins the setup's generation, and writes the setup last. If an earlier coordinator has made
-// another checkpoint meanwhile, the setup starts there. `write_start` is as Prepared's.
+// another checkpoint meanwhile, the setup starts there. `write_start`, if set, writes the
+// checkpoint of step 0; see PreparedRun.
 void begin_run(Setup& setup, const std::function<void()>& write_start = {});
 
 }  // namespace oarlock

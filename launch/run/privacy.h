@@ -4,8 +4,8 @@
 
 namespace oarlock {
 
-// Closes the run to those who cannot read all of the job's data, or the model that it starts from.
-// Call it before anything that is made from those is written there.
+// Restricts the run's permissions to the users who can read all of the job's data, and the model
+// that it starts from. Call it before anything derived from either is written to the run.
 void keep_private(const Path& run, const Job& job);
 
 }  // namespace oarlock

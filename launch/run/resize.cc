@@ -34,7 +34,7 @@ void write_resize(const Path& run, const Resize& resize) {
 }
 
 std::optional<Resize> take_resize(const Path& run) {
-  // Renamed first, so that one that comes meanwhile is not removed unread.
+  // The file is renamed first, so that a request that comes meanwhile is not removed unread.
   const Path taken = resize_path(run) += ".taken";
   std::error_code absent;
   std::filesystem::rename(resize_path(run), taken, absent);

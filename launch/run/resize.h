@@ -10,7 +10,7 @@
 namespace oarlock {
 
 struct Resize {
-  size_t workers = 0;  // 0: as it is.
+  size_t workers = 0;  // 0 leaves a count as it is.
   size_t servers = 0;
 };
 
@@ -19,7 +19,7 @@ Status status_of_cluster(const Path& run);
 
 Path resize_path(const Path& run);
 void write_resize(const Path& run, const Resize& resize);
-// Removes the request, if there is one. Throws InputError if it is damaged.
+// Removes and returns the request, if there is one. Throws InputError if it is damaged.
 std::optional<Resize> take_resize(const Path& run);
 
 }  // namespace oarlock

@@ -45,7 +45,7 @@ void complete_from_scripts(const Path& run, const SavedPart& part, Manifest& man
 
 bool ends_scripts(const Manifest& manifest) { return manifest.data_fingerprint == kAllCalls; }
 
-// A shard numbers its last checkpoint one past its steps and orders.
+// A shard numbers its last checkpoint one past its steps and commands.
 bool repeats_start(const Setup& setup, const SavedPart& part) {
   return setup.lockstep() && setup.has_start && part.last && part.step == setup.first_step + 1 &&
          part.model_step == setup.first_step;

@@ -19,7 +19,8 @@ std::optional<std::string> bar_to_sessions(const Path& run);
 [[noreturn]] void refuse_launch(const Path& run, const std::string& message);
 std::optional<std::string> launch_refusal(const Path& run);
 
-// The counts that the servers' model came with, for its checkpoints from here on.
+// Records the step counts that the servers' model came with, for the manifests of its checkpoints
+// from here on.
 void note_prior_steps(const Path& run, const PriorSteps& prior);
 
 // Adds what only the scripts know to the manifest of the checkpoint that has `part`.

@@ -18,7 +18,8 @@ struct RunSpec {
   Path run;
   uint64_t generation = 0;
   Job job;
-  std::vector<std::string> overrides;  // Of this start and the earlier ones, for the next.
+  // The overrides of this start and the earlier ones, kept for the next start.
+  std::vector<std::string> overrides;
 
   // In lockstep the program comes from worker 0, in the file `script_program_path`, and the data is
   // the script's own.
@@ -26,7 +27,8 @@ struct RunSpec {
   Path data;                     // The training rows' cache.
   Path valid_data;               // Empty if there is none.
   uint64_t rows = 0;
-  double divisor = 0;  // Of every step's summed gradient. 0: the count of the step's own terms.
+  // Divides every step's summed gradient. 0: the count of the step's own terms.
+  double divisor = 0;
 
   uint64_t steps_per_epoch = 1;
   uint64_t steps = 0;
@@ -42,19 +44,20 @@ struct Deployment {
   uint64_t build = 0;  // The coordinator's own_build().
   Path key_file;
   bool encrypt = false;
-  // For `oarlock launch`, each worker's command. It applies RunSpec::overrides to its job file.
+  // For `oarlock launch`, each worker's command. The script applies RunSpec::overrides to its job
+  // file.
   std::vector<std::string> command;
 
-  size_t workers = 1;  // As the job began, like `servers`.
+  size_t workers = 1;  // The count at the job's start. A resize changes neither this nor `servers`.
   size_t servers = 1;  // Shards.
   size_t replicas = 1;
   size_t worker_threads = 1;
   size_t server_threads = 1;
   std::string device = "cpu";                    // For DeviceChoice::parse.
-  std::string instructions = instruction_set();  // The coordinator's.
+  std::string instructions = instruction_set();  // The coordinator's instruction set.
 
-  // The rest is particular to the node that reads the run, and is not stored. The first two come
-  // from its ProcessAssignment, if the job spans hosts.
+  // The rest is particular to the node that reads the run, and is not stored. `place` and `sharers`
+  // come from its ProcessAssignment if an agent has started it, and are 0 otherwise.
   size_t place = 0;
   size_t sharers = 0;
   bool own_process = false;
@@ -72,10 +75,10 @@ uint64_t eval_period(const RunSpec& spec);
 std::vector<uint64_t> save_periods(const RunSpec& spec);
 // Throws InputError past the limit of servers.
 void check_layout(size_t shards, size_t replicas);
-// Throws InputError if the job cannot have so many.
+// Throws InputError if the job cannot have that many replicas: an asynchronous job has only one.
 void require_replicas_fit(const Job& job, size_t replicas);
 
-// In lockstep, only once worker 0 has written it.
+// The run's program. In lockstep, call it only once worker 0 has written `script_program_path`.
 Program program_of(const RunSpec& spec);
 
 // Whether dense weights and gradients are allocated in shared memory, to be sent without a copy.
@@ -84,7 +87,7 @@ Program program_of(const RunSpec& spec);
 // the next update: in synchronous jobs with native workers.
 bool dense_in_shm(const Setup& setup);
 
-// For worker `rank`.
+// The options of worker `rank`'s back end.
 BackendOptions backend_options(const Setup& setup, size_t rank);
 
 // Where the scripts of `oarlock launch` leave files for each other and for the servers.
@@ -92,8 +95,9 @@ Path script_folder(const Path& run);
 Path script_program_path(const Path& run);  // Its presence lets the other nodes begin.
 Path declaration_path(const Path& run);     // The setup that worker 0 proposes for its job.
 
-// By default in `setup_path`.
+// Writes the setup to `file`, or to the run's `setup_path` if `file` is empty.
 void write_setup(const Setup& setup, const Path& file = {});
+// Reads the setup from `file`, or from the run's `setup_path` if `file` is empty.
 Setup read_setup(const Path& run, const Path& file = {});
 
 }  // namespace oarlock

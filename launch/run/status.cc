@@ -10,7 +10,7 @@
 namespace oarlock {
 namespace {
 
-// Each calls visit(name, member) for those that JSON holds as they are.
+// Calls visit(name, member) for the members of a NodeStatus that JSON holds as they are.
 void for_each_node_member(auto& node, const auto& visit) {
   visit("role", node.role);
   visit("rank", node.rank);
@@ -31,6 +31,7 @@ void for_each_node_member(auto& node, const auto& visit) {
   visit("step_seconds", node.step_seconds);
 }
 
+// Calls visit(name, member) for the members of a Status that JSON holds as they are.
 void for_each_job_member(auto& status, const auto& visit) {
   visit("state", status.state);
   visit("message", status.message);
@@ -134,7 +135,8 @@ void write_status(const Path& run, const Status& status) {
 
 Status read_status(const Path& run) {
   const Path path = status_path(run);
-  // Before and after, so that a job that starts or ends meanwhile is not taken for killed.
+  // The lock is checked before and after the read, so that a job that starts or ends meanwhile is
+  // not taken for killed.
   const bool was_held = RunLock::is_held(run);
   if (!std::filesystem::exists(path)) {
     if (was_held) return {};

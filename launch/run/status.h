@@ -14,7 +14,7 @@ namespace oarlock {
 inline constexpr std::array<const char*, Usage::kPhases> kPhaseNames = {"data", "compute", "pull",
                                                                         "push", "waiting"};
 
-// docs/watching.md defines the figures.
+// One node's entry in a Status. docs/watching.md defines the statistics.
 struct NodeStatus {
   using ByPhase = std::array<double, Usage::kPhases>;
 
@@ -31,7 +31,7 @@ struct NodeStatus {
   uint64_t dropped_messages = 0;
   uint64_t parameter_bytes = 0;
   uint64_t memory_bytes = 0;
-  // Since its process began.
+  // Totals since the node's process began.
   uint64_t samples = 0;
   uint64_t sent_bytes = 0;
   uint64_t received_bytes = 0;
@@ -41,12 +41,12 @@ struct NodeStatus {
   double sent_bytes_per_second = 0;
   double received_bytes_per_second = 0;
   double step_seconds = 0;
-  ByPhase time{};  // Shares.
+  ByPhase time{};  // The fraction of the time spent in each phase.
 };
 
 // RUN/status.json, which a live coordinator keeps rewriting.
 struct Status {
-  uint64_t rows() const;  // Of all tables, not counting replicas.
+  uint64_t rows() const;  // The rows of all tables, not counting replicas.
 
   // starting, running or stopping while it lives; then finished, stopped, failed or killed.
   std::string state = "starting";
@@ -59,9 +59,10 @@ struct Status {
   size_t servers = 0;  // Shards, each with `replicas` processes.
   size_t replicas = 1;
   uint64_t generation = 0;
-  uint64_t resizes = 0;  // Requests that have been taken.
-  bool settled = false;  // It has the size last asked for, and no node is starting or resyncing.
-  double samples_per_second = 0;  // Recently.
+  uint64_t resizes = 0;  // How many resize requests the coordinator has taken.
+  // The job has the size last asked for, and no node is starting or resyncing.
+  bool settled = false;
+  double samples_per_second = 0;  // Over the last few seconds.
   std::string straggler;          // "worker 1", or empty.
   std::string straggler_reason;
   std::vector<NodeStatus> nodes;
@@ -73,7 +74,7 @@ NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat);
 std::string bytes_text(uint64_t bytes);
 std::string headline(const Status& status);
 std::string straggler_line(const Status& status);
-// All of it, with a table of the nodes.
+// The whole status for people, with a table of the nodes.
 std::string status_to_text(const Status& status);
 
 Path status_path(const Path& run);

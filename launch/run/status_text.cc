@@ -11,7 +11,8 @@ namespace {
 
 using TableRow = std::vector<std::string>;
 
-// To three digits, in the unit that suits it. Each is a thousand times the one before.
+// Formats `value` to three digits, in the unit that suits it. Each unit is a thousand times the one
+// before.
 std::string in_units(double value, std::initializer_list<const char*> units) {
   const char* const* unit = units.begin();
   for (; value >= 999.5 && unit + 1 != units.end(); ++unit) value /= 1000;
@@ -48,7 +49,7 @@ TableRow row_of_node(const NodeStatus& node) {
   return row;
 }
 
-// The first two columns and the last are words, and the rest figures.
+// The first two columns and the last are words, aligned left. The rest are numbers, aligned right.
 std::string aligned_rows(const std::vector<TableRow>& rows) {
   std::vector<size_t> widths(rows[0].size() - 1);
   for (const TableRow& row : rows) {

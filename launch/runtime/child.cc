@@ -27,7 +27,8 @@ Dismissal serve(const Setup& first, CoordinatorLink& link) {
     if (const std::optional<Dismissal> dismissal = mailbox.take_mail().dismissal) return *dismissal;
     std::this_thread::sleep_for(Millis(10));
   }
-  const Setup setup = first.lockstep() ? setup_for(options) : first;  // It may be declared now.
+  // In lockstep the setup is read again, since a script may have declared a job meanwhile.
+  const Setup setup = first.lockstep() ? setup_for(options) : first;
   mailbox.start_monitoring(setup, options.node, &network);
   PhaseTimer& timer = mailbox.timer();
   ThreadPool pool(setup.server_threads);
@@ -87,8 +88,8 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
   setenv("OARLOCK_SHARE",
          fmt::format("{} {} {}", options.threads, options.place, options.sharers).c_str(), 1);
-  // In a group of its own Ctrl-C does not reach it, so it can have the usual signals back. Such a
-  // group cannot read the terminal.
+  // Ctrl-C does not reach a script in a process group of its own, so the script can have the usual
+  // signals back. Such a group cannot read the terminal.
   setpgid(0, 0);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   std::signal(SIGPIPE, SIG_DFL);
@@ -109,7 +110,7 @@ Setup setup_for(const ChildOptions& options) {
   setup.sharers = options.sharers;
   size_t threads = options.threads;
   if (threads == 0 && options.sharers > 0) {
-    // A launcher may have given it cores of its own already.
+    // A launcher may have given this process cores of its own already.
     threads = std::clamp<size_t>(std::thread::hardware_concurrency() / options.sharers, 1,
                                  available_cores());
   }
@@ -152,7 +153,7 @@ bool claim_rank(const ChildOptions& self) {
 
 int run_child(const ChildOptions& options) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != options.parent) return 1;  // It died before that took hold.
+  if (getppid() != options.parent) return 1;  // The parent died before prctl took hold.
   prctl(PR_SET_NAME, "oarlock");              // Not "exe", in process listings.
 
   keep_freed_frames();
@@ -166,7 +167,7 @@ int run_child(const ChildOptions& options) {
     run_node(setup, link);
     return 0;
   } catch (const std::exception&) {
-    // The coordinator reports it, once, and then ends us.
+    // The coordinator reports the failure, once, and then ends this process.
     link.mailbox().set_failure(current_failure());
     std::this_thread::sleep_for(std::chrono::seconds(10));
     return 1;
@@ -182,7 +183,7 @@ LeaveReason run_joined_node(const ChildOptions& options) {
     return {link.admitted(), dismissal.reason};
   } catch (const std::exception&) {
     link.mailbox().set_failure(current_failure());
-    std::this_thread::sleep_for(kIdleWait);  // For the heartbeat that says so.
+    std::this_thread::sleep_for(kIdleWait);  // Lets a heartbeat report the failure.
     throw;
   }
 }

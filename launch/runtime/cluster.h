@@ -11,14 +11,16 @@
 
 namespace oarlock {
 
-// A job's workers and servers, as the coordinator's thread sees them. Destroying it ends them all.
+// A job's workers and servers, as the coordinator sees them: it starts and kills them, and carries
+// their messages to and from the coordinator. SupervisedRun::run holds it while the job runs, and
+// Supervisor::run calls it on the coordinator's thread. Destroying it ends all of the nodes.
 class Cluster {
  public:
   virtual ~Cluster() = default;
 
   virtual void carry_out(const ProcessAction& action) = 0;
 
-  // Turns readable when `receive` has something urgent. Call that on a timer too.
+  // Turns readable when `receive` has something urgent. Call `receive` on a timer too.
   virtual int descriptor() const = 0;
   virtual std::vector<Envelope> receive() = 0;
   // A send may swallow the descriptor's edge, so ask this before waiting.
@@ -29,8 +31,9 @@ class Cluster {
   virtual std::vector<ExitStatus> reap() { return {}; }
   // Servers that would be better placed, were they started again.
   virtual std::vector<NodeId> take_moves() { return {}; }
-  // What users should be told of, and a signal that has come to another host.
+  // Events that users should be told of, since the last call.
   virtual std::vector<std::string> take_events() { return {}; }
+  // A stop signal that an agent has got, or 0.
   virtual int signal() { return 0; }
   // Gives nodes that were told to exit a moment to do so.
   virtual void await_exit(Millis /*most*/) {}
@@ -45,8 +48,8 @@ class Cluster {
 // One worker and one server on a thread of this process. They pass messages without copies.
 std::unique_ptr<Cluster> start_local_cluster(const Setup& setup);
 
-// Where a server listens, and the host that it tells others. As that, kAnyHost means whichever they
-// reach the coordinator by.
+// Where a server listens, and the host that it advertises to other nodes. An advertised kAnyHost
+// means the host by which they reach the coordinator.
 struct Listening {
   Address address;
   std::string advertised = address.host;
@@ -55,26 +58,31 @@ struct Listening {
 struct ChildOptions {
   Path run;
   NodeId node;
-  std::string coordinator;  // Its endpoint.
-  int parent = 0;           // Its process id.
+  std::string coordinator;  // The coordinator's endpoint.
+  int parent = 0;           // The launcher's process id. 0 for a joined node.
   uint64_t incarnation = 0;
   size_t threads = 0;  // 0: as the setup has it, or else its share of its host.
   Listening listening;
-  size_t place = 0;  // As in an ProcessAssignment. Both 0 where the job is on one host.
+  // The node is number `place` of the `sharers` nodes of its role on its host. Both counts are 0
+  // unless an agent has started the node.
+  size_t place = 0;
   size_t sharers = 0;
 };
 
-// The run's setup, with what is particular to that node.
+// The run's setup, with what is particular to the node that `options` describes.
 Setup setup_for(const ChildOptions& options);
 std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self);
 
-// The life of one such child. Returns its exit status. A worker of `oarlock launch` turns into the
-// user's command instead, with its options in the environment.
+// Runs a worker or a server in a process that the launcher or an agent has started. Returns its
+// exit status. A worker of `oarlock launch` turns into the user's command instead, with its options
+// in the environment.
 int run_child(const ChildOptions& options);
 
-// Those options, in such a command.
+// In a user's command that `oarlock launch` has started, the options that run_child has left in the
+// environment. Nothing in any other process.
 std::optional<ChildOptions> launched_as();
-// True once for each such command, even among the processes that it starts, which inherit its rank.
+// True only for the first call within one launched command, even among the processes that it
+// starts, which inherit its rank.
 bool claim_rank(const ChildOptions& self);
 
 struct LeaveReason {
@@ -82,7 +90,8 @@ struct LeaveReason {
   std::string reason;  // Empty if the job has ended.
 };
 
-// The life of a node that no launcher started. Throws if it fails or its coordinator goes.
+// Runs a node that no launcher started, until it is dismissed. Throws if it fails or its
+// coordinator goes.
 LeaveReason run_joined_node(const ChildOptions& options);
 
 }  // namespace oarlock

@@ -53,7 +53,7 @@ bool loses_missing(const ModelColumns& before, const ModelColumns& now, const st
   });
 }
 
-// Empty if every dense value is as it was.
+// Describes the first change to a dense column. Empty if every dense value is as it was.
 std::string dense_change(const ModelColumns& before, const ModelColumns& now) {
   const auto name = [](const Schema& schema, size_t i) {
     return quote(schema.dense_names.empty() ? "dense" : schema.dense_names[i]);
@@ -99,7 +99,8 @@ std::vector<ColumnChange> column_changes(const ModelColumns& before, const Model
     const auto differ = [](const std::string& a, const std::string& b) {
       return !a.empty() && !b.empty() && a != b;  // Parquet's lists need neither key.
     };
-    if (differ(old_ids.split, ids.split) || differ(old_ids.weight_separator, ids.weight_separator) ||
+    if (differ(old_ids.split, ids.split) ||
+        differ(old_ids.weight_separator, ids.weight_separator) ||
         before.schema.sparse_column(was).list != now.schema.sparse_column(i).list) {
       add(column + " has another split", is_fed, Node::Kind::kTable);
     }

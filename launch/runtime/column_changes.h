@@ -18,7 +18,7 @@ struct ModelColumns {
 // A column whose values mean something else to a new model than to the one that it starts from.
 struct ColumnChange {
   std::string description;
-  std::set<std::string> parameters;  // Those of `program` that see the values first.
+  std::set<std::string> parameters;  // The parameters of the new program that see the values first.
 };
 
 std::vector<ColumnChange> column_changes(const ModelColumns& before, const ModelColumns& now,

@@ -55,7 +55,7 @@ void CoordinatorLink::send_heartbeats() {
       try {
         socket_ = Socket::connect(*network_, self_.coordinator, Socket::Traffic::kControl);
       } catch (const Error&) {
-        continue;  // For want of descriptors, say. The old socket may yet do.
+        continue;  // It may have run out of descriptors. The old socket may yet do.
       }
     }
     if (mailbox_.take_urgent() || steady_now() >= due) {

@@ -30,7 +30,7 @@ class CoordinatorLink {
 
   // Whether the coordinator has ever counted this node among its own.
   bool admitted() const { return admitted_; }
-  // Throws if the coordinator has gone. It costs nothing while heartbeats are answered.
+  // Throws if the coordinator has gone. The check costs nothing while heartbeats are answered.
   void require_coordinator() const;
 
  private:

@@ -30,7 +30,7 @@ Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> r
   std::ranges::reverse(steps);
   std::erase_if(steps, [&](uint64_t step) { return period_ == 0 || step % period_ != 0; });
   if (!setup.valid_data.empty()) history_.set_validation(Dataset(setup.valid_data).fingerprint());
-  // A line that was damaged may have been the best one.
+  // A damaged line of the history may have been that of the best checkpoint.
   const bool damaged = history_.is_damaged();
   history_.repair();
   for (const uint64_t step : steps) {
@@ -54,7 +54,7 @@ Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> r
 bool Evaluator::set_aside_if_damaged(uint64_t step, Log& log) const {
   const CheckpointFolder folder(setup_.run);
   try {
-    // The one that the run resumes from has just been verified.
+    // The checkpoint that the run resumes from has just been verified.
     if (step != setup_.first_step) Checkpoint(folder.finished(step)).verify();
     return false;
   } catch (const NewerFormat&) {
@@ -166,7 +166,7 @@ void Evaluator::catch_up(const Poll& poll) {
   lock.unlock();
   const History::Standing now = standing();
   const CheckpointFolder folder(setup_.run);
-  // It is about to be the run's model, so it must be sound.
+  // The best checkpoint is about to be the run's model, so it must be sound.
   if (now.best) Checkpoint(folder.finished(*now.best)).verify(poll);
   require_folder_();
   for (const uint64_t step : folder.steps()) {
@@ -177,7 +177,8 @@ void Evaluator::catch_up(const Poll& poll) {
 
 void Evaluator::conclude(Outcome& outcome, const Poll& poll) {
   const uint64_t newest = CheckpointFolder(setup_.run).steps().at(0);
-  if (newest > history_.last_step() || history_.is_stale(newest)) known_[newest] = record(newest, poll);
+  if (newest > history_.last_step() || history_.is_stale(newest))
+    known_[newest] = record(newest, poll);
   const History::Standing standing = history_.final_standing();
   if (standing.best) outcome.best = {*standing.best, setup_.job.evaluation.metric, standing.value};
   const uint64_t step = standing.best.value_or(newest);

@@ -15,37 +15,40 @@ namespace oarlock {
 
 // Evaluates a run's checkpoints in order, on a thread of its own, while training goes on, and keeps
 // its history. A checkpoint is one exact step, so no result depends on the layout or on timing.
+//
+// SupervisedRun owns it. The coordinator's thread calls it, and so does the thread that commits
+// checkpoints, for `saved` and `needed`.
 class Evaluator {
  public:
-  // It first takes up whatever an earlier start left unevaluated. `setup` must outlive it. It calls
-  // `require_folder`, from any thread, before it changes the run; that throws if the folder is no
-  // longer this job's.
+  // Queues whatever an earlier start left unevaluated. `setup` must outlive the evaluator.
+  // `require_folder` is called, from any thread, before the run is changed; it must throw if the
+  // folder is no longer this job's.
   Evaluator(const Setup& setup, size_t threads, std::function<void()> require_folder, Log& log);
   ~Evaluator();
   Evaluator(const Evaluator&) = delete;
   Evaluator& operator=(const Evaluator&) = delete;
 
-  // The last one that earlier starts of the run have made.
+  // The last evaluation that earlier starts of the run have made.
   const std::optional<Evaluation>& earlier() const { return earlier_; }
 
   // The calls from here to `take_events` are thread-safe.
-  // Tell it of each checkpoint that has been committed.
+  // Call it for each checkpoint that has been committed.
   void saved(uint64_t step);
-  // The checkpoints that must stay: those that wait, and the best.
+  // The checkpoints that must stay: those that wait for evaluation, and the best.
   std::set<uint64_t> needed() const;
   bool is_behind() const;
   bool take_progress() { return advanced_.exchange(false); }
-  // Those that it has made since the last call.
+  // The evaluations made since the last call.
   std::vector<Evaluation> take_evaluations();
   // `standing` and `take_events` throw what has made an evaluation fail.
   History::Standing standing() const;
   std::vector<std::string> take_events();
 
-  // Once training has ended: waits for the rest. If that has exhausted the patience, it removes the
-  // checkpoints after the best.
+  // Call it once training has ended. It waits for the pending evaluations. If they have exhausted
+  // the early-stopping patience, it removes the checkpoints after the best.
   void catch_up(const Poll& poll);
-  // After that, evaluates the newest checkpoint, and fills in the best one, if the job keeps it,
-  // and the metrics of the checkpoint that the run stands for.
+  // Call it after `catch_up`. It evaluates the newest checkpoint, and fills in the best one, if the
+  // job keeps it, and the metrics of the checkpoint that the run stands for.
   void conclude(Outcome& outcome, const Poll& poll);
 
  private:
@@ -60,10 +63,11 @@ class Evaluator {
   std::function<void()> require_folder_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  History history_;  // The thread's, while any wait.
+  History history_;  // Only `thread_` may use it while `waiting_` is not empty.
   History::Standing standing_;
   std::set<uint64_t> waiting_;
-  std::map<uint64_t, std::optional<Metrics>> known_;  // For the latest and the best.
+  // The metrics of the latest and the best checkpoint, by step.
+  std::map<uint64_t, std::optional<Metrics>> known_;
   std::optional<Evaluation> earlier_;
   std::vector<Evaluation> fresh_;
   std::vector<std::string> events_;

@@ -8,7 +8,8 @@
 namespace oarlock {
 
 // One worker and one server in the coordinator's own process. They share a working thread, on which
-// an InProcessTransport joins them. Cluster's methods are for the coordinator's thread.
+// an InProcessTransport joins them. Cluster's methods are for the coordinator's thread. An
+// InProcessRun owns it for a script's job, and SupervisedRun::run for `oarlock train`.
 class LocalCluster : public Cluster {
  public:
   // Its nodes cannot be lost, so the only actions are the two starts.

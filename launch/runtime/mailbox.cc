@@ -65,7 +65,7 @@ void Mailbox::report(Heartbeat report) {
 }
 
 void Mailbox::set_failure(const Failure& failure) {
-  // First, since the coordinator ends a process that has failed.
+  // The log and the trace come first, since the coordinator ends a process that has failed.
   if (log_) log_->fail(failure);
   timer_.end_trace();
   const std::lock_guard lock(mutex_);

@@ -30,8 +30,11 @@ class Event {
   int descriptor_;
 };
 
-// Lies between the thread that does a node's work and the one that talks to the coordinator, so
-// that a long step never delays a heartbeat. Thread-safe.
+// Passes a node's reports and the coordinator's answers between the thread that does the node's
+// work and the one that talks to the coordinator, so that a long step never delays a heartbeat. A
+// CoordinatorLink owns it, and its heartbeat thread does the talking; or a LocalCluster does, and
+// the coordinator's thread calls it directly. The methods are grouped by the thread that may call
+// them.
 class Mailbox {
  public:
   // What the coordinator has said since the working thread last looked.
@@ -40,34 +43,37 @@ class Mailbox {
     std::optional<Dismissal> dismissal;  // Once there is one, it stays, and no plan comes with it.
   };
 
-  // With `sharing`, the two raise one urgent_descriptor.
+  // If `sharing` is given, this mailbox and that one raise the same urgent_descriptor.
   explicit Mailbox(const Mailbox* sharing = nullptr);
   ~Mailbox();
 
   // For the working thread.
   // Begins the node's log and, if the job asks for one, its trace. Call it again once scripts have
-  // declared their job. `network` is as PhaseTimer::count_traffic's.
+  // declared their job. The traffic of `network`, if given, is counted, so it must outlive the
+  // calls of `heartbeat`.
   void start_monitoring(const Setup& setup, const NodeId& node, const Network* network = nullptr);
-  // Ends both. Taking a dismissal does so too.
+  // Ends the node's log and its trace. Taking a dismissal does so too.
   void sign_off(const std::string& reason = "");
   PhaseTimer& timer() { return timer_; }
   void set_endpoint(const std::string& endpoint);
   // Takes the progress, the saved parts and any failure.
   void report(Heartbeat report);
-  // One that ends the process.
+  // Reports a failure that the node cannot go on from.
   void set_failure(const Failure& failure);
   Mail take_mail();  // It also clears a wake.
   int wake_descriptor() const { return wake_.descriptor(); }
 
   // For any thread.
   void wake();
-  void set_signal(int signal);                                             // As Heartbeat::signal.
-  std::atomic<uint64_t>& progress_counter() { return progress_counter_; }  // As Heartbeat::work.
+  void set_signal(int signal);  // Reports a signal, which asks the job to stop.
+  // Increment it during a long step, save or restore, to show the coordinator that the node is not
+  // stuck. It is sent as Heartbeat::work.
+  std::atomic<uint64_t>& progress_counter() { return progress_counter_; }
 
   // For the talking thread.
   Heartbeat heartbeat();
   void post(const Message& message);  // It keeps only a newer plan, or a dismissal.
-  // Readable when the heartbeat has news that should not wait for the next beat.
+  // Readable when the heartbeat has a change that should not wait for the next beat.
   int urgent_descriptor() const { return urgent_->descriptor(); }
   bool take_urgent() const { return urgent_->clear(); }
 

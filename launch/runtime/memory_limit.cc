@@ -13,7 +13,8 @@
 namespace oarlock {
 namespace {
 
-// The least along the way from our group to the root, in either version of the interface.
+// The least memory limit of any control group from this process's up to the root, in cgroup v1 or
+// v2.
 size_t group_limit() {
   size_t least = SIZE_MAX;
   std::ifstream groups("/proc/self/cgroup");

@@ -10,7 +10,8 @@ namespace oarlock {
 // The worker's thread owns it.
 class NativeWorker {
  public:
-  // With `beside_server`, it offers to keep the dense parameters on its GPU.
+  // With `beside_server`, the server is in this process, and the back end may keep the dense
+  // parameters on its GPU.
   NativeWorker(const Setup& setup, uint32_t rank, ThreadPool& pool, bool beside_server);
 
   const ClientOptions& client_options() const { return client_options_; }

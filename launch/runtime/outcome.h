@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-// Of training, or of an evaluation.
+// The result of training, or of an evaluation.
 struct Outcome {
   // The checkpoint that a run with early stopping stands for.
   struct Best {
@@ -20,7 +20,8 @@ struct Outcome {
   uint64_t step = 0;
   uint64_t samples = 0;
   double samples_per_second = 0;
-  std::optional<Metrics> valid;  // Of the best checkpoint, if there is one.
+  // The validation metrics, which are the best checkpoint's if `best` is set.
+  std::optional<Metrics> valid;
   std::optional<Best> best;
 };
 

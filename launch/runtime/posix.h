@@ -6,7 +6,7 @@
 
 namespace oarlock {
 
-// Those that ask a job to checkpoint and stop. Under nohup, a hang-up does not.
+// The signals that ask a job to checkpoint and stop. Under nohup, a hang-up does not.
 inline std::vector<int> stop_signal_numbers() {
   struct sigaction on_hangup {};
   sigaction(SIGHUP, nullptr, &on_hangup);
@@ -21,7 +21,7 @@ inline sigset_t stop_signals() {
   return signals;
 }
 
-// In a process that holds them back, one that has come, or 0.
+// A stop signal that is pending, or 0. For a process that blocks the stop signals.
 inline int pending_stop_signal() {
   sigset_t pending;
   sigpending(&pending);
@@ -31,7 +31,7 @@ inline int pending_stop_signal() {
   return 0;
 }
 
-// For exec. It points into `words`.
+// A null-terminated argv for exec. It points into `words`.
 inline std::vector<char*> argument_vector(const std::vector<std::string>& words) {
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = const_cast<char*>(words[i].c_str());

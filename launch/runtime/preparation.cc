@@ -15,7 +15,7 @@
 
 namespace oarlock {
 
-// A shard at a time, and as many as it takes to keep each small.
+// Builds one shard at a time, and uses as many shards as it takes to keep each small in memory.
 void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& specs,
                  const WarmStart* warm_start, const ScriptModel* script, const Poll& poll) {
   constexpr size_t kShardBytes = size_t{1} << 29;
@@ -70,7 +70,7 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
   keep_private(run, job);
   const std::unique_ptr<SavedModel> from = find_resume_point(
       run, job, [&](const std::string& text) { log.warning(text); }, poll);
-  // A run that began with version 1 could have such keys, and must still resume.
+  // A run that began with version 1 could have unused keys, and must still resume.
   if (!from || !from->checkpoint.manifest().coarse_order) refuse_unused_keys(job);
   if (from) keep_warm_start(job_of(from->checkpoint.manifest()), job);
   // A run that has begun may go on with the files that it has.

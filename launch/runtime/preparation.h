@@ -13,15 +13,15 @@ class WarmStart;
 // What a script brings to its job.
 struct ScriptModel {
   Program program;                             // Parameters alone.
-  std::vector<std::span<const float>> values;  // The dense ones' initial values.
-  std::optional<uint64_t> rows;                // If the data is its own too.
+  std::vector<std::span<const float>> values;  // The dense parameters' initial values.
+  std::optional<uint64_t> rows;  // The number of training rows, if the script brings its own data.
 };
 
 struct PreparedRun {
   RunSpec spec;
   Manifest manifest;  // What its checkpoints have in common.
   // If set, it writes the checkpoint of step 0, which the run needs before it begins. The run then
-  // stands alone, and can go back there whatever has become of its origin.
+  // stands alone, and can go back there whatever has become of the warm start's model.
   std::function<void()> write_start;
 };
 
@@ -29,14 +29,13 @@ struct PreparedRun {
 // files for both, and so asks for training metrics.
 void require_separate_validation(const Job& job);
 
-// Reads the data and finds where to start, and so every fault of the input that it can, while
-// nothing in the run but its cache changes. `script` may be null; it and `poll` must outlive the
-// result.
+// Reads the data and finds where to start, so that faults of the input show before anything in the
+// run but its cache changes. `script` may be null; it and `poll` must outlive the result.
 PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                     const Poll& poll);
 
-// Writes the checkpoint of step 0, with the values of `script` and then of `origin`, which has been
-// matched. Either may be null. It fills in the manifest's parts.
+// Writes the checkpoint of step 0, with the values of `script` and then of `warm_start`, which has
+// been matched. Either may be null. It fills in the manifest's parts.
 void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& specs,
                  const WarmStart* warm_start, const ScriptModel* script, const Poll& poll);
 

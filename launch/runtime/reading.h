@@ -10,7 +10,8 @@ namespace oarlock {
 Path build_cache_with_progress(CacheRequest request, ThreadPool& pool, Log& log,
                                const std::function<void()>& poll);
 
-// `folder` is for a job without data.cache.
+// The request for the cache of the job's training rows. The cache goes in `folder` unless the job
+// sets data.cache.
 CacheRequest training_request(const Job& job, const Path& folder);
 // The cache of the job's validation rows, if it has any. Throws InputError if they could not tell a
 // good model from a bad one. `resumed` says that the run has a checkpoint.

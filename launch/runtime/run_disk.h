@@ -9,11 +9,13 @@
 
 namespace oarlock {
 
-// A server's files in the run folder, written on a thread of their own.
+// A server's files in the run folder, written on a thread of their own. The ServerNode owns it, and
+// its Server calls it on the server's working thread.
 class RunDisk final : public Disk {
  public:
-  // `mailbox` gets a pulse for each chunk read or written, and a wake when a save has ended.
-  // Throws if this process could not write a checkpoint, so that none trains in vain.
+  // The progress counter of `mailbox` rises for each chunk read or written, and the mailbox is
+  // woken when a save has ended. Throws if this process could not write a checkpoint, so that no
+  // job trains in vain.
   RunDisk(const Path& run, Mailbox& mailbox);
   ~RunDisk() override { RunDisk::cancel_save(); }
 
@@ -28,7 +30,7 @@ class RunDisk final : public Disk {
   CheckpointFolder folder_;
   Mailbox& mailbox_;
   std::thread writer_;
-  Saved saved_;  // The writer's, until `done_`.
+  Saved saved_;  // Only `writer_` may use it until `done_` is set.
   std::atomic<bool> done_{false};
   std::atomic<bool> cancelled_{false};
 };

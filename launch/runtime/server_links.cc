@@ -34,7 +34,8 @@ void ServerLinks::send(const Outgoing& request) {
   if (rank >= servers_.size() || servers_[rank].endpoint.empty()) return;
   if (!links_.contains(rank)) links_.emplace(rank, Link{connect(rank), kFirstPatience});
   Link& link = links_.at(rank);
-  // These are repeated while a node waits, and a server answers them as soon as it reads them.
+  // Probes and resync requests are repeated while a node waits, and a server answers them as soon
+  // as it reads them.
   if (std::holds_alternative<Probe>(request.message) ||
       std::holds_alternative<ResyncRequest>(request.message)) {
     const Millis now = steady_now();

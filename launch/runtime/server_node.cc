@@ -29,7 +29,8 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
                 .applying =
                     [&timer, async = setup.job.async](uint64_t step, bool done) {
                       if (!done) return timer.enter(Usage::kCompute, step);
-                      // It goes on to acknowledge the slice, or to read the next step's parameters.
+                      // The shard goes on to acknowledge the slice, or to read the next step's
+                      // parameters.
                       async ? timer.enter(Usage::kPush) : timer.enter(Usage::kPull, step + 1);
                     }},
       .async = setup.job.async,

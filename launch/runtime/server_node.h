@@ -8,7 +8,8 @@
 namespace oarlock {
 
 // A Server with its run folder and its mailbox, put together from a run's setup. It knows no
-// transport: whoever owns it carries its messages, and calls it on the server's working thread.
+// transport: its owner, a server process's loop or an InProcessTransport, carries its messages, and
+// calls it on the server's working thread.
 class ServerNode {
  public:
   // With `resident`, a GPU of this process keeps the dense parameters.
@@ -26,7 +27,7 @@ class ServerNode {
   Mailbox& mailbox_;
   RunDisk disk_;
   Server server_;
-  uint64_t samples_ = 0;  // The shard's, when they were last counted.
+  uint64_t samples_ = 0;  // The shard's samples when they were last counted for the timer.
 };
 
 }  // namespace oarlock

@@ -232,7 +232,8 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
   }
 }
 
-// Worker 0 has prepared the job, and the run has a checkpoint to start from.
+// Takes on the job that a script has declared, if there is one. By then worker 0 has prepared the
+// job, and the run has a checkpoint to start from.
 void SupervisedRun::take_declaration(Coordinator& coordinator) {
   if (!setup_.lockstep() || !path_exists(declaration_path(setup_.run)) || coordinator.failure())
     return;
@@ -301,7 +302,7 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   for (const std::string& event : coordinator.take_events()) monitor_.tell(event);
   for (const std::string& event : cluster.take_events()) monitor_.tell(event);
   require_folder();
-  // Read twice, since a folder task may claim the next one in between.
+  // `generation_` is read twice, since a folder task may claim the next generation in between.
   const uint64_t ours = generation_;
   if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
     superseded_ = true;
@@ -314,13 +315,13 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   observe(coordinator, cluster);
   show_evaluations();
   try {
-    // A large job's is long, and this is the thread that answers heartbeats.
+    // A large job's status is written less often: it is long, and this thread answers heartbeats.
     if (steady_now() >= status_due_) {
       status_due_ = steady_now() + Millis(status_.nodes.size());
       write_status(setup_.run, status_);
     }
   } catch (const Error& error) {
-    // It is only a report. If the disk stays full, the next checkpoint says so.
+    // The status is only a report. If the disk stays full, the next checkpoint says so.
     if (!std::exchange(status_failed_, true)) log_.warning(error.what());
   }
   // Scripts have the terminal for their own output.

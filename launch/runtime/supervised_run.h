@@ -14,14 +14,18 @@
 
 namespace oarlock {
 
-// Each node's threads, when `sharers` of them compute at once. `asked` may be 0.
+// Each node's threads: `asked` or, if that is 0, an equal share of the cores among `sharers` nodes
+// that compute at once.
 size_t threads_for(size_t asked, size_t sharers);
 
 // "training 18 steps on 203 rows"
 std::string describe_start(const Setup& setup);
 std::string standby_warning(size_t slices, size_t workers);
 
-// Runs a job's nodes to their end, and keeps the run folder and the log up to date.
+// Runs a job's nodes to their end, and keeps the run folder and the log up to date. The `train` or
+// `launch` command owns it, or a script's InProcessRun. For one thread at a time: the one that
+// calls `run` becomes the coordinator's thread. `commit` and `restart` run beside it, on the
+// Supervisor's thread for folder tasks.
 class SupervisedRun {
  public:
   // `run` is the folder as the user named it. `manifest` has what its checkpoints have in common;
@@ -30,14 +34,14 @@ class SupervisedRun {
 
   // False if the run has its steps already, or has stopped early.
   bool has_work() const;
-  // Returns the signal that stopped it, or 0. Throws if the job fails.
+  // Returns the signal that stopped the job, or 0. Throws if the job fails.
   int run(Supervisor& supervisor, const std::function<std::shared_ptr<Cluster>()>& start);
   // Call it after `run` has returned normally, with its result as `signal`. If that is 0, it waits
   // for pending evaluations and scores the last checkpoint. It writes the final status.json in
   // either case.
   Outcome conclude(int signal, const Poll& poll);
 
-  // For nodes of this process, which end after the run has.
+  // Adds the trace parts of nodes in this process, which end after `conclude` has returned.
   void gather_trace() { monitor_.gather_trace(); }
 
   const Setup& setup() const { return setup_; }
@@ -66,15 +70,17 @@ class SupervisedRun {
   Setup setup_;
   Manifest manifest_;
   Log& log_;
-  // Either one shows that the folder is still the one that the job began in.
+  // While `lock_` or `generations_` is in place, the folder is the one that the job began in.
   HeldPath lock_;
   HeldPath generations_;
   Monitor monitor_;
   std::optional<Evaluator> evaluator_;  // Not in lockstep.
   Status status_;
   double rate_ = 0;
-  std::atomic<uint64_t> generation_;         // The highest that we have claimed, or are claiming.
-  std::atomic<bool> restart_failed_{false};  // So the newest checkpoint may not be a good one.
+  // The highest generation that this coordinator has claimed, or is claiming.
+  std::atomic<uint64_t> generation_;
+  // If a restart has failed, the newest checkpoint may not be a good one.
+  std::atomic<bool> restart_failed_{false};
   std::atomic<bool> folder_task_advanced_{false};
   Millis status_due_{0};
   bool status_failed_ = false;

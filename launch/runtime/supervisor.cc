@@ -47,7 +47,7 @@ void tell_of(const ExitStatus& exit_status, Coordinator& coordinator) {
   const Identity process{0, exit_status.incarnation, exit_status.node};
   if (exit_status.status == 0) return coordinator.on_script_end(exit_status.node);
   if (exit_status.status) return coordinator.on_script_failure(process, exit_status.how);
-  // A scheduler signals every process of a job.
+  // A batch scheduler signals every process of a job.
   if (exit_status.signal == SIGTERM)
     return coordinator.on_script_stop(process, SIGTERM, exit_status.how);
   coordinator.on_exit(process, exit_status.how);

@@ -8,17 +8,19 @@
 
 namespace oarlock {
 
-// Thrown when a signal ends the command. It exits with 128 + the signal.
+// Thrown when a signal ends the command. The process exits with 128 + the signal.
 struct Interrupted {
   int signal;
 };
 
-// The launcher's event loop. While it lives it catches the signals that stop a job.
+// The launcher's event loop. While it lives it catches the signals that stop a job. A command owns
+// it and calls it on the main thread; a script's InProcessRun makes one on its coordinator's
+// thread. Commands without a coordinator use it only to `poll` for signals.
 class Supervisor {
  public:
   struct Hooks {
     // Does a folder task, on another thread, so that a slow disk delays no heartbeat. It returns
-    // what is to be done about it on the loop's own.
+    // a continuation, which then runs on the loop's thread.
     std::function<std::function<void()>(const Coordinator::FolderTask&)> folder_task;
     std::function<void()> report;  // Called 20 times a second, and at the end.
     // Ends the process, for this signal or else for the job's failure, because leaving the loop
@@ -26,7 +28,7 @@ class Supervisor {
     std::function<void(int)> quit;
   };
 
-  // Inside a user's program, the signals are that program's.
+  // Pass false inside a user's program, whose signal handlers must stay in place.
   explicit Supervisor(bool catch_signals = true);
   ~Supervisor();
   Supervisor(const Supervisor&) = delete;

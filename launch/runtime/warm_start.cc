@@ -13,7 +13,7 @@
 namespace oarlock {
 namespace {
 
-// Each parameter's form in words, which are equal if the one can take the other's values.
+// Each parameter's form in words. A parameter can take another's values if their forms are equal.
 std::map<std::string, std::string> forms_of(const ParameterSpecs& specs) {
   std::map<std::string, std::string> forms;
   for (const DenseSpec& spec : specs.dense) forms[spec.name] = to_string(spec.shape);
@@ -51,7 +51,8 @@ WarmStart::WarmStart(const Job& job, const Poll& poll)
 void WarmStart::match(const Job& job, const Program& program, const Schema* schema, Log& log) {
   if (note_) log.warning(*note_);
   const ParameterSpecs& specs = program.specs();
-  std::map<std::string, std::pair<std::string, std::string>> forms;  // There, and here.
+  // Each parameter's form in the warm start's model, and in `program`.
+  std::map<std::string, std::pair<std::string, std::string>> forms;
   for (const auto& [name, form] : forms_of(model_.program().specs()))
     forms[name] = {form, "absent"};
   for (const auto& [name, form] : forms_of(specs))

@@ -12,7 +12,9 @@ namespace oarlock {
 // Whether train.init_skip leaves out the parameter of this name.
 bool is_skipped(const Job& job, const std::string& name);
 
-// The model that train.init_from names: a run, a checkpoint, a bundle or a plain export.
+// The model that train.init_from names: a run, a checkpoint, a bundle or a plain export. It
+// supplies the parameters of a new run's checkpoint of step 0. `prepare` makes it and leaves it to
+// PreparedRun::write_start; in lockstep, worker 0 makes its own. For one thread at a time.
 class WarmStart {
  public:
   WarmStart(const Job& job, const Poll& poll);
@@ -20,13 +22,13 @@ class WarmStart {
   // Null for a model whose script had its own data.
   const Schema* schema() const { return schema_ ? &*schema_ : nullptr; }
 
-  // Decides what `program` takes from this one. Throws InputError, naming each parameter
-  // that is not alike in both, or was learnt on columns that have changed, and that the job does
-  // not skip.
+  // Decides what `program` takes from this model. Throws InputError, naming each parameter that is
+  // not alike in both, or was learnt on columns that have changed, and that the job does not skip.
   void match(const Job& job, const Program& program, const Schema* schema, Log& log);
-  // These need that.
+  // Call `prior`, `most_bytes` and `fill` only after `match`.
   PriorSteps prior() const;
-  size_t most_bytes(const Store& store) const;  // That it adds to such a store, over all shards.
+  // An upper bound on the bytes of rows that `fill` adds to stores like `store`, over all shards.
+  size_t most_bytes(const Store& store) const;
   void fill(Store& store, const Poll& poll) const;
 
  private:
@@ -35,9 +37,11 @@ class WarmStart {
   void choose_state(const Job& job, const ParameterSpecs& specs, Log& log);
 
   Path path_;
-  std::optional<std::string> note_;  // For the user, if it is a run that was stopped.
+  // A warning for the user, if the model is a run that was stopped.
+  std::optional<std::string> note_;
   OpenModel model_;
-  const SavedModel* saved_;  // The one or the other.
+  // Exactly one of `saved_` and `bundle_` is set. It points into `model_`.
+  const SavedModel* saved_;
   const Bundle* bundle_;
   std::optional<Schema> schema_;
   WarmStartSelection selection_;

@@ -10,7 +10,9 @@ namespace oarlock {
 
 // The loop of every worker, whoever computes its gradients: a Trainer, a script that has declared a
 // job, or a Session in lockstep. It owns the Worker state machine, moves its messages through a
-// transport, times its phases and reports its progress. For one thread at a time.
+// transport, times its phases and reports its progress. Its owner is a native worker's loop, a
+// ScriptJob or a ClusterService, and whichever thread calls it is the worker's working thread. For
+// one thread at a time.
 //
 // The coordinator's deadlines bound each wait. Once the worker has been dismissed, every call
 // returns at once.

@@ -72,7 +72,7 @@ std::optional<Dismissal> InProcessTransport::pass_messages(Worker& worker, Outbo
   return std::nullopt;
 }
 
-// For a plan, or for the end of a save.
+// Waits for a plan, or for the end of a save.
 void InProcessTransport::wait(Millis most) {
   std::array<pollfd, 2> wakes = {
       {{cluster_.server_box().wake_descriptor(), POLLIN}, {mailbox().wake_descriptor(), POLLIN}}};

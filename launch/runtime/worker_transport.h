@@ -11,20 +11,21 @@
 
 namespace oarlock {
 
-// Carries a worker's messages to and from the rest of its job. For the worker's own thread.
+// Carries a worker's messages to and from the rest of its job. Whoever owns the WorkerDriver keeps
+// the transport alive for it, and both are for the worker's working thread.
 class WorkerTransport {
  public:
   virtual ~WorkerTransport() = default;
 
-  virtual Mailbox& mailbox() = 0;  // The worker's.
+  virtual Mailbox& mailbox() = 0;  // The worker's mailbox.
   // Delivers and clears the outbox. Then hands the worker any new plan and all replies, which may
   // put more in the outbox. Returns the dismissal, once that has come.
   virtual std::optional<Dismissal> exchange(Worker& worker, Outbox& outbox) = 0;
-  // Until `exchange` may have something to hand over, or the time is up.
+  // Waits until `exchange` may have something to hand over, or the time is up.
   virtual void wait(Millis most) = 0;
 };
 
-// To servers in other processes, over ZeroMQ.
+// The transport to servers in other processes, over ZeroMQ.
 class RemoteTransport final : public WorkerTransport {
  public:
   // `link` must outlive the transport.
@@ -32,7 +33,7 @@ class RemoteTransport final : public WorkerTransport {
       : link_(link), servers_(link.network(), link.self().coordinator) {}
 
   Mailbox& mailbox() override { return link_.mailbox(); }
-  // It also throws if the coordinator has gone.
+  // Throws if the coordinator has gone.
   std::optional<Dismissal> exchange(Worker& worker, Outbox& outbox) override;
   void wait(Millis most) override { servers_.wait(mailbox(), most); }
 
@@ -44,7 +45,8 @@ class RemoteTransport final : public WorkerTransport {
   ServerLinks servers_;
 };
 
-// To a server that it runs itself, on the worker's thread. Messages pass without copies.
+// The transport to a server in this process. It owns the server, and runs it on the worker's
+// thread. Messages pass without copies.
 class InProcessTransport final : public WorkerTransport {
  public:
   // Waits until the coordinator has started or dismissed the cluster's nodes. The references must
