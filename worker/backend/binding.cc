@@ -17,7 +17,8 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
-// The dense column that has the input's name, or SIZE_MAX. Under the earlier rules none counts.
+// The dense column that has the input's name, or SIZE_MAX. Under ReadingRules::kVerbatim, names are
+// not matched.
 size_t dense_namesake(const InputSpec& input, const Schema& schema) {
   if (schema.rules == ReadingRules::kVerbatim || schema.dense_names.size() != schema.dense_width)
     return SIZE_MAX;
@@ -196,8 +197,8 @@ void require_clear_names(const Program& program, const Schema& schema) {
   const auto is_in = [](const std::vector<std::string>& names, const InputSpec& input) {
     return find_name(names, input.name) != SIZE_MAX;
   };
-  std::vector<std::string> unnamed;  // Dense inputs.
-  size_t place = 0;                  // Among the dense values, in the order of the inputs.
+  std::vector<std::string> unnamed;  // Dense inputs that no column is named after.
+  size_t place = 0;                  // The input's offset among the dense values, in input order.
   bool reordered = false;
   for (const InputSpec& input : program.inputs()) {
     if (!contains(for_output, input.name)) continue;

@@ -9,7 +9,7 @@
 
 namespace oarlock {
 
-// Rows from a data set, and what a feed needs besides.
+// Rows from a data set, with the extra buffers that a Feed made from them points into.
 struct BoundSamples {
   Samples samples;
   Buffer<Id> classes;  // The labels, for an input that takes them as integers.
@@ -21,14 +21,17 @@ struct BoundSamples {
 // Decides which part of a data set each input of a program gets. An input that the loss needs and
 // the output does not gets the labels. A dense input of one value gets the dense column of its
 // name, and the other dense inputs share out the rest, in order. An input of ids gets the sparse
-// column of its name, or the only one. One that takes a single id gets that of the empty text where
-// the value is missing, and one that takes weights gets 1s if there are none.
+// column of its name, or the only one. Where a value is missing, an input of a single id gets the
+// id of the empty text. An input that takes weights gets 1s if the column has none.
+//
+// A Trainer or a scorer makes its own. It never changes once built, so threads may share it.
 class Binding {
  public:
   // Throws InputError, naming the input, if the data cannot feed it.
   Binding(const Program& program, const Schema& schema);
 
-  // Throws InputError for an id past its input's bound.
+  // Points `feed` into `rows`, which must outlive its use. Throws InputError for an id past its
+  // input's bound.
   void bind(BoundSamples& rows, Feed& feed) const;
 
   bool takes_sparse_column(size_t column) const;

@@ -8,8 +8,9 @@
 namespace oarlock {
 namespace {
 
-// Up to here threads take whole slices side by side. Beyond, a gradient for each thread would cost
-// too much memory, and the products are large enough to share out instead.
+// Up to this many dense parameters, threads take whole slices side by side. Beyond it, a gradient
+// for each thread would cost too much memory, and the matrix products are large enough to share out
+// instead.
 constexpr size_t kSmallModelFloats = size_t{1} << 22;
 
 }  // namespace

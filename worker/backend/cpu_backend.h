@@ -12,6 +12,9 @@
 
 namespace oarlock {
 
+// The Backend that computes in the host's memory, owned by whoever called `make_backend`. One
+// thread at a time calls it, and it spreads the work over the pool: whole slices for a small model,
+// and parts of each kernel for a large one.
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Program& program, ThreadPool& pool, const BackendOptions& options = {});
@@ -24,7 +27,8 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  // Works through consecutive slices. It holds one gradient for each level of the tree at most.
+  // The state of one pool task, which works through consecutive slices. `open` holds its partial
+  // sums that still lack their sibling in the slice tree.
   struct ThreadContext {
     ThreadContext(const Program& program, Kernels& kernels)
         : runner(program, kernels, {.training = true}) {}

@@ -52,7 +52,8 @@ std::shared_ptr<RangeSum> DeviceContext::new_sum(const FlatShape& shape) {
   sum->context = index_;
   const float* before = sum->values.data();
   if (sum->values.reserve(queue(), shape.floats()) != before) {
-    // Only once: the runner overwrites all but the padding.
+    // New memory is zeroed once, for the padding between parameters. The runner overwrites the
+    // rest.
     kernels_.fill(0, sum->values.data(), shape.dense);
   }
   return sum;

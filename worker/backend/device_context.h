@@ -16,23 +16,26 @@ struct FlatShape {
   size_t floats() const { return dense + rows; }
 
   size_t dense = 0;
-  size_t rows = 0;              // It has room to spare and never shrinks, so commands stay equal.
-  std::vector<size_t> offsets;  // Of each table, among the rows.
+  // Floats for all tables' rows. It has room to spare and does not shrink, so that the GPU's
+  // commands stay equal from step to step and can be replayed.
+  size_t rows = 0;
+  std::vector<size_t> offsets;  // Where each table starts within `rows`; then the last one's end.
   std::vector<Array<Id>> ids;
 };
 
 // The gradient of a slice range, on one GPU.
 struct RangeSum {
-  // Takes on the slices and rows of the next run, whose values have been added.
+  // Extends the slice range and the present rows over `right`, whose values have been added.
   void cover(const RangeSum& right);
 
   size_t context = 0;
   SliceRange slice_range;
-  DeviceArray<float> values;  // By FlatShape. A row that no slice touched holds -0.
+  DeviceArray<float> values;  // Laid out by FlatShape. A row that no slice touched holds -0.
   std::vector<Buffer<uint8_t>> present;
 };
 
-// One GPU, and what a worker keeps on it.
+// One GPU, and what a worker keeps on it: kernels, parameters, graph runners and gradient buffers.
+// GpuBackend owns one for each GPU in use, and calls them all on its caller's thread.
 class DeviceContext {
  public:
   DeviceContext(size_t index, std::unique_ptr<Device> device, Precision precision,
@@ -43,7 +46,8 @@ class DeviceContext {
   Queue& queue() { return kernels_.queue(); }
   Fetcher& fetcher() { return fetcher_; }
 
-  // After a failure. A batch that was too large then asks for no room in later steps.
+  // Call after a failure. Drops the queued work, the runners and the gradient buffers, so that a
+  // batch that was too large asks for no room in later steps.
   void abandon() noexcept;
 
   // Makes room for the parameters. The dense ones keep their place.
@@ -54,8 +58,9 @@ class DeviceContext {
 
   std::shared_ptr<RangeSum> new_sum(const FlatShape& shape);
 
-  // Starts slice `sum.run.first`. Returns where the loss's terms will be. `finished` is as
-  // GradientTarget's.
+  // Starts the forward and backward pass of slice `sum.slice_range.first`, into `sum`. Returns
+  // where the loss's terms will be once the queue has finished. `finished`, if set, is told each
+  // offset from which the dense gradient is final.
   std::span<const float> run_slice(const Feed& feed, uint64_t step, const FlatShape& shape,
                                    RangeSum& sum, const std::function<void(size_t)>& finished);
   // The weights of the latest slice's terms.

@@ -10,20 +10,22 @@
 
 namespace oarlock::gpu {
 
-// A group of GPUs whose every exchange has a deadline. Any failure ends the group, because a GPU
-// may be left waiting for its peers for ever; the next exchange starts another.
+// Moves data between a worker's GPUs, with a deadline on every exchange. Any failure ends the
+// Group, because a GPU may be left waiting for its peers for ever; the next exchange starts
+// another. GpuBackend owns one, and calls it on its caller's thread.
 class Exchange {
  public:
   Exchange(Platform& platform, Millis deadline) : platform_(platform), deadline_(deadline) {}
 
-  // Only while nothing is under way.
+  // Adds a GPU to the group. No exchange may be under way.
   void add(Device& device);
 
-  // As Group's. What was given to the devices before comes first.
+  // `broadcast` copies the first device's array to the others', and `move` copies from one device
+  // to another. Each starts after the work that its devices have been given already.
   void broadcast(std::span<float* const> arrays, size_t count);
   void move(size_t sender, const float* from, size_t receiver, float* to, size_t count);
 
-  // Waits for the exchanges so far. Each one's time runs from when its devices get to it.
+  // Waits for the exchanges so far. Each one's deadline runs from when its devices get to it.
   void finish();
   void abandon();
 
@@ -42,7 +44,8 @@ class Exchange {
   Millis deadline_;
   std::vector<Device*> devices_;
   std::unique_ptr<Group> group_;
-  std::set<std::vector<size_t>> connected_;  // The devices of each kind of exchange so far.
+  // The lists of devices that have exchanged in `group_`.
+  std::set<std::vector<size_t>> connected_;
   std::vector<Pending> pending_;
 };
 

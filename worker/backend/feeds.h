@@ -12,14 +12,15 @@
 
 namespace oarlock {
 
-// The samples that an input's data holds. Throws InputError, naming the input and where it can the
-// row, unless the data fits the type.
+// The number of samples in an input's data. Throws InputError, naming the input and if possible the
+// row, unless the data fits the input's type.
 size_t check_input(const InputSpec& input, const InputData& data);
 
-// Equal for feeds with equal data.
+// A hash of the inputs' data, by which shards check that workers in lockstep have the same batch.
 uint64_t hash_of(const Feed& feed);
 
-// Some consecutive samples of a feed, whose values it borrows.
+// Cuts consecutive samples out of a feed. The result borrows the feed's values and ids, and this
+// object holds its list offsets. Session and ScoringBatch own theirs. Not thread-safe.
 class FeedSlice {
  public:
   // The result is valid until the next call.

@@ -8,7 +8,7 @@
 namespace oarlock::gpu {
 namespace {
 
-// Large copies go in chunks, so that the host can work on one while the next crosses.
+// Large transfers go in chunks, so that the host can work on one while the next is in flight.
 constexpr size_t kChunkFloats = size_t{1} << 20;
 
 }  // namespace
@@ -106,21 +106,23 @@ void GpuBackend::spread_parameters() {
   }
   exchange_.broadcast(dense, shape_.dense);
   exchange_.broadcast(rows, shape_.offsets.back());
-  // Now, because a call that blocks behind a hung exchange would never reach the deadline.
+  // Wait here, because a later call that blocked behind a hung exchange would never reach the
+  // deadline.
   exchange_.finish();
   for (size_t i = 1; i < contexts_.size(); ++i) {
     contexts_[i]->kernels().hold_constant(dense[i], shape_.dense);
   }
 }
 
-// Adds some of the values. Both must be on one GPU.
+// Adds the range `floats` of `right` into `left`. The two sums must be on one GPU.
 void GpuBackend::join(RangeSum& left, const RangeSum& right, const Range& floats) {
   float* sum = left.values.data() + floats.first;
   contexts_[left.context]->kernels().arithmetic(Arithmetic::kAdd, Broadcast::same(floats.size()),
                                                 sum, right.values.data() + floats.first, sum);
 }
 
-// Sends for the run's dense values from `first` on. With 0, for its rows too.
+// Starts to download the sum's dense values from offset `first` on. If `first` is 0, it downloads
+// the table rows too.
 void GpuBackend::fetch(Open& partial, size_t first) {
   DeviceContext& context = *contexts_[partial.sum->context];
   const size_t dense = planes_ > 0 ? 0 : shape_.dense;
@@ -135,7 +137,7 @@ void GpuBackend::fetch(Open& partial, size_t first) {
     const size_t size = std::min(4 * kChunkFloats, end - first);
     end -= size;
     Mark mark = context.queue().download(values + end, pinned + end, size * sizeof(float));
-    if (end == 0) break;  // This one goes with the push itself.
+    if (end == 0) break;  // The first values travel in the push itself, not in a bucket.
     buckets_.emplace_back(std::move(mark),
                           GradientBucket{.slice_range = partial.sum->slice_range,
                                          .first = end,
@@ -151,7 +153,7 @@ void GpuBackend::run_slice(const StepWork& work, size_t i, DeviceContext& contex
   open.push_back({context.new_sum(shape_)});
   RangeSum& own = *open.back().sum;
   own.slice_range = {work.first + i, work.first + i + 1};
-  // The slice completes the sums from `left` on, which become one.
+  // This slice completes a subtree: the sums from `open[left]` on become one.
   size_t left = open.size() - 1;
   SliceRange slice_range = own.slice_range;
   while (left > 0 && open[left - 1].sum->context == own.context &&
@@ -162,7 +164,8 @@ void GpuBackend::run_slice(const StepWork& work, size_t i, DeviceContext& contex
     for (size_t k = open.size() - 1; k > left; --k) join(*open[k - 1].sum, *open[k].sum, floats);
   };
 
-  // In the last slice, each layer's gradient leaves while the layers before it are at work.
+  // In the last slice, each layer's gradient is downloaded while the backward pass of the layers
+  // before it goes on.
   size_t joined_from = shape_.dense;
   const auto finished = [&](size_t first) {
     if (first == 0 || joined_from - first < kChunkFloats) return;

@@ -9,9 +9,12 @@
 
 namespace oarlock::gpu {
 
-// Deals a worker's slices to its GPUs. Parameters go up to the first and are broadcast from there.
-// Partial sums move leftwards in the slice tree's order, so the bits do not depend on the GPUs'
-// number. A GPU is opened when there is first a slice for it.
+// The Backend that divides a worker's slices among its GPUs. Parameters are uploaded to the first
+// GPU and broadcast from there. Partial sums are added in the slice tree's order, on the GPU of the
+// left operand, so the bits do not depend on the number of GPUs. GPUs after the first are opened
+// when there is first a slice for them.
+//
+// Whoever called `make_backend` owns it. One thread at a time calls it and drives all of its GPUs.
 class GpuBackend final : public Backend, private ResidentDense {
  public:
   GpuBackend(std::unique_ptr<Platform> platform, std::span<const size_t> ordinals,
@@ -33,11 +36,11 @@ class GpuBackend final : public Backend, private ResidentDense {
     size_t capacity = 0;
   };
 
-  // A push's values, on their way to the host.
+  // The host's buffers for one push, into which its values are downloaded.
   struct Landing {
     Pinned pinned;
     std::vector<Buffer<Id>> ids;
-    size_t fetched_from = 0;  // The dense values from here on have been sent for.
+    size_t fetched_from = 0;  // The download of the dense values from this offset on has started.
   };
 
   // A slice range that is still growing, or is ready to be pushed.
@@ -84,16 +87,17 @@ class GpuBackend final : public Backend, private ResidentDense {
   Layout layout_;
   FlatShape shape_;
   Pinned outgoing_;
-  bool uploading_ = false;  // From `outgoing_`.
+  bool uploading_ = false;  // An upload from `outgoing_` may still be under way.
   bool failed_ = false;
   ObjectPool<Landing> landings_;
   std::vector<std::unique_ptr<DeviceContext>> contexts_;
   Exchange exchange_;
 
-  // Of the step under way.
+  // For each slice of the step under way: its loss's terms, their weights and its number of
+  // samples.
   std::vector<std::span<const float>> terms_;
   std::vector<Buffer<float>>
-      weights_;  // Copies, since the feeds are reused before the terms arrive.
+      weights_;  // Copied, since the feeds are reused before the terms arrive.
   std::vector<size_t> samples_;
   std::vector<std::pair<Mark, GradientBucket>> buckets_;
 

@@ -8,7 +8,7 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kChunk = size_t{1} << 15;  // Of the dense values, for a thread.
+constexpr size_t kChunk = size_t{1} << 15;  // Dense values in one task of the pool.
 
 }  // namespace
 
@@ -40,7 +40,7 @@ SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id
 void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
                      std::span<const Array<Id>> ids, bool in_shm) {
   specs_ = &specs;
-  // Only once: the runner overwrites all but the padding, which then stays zero.
+  // The dense array is not cleared: the runner overwrites all but the padding, which stays zero.
   if (dense_.size() != dense_floats || dense_.has_readers()) dense_ = {dense_floats, in_shm};
   tables_.resize(ids.size());
   sums_.resize(ids.size());

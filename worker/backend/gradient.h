@@ -16,29 +16,30 @@ namespace oarlock {
 Totals totals_of(std::span<const float> terms, std::span<const float> weights, size_t samples);
 
 // The rows of `values` [ids, dim] that are present. An absent row is not a zero row, so the gaps
-// are closed, in place. `owner` holds both `values` and `kept`, which gets the ids if any are left
-// out.
+// are closed, in place. If any row is left out, `kept` gets the ids of the others. `owner` must
+// keep both `values` and `kept` alive.
 SparseRows present_rows(const std::shared_ptr<const void>& owner, const Array<Id>& ids,
                         std::span<const uint8_t> present, size_t dim, float* values,
                         Buffer<Id>& kept);
 
-// The whole model's gradient for one slice range. Table rows are numbered like the step's pulled
-// ids, so two gradients of one step add up without a search.
+// The whole model's gradient for one slice range, in the host's memory. Table rows are numbered
+// like the step's pulled ids, so two gradients of one step add up without a search. CpuBackend
+// takes them from pools, and a push shares ownership of its gradient. For one thread at a time.
 class Gradient {
  public:
-  // Empties it, for a step that pulled `ids`. `specs` must outlive the gradient.
+  // Empties the gradient, for a step that pulled `ids`. `specs` must outlive the gradient.
   void reset(const ParameterSpecs& specs, size_t dense_floats, std::span<const Array<Id>> ids,
              bool in_shm);
 
   GradientTarget target() { return {dense_.data(), sums_}; }
 
-  // To bf16.
+  // Rounds every value to bf16.
   void round(ThreadPool& pool);
 
   // this += right
   void add(const Gradient& right, ThreadPool& pool);
 
-  // Shares the values, which are of no further use here until the next `reset`.
+  // A push that shares the gradient's memory. The gradient is of no further use until `reset`.
   static Push to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids);
 
   SliceRange slice_range;
@@ -49,7 +50,7 @@ class Gradient {
     Buffer<float> values;
     Buffer<uint8_t> present;
     Buffer<uint32_t> touched;
-    Buffer<Id> ids;  // Only where the run touched some of the pulled ids.
+    Buffer<Id> ids;  // The present rows' ids. Filled by `to_push` only if some rows are absent.
   };
 
   // Runs on_table(table, dim) for each table, and on_dense(first, count) for each chunk of the

@@ -14,22 +14,24 @@
 
 namespace oarlock {
 
-// Finds the distinct ids that some feeds look up in each table, so that each is pulled once.
+// Finds the distinct ids that some feeds look up in each table, so that each is pulled once. A
+// Trainer, a Session or a ScoringBatch owns one, and calls it on one thread at a time.
 class IdIndex {
  public:
   explicit IdIndex(const Program& program);
 
-  // Also points the feeds' `slots` into this index, where they stay valid until the next call.
+  // Indexes `feeds`, and points their `slots` into this index, where they stay valid until the next
+  // call.
   void build(std::span<Feed> feeds, ThreadPool& pool);
 
-  // For each table, in ascending order of their keys.
+  // Each table's distinct ids, in ascending order of their keys.
   const std::vector<Array<Id>>& ids() const { return ids_; }
-  // How often `feeds`, which are among those indexed, look up each of `some`, which are among a
-  // table's ids and in their order.
+  // How often `feeds` look up each id of `some` in `table`. The feeds must be among those indexed,
+  // and `some` must be a subsequence of `ids()[table]`.
   Array<uint32_t> count(size_t table, std::span<const Feed> feeds, std::span<const Id> some);
 
  private:
-  // Tables that share an input share their ids, which are then sorted out only once.
+  // Tables that share an input share their ids, which are then deduplicated only once.
   struct Group {
     std::vector<size_t> inputs;
     std::vector<size_t> tables;

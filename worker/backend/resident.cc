@@ -13,7 +13,7 @@ ResidentDense* GpuBackend::keep_dense(size_t planes) {
 void GpuBackend::write(size_t plane, std::span<const float> values) {
   DeviceContext& first = *contexts_[0];
   guarded([&] {
-    first.queue().finish();  // With `outgoing_`.
+    first.queue().finish();  // An earlier upload may still be reading `outgoing_`.
     upload(values.data(), outgoing_.reserve(first.device(), values.size()),
            first.planes() + plane * shape_.dense, values.size());
   });
@@ -45,12 +45,12 @@ void GpuBackend::measure(const RangeSum& sum) {
   norms_ = {norms.host, blocks.size()};
 }
 
-// It is not waited for, so the host updates its tables meanwhile.
+// Starts the update and does not wait for it, so the host updates its tables meanwhile.
 void GpuBackend::apply(const Update& update) {
   DeviceContext& first = *contexts_[0];
   const std::vector<DenseSpec>& dense = program_.specs().dense;
   const auto own = [&](size_t p) { return dense[p].bias ? update.for_bias() : update; };
-  // Neighbours with the same update share a kernel.
+  // Neighbouring parameters with the same update share a kernel.
   for (size_t p = 0, end = 0; p < dense.size(); p = end) {
     while (end < dense.size() && own(end) == own(p)) ++end;
     const size_t offset = layout_.offset(p);

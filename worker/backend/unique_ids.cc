@@ -33,7 +33,8 @@ Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
   uint32_t count = 0;
   for (const std::span<const Id> ids : lists) {
     for (const Id id : ids) {
-      // Whether an id is new is a coin toss, so an empty place is read as naming the id itself.
+      // A branch on whether the id is new would be unpredictable. So an empty place in the hash
+      // table is read as pointing at `seen[count]`, which holds the id itself.
       seen[count] = id;
       size_t at = key_of(id) & mask;
       while (seen[std::min(hashed[at], count)] != id) at = (at + 1) & mask;
@@ -58,7 +59,7 @@ Array<Id> UniqueIds::sort_seen() {
   std::partial_sum(next.begin(), next.end(), next.begin());
   sorted_.resize(count);
   for (uint32_t i = 0; i < count; ++i) sorted_[next[keys_[i] >> shift]++] = {keys_[i], i};
-  // This settles pairs, which are most of it, without a branch.
+  // One branchless pass of bubble sort orders the pairs, which are most of what is out of order.
   Distinct largest = count > 0 ? sorted_[0] : Distinct();
   for (size_t i = 1; i < count; ++i) {
     const Distinct other = sorted_[i];

@@ -9,18 +9,20 @@
 
 namespace oarlock {
 
-// Removes the repeats from lists of ids. It keeps its buffers from call to call.
+// Removes the repeats from lists of ids. It keeps its buffers from call to call, so each user
+// (IdIndex, ExternalGradient, ScriptJob) owns its own. Not thread-safe.
 class UniqueIds {
  public:
-  // In ascending order of their keys. Throws InputError past kIdsPerStep.
+  // The distinct ids of `lists`, in ascending order of their keys. Throws InputError if the lists
+  // hold more than limits::kIdsPerStep ids.
   Array<Id> find(std::span<const std::span<const Id>> lists);
-  // For each id of those lists, end to end, its place in the result.
+  // For each id of the last `find`'s lists, taken end to end, its position in the result.
   const Buffer<uint32_t>& slots() const { return slots_; }
 
  private:
   struct Distinct {
     uint64_t key;
-    uint32_t arrival;  // Its number in order of first sight.
+    uint32_t arrival;  // The id's position in `seen_`, which is in order of first sight.
   };
 
   Array<Id> sort_seen();

@@ -155,8 +155,8 @@ std::optional<std::string> reuse(const Path& path, const std::function<void(doub
   return cache->warning;
 }
 
-// Throws if `positive` matches no label, unless the rows could simply all be negative: then it
-// returns a warning. Empty if all is well.
+// Checks that data.positive matches some label. If it matches none, throws InputError or, where the
+// rows could simply all be negative, returns a warning. Returns an empty text if all is well.
 std::string check_positive(const CacheRequest& request, const LabelNotes& labels) {
   if (!request.labels || request.options.positive.empty() || labels.largest > 0) return "";
   const std::vector<Path>& files = request.files.files;
@@ -172,7 +172,7 @@ std::string check_positive(const CacheRequest& request, const LabelNotes& labels
   return message + "\n";
 }
 
-// Counts the rows that were skipped, in the order of the files.
+// Adds `more` to the rows that were skipped. Throws InputError once they are more than `most`.
 void add_bad_rows(BadRows& bad, const BadRows& more, uint64_t most) {
   bad.add(more);
   if (bad.count <= most) return;
@@ -194,7 +194,7 @@ Permissions cache_permissions(const CacheRequest& request) {
          permissions_from(request.schema_sources, request.folder);
 }
 
-// One cache, and for training files what is fitted on its rows.
+// Writes one cache and, for training files, fits the schema on its rows.
 class Builder {
  public:
   Builder(const CacheRequest& request, const Path& path, Schema& schema)
@@ -215,7 +215,7 @@ class Builder {
     fit_.finish();
     const DataOptions& options = request_.options;
     if (schema_.next_token || options.label_kind != LabelKind::kClass) return;
-    // Today's files may lack a class that the earlier model knows.
+    // These files may lack a class that the inherited model knows.
     const size_t known = request_.inherited != nullptr ? request_.inherited->classes : 0;
     schema_.classes = options.classes > 0
                           ? options.classes
@@ -224,7 +224,7 @@ class Builder {
 
   // Returns the cache's warnings.
   std::string commit(const BadRows& bad) {
-    // The training side reports the skipped rows of both.
+    // The training part reports the skipped rows of the held-out part too.
     std::string warnings = request_.held_out ? "" : report_bad_rows(bad);
     warnings += check_positive(request_, labels);
     writer_.commit(schema_, warnings);
@@ -242,7 +242,7 @@ class Builder {
 
 using Advance = std::function<void(uint64_t)>;
 
-// Passes on the request's side of the cut.
+// Gives `builder` the spooled rows of the part that the request asks for: training or held out.
 void add_side(const CacheRequest& request, Spool& spool, const Advance& advance, Builder& builder) {
   const uint64_t cut = held_out_start(request.valid_fraction, spool.rows());
   if (cut == 0 || cut == spool.rows()) {
@@ -256,13 +256,14 @@ void add_side(const CacheRequest& request, Spool& spool, const Advance& advance,
   });
 }
 
-// While the parsed rows are at hand, builds the cache that the caller will ask for next.
+// Builds the held-out part's cache, which the caller will ask for next, while the parsed rows are
+// at hand.
 void build_held_out(CacheRequest request, const CacheKey& parsed, Schema& schema, Spool& spool,
                     const Advance& advance, const LabelNotes& all) {
   request.schema = &schema;
   request.held_out = true;
   Builder builder(request, CacheKey(request).path_in(request.folder), schema);
-  parsed.require_unchanged_files();  // Or the cache would have the name of other rows.
+  parsed.require_unchanged_files();  // A changed file would put old rows under a new cache key.
   builder.labels.other = all.other;
   add_side(request, spool, advance, builder);
   if (schema.classes > 0 && builder.labels.largest >= static_cast<float>(schema.classes)) {
@@ -277,7 +278,7 @@ void build_held_out(CacheRequest request, const CacheKey& parsed, Schema& schema
 // Returns the cache's warnings.
 std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& pool,
                   const Advance& advance) {
-  const FlushSubnormals flush;  // As on the pool, so no value depends on its thread.
+  const FlushSubnormals flush;  // The pool's threads flush too, so no value depends on its thread.
   const DataOptions& options = request.options;
   Schema schema = request.schema == nullptr ? Schema() : *request.schema;
   schema.rules = request.rules();
@@ -287,7 +288,7 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
       schema.missing = options.missing;
   }
   Builder builder(request, key.path_in(request.folder), schema);
-  // Text is cut by its reader, because its ids depend on where.
+  // The text reader holds out rows by itself, because the vocabulary depends on where the cut is.
   std::optional<Spool> spool;
   if (request.valid_fraction > 0 && options.format != DataFormat::kText) {
     spool.emplace(request.folder);
@@ -301,12 +302,12 @@ std::string build(const CacheRequest& request, const CacheKey& key, ThreadPool& 
     add_id_notes(ids, block.ids);
     spool ? spool->add(block) : builder.add(block);
   };
-  // A prediction for each row is told from the others only by its place.
+  // Without labels no row is skipped, because predictions are matched to rows by position alone.
   const bool skips = request.labels && options.max_bad_rows > 0;
   try {
     read_records(request, schema, {add, advance, skips}, pool);
   } catch (const InputError&) {
-    key.require_unchanged_files();  // The truer cause, if there is one.
+    key.require_unchanged_files();  // If a file has changed, report that rather than a bad row.
     throw;
   }
   key.require_unchanged_files();

@@ -42,7 +42,7 @@ std::string to_hex(const Digest& digest) {
   return fmt::format("{:016x}{:016x}", digest[0], digest[1]);
 }
 
-// With the row's number, so that another row's entry does not pass for its own.
+// The row's number is part of the checksum, so that another row's entry and record do not pass.
 uint64_t RowEntry::checksum_of(std::string_view record, uint64_t row) {
   return (XXH3_64bits(record.data(), record.size()) + row) % (uint64_t{1} << 24);
 }
@@ -77,7 +77,8 @@ void CacheWriter::end_group() {
   entries_.emplace_back();
   for (size_t i = 0; i < entries_.size(); ++i) entries_[i].distance = offsets_.back() - offsets_[i];
   file_.append(entries_.data(), entries_.size() * sizeof(RowEntry));
-  // Stored runs know their rows by a fingerprint of the offsets.
+  // The content hash takes the offsets rather than the entries. Stored runs identify their data by
+  // that hash, so what goes into it must not change.
   content_.add(offsets_.data(), offsets_.size() * sizeof(uint64_t));
   entries_.clear();
   offsets_.assign(1, file_.appended());

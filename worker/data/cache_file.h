@@ -23,13 +23,13 @@
 
 namespace oarlock {
 
-// Raise this when the format changes, or what any input parses to.
+// Raise this when the format changes, or when any input would parse to different records.
 inline constexpr uint64_t kCacheVersion = 2;
 inline constexpr uint64_t kGroupRows = 1024;
 
 using Digest = std::array<uint64_t, 2>;
 
-// XXH3, 128 bits.
+// An incremental 128-bit XXH3 hash.
 class Hasher {
  public:
   Hasher();
@@ -62,11 +62,12 @@ struct CacheFooter {
   uint64_t directory_offset = 0;
   uint64_t notes_offset = 0;
   RecordLayout layout;
-  Digest content{};   // Of the records, their offsets, the directory and the layout.
-  Digest checksum{};  // Of the footer up to here, and the notes.
+  Digest content{};   // A hash of the records, their offsets, the directory and the layout.
+  Digest checksum{};  // A hash of the footer up to here, and of the notes.
 };
 
-// Nothing is visible, or left behind, without a commit.
+// Writes a cache file. Nothing is visible, or left behind, without a `commit`. It lives within one
+// `build_cache` call. For one thread at a time.
 class CacheWriter {
  public:
   CacheWriter(const Path& path, Permissions most);
@@ -81,18 +82,20 @@ class CacheWriter {
   FileWriter file_;
   Hasher content_;
   CacheFooter footer_;
-  std::vector<uint64_t> offsets_;  // Of the open group.
-  std::vector<RowEntry> entries_;  // Of the open group; their distances are set at its end.
+  std::vector<uint64_t> offsets_;  // Where the open group's records start, and where the last ends.
+  std::vector<RowEntry> entries_;  // The open group's. Their distances are set when it ends.
   std::vector<uint64_t> directory_;
 };
 
-// A mapped cache. Throws Error unless the size, the footer and the notes are sound.
+// A cache file, mapped for reading by a Dataset, or by `build_cache` to check it. The constructor
+// throws Error unless the size, the footer and the notes are sound. Threads may share one.
 struct CacheFile {
   explicit CacheFile(const Path& path);
 
   // Where the entries of a row's group are. Throws Error if they are not within the file.
   const char* entries_of(uint64_t row) const;
-  // Throws Error if the record is not within the file. Its checksum is not compared.
+  // The record of `row`, given `entries_of(row)`. Throws Error if it is not within the file. Its
+  // checksum is not compared.
   std::string_view record(const char* entries, uint64_t row) const;
   // Throws Error unless the record is as it was written.
   void verify(std::string_view record, const char* entries, uint64_t row) const;

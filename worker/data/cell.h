@@ -11,7 +11,7 @@ namespace oarlock {
 struct Cell {
   enum class Kind : uint8_t {
     kText,
-    kNumber,   // Its source had a number, so how it was once written is not known.
+    kNumber,   // The source had a number, so how it was once written is not known.
     kSeconds,  // A duration.
     kRounded,  // A float so large that its neighbours are more than 1 away.
     kNull,
@@ -20,15 +20,16 @@ struct Cell {
 
   std::string_view text;
   Kind kind = Kind::kText;
-  size_t size = 0;  // Of a list.
+  size_t size = 0;  // The number of `items`, for kList.
   const Cell* items = nullptr;
   const float* weights = nullptr;  // Optional, one for each item.
 };
 
 using Digits = std::array<char, 32>;
 
-// A whole number is its digits, NaN is null, and any other float the shortest text that gives it.
-// For int64_t, uint64_t, float and double.
+// A number as a cell whose text is in `digits`. A whole number becomes its digits, NaN becomes
+// null, and any other float the shortest text that gives it back. Defined for int64_t, uint64_t,
+// float and double.
 template <typename Number>
 Cell number_cell(Number number, Digits& digits);
 

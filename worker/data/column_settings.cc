@@ -45,6 +45,8 @@ struct Merged : ColumnOptions {
   std::optional<size_t> weights_column;
 };
 
+// The state of one `resolve_columns` call: `merge` gathers each column's settings, and `settle`
+// checks them and writes the schema.
 class ColumnResolver {
  public:
   ColumnResolver(const CacheRequest& request, const TableHead& head,
@@ -101,7 +103,7 @@ class ColumnResolver {
     schema_.dense_width = columns_.dense.size();
     for (const size_t column : columns_.used()) add_reading(column);
 
-    // What goes without saying is not stored.
+    // A list that holds only defaults is not stored.
     const auto forget = [](auto& values, const auto& plain) {
       if (std::all_of(values.begin(), values.end(), plain)) values.clear();
     };
@@ -153,7 +155,7 @@ class ColumnResolver {
       reading = inherited->reading(inherited->sparse_names[from]);
     } else if (hashed && head_.is_parquet() && head_.decimals[column] &&
                schema_.rules != ReadingRules::kVerbatim) {
-      reading.type = FieldType::kNumber;  // In text, the same decimals have zeros at their ends.
+      reading.type = FieldType::kNumber;  // In a text file, the same decimals have trailing zeros.
     }
     reading.type = own.type.value_or(reading.type);
     reading.whole |= own.whole;
@@ -212,7 +214,8 @@ class ColumnResolver {
     return found;
   }
 
-  // `table` names a column, whose table it then is, or else a new table.
+  // The name of the embedding table that `column` uses. Its `table` setting names either another
+  // column, whose table it then shares, or a new table.
   std::string table_of(size_t column) {
     for (size_t hops = 0; hops <= columns_.sparse.size(); ++hops) {
       const std::string& table = merged_[column].table;

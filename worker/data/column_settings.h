@@ -12,7 +12,7 @@
 
 namespace oarlock {
 
-// One of those tables, with the columns that it names in the file.
+// One [data.columns.NAME] table, with the positions of the columns that it names in the file.
 struct ColumnSection {
   const ColumnOptions* options;
   std::vector<size_t> columns;

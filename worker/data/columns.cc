@@ -45,6 +45,8 @@ bool has_columns(const Schema& schema) {
   return !schema.dense_names.empty() || !schema.sparse_names.empty();
 }
 
+// The state of one `find_columns` call. It picks the columns of the first training file, and
+// matches those of any later file to the schema.
 class ColumnFinder {
  public:
   ColumnFinder(const CacheRequest& request, const std::string& file, const TableHead& head,
@@ -81,7 +83,8 @@ class ColumnFinder {
     return head_.is_parquet() ? "" : fmt::format("split at {}, ", delimiter_name(head_.delimiter));
   }
 
-  // Without this a list that is written out as text would pass for one id.
+  // Throws InputError if the file and the schema disagree on whether sparse column `index` holds
+  // lists. Without this check, a list that is written out as text would pass for one id.
   void check_list(size_t index) const {
     const size_t column = columns_.sparse[index];
     const bool list = schema_.sparse_column(index).list;
@@ -111,7 +114,7 @@ class ColumnFinder {
       names = schema_.column_names;
       if (!request_.labels && head_.width < names.size()) {
         std::erase(names, schema_.label_name);
-        // A file that is one short could lack either of the two.
+        // A file that is one column short could lack either the label or the weight.
         const bool keeps_weight =
             schema_.rules == ReadingRules::kVerbatim && head_.width == names.size();
         if (!keeps_weight) std::erase(names, schema_.weight_name);
@@ -134,7 +137,8 @@ class ColumnFinder {
 
   bool is_unnamed(size_t column) const { return options_.header && head_.header[column].empty(); }
 
-  // A name spelled exactly wins over those that differ in letter case.
+  // The column called `name`, if there is one. A name spelled exactly wins over those that differ
+  // in letter case.
   std::optional<size_t> look_up(const std::string& name) const {
     const auto entry = by_name_.find(fold_case(name));
     if (entry == by_name_.end()) return std::nullopt;
@@ -264,8 +268,9 @@ class ColumnFinder {
     return sections;
   }
 
-  // Names key the initial values, so the header's letter case must not reach them: each is as the
-  // job spells it, or else in lower case, unless only its case tells it from another.
+  // The columns' names for the schema. Names key the initial values, so the header's letter case
+  // must not reach them: each is as the job spells it, or else in lower case, unless only its case
+  // tells it from another.
   std::vector<std::string> stored_names() const {
     std::vector<std::string> names = columns_.names;
     for (std::string& name : names) {
@@ -321,7 +326,7 @@ class ColumnFinder {
                        [&](const auto& row) { return row[*columns_.label] == label; });
   }
 
-  // pandas writes its row numbers first, without a name.
+  // Whether `column` looks like the row numbers that pandas writes first, without a name.
   bool is_index(size_t column) const {
     const auto is_number = [](const auto& row) { return parse_position(row[0]).has_value(); };
     if (column > 0 || !std::ranges::all_of(head_.rows, is_number)) return false;

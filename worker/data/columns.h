@@ -14,17 +14,17 @@ namespace oarlock {
 struct FileColumns {
   // For messages: `column 3 ("age")`.
   std::string describe(size_t column) const;
-  // All that are read, but for those that are only kept.
+  // The positions of all columns that are read, except those that are only kept.
   std::vector<size_t> used() const;
 
-  std::vector<std::string> names;  // Of every column. One without a name goes by its position.
+  std::vector<std::string> names;  // Every column's name. One without a name goes by its position.
   std::optional<size_t> label;     // Unset if labels are not read.
-  std::optional<size_t> weight;    // Likewise.
+  std::optional<size_t> weight;    // Unset if labels are not read, or rows have no weights.
   std::vector<size_t> dense;
   std::vector<size_t> sparse;
-  std::vector<std::optional<size_t>> id_weights;  // One for each of `sparse`.
+  std::vector<std::optional<size_t>> id_weights;  // Each sparse column's column of weights, if any.
   std::vector<size_t> kept;
-  std::vector<size_t> numeric;  // Those that hold one number.
+  std::vector<size_t> numeric;  // The columns that hold one number.
   std::vector<size_t> unnamed;  // Spare columns in the header, which must stay empty.
 };
 

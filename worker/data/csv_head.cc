@@ -19,7 +19,7 @@ constexpr size_t kMostRows = 64;
 constexpr size_t kEnoughRows = 8;
 
 struct Line {
-  // A line of text, perhaps with the delimiters that a spreadsheet pads it with.
+  // Whether the line is one text, perhaps with the delimiters that a spreadsheet pads it with.
   bool is_title() const { return filled() == 1 && !fields[0].empty(); }
   size_t filled() const { return fields.size() - std::count(fields.begin(), fields.end(), ""); }
   bool has_number() const {
@@ -28,7 +28,7 @@ struct Line {
   }
 
   uint64_t line = 0;
-  size_t end = 0;  // In the text.
+  size_t end = 0;  // The offset of the row's end in the sampled text.
   std::vector<std::string> fields;
   std::optional<BadField> bad;
 };
@@ -38,7 +38,7 @@ struct Sample {
   char delimiter = ',';
   std::vector<Line> rows;
   size_t width = 1;     // The most common number of fields above 1; the earliest, if several are.
-  size_t agreeing = 0;  // How many rows have it.
+  size_t agreeing = 0;  // How many rows have that width.
 };
 
 Sample take_sample(std::string_view text, char delimiter, const std::string& comment,
@@ -72,7 +72,7 @@ Sample take_sample(std::string_view text, char delimiter, const std::string& com
   return sample;
 }
 
-using NameSet = std::unordered_set<std::string>;  // Of `fold_case`d names.
+using NameSet = std::unordered_set<std::string>;  // Names after `fold_case`.
 
 size_t count_names(const Line& row, const NameSet& wanted) {
   size_t found = 0;
@@ -111,7 +111,8 @@ bool sets_off_labels(const Sample& sample, const DataOptions& options,
                                   : std::ranges::any_of(sample.rows, has_label);
 }
 
-// Of one sample for each delimiter, the one that gives rows a width that the model can read.
+// `samples` has one sample for each delimiter. Returns the one whose rows have a width that the
+// model can read, if any. Throws InputError if several have.
 std::optional<Sample> known_sample(std::vector<Sample> samples, const DataOptions& options,
                                    const ExpectedHead& expected, const std::string& file) {
   const auto width_of = [](const Sample& sample) {
@@ -134,7 +135,7 @@ std::optional<Sample> known_sample(std::vector<Sample> samples, const DataOption
       if (sample.delimiter == '\t' && sample.width > 1) return sample;
     }
   }
-  // Blanks include tabs, so these two may be one reading.
+  // Blanks include tabs, so the samples for tabs and for blanks may be the same reading.
   if (samples.size() == 2 && samples[0].delimiter == '\t' && samples[1].delimiter == ' ' &&
       std::ranges::equal(samples[0].rows, samples[1].rows, {}, &Line::fields, &Line::fields)) {
     samples.pop_back();
@@ -230,7 +231,7 @@ TableHead read_head(TextFile& file, const DataOptions& options, const ExpectedHe
   const Line& row = sample.rows[first];
   const bool regular =
       2 * sample.agreeing >= sample.rows.size() && sample.width <= limits::kColumns;
-  // Where the others show the width, a bad first row is like any other.
+  // Where the other rows show the width, a bad first row can be skipped like any other.
   if (row.bad && (options.header || !regular || options.max_bad_rows == 0)) {
     throw InputError("{}:{}: column {}: {}", file.name(), row.line, row.bad->column, row.bad->what);
   }
@@ -239,7 +240,7 @@ TableHead read_head(TextFile& file, const DataOptions& options, const ExpectedHe
     head.header = row.fields;
     file.skip(row.end);
   } else if (regular) {
-    head.width = sample.width;  // So that an odd first row is the one that is blamed.
+    head.width = sample.width;  // An odd first row is then blamed, and not all the others.
   }
   size_t wider = 0;
   for (size_t i = options.header ? first + 1 : 0; i < sample.rows.size(); ++i) {

@@ -14,32 +14,33 @@
 
 namespace oarlock {
 
-// Parquet fills one in too, with `lists` and `decimals`, and without `rows`.
+// The columns of a table file. The Parquet reader fills one in too, with `lists` and `decimals`,
+// and without `rows`.
 struct TableHead {
   bool is_parquet() const { return !lists.empty(); }
 
   char delimiter = ',';
   size_t width = 0;                            // The fields that each row must have.
-  uint64_t line = 0;                           // Of the header, or else of the first row.
+  uint64_t line = 0;                           // The header's line, or else the first row's.
   std::vector<std::string> header;             // Empty if there is none.
   std::vector<std::vector<std::string>> rows;  // The first few that have `width` fields.
-  bool lacks_names = false;                    // Rows that are wider than the header are the rule.
-  std::vector<bool> lists;                     // Whether each column's type is a list.
-  std::vector<bool> decimals;                  // Whether it is a decimal with a fraction.
+  bool lacks_names = false;    // At least as many rows are wider than the header as fit it.
+  std::vector<bool> lists;     // Whether each column's type is a list.
+  std::vector<bool> decimals;  // Whether each column's type is a decimal with a fraction.
 };
 
-// What the job and the training files foretell of a file.
+// What the job and the training files lead us to expect of a file.
 struct ExpectedHead {
-  std::vector<std::string> names;  // That a header is likely to have.
+  std::vector<std::string> names;  // The names that a header is likely to have.
   bool empty_rows = false;         // A row counts even if all of its fields are empty.
   // For later files without a header: the training files' delimiter, and the widths that can be
   // read, the full one first.
   char delimiter = ',';
   std::vector<size_t> widths;
-  size_t label = 0;  // Its place in a row of the full width.
+  size_t label = 0;  // The label's position in a row of the full width.
 };
 
-// Leaves `file` at its first row.
+// Finds the delimiter, the width and the header, and leaves `file` at its first row.
 TableHead read_head(TextFile& file, const DataOptions& options, const ExpectedHead& expected);
 
 // `name` as columns are compared: in ASCII lower case.

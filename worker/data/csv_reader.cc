@@ -16,6 +16,8 @@ namespace {
 
 using Fields = std::vector<std::string_view>;
 
+// Parses the rows of one delimited file. `read_csv` makes one for each file, and TextFile::parse
+// calls it on the pool's threads.
 class CsvParser final : public RowParser {
  public:
   CsvParser(const CacheRequest& request, const Schema& schema, const RecordSink& sink,
@@ -33,7 +35,8 @@ class CsvParser final : public RowParser {
 
   size_t whole_rows(std::string_view text) const override {
     const size_t whole = cutter_.whole_rows(text);
-    // No row is that long, so its quote is a stray one, which `parse` will skip.
+    // No real row is half the limit long, so the open quote is a stray one, which `parse` will
+    // skip.
     const bool stray = sink_.skips_bad_rows && whole == 0 && text.size() > limits::kLineBytes / 2;
     return stray ? text.size() : whole;
   }
@@ -62,7 +65,8 @@ class CsvParser final : public RowParser {
         encoder_.add(cells, line, scratch, block);
         if (block.raw.size() < sink_.raw_rows) block.raw.push_back(encoder_.to_row(cells));
       } catch (const BadField& bad) {
-        // Then the header is at fault, and the rows that do fit it may be shifted.
+        // If wide rows are the rule, the header is at fault, and the rows that fit it may be
+        // shifted.
         if (head_.lacks_names && fields.size() > head_.width) {
           throw InputError("{}", describe(bad, line));
         }
@@ -97,8 +101,8 @@ class CsvParser final : public RowParser {
                     options_.header ? "the header has" : "the others have", head_.width, hint)};
   }
 
-  // Two stray quotes in one column make a valid field of all that lies between them. It shows in
-  // that each line would be a good row by itself.
+  // Two stray quotes in one column make a valid field of all that lies between them. Throws
+  // BadField if each line of `row` would be a good row by itself, which is the sign of that.
   void check_line_breaks(std::string_view row, const Fields& fields) const {
     if (columns_.numeric.empty() && head_.width <= 3) return;  // Too little to go by.
     std::string plain(row);
@@ -134,7 +138,8 @@ class CsvParser final : public RowParser {
                    "the line repeats the header; remove it, or allow for it in data.max_bad_rows"};
   }
 
-  // No such row is skipped: the header lacks a name.
+  // Throws InputError for a value in a column without a name. Such a row is never skipped, because
+  // the fault is the header's.
   void check_unnamed(const Fields& fields, uint64_t line) const {
     for (const size_t column : columns_.unnamed) {
       if (fields[column].empty()) continue;

@@ -43,7 +43,7 @@ class ResidentBudget {
   }
 
  private:
-  // One fault can map a whole huge page of the file, so count in those.
+  // One fault can map a whole huge page of the file, so the budget counts regions of 2 MiB.
   static constexpr int kRegionBits = 21;
 
   static size_t region_of(const char* at) { return reinterpret_cast<uintptr_t>(at) >> kRegionBits; }
@@ -90,7 +90,7 @@ class Dataset::Reader {
   }
 
   void read(std::span<const uint64_t> rows, Samples& out) const {
-    const FlushSubnormals flush;  // The same bits on and off the pool.
+    const FlushSubnormals flush;  // Values get the same bits on and off the pool's threads.
     records_.start(rows.size(), out);
     const bool in_order =
         rows.size() >= kShuffleBlockRows && rows.back() - rows.front() == rows.size() - 1;

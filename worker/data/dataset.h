@@ -26,11 +26,12 @@ struct DataFiles {
   std::vector<Path> label_files;  // IDX only, one for each file. May be empty if labels are unused.
 };
 
+// Which files to parse into a cache, and how.
 struct CacheRequest {
   DataOptions options;
   DataFiles files;
   Path folder;  // Where caches live. Created if absent.
-  // Null: these are training files, so fit a schema. Otherwise read them as this one says.
+  // Null for training files, on which a schema is fitted. For other files, the schema to read by.
   const Schema* schema = nullptr;
   bool labels = true;            // False: a label column may be there or not, and is ignored.
   std::vector<ColumnSpec> keep;  // Columns of a table to store for `Dataset::kept`.
@@ -38,12 +39,13 @@ struct CacheRequest {
   // held-out side needs `schema`.
   double valid_fraction = 0;
   bool held_out = false;
-  // Both are optional, and are called on the calling thread. `progress` may throw to cancel.
+  // `progress` and `warn` are optional, and are called on the calling thread. `progress` may throw
+  // to cancel.
   std::function<void(uint64_t bytes_done, uint64_t bytes_total)> progress;
   std::function<void(const std::string&)> warn;
-  // For training files that continue an earlier model. Whatever that fitted for a column of the
-  // same name and transform is taken over instead of fitted, as are its reading rules, the
-  // order of its columns, its vocabulary and its classes.
+  // For training files that continue an earlier model, that model's schema. Whatever it fitted for
+  // a column of the same name and transform is taken over instead of fitted, as are its reading
+  // rules, the order of its columns, its vocabulary and its classes.
   const Schema* inherited = nullptr;
   // Optional. Called if the files have not changed since a cache of them was built.
   std::function<void()> reused;
@@ -63,7 +65,8 @@ struct CacheRequest {
 // the folder. Throws InputError for bad input, and leaves no file behind when it throws.
 Path build_cache(const CacheRequest& request, ThreadPool& pool);
 
-// The rows of a cache. Its resident memory is bounded, however large the cache is.
+// The rows of a cache. Its resident memory is bounded, however large the cache is. Each user of the
+// data, such as a NativeWorker, the Evaluator or a command, opens its own. Threads may share one.
 class Dataset {
  public:
   // Keeps enough of the cache resident to read fast in a SampleOrder with this `shuffle_buffer`.
@@ -73,7 +76,7 @@ class Dataset {
   ~Dataset();
 
   uint64_t rows() const;
-  // The fitted one, or the one that the request gave.
+  // The schema that was fitted on these rows, or the one that the request gave.
   const Schema& schema() const;
   // Hex digits that depend on the parsed rows and the vocabulary alone: not on file names, times,
   // compression, how the rows are spread over files, or the thread count.
@@ -83,7 +86,7 @@ class Dataset {
   void read(std::span<const uint64_t> rows, Samples& out) const;
   // How many columns the request's `keep` names; a range counts as each of its columns.
   size_t kept_columns() const;
-  // The text of one of them, without its quotes. Valid while this object lives.
+  // The text of kept column number `column`, without its quotes. Valid while this object lives.
   std::string_view kept(uint64_t row, size_t column) const;
 
  private:

@@ -21,7 +21,7 @@ void DistinctIds::add(const DistinctIds& other) {
 uint64_t DistinctIds::estimate() const {
   const auto size = static_cast<double>(ranks_.size());
   const auto empty = static_cast<double>(std::count(ranks_.begin(), ranks_.end(), 0));
-  // While many places are empty, their share says more than the ranks do.
+  // While many registers are empty, their share gives the better estimate (linear counting).
   if (empty > size / 50) return std::llround(size * std::log(size / empty));
   double sum = 0;
   for (const uint8_t rank : ranks_) sum += std::ldexp(1, -rank);

@@ -8,7 +8,8 @@
 
 namespace oarlock {
 
-// Estimates how many different ids there are, usually within 1%, in 64 KiB (HyperLogLog).
+// Estimates how many different ids there are, usually within 1%, in 64 KiB (HyperLogLog). `oarlock
+// check` keeps one for each input and table. Not thread-safe.
 class DistinctIds {
  public:
   void add(std::span<const Id> ids);

@@ -26,7 +26,8 @@ size_t ascii_end(std::string_view text, size_t at) {
 }
 
 size_t decodable_length(std::string_view text) {
-  // Into UTF-8 itself, iconv would pass numbers beyond the last code point.
+  // The target is UTF-32, because from UTF-8 to UTF-8 iconv passes numbers beyond the last code
+  // point.
   thread_local Transcoder decoder("UTF-8", "UTF-32LE");
   Buffer<char> ignored;
   std::string_view rest = text;

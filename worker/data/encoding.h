@@ -12,7 +12,8 @@
 
 namespace oarlock {
 
-// Converts a stream of text from one encoding to another.
+// Converts a stream of text from one encoding to another. It keeps the stream's state, so each
+// TextFile that needs one has its own. Not thread-safe.
 class Transcoder {
  public:
   // Throws InputError if iconv does not know one of the names.
@@ -21,8 +22,9 @@ class Transcoder {
   Transcoder(const Transcoder&) = delete;
   Transcoder& operator=(const Transcoder&) = delete;
 
-  // Takes whole characters off `bytes` and appends them to `out`. False if it stopped at invalid
-  // bytes; what is left otherwise is the start of a character.
+  // Takes whole characters off `bytes` and appends them, converted, to `out`. Returns false if it
+  // stopped at invalid bytes. If it returns true, anything left in `bytes` is the start of a
+  // character.
   bool convert(std::string_view& bytes, Buffer<char>& out);
 
  private:

@@ -16,10 +16,10 @@
 namespace oarlock {
 
 // What one column's single values mean: which are missing, and their numbers and ids. Methods throw
-// BadField. Thread-safe.
+// BadField. A TableEncoder owns one for each column that it reads. Thread-safe.
 class FieldReader {
  public:
-  // `column` is its position in the file, and `name` its name in the schema.
+  // `column` is the column's position in the file, and `name` its name in the schema.
   FieldReader(const DataOptions& options, const Schema& schema, const std::string& name,
               size_t column);
 
@@ -27,20 +27,21 @@ class FieldReader {
   // Whether a text in brackets is a printed list.
   bool reads_brackets() const { return respells_ && type_ != FieldType::kText; }
 
-  // Null, or listed as missing just as it is written.
+  // Whether the cell is null, or is listed as missing just as it is written.
   bool is_absent(const Cell& cell) const {
     if (cell.kind == Cell::Kind::kNull) return true;
     return cell.kind != Cell::Kind::kList && is_listed(cell.text);
   }
-  // Absent, or missing in another spelling.
+  // Whether the cell is absent, or is missing once it has its standard spelling.
   bool is_missing(const Cell& cell) const;
-  // Missing, or a word such as NA where the column has no `missing` of its own.
+  // Whether the cell is missing, or is a word such as NA in a column with no `missing` of its own.
   bool is_missing_number(const Cell& cell) const;
 
-  // NaN if it is missing.
+  // The cell's number, or NaN if it is missing.
   double number(const Cell& cell) const;
 
-  // False if it is missing. `notes` may be null, and `buffer` is scratch space.
+  // Sets `out` to the cell's id, or returns false if the cell is missing. `notes` may be null, and
+  // `buffer` is scratch space.
   bool id(const Cell& cell, IdNotes* notes, std::string& buffer, Id& out) const {
     const std::string_view text = cell.text;
     if (cell.kind > Cell::Kind::kNumber || always_checks_ || (respells_ && may_respell(text))) {
@@ -48,7 +49,7 @@ class FieldReader {
     }
     if (is_listed(text)) return false;
     if (notes != nullptr && text.size() < notes->shortest) notes->shortest = text.size();
-    // These pass `may_respell`: 007 and 1e5.
+    // Numbers such as 007 and 1e5 need a note, and `may_respell` does not catch them.
     if (notes != nullptr && text.size() > std::max<size_t>(notes->padded_length, 1) &&
         (text[0] == '0' || (text.size() <= 4 && (text[1] | ' ') == 'e'))) {
       note(text, *notes);
@@ -79,9 +80,10 @@ class FieldReader {
   bool own_marks_;  // The column's `missing` replaces all that is missing by default.
   bool takes_all_;  // The job names no dense and no sparse column.
   bool empty_is_missing_ = false;
-  std::vector<std::string> marks_;    // Sorted.
-  std::bitset<256> first_bytes_;      // Of `marks_`.
-  std::vector<double> mark_numbers_;  // Sorted, so that -999 also stands for -999.0.
+  std::vector<std::string> marks_;  // The texts that mean a missing value, sorted.
+  std::bitset<256> first_bytes_;    // The bytes that a mark starts with.
+  // The marks that are numbers, sorted. -999 also matches -999.0.
+  std::vector<double> mark_numbers_;
 };
 
 }  // namespace oarlock

@@ -37,7 +37,7 @@ bool FieldSplitter::is_comment(std::string_view line) const {
 }
 
 inline const char* FieldSplitter::field_end(const char* at, const char* end) const {
-  // Where a loop over the bytes would end is a coin toss, and most fields end within 16.
+  // Compare 16 bytes at once: a loop over bytes ends unpredictably, and most fields are shorter.
   using Bytes = char __attribute__((vector_size(16)));
   const char also = delimiter_ == ' ' ? '\t' : '\n';
   for (; end - at >= 16; at += 16) {

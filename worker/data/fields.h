@@ -10,7 +10,8 @@
 namespace oarlock {
 
 // Splits delimited text into fields. A quote opens a quoted field (RFC 4180) only as the field's
-// first character; anywhere else it is plain text. Blanks round a field are dropped.
+// first character; anywhere else it is plain text. Blanks round a field are dropped. `split` keeps
+// the row in the object, so each parsing task makes its own splitter.
 class FieldSplitter {
  public:
   // A `delimiter` of ' ' means runs of blanks. With `empty_rows`, a row has its fields even if
@@ -20,7 +21,7 @@ class FieldSplitter {
   // Takes one row off the front of `text`, which ends in a newline. Comments, and by default rows
   // with nothing in them, have no fields. Throws BadField, and then leaves `text` as it was.
   void split(std::string_view& text);
-  // Valid while the text is, until the next `split`.
+  // The last row's fields. Valid while its text is, until the next `split`.
   const std::vector<std::string_view>& fields() const { return fields_; }
   // How many lines the row took.
   size_t lines() const { return lines_; }

@@ -49,7 +49,7 @@ void TransformFit::add(const RecordBlock& block) {
   }
 }
 
-// IDX's values, if the job sets neither a scale nor a transform.
+// Chooses how to scale IDX values, if the job sets neither a scale nor a transform.
 void TransformFit::scale_items() {
   if (inherited_ != nullptr && inherited_->dense_width == schema_.dense_width) {
     schema_.transforms = inherited_->transforms;
@@ -65,7 +65,7 @@ void TransformFit::scale_items() {
 void TransformFit::finish() {
   if (options_.format == DataFormat::kIdx && options_.automatic) return scale_items();
   if (!columns_.empty()) {
-    // A later run must know what it would inherit.
+    // Record each column's transform, so that a later run knows what it would inherit.
     schema_.transforms.resize(columns_.size(), options_.transform);
     schema_.shift.assign(columns_.size(), 0);
     schema_.factor.assign(columns_.size(), 1);
@@ -89,7 +89,7 @@ void TransformFit::fit_dense(size_t index) {
     transform = column.binary && column.count > 0 ? Transform::kNone : Transform::kStandardize;
     if (transform == Transform::kNone) return;
   }
-  // Or x - shift could overflow when a row is read.
+  // With a wider spread, x - shift could overflow when a row is read.
   if (column.most - column.least > std::numeric_limits<float>::max()) {
     throw InputError(
         "data.transform: column {} runs from {:g} to {:g}, which is too far for float32; set "

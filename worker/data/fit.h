@@ -11,14 +11,15 @@
 
 namespace oarlock {
 
-// Whether it takes a shift and a factor from the training rows.
+// Whether `transform` takes a shift and a factor from the training rows.
 inline bool is_fitted(Transform transform) {
   return transform == Transform::kStandardize || transform == Transform::kRange ||
          transform == Transform::kUndecided;
 }
 
 // Fits `standardize`, `range` and buckets. It adds row by row, so its bits do not depend on how the
-// rows are cut into blocks or files.
+// rows are cut into blocks or files. It lives within one `build_cache` call, and must be given the
+// blocks in order, by one thread at a time.
 class TransformFit {
  public:
   // `schema` has its columns by the time of the first block. `inherited` may be null.
@@ -46,7 +47,8 @@ class TransformFit {
   Transform transform_of(size_t dense) const;
   void fit_dense(size_t index);
   void scale_items();
-  // These say whether the earlier model had the column.
+  // Each `inherit_` method copies what the earlier model fitted for a column, and returns whether
+  // there was any.
   bool inherit_dense(size_t index);
   bool inherit_buckets(size_t index);
 

@@ -25,7 +25,7 @@ enum ElementType : uint8_t {
   kFloat64 = 0x0e,
 };
 
-// 0 for a type that IDX does not have.
+// The size of one element, or 0 for a type that IDX does not have.
 size_t element_bytes(uint8_t type) {
   if (type == kUint8 || type == kInt8) return 1;
   if (type == kInt16) return 2;
@@ -123,7 +123,8 @@ void check_pair(const IdxFile& data, const IdxFile& labels) {
   }
 }
 
-// `labels` may be null. Messages count items from 0.
+// Passes the items of `data` to the sink, with their `labels`, which may be null. Messages count
+// items from 0.
 void read_pair(const CacheRequest& request, const RecordLayout& layout, IdxFile& data,
                IdxFile* labels, const RecordSink& sink) {
   const LabelParser parser(request);

@@ -26,7 +26,7 @@ struct InputFile::Gzip {
   z_stream stream{};
   std::array<Bytef, kReadBytes> input;
   bool in_member = true;
-  bool after_member = false;  // At least one has ended.
+  bool after_member = false;  // At least one gzip member has ended.
 };
 
 InputFile::InputFile(const Path& path) : name_(path.string()), file_(path) {

@@ -11,7 +11,8 @@
 namespace oarlock {
 
 // The bytes of a file from start to end, unpacked if it is gzip. Every byte of a gzip file must
-// belong to a sound member, or be a zero between or after them. Throws InputError.
+// belong to a sound member, or be a zero between or after them. Throws InputError. A TextFile or
+// the IDX reader owns it. For one thread at a time.
 class InputFile {
  public:
   explicit InputFile(const Path& path);

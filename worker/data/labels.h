@@ -28,7 +28,8 @@ struct LabelNotes {
 inline constexpr std::string_view kMixedLabels =
     "the labels mix 0 and -1; use 0/1 or -1/+1, or list those that mean 1 in data.positive";
 
-// Turns labels into what a loss takes. Throws BadField. Lines count from 1.
+// Turns labels into what a loss takes. Throws BadField. Lines count from 1. Each format's parser
+// owns one. It never changes once built, so the pool's threads share it.
 class LabelParser {
  public:
   explicit LabelParser(const CacheRequest& request, const ColumnReading& reading = {});
@@ -43,7 +44,7 @@ class LabelParser {
   bool respells_;
   bool knows_missing_words_;
   std::vector<std::string> positive_;
-  std::vector<double> positive_numbers_;  // So that "1" also matches "+1" and "1.0".
+  std::vector<double> positive_numbers_;  // `positive_` as numbers, so "1" matches "+1" and "1.0".
   size_t classes_;                        // 0: not known yet.
 };
 

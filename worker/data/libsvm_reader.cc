@@ -12,6 +12,8 @@ namespace {
 
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r'; }
 
+// Parses the rows of one LIBSVM file. `read_libsvm` makes one for each file, and TextFile::parse
+// calls it on the pool's threads.
 class LibsvmParser final : public RowParser {
  public:
   LibsvmParser(const CacheRequest& request, const RecordSink& sink, std::string name,
@@ -47,7 +49,7 @@ class LibsvmParser final : public RowParser {
                RecordBlock& block) const {
     const bool labelled = !words.empty() && words[0].find(':') == std::string_view::npos;
     if (request_.labels && !labelled) throw BadField{0, "the label is missing"};
-    LabelNotes notes;  // They count only if the whole row is sound.
+    LabelNotes notes;  // Added to the block only if the whole row is sound.
     const float label = request_.labels ? labels_.parse(words[0], 0, line, notes) : 0;
     size_t first = labelled ? 1 : 0;
     if (first < words.size() && words[first].starts_with("qid:")) ++first;

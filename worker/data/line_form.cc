@@ -12,10 +12,10 @@ namespace {
 
 // For each kind of line, the number of the first. 0 if there is none.
 struct FirstLines {
-  uint64_t plain = 0;     // It has no delimiter.
-  uint64_t labelled = 0;  // It starts with what can only be a label, or the mark of a missing one.
-  uint64_t word = 0;      // It starts with what data.positive would take for a negative label.
-  uint64_t other = 0;     // It has the delimiter after what is no label.
+  uint64_t plain = 0;     // A line without the delimiter.
+  uint64_t labelled = 0;  // One that starts with a sure label, or the mark of a missing one.
+  uint64_t word = 0;      // One that starts with what data.positive takes for a negative label.
+  uint64_t other = 0;     // One that has the delimiter after what is no label.
 };
 
 uint64_t& kind_of_line(std::string_view row, char delimiter, const DataOptions& options,

@@ -11,7 +11,8 @@ enum class LineForm {
   kText,      // Each line, even a blank one, is all text.
 };
 
-// Reads the file through if the request has no labels. Throws InputError if it could be either.
+// The form of the lines in `path`. It may read the whole file if the request has no labels. Throws
+// InputError if the lines could have either form.
 LineForm find_line_form(const CacheRequest& request, const Path& path, const RecordSink& sink);
 
 }  // namespace oarlock

@@ -28,7 +28,7 @@ std::string_view unwrapped(std::string_view text) {
   return wrapped ? text.substr(1, text.size() - 2) : text;
 }
 
-// A list in square brackets, or a tuple or a set of quoted items.
+// Whether `text` is a list in square brackets, or a tuple or a set of quoted items.
 bool is_printed_list(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']'))
     return has_any(text, "'\",") || text.find_first_not_of("[]0123456789.- \n") == text.npos;
@@ -36,7 +36,8 @@ bool is_printed_list(std::string_view text) {
   return inner.size() < text.size() && inner.starts_with('\'') && inner.find("':") == inner.npos;
 }
 
-// Digits in groups, as in 1,234,567 or 555 123 4567; or a code in fours, such as an IBAN.
+// Whether `items` are digits in groups, as in 1,234,567 or 555 123 4567, or a code in fours, such
+// as an IBAN.
 bool is_grouped_number(const std::vector<Cell>& items, char separator) {
   const auto is_four = [](const Cell& item) { return item.text.size() == 4; };
   if (separator == ' ' && items.size() <= 9 && !is_digits(items[0]) &&
@@ -70,7 +71,8 @@ bool are_ids(const std::vector<Cell>& items, std::string_view text, char separat
   return !has_any(text, " ") || all(is_digits);
 }
 
-// The same item turns up anywhere in a list, but keeps its place in a record such as Austin,TX,US.
+// Tells lists from records by where repeated items stand. An item turns up anywhere in a list, but
+// keeps its place in a record such as Austin,TX,US.
 class ItemPlaces {
  public:
   void add(const std::vector<Cell>& items) {
@@ -84,7 +86,9 @@ class ItemPlaces {
     }
   }
 
-  bool show_records() const { return lengths_.size() == 1 && repeats_ >= 3 && 10 * moves_ < repeats_; }
+  bool show_records() const {
+    return lengths_.size() == 1 && repeats_ >= 3 && 10 * moves_ < repeats_;
+  }
   bool show_lists() const { return lengths_.size() > 1 && repeats_ >= 16 && 4 * moves_ > repeats_; }
 
  private:
@@ -97,8 +101,9 @@ class ItemPlaces {
 bool are_lists(const std::vector<std::string>& texts, std::string_view separator) {
   const bool common = separator == "," || separator == " ";
   size_t of_ids = 0;
-  size_t of_words = 0;  // Such as "Action, Film Noir". Only their items' places tell them from prose.
-  bool sure = false;    // Some text has enough items to rule out a pair, such as "59.9,10.7".
+  // Texts such as "Action, Film Noir". Only their items' places tell them from prose.
+  size_t of_words = 0;
+  bool sure = false;  // Some text has enough items to rule out a pair, such as "59.9,10.7".
   std::set<std::string_view> distinct;
   ItemPlaces places;
   TextList list;

@@ -8,8 +8,9 @@
 namespace oarlock {
 
 // Tells whether the texts of a column of single ids are mostly lists. Names, addresses, URLs, user
-// agents, coordinates and telephone numbers have separators too, and must not count. It keeps an even
-// sample of what it is given, which depends only on the texts and their order.
+// agents, coordinates and telephone numbers have separators too, and must not count. It keeps an
+// even sample of what it is given, which depends only on the texts and their order. Each IdNotes
+// holds one. Not thread-safe.
 class ListSigns {
  public:
   void add(std::string_view text);
@@ -20,7 +21,7 @@ class ListSigns {
  private:
   std::vector<std::string> sample_;
   uint64_t seen_ = 0;
-  uint64_t stride_ = 1;  // Between the texts that are kept.
+  uint64_t stride_ = 1;  // One text in this many is kept.
 };
 
 }  // namespace oarlock

@@ -31,7 +31,8 @@ void TextList::cut(std::string_view text, std::string_view split) {
   }
 }
 
-// `rest` starts with the quote. It is left as it is if the quote is never closed.
+// Takes a quoted item off `rest`, which starts with the quote, and returns it unescaped. `rest` is
+// left as it is if the quote is never closed.
 std::string_view TextList::take_quoted(std::string_view& rest) {
   std::string& plain = unescaped_.emplace_back();
   for (size_t i = 1; i < rest.size(); ++i) {
@@ -81,7 +82,7 @@ bool TextList::read_brackets(std::string_view text, std::string_view split, size
   const bool by_commas = split.empty() || split.find(',') != split.npos;
   if (!square && !(tuple_or_set && by_commas)) return false;
   std::string_view rest = strip_list_blanks(text.substr(1, text.size() - 2));
-  // With another split, "[PAD]" is an id. So is "(none)" with any.
+  // If the column's split is not a comma, "[PAD]" is an id and no list. "(none)" always is an id.
   const bool words = square && by_commas;
   if (words && rest.find_first_of("[({") == 0) {
     throw BadField{column, "the list holds lists, pairs or objects; write plain ids"};

@@ -11,10 +11,11 @@
 
 namespace oarlock {
 
-// The items of one text at a time. They point into that text, or into this object.
+// Splits one text at a time into `items`, which point into that text or into this object. It is
+// scratch space, so each thread has its own.
 class TextList {
  public:
-  // The chunks between the `split`s, without their blanks, and without the empty ones.
+  // Sets `items` to the texts between the `split`s, trimmed of blanks, without the empty ones.
   void cut(std::string_view text, std::string_view split);
   // Reads a list, a tuple or a set, as Python, NumPy and DuckDB print one. False if `text` is none.
   // `split` is the column's, if it has one. Throws BadField for a list that cannot be read whole.

@@ -49,7 +49,7 @@ float to_float32(double value, size_t column) {
 float prepare_value(double value, double scale, Transform transform, size_t column) {
   const float scaled = to_float32(value * scale, column);
   if (transform != Transform::kLog1p) return scaled;
-  // Most are small counts.
+  // Most values are small counts, so their logarithms come from a table.
   constexpr int kCounts = 4096;
   static const std::array<float, kCounts> logs = [] {
     std::array<float, kCounts> all{};
@@ -60,7 +60,7 @@ float prepare_value(double value, double scale, Transform transform, size_t colu
     if (const int count = static_cast<int>(scaled); static_cast<float>(count) == scaled)
       return logs[count];
   }
-  // `log` is faster, and as exact unless the sum rounds.
+  // `log` is faster than `log1p`, and as exact unless the sum rounds.
   const double size = std::abs(scaled);
   const double result = size == 0 || size >= 0x1p-20 ? std::log(1 + size) : std::log1p(size);
   return std::copysign(static_cast<float>(result), scaled);

@@ -27,7 +27,8 @@ inline constexpr double kFloat32Overflow = 0x1.ffffffp127;
 // Throws BadField if `value` is not finite or is too large.
 float to_float32(double value, size_t column);
 
-// A feature's value after `scale` and log1p: the steps that need no fitting. Throws as above.
+// A feature's value after `scale` and log1p: the steps that need no fitting. Throws BadField if the
+// scaled value is not finite or is too large for float32.
 float prepare_value(double value, double scale, Transform transform, size_t column);
 inline float prepare_value(double value, const DataOptions& options, size_t column) {
   return prepare_value(value, options.scale, options.transform, column);

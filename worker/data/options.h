@@ -13,19 +13,19 @@ namespace oarlock {
 
 enum class DataFormat { kCsv, kLibsvm, kIdx, kText, kParquet };
 enum class TokenUnit { kCharacters, kWords };
-// kUndecided is a column's only until the fit, which makes it kStandardize or kNone.
+// A column has kUndecided only until the fit, which makes it kStandardize or kNone.
 enum class Transform { kNone, kLog1p, kStandardize, kRange, kBucket, kUndecided };
 enum class FieldType { kAuto, kText, kNumber };
 enum class LabelKind { kNumber, kBinary, kClass };
 enum class Pooler { kSum, kMean, kGru };
 
-// As job files and schemas spell them.
+// The enumerators' names, as job files and schemas spell them.
 inline constexpr std::array<std::string_view, 5> kTransformNames = {"none", "log1p", "standardize",
                                                                     "range", "bucket"};
 inline constexpr std::array<std::string_view, 3> kFieldTypeNames = {"auto", "text", "number"};
 inline constexpr std::array<std::string_view, 3> kPoolerNames = {"sum", "mean", "gru"};
 
-// Whether its files have columns that a job picks from.
+// Whether the format is tabular: its files have columns that a job picks from.
 inline bool is_table(DataFormat format) {
   return format == DataFormat::kCsv || format == DataFormat::kParquet;
 }
@@ -37,7 +37,7 @@ using ColumnSpec = std::variant<size_t, std::string>;
 struct ColumnOptions {
   std::string name;  // A name, a position or a range.
   std::optional<Transform> transform;
-  size_t buckets = 0;  // These two go with Transform::kBucket.
+  size_t buckets = 0;  // `buckets` and `boundaries` go with Transform::kBucket.
   std::vector<double> boundaries;
   std::string split;
   std::string weight_separator;
@@ -54,7 +54,7 @@ struct ColumnOptions {
 struct DataOptions {
   DataFormat format = DataFormat::kCsv;
 
-  // Tables only.
+  // Delimited text and Parquet only.
   bool header = true;
   std::optional<char> delimiter;  // ' ' means runs of blanks. Unset: found from the file.
   std::string comment;            // Lines that start with this are skipped.
@@ -63,8 +63,8 @@ struct DataOptions {
   std::vector<ColumnSpec> dense;
   std::vector<ColumnSpec> sparse;
 
-  // Text only. With `label` set, each line is a label and a sequence. Without, the text is cut into
-  // windows, and each token's label is the next token.
+  // The text format only. With `label` set, each line is a label and a sequence. Without it, the
+  // text is cut into windows, and each token's label is the next token.
   TokenUnit tokens = TokenUnit::kCharacters;
   size_t window = 64;
   size_t vocabulary = 50'000;  // The most tokens that get an id of their own.
@@ -76,7 +76,7 @@ struct DataOptions {
   double scale = 1;  // Multiplies values before the transform.
   Transform transform = Transform::kNone;
 
-  // Tables only.
+  // Delimited text and Parquet only.
   size_t buckets = 32;
   std::optional<ColumnSpec> weight;
   std::vector<ColumnOptions> columns;

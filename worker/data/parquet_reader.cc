@@ -16,7 +16,7 @@ constexpr size_t kPartRows = 256;
 // Some rows of a batch, which one thread encodes.
 struct Part {
   RecordBlock block;
-  std::exception_ptr failure;  // It waits for the parts before it.
+  std::exception_ptr failure;  // Rethrown only after the parts before this one are stored.
 };
 
 }  // namespace
@@ -35,15 +35,15 @@ struct ParquetReader::Column {
             type == 'n' ? Cell::Kind::kNumber : Cell::Kind::kText};
   }
 
-  size_t position = 0;    // In the file.
-  Buffer<uint64_t> ends;  // Of each row's list. Empty if it has no lists.
+  size_t position = 0;    // The column's position in the file.
+  Buffer<uint64_t> ends;  // Where each row's list ends. Empty if the column has no lists.
   char type = 0;
   Buffer<uint8_t> nulls;
   Buffer<uint64_t> offsets;
   Buffer<char> values;
 };
 
-// The rows at hand of one file.
+// The current batch of one file's rows, and the counts and notes of the batches before it.
 class ParquetReader::Batch {
  public:
   Batch(const CacheRequest& request, const Schema& schema, const RecordSink& sink, std::string file,

@@ -6,10 +6,11 @@
 
 namespace oarlock {
 
-// The text of parquet_stream.py, which also describes what the two say to each other.
+// The text of parquet_stream.py, whose docstring describes the protocol between it and this reader.
 const char* parquet_script();
 
-// Reads a request's Parquet files through one pyarrow process.
+// Reads a request's Parquet files through one pyarrow process. `read_tables` owns it and calls it
+// on the caller's thread. Rows are encoded on the pool.
 class ParquetReader {
  public:
   // Throws Error if there is no Python with pyarrow.
@@ -25,7 +26,8 @@ class ParquetReader {
   template <typename T>
   void receive(Buffer<T>& frame);
   std::string receive_text();
-  // A message's count of rows. Throws InputError if it has an error instead.
+  // Receives the start of a message, and returns its count of rows. Throws InputError if the script
+  // sent an error instead.
   uint64_t receive_rows(const std::string& file);
   TableHead receive_head(const std::string& file);
   void receive_column(size_t rows, Column& column);

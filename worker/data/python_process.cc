@@ -42,7 +42,7 @@ PythonProcess::PythonProcess(const char* script, std::string purpose,
       purpose_(std::move(purpose)),
       stall_(stall),
       waiting_(std::move(waiting)) {
-  // Unlike a pipe, a socket can be written to after a death without a SIGPIPE.
+  // Unlike a pipe, a socket can be written to without a SIGPIPE after its reader has died.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     throw Error("cannot start Python for {}: {}", purpose_, system_reason());
@@ -52,7 +52,8 @@ PythonProcess::PythonProcess(const char* script, std::string purpose,
   posix_spawn_file_actions_adddup2(&actions, ends[1], kChannel);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  // In a group of its own, Ctrl-C reaches only us. It ends when the socket closes.
+  // The script gets its own process group, so Ctrl-C reaches only us. It ends when the socket
+  // closes.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -75,7 +76,8 @@ PythonProcess::~PythonProcess() {
   close(socket_);
 }
 
-// Returns the status, which the signal does not change if the process was already ending.
+// Kills the process and returns its wait status, which the signal does not change if the process
+// was already ending.
 int PythonProcess::stop() {
   kill(pid_, SIGKILL);
   int status = 0;
@@ -93,7 +95,8 @@ void PythonProcess::report_end() {
               purpose_);
 }
 
-// It counts its own waits, so the time in which the whole job was suspended is left out.
+// Waits for `event` on the socket. It counts its polls instead of reading a clock, so that time in
+// which the whole job was suspended is left out.
 void PythonProcess::await(short event) {
   pollfd request{socket_, event, 0};
   for (int64_t waited = 0; poll(&request, 1, kWaitMillis) <= 0;) {

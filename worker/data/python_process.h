@@ -10,8 +10,9 @@
 
 namespace oarlock {
 
-// A script in a Python of its own, which talks to us on its descriptor 3. The interpreter is
-// $OARLOCK_PYTHON, or venv/bin/python beside this program's folder, or python3.
+// A script in a Python process of its own, which talks to us on its descriptor 3. The interpreter
+// is $OARLOCK_PYTHON, or venv/bin/python beside this program's folder, or python3. ParquetReader
+// owns it. For one thread at a time. The destructor kills the process.
 class PythonProcess {
  public:
   // `waiting` is called while the script is silent, and may throw to cancel. `purpose` is for
@@ -22,7 +23,7 @@ class PythonProcess {
   PythonProcess(const PythonProcess&) = delete;
   PythonProcess& operator=(const PythonProcess&) = delete;
 
-  // These throw Error if the script has ended, or has done nothing for the time of `stall`.
+  // `send` and `receive` throw Error if the script has ended, or has done nothing for `stall`.
   void send(std::string_view bytes);
   void receive(void* out, size_t size);
 

@@ -23,7 +23,8 @@ std::vector<Run> runs_of(std::vector<double> values) {
   return runs;
 }
 
-// The runs that get a bucket of their own: each holds a fair share of what the larger ones leave.
+// The runs of equal values that get a bucket of their own: each holds at least a fair share of what
+// the larger ones leave.
 struct Heavy {
   Heavy(const std::vector<Run>& runs, size_t total, size_t buckets) : light_values(total) {
     std::vector<size_t> counts(runs.size());
@@ -55,7 +56,7 @@ std::vector<double> Quantiles::boundaries(size_t buckets) const {
   Heavy ahead(runs, sample_.size(), buckets);
   size_t spare = buckets - ahead.count;  // Buckets that light runs may still open.
   size_t filled = 0;
-  size_t share = 0;  // Of the open bucket. 0 if a heavy run has it.
+  size_t share = 0;  // The count that the open bucket should get. 0 if a heavy run has it.
   std::vector<double> cuts;
   for (const Run& run : runs) {
     const bool heavy = run.count >= ahead.least;

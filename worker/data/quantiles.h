@@ -7,7 +7,8 @@
 namespace oarlock {
 
 // Cuts a stream of numbers into buckets of about equal counts. It keeps an even sample of a fixed
-// size, which depends on the numbers and their order alone.
+// size, which depends on the numbers and their order alone. TransformFit owns one for each bucketed
+// column. Not thread-safe.
 class Quantiles {
  public:
   static constexpr size_t kSample = size_t{1} << 16;

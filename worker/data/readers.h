@@ -13,13 +13,14 @@
 
 namespace oarlock {
 
+// Where a reader sends its records and its progress.
 struct RecordSink {
   // Called on any thread, one call at a time.
   std::function<void(const RecordBlock&)> add;
   // Called on the reader's thread, with the bytes on disk used since the last call.
   std::function<void(uint64_t bytes)> advance;
   bool skips_bad_rows = false;
-  size_t raw_rows = 0;  // How many of each block's rows it wants in RecordBlock::raw.
+  size_t raw_rows = 0;  // How many of each block's rows the sink wants in RecordBlock::raw.
 
   // For a parser that finds its current row bad. Throws InputError unless the row may be skipped.
   void reject(RecordBlock& block, std::string cause) const {
@@ -28,7 +29,7 @@ struct RecordSink {
   }
 };
 
-// Picks the reader.
+// Calls the reader of the request's format.
 void read_records(const CacheRequest& request, Schema& schema, const RecordSink& sink,
                   ThreadPool& pool);
 
@@ -40,17 +41,18 @@ void read_text(const CacheRequest& request, Schema& schema, const RecordSink& si
                ThreadPool& pool);
 void read_idx(const CacheRequest& request, Schema& schema, const RecordSink& sink);
 
-// One of `read_tables`' files.
+// Reads one file of delimited text, for `read_tables`.
 void read_csv(const CacheRequest& request, const Path& path, Schema& schema, const RecordSink& sink,
               ThreadPool& pool);
 
-// What RowReader shares with the readers. Both append to the current record, and the first throws
-// BadField with the position of the word, counted from `first`.
+// The encoders that RowReader shares with the file readers. Each appends to the current record.
+// `add_libsvm_features` reads `words` from index `first` on, and throws BadField with a bad word's
+// index.
 void add_libsvm_features(std::span<const std::string_view> words, size_t first,
                          const DataOptions& options, RecordBlock& block);
 void add_token_array(std::span<const uint32_t> ids, RecordBlock& block);
 
-// The runs between blanks.
+// Sets `words` to the parts of `line` between blanks.
 void split_words(std::string_view line, std::vector<std::string_view>& words);
 
 }  // namespace oarlock

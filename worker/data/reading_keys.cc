@@ -28,7 +28,8 @@ std::vector<ColumnSpec> column_specs(Settings& s, const std::string& key) {
 void parse_delimiter(Settings& s, DataOptions& data) {
   if (s.has("data.delimiter")) {
     std::string delimiter = s.text("data.delimiter", {});
-    if (delimiter == "\\t") delimiter = "\t";  // As single quotes and shells leave it.
+    // Single quotes and shells leave the escape as it is.
+    if (delimiter == "\\t") delimiter = "\t";
     if (delimiter.size() != 1 || delimiter.find_first_of("\"\r\n") == 0) {
       throw s.error("data.delimiter",
                     "must be one ASCII character, other than a quote or a line end");
@@ -40,7 +41,7 @@ void parse_delimiter(Settings& s, DataOptions& data) {
 void parse_encoding(Settings& s, DataOptions& data) {
   if (!s.has("data.encoding")) return;
   const std::string name = s.text("data.encoding", {});
-  // After a slash, iconv takes orders to drop or to replace what it cannot read.
+  // After a slash, iconv takes flags to drop or to replace what it cannot read.
   if (name.empty() || name.find('/') != name.npos) {
     throw s.error("data.encoding", "must be the name of an encoding, such as \"windows-1252\"");
   }
@@ -57,7 +58,7 @@ ColumnSpec one_column(Settings& s, const std::string& key) {
   return specs[0];
 }
 
-// Empty if it is not set.
+// The text of `key`, or an empty one if the key is not set.
 std::string optional_text(Settings& s, const std::string& key) {
   if (!s.has(key)) return "";
   // A table may go by a column's position.
@@ -172,7 +173,8 @@ DataOptions parse_reading(Settings& s) {
     parse_text_keys(s, data);
     return data;
   }
-  // No default is stored for these two, because setting either one means something.
+  // No default is stored for data.scale and data.transform, because setting either one turns the
+  // automatic choice off.
   data.automatic = !s.has("data.scale") && !s.has("data.transform");
   if (s.has("data.scale")) data.scale = s.number("data.scale", 1, {-kLargest, kLargest});
   if (s.has("data.transform")) {

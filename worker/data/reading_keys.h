@@ -10,7 +10,7 @@ namespace oarlock {
 
 DataFormat parse_data_format(Settings& s);
 
-// All but the keys of the labels' values, which depend on the loss.
+// Parses every reading key but those of the labels' values, which depend on the loss.
 DataOptions parse_reading(Settings& s);
 void parse_label_values(Settings& s, LabelKind kind, DataOptions& data);
 

@@ -29,7 +29,8 @@ namespace oarlock {
 
 inline constexpr size_t kSingleIdBytes = sizeof(Id) + 1;
 
-// Stored in the cache's footer as it stands, so it has no padding.
+// Which parts a cache's records have. It is stored in the footer as it stands, so it has no
+// padding.
 struct RecordLayout {
   size_t bucketed_offset() const { return sizeof(float) + size_t{dense} * dense_bytes; }
   size_t bucketed_bytes() const { return wide_bucketed != 0 ? sizeof(double) : sizeof(float); }
@@ -39,7 +40,7 @@ struct RecordLayout {
   size_t sparse_columns() const { return size_t{singles} + bucketed + lists + (token_arrays > 0); }
 
   uint32_t dense = 0;
-  uint8_t dense_bytes = sizeof(float);  // Of one value: 8, 4 or 1.
+  uint8_t dense_bytes = sizeof(float);  // The size of one dense value: 8, 4 or 1.
   uint8_t weight = 0;                   // 0 or 1.
   uint16_t bucketed = 0;
   uint32_t singles = 0;
@@ -68,12 +69,12 @@ T load(const char* from) {
   return value;
 }
 
-// A float or a double, by its `bytes`.
+// Loads a float or a double, whichever has the size `bytes`.
 inline double load_real(const char* from, size_t bytes) {
   return bytes == sizeof(double) ? load<double>(from) : load<float>(from);
 }
 
-// Returns the place after the value.
+// Writes `value` at `to`, which need not be aligned, and returns the place after it.
 template <typename T>
 char* store(char* to, T value) {
   std::memcpy(to, &value, sizeof(T));
@@ -92,7 +93,7 @@ struct BadRows {
   }
 
   uint64_t count = 0;
-  std::vector<std::string> causes;  // Of the first few, each with its place.
+  std::vector<std::string> causes;  // What is wrong with the first kShown, each with its place.
 };
 
 // Neighbouring rows of one file, on their way to the cache.
@@ -121,7 +122,7 @@ struct RecordBlock {
   Buffer<char> bytes;
   Buffer<size_t> ends;
   LabelNotes labels;
-  std::vector<IdNotes> ids;  // Of a training table, one for each sparse column.
+  std::vector<IdNotes> ids;  // For tabular training files, one for each sparse column.
   BadRows bad;
   std::vector<Row> raw;  // The first RecordSink::raw_rows rows, as the file has them.
 };

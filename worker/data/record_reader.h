@@ -17,14 +17,15 @@ enum class IdStorage { kSingle, kBucketed, kList, kWeightedList };
 
 IdStorage id_storage(const Schema& schema, size_t column);
 
-// Turns records into samples, with all that was fitted. Thread-safe; use it under FlushSubnormals.
+// Turns records into samples, applying all that was fitted. A Dataset or a RowReader owns one.
+// Thread-safe; use it under FlushSubnormals.
 class RecordReader {
  public:
-  // `schema` must outlive it. `damaged` is the message of the Error for an unsound record.
+  // `schema` must outlive the reader. `damaged` is the message of the Error for an unsound record.
   RecordReader(const RecordLayout& layout, const Schema& schema, std::string damaged);
 
-  // Call `read` for each of the rows in turn, and then `finish`. A record has at least
-  // `lists_offset()` bytes.
+  // Call `start`, then `read` for each of the rows in turn, and then `finish`. A record must have
+  // at least `lists_offset()` bytes.
   void start(size_t rows, Samples& out) const;
   void read(std::string_view record, size_t row, Samples& out) const;
   static void finish(Samples& out);

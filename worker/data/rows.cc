@@ -60,7 +60,7 @@ class RowCells {
   std::vector<Store> stores_;
 };
 
-// Null if the row lacks it.
+// The field called `name`, or else so called in another letter case. Null if the row lacks it.
 const Field* find_field(const Row& row, const std::string& name) {
   if (const auto exact = row.find(name); exact != row.end()) return &exact->second;
   const std::string folded = fold_case(name);
@@ -107,7 +107,7 @@ class RowReader::Reader {
   const std::vector<std::string>& names() const { return columns_.names; }
 
   void read(std::span<const Row> rows, size_t first, Samples& out) const {
-    const FlushSubnormals flush;  // As when a cache is built and read.
+    const FlushSubnormals flush;  // The same mode as when a cache is built and read.
     RowCells cells(names().size());
     TableEncoder::Scratch scratch;
     RecordBlock block;
@@ -174,7 +174,7 @@ class RowReader::Reader {
 
   void add_values(const Field& field, RecordBlock& block) const {
     const auto* values = std::get_if<std::vector<float>>(&field);
-    const auto* list = std::get_if<IdList>(&field);  // As a list of whole numbers arrives.
+    const auto* list = std::get_if<IdList>(&field);  // Whole numbers arrive as a list of ids.
     const size_t count = values != nullptr ? values->size() : list ? list->items.size() : 0;
     if (count != schema_.dense_width) {
       throw BadField{0, fmt::format("it must be a list of {} numbers, and has {}",

@@ -13,18 +13,18 @@
 
 namespace oarlock {
 
-// Gives the samples that the same rows would give from a file that is read without labels: labels
-// are 0, and sample weights 1. LIBSVM's one column is "features", text's is "text", and IDX's is
-// "dense". A text is one sample, however long. Thread-safe.
+// Turns rows in memory into the samples that they would give from a file that is read without
+// labels: labels are 0, and sample weights 1. LIBSVM's one column is "features", text's is "text",
+// and IDX's is "dense". A text is one sample, however long. RowScorer owns one. Thread-safe.
 class RowReader {
  public:
-  // Copies both.
+  // Copies `options` and `schema`.
   RowReader(const DataOptions& options, const Schema& schema);
   ~RowReader();
 
   // The columns that each row must have. As in a header, they match in any ASCII letter case.
   const std::vector<std::string>& columns() const;
-  // Throws InputError naming the column and the row, of which the first is number `first`.
+  // Throws InputError naming the column and the row. Messages number the rows from `first`.
   void read(std::span<const Row> rows, size_t first, Samples& out) const;
 
  private:

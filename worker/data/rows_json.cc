@@ -43,7 +43,7 @@ std::string text_from_json(const Json& json) {
 Field field_from_json(const Json& json) {
   if (json.is_null()) return {};
   if (json.is_number_float()) return json.get<double>();
-  // One past int64 keeps its digits.
+  // A number too large for int64 is kept as its digits.
   if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) return json.dump();
   if (json.is_number()) return json.get<int64_t>();
   if (!json.is_array()) return text_from_json(json);

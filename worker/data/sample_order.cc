@@ -72,7 +72,7 @@ class Window {
     end_ = begin_ + base_ + (index_ < longer ? 1 : 0);
     order_ = Permutation(end_ - begin_, draw_key(random, epoch, kStripes + 1 + index_));
     if (!coarse) return;
-    turn_ = epoch_key_ % rows;  // Turning the whole file moves the edges of the blocks every epoch.
+    turn_ = epoch_key_ % rows;  // Rotating the rows moves the edges of the blocks every epoch.
     for (uint64_t stripe = 0; stripe * block_rows_ < base_; ++stripe) {
       coarse_blocks_[stripe] = Permutation(windows, draw_key(random, epoch, stripe))(index_);
     }

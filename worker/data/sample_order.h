@@ -12,7 +12,8 @@ inline constexpr uint64_t kShuffleBlockRows = 16;
 
 // Which rows each step trains on. An epoch uses each row exactly once. It is cut into windows of
 // about `shuffle_buffer` rows; each takes blocks of kShuffleBlockRows neighbours from all over the
-// data, and shuffles their rows.
+// data, and shuffles their rows. The order is an immutable value that each worker builds for
+// itself, and threads may share it.
 class SampleOrder {
  public:
   // A `shuffle_buffer` of 0 or 1 keeps the order of the files. With `coarse` a window has only 32

@@ -16,7 +16,7 @@ struct IdLists {
   Buffer<float> weights;  // One for each id if the column is weighted; otherwise empty.
 };
 
-// Some rows, transformed and ready for a model. Resyncing one allocates nothing once it is warm.
+// Some rows, transformed and ready for a model. Filling it again reuses its buffers.
 struct Samples {
   size_t rows = 0;
   Buffer<float> dense;          // [rows, dense_width]

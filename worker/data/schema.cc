@@ -97,7 +97,7 @@ void read_reading(const Json& json, Schema& schema) {
   }
 }
 
-// As float32 too, which is what a model takes.
+// Whether every value is finite even as float32, which is what a model takes.
 bool is_finite(const std::vector<double>& values) {
   return std::all_of(values.begin(), values.end(),
                      [](double x) { return std::abs(x) < kFloat32Overflow; });
@@ -171,7 +171,7 @@ void from_json(const Json& json, Schema& schema) {
     json.at("column_names").get_to(schema.column_names);
     json.at("weighted").get_to(schema.weighted);
     schema.classes = whole_number(json.at("classes"));
-    // Schemas from before the text format lack these two.
+    // Schemas from before the text format lack "vocabulary" and "next_token".
     schema.vocabulary = json.value("vocabulary", std::vector<std::string>());
     schema.next_token = json.value("next_token", false);
     json.at("shift").get_to(schema.shift);

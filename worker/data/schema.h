@@ -21,10 +21,10 @@ enum class ReadingRules {
 // What is particular to the fields of one column of a table.
 struct ColumnReading {
   FieldType type = FieldType::kAuto;
-  std::optional<std::vector<std::string>> missing;  // In place of all that is missing by default.
+  std::optional<std::vector<std::string>> missing;  // Replaces the default missing values.
   bool whole = false;                               // What looks like a list is one id.
-  // The training text had numbers such as 007 for ids. A number that comes without its text, and
-  // has fewer characters than this, may be one of them.
+  // If not 0, the training text had numbers such as 007 for ids. A number that comes without its
+  // text, and has fewer characters than this, may be one of them.
   size_t padded_length = 0;
   // With `padded_length`, the size of the shortest training id. Even as text, a shorter number has
   // probably lost its zeros.
@@ -35,7 +35,7 @@ struct ColumnReading {
 
 // How a model is to treat one column of ids.
 struct SparseColumn {
-  std::string table;  // Columns with the same one share rows. By default the column's own name.
+  std::string table;  // Columns with the same table share rows. By default the column's name.
   Pooler pool = Pooler::kSum;
   bool list = false;      // A row may have more than one id.
   bool weighted = false;  // IdLists::weights has a value for each id.
@@ -47,7 +47,7 @@ struct SparseColumn {
 struct IdSource {
   std::string split;
   std::string weight_separator;
-  std::string weights_name;  // Of the column that has the weights.
+  std::string weights_name;  // The name of the column that has the weights.
   size_t max_length = 0;
   // The field is a number, and its id is one more than the count of boundaries up to it.
   bool bucketed = false;
@@ -57,18 +57,20 @@ struct IdSource {
   bool operator==(const IdSource&) const = default;
 };
 
-// What the training files taught us. It is saved with the model, so that later files are read the
-// same way.
+// What was learned from the training files. It is saved with the model, so that later files are
+// read the same way. "Tabular" below means delimited text and Parquet.
 struct Schema {
   size_t dense_width = 0;
-  std::vector<std::string> dense_names;   // Tables only.
+  std::vector<std::string> dense_names;   // Tabular only.
   std::vector<std::string> sparse_names;  // Without a header, positions: "14". LIBSVM: "features".
-  std::string label_name;                 // Tables only.
-  std::vector<std::string> column_names;  // Tables only: every column, used or not.
-  bool weighted = false;                  // Ids come with values, as in LIBSVM.
-  size_t classes = 0;                     // LabelKind::kClass only.
+  std::string label_name;                 // Tabular only.
+  // Tabular only: the used columns, or without a header all.
+  std::vector<std::string> column_names;
+  bool weighted = false;  // Ids come with values, as in LIBSVM.
+  size_t classes = 0;     // LabelKind::kClass only.
 
-  // Text only. Token i has the id i + 1, and any other token 0. The one sparse column is "text".
+  // The text format only. Token i has the id i + 1, and any other token 0. The one sparse column is
+  // "text".
   std::vector<std::string> vocabulary;
   bool next_token = false;  // Labels are in Samples::targets, and `classes` counts the ids.
 
@@ -88,16 +90,16 @@ struct Schema {
 
   ReadingRules rules = ReadingRules::kStandard;
   std::map<std::string, ColumnReading> readings;  // By name, for the columns that have any.
-  // The job's data.scale, and its data.missing unless that is the default, so that a plain export can
-  // be compared with a job that starts from it. Version 1 of the rules records neither.
+  // The job's data.scale, and its data.missing unless that is the default, so that a plain export
+  // can be compared with a job that starts from it. ReadingRules::kVerbatim records neither.
   double scale = 1;
   std::optional<std::vector<std::string>> missing;
-  char delimiter = ',';                           // Of training files without a header.
+  char delimiter = ',';  // The training files' delimiter, if they have no header.
 
   const ColumnReading& reading(const std::string& name) const;
   SparseColumn sparse_column(size_t index) const;
   const IdSource& id_source(size_t index) const;
-  // Whether it was fitted on the text format.
+  // Whether the schema was fitted on the text format.
   bool is_text() const;
 
   bool operator==(const Schema&) const = default;
@@ -107,7 +109,7 @@ void to_json(Json& json, const Schema& schema);
 // Throws InputError if `json` is not a sound schema.
 void from_json(const Json& json, Schema& schema);
 
-// The same JSON as text.
+// A schema's JSON as text. Reading throws InputError if the text is not a sound schema.
 std::string schema_to_text(const Schema& schema);
 Schema schema_from_text(std::string_view text);
 

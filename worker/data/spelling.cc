@@ -65,7 +65,8 @@ struct Numeral {
     return n;
   }
 
-  // Whether it has a form that programs give to floats, and ids do not have: 42.0, 1e-05, 1.0E7.
+  // Whether the number has a form that programs give to floats, and ids do not have: 42.0, 1e-05,
+  // 1.0E7.
   bool is_printed_float() const {
     if (plus || whole.empty() || (whole.size() > 1 && whole[0] == '0')) return false;
     if (mark == '\0') return !fraction.empty() && fraction.find_first_not_of('0') == fraction.npos;
@@ -73,7 +74,7 @@ struct Numeral {
            (!fraction.empty() || (signed_exponent && (mark == 'e' || whole == "0")));
   }
 
-  // Without an exponent, and without zeros that say nothing.
+  // Writes the number without an exponent, and without needless zeros.
   void write(std::string& out) const {
     out.assign(whole).append(fraction);
     const size_t zeros = out.find_first_not_of('0');
@@ -94,7 +95,7 @@ struct Numeral {
   bool plus = false;
   std::string_view whole;
   std::string_view fraction;
-  char mark = '\0';  // Of the exponent.
+  char mark = '\0';  // The exponent's letter, if there is one.
   bool signed_exponent = false;
   int64_t exponent = 0;
 };
@@ -111,7 +112,7 @@ struct Elapsed {
     for (const char digit : in.digits(9)) nanos += (digit - '0') * (unit /= 10);
   }
 
-  // HH:MM:SS and any fraction.
+  // Takes HH:MM:SS and any fraction off `in`.
   bool take_clock(ValueScanner& in, size_t most_hour_digits) {
     int64_t hours = 0;
     int64_t minutes = 0;
@@ -137,7 +138,7 @@ struct Elapsed {
   int64_t nanos = 0;
 };
 
-// "36:00:00", "1 day 12:00:00", "2 days", "-1 days +23:59:55.5".
+// Parses forms such as "36:00:00", "1 day 12:00:00", "2 days" and "-1 days +23:59:55.5".
 std::optional<Elapsed> parse_duration(std::string_view text) {
   ValueScanner in(text);
   int64_t days = 0;
@@ -160,7 +161,7 @@ std::optional<Elapsed> parse_duration(std::string_view text) {
   return time;
 }
 
-// The text of a Cell::Kind::kSeconds.
+// Parses the text of a Cell::Kind::kSeconds.
 Elapsed parse_seconds(std::string_view text) {
   ValueScanner in(text);
   const bool negative = in.take("-");
@@ -188,7 +189,8 @@ std::optional<int64_t> take_zone(ValueScanner& in) {
   return in.done() ? std::optional(west ? -offset : offset) : std::nullopt;
 }
 
-// In UTC, and as its date alone at midnight.
+// Writes a timestamp in UTC, and as its date alone at midnight. Returns false if `text` is no
+// timestamp, or is plainly in that form already.
 bool write_timestamp(std::string_view text, std::string& out) {
   namespace chrono = std::chrono;
   ValueScanner in(text);
@@ -293,7 +295,7 @@ Cell standard_cell(const Cell& cell, FieldType type, std::string& buffer) {
 size_t padded_number_length(std::string_view text) {
   const std::optional<Numeral> number =
       starts_like_number(text) ? Numeral::parse(text) : std::nullopt;
-  // With a long start, an `e` is a hex digit.
+  // After more than one digit, an `e` is taken for a hex digit and not for an exponent.
   if (!number || (number->mark != '\0' && number->whole.size() > 1)) return 0;
   std::string shortest;
   number->write(shortest);
@@ -310,7 +312,8 @@ std::optional<double> parse_quantity(std::string_view text) {
   if (const std::optional<bool> truth = parse_boolean(text)) return *truth ? 1 : 0;
   const std::optional<Elapsed> time = parse_duration(text);
   if (!time) return std::nullopt;
-  // Through its digits, so that it has the bits of the same seconds written as a number.
+  // The duration is parsed from digits, so that it has the bits of the same seconds written as a
+  // number.
   const Elapsed size = time->seconds < 0 ? -*time : *time;
   return parse_number(
       fmt::format("{}{}.{:09}", time->seconds < 0 ? "-" : "", size.seconds, size.nanos));

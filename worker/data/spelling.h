@@ -1,6 +1,6 @@
 #pragma once
 
-// One value, one id. Writers spell a value in different ways, and its id is the hash of its
+// Gives each value one id. Writers spell a value in different ways, so its id is the hash of its
 // standard spelling. Stored models depend on all of this, so a change needs new ReadingRules.
 
 #include <cstdint>
@@ -18,7 +18,8 @@ namespace oarlock {
 // float that has lost digits. The result may point into `buffer`.
 Cell standard_cell(const Cell& cell, FieldType type, std::string& buffer);
 
-// A quick test that passes most ids. False means that, under FieldType::kAuto, `text` is standard.
+// A quick test that is false for most ids. False means that, under FieldType::kAuto, `text` is
+// already in its standard spelling.
 inline bool may_respell(std::string_view text) {
   const size_t size = text.size();
   const char* at = text.data();

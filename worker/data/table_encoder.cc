@@ -97,12 +97,12 @@ float TableEncoder::sample_weight(const Cell& cell) const {
   return weight;
 }
 
-// The dense values and the bucketed ones.
+// Writes the dense values and then the bucketed ones, and returns the place after them.
 char* TableEncoder::add_numbers(std::span<const Cell> cells, char* out) const {
   const auto put = [&](double value, size_t bytes) {
     out = bytes == sizeof(double) ? store(out, value) : store(out, static_cast<float>(value));
   };
-  // Each must be within float32, however it is stored.
+  // Each value must be within the range of float32, even if it is stored as a double.
   const auto checked = [](double value, size_t bytes, size_t column) -> double {
     const bool exact = bytes == sizeof(double) && std::abs(value) < kFloat32Overflow;
     return exact ? value + 0.0 : to_float32(value, column);
@@ -125,7 +125,7 @@ char* TableEncoder::add_numbers(std::span<const Cell> cells, char* out) const {
   return out;
 }
 
-// The ids of `column`, or their weights, as `field` reads them. A text's chunks go in `list`.
+// The ids of `column`, or their weights, as `field` reads them. The items of a text go in `list`.
 std::span<const Cell> TableEncoder::items_of(const Cell& cell, const FieldReader& field,
                                              const Sparse& column, TextList& list) const {
   if (cell.kind == Kind::kList) return {cell.items, cell.size};
@@ -169,7 +169,7 @@ void TableEncoder::gather_list(std::span<const Cell> cells, const Sparse& column
   std::span<const Cell> weights;
   if (parallel != nullptr) {
     const Cell& other = cells[parallel->column()];
-    // As a missing dense value, a single id's missing weight counts for nothing.
+    // A single id whose weight is missing counts for nothing, like a missing dense value.
     if (!column.kind.list && parallel->is_absent(other)) return;
     weights = items_of(other, *parallel, column, scratch.weight_items);
     if (weights.size() != items.size()) {
@@ -229,13 +229,13 @@ void TableEncoder::look_for_lists(std::span<const Cell> cells, RecordBlock& bloc
 
 void TableEncoder::add(std::span<const Cell> cells, uint64_t line, Scratch& scratch,
                        RecordBlock& block) const {
-  constexpr uint64_t kSampled = 251;  // A prime, so that rows which take turns are all seen.
+  constexpr uint64_t kSampled = 251;  // A prime, so sampling is unlikely to follow a cycle of rows.
   if (takes_notes_) block.ids.resize(columns_.sparse.size());
   IdNotes* const all_notes = takes_notes_ ? block.ids.data() : nullptr;
   const auto notes_of = [&](const Sparse& column) {
     return all_notes != nullptr ? all_notes + column.index : nullptr;
   };
-  LabelNotes labels;  // They count only if the whole row is sound.
+  LabelNotes labels;  // Added to the block only if the whole row is sound.
   char* out = block.extend(layout_.lists_offset());
   out = store(out, label_ ? label(cells[label_->column()], line, labels) : 0.0F);
   out = add_numbers(cells, out);

@@ -20,10 +20,11 @@
 
 namespace oarlock {
 
-// Thread-safe. What it is given must outlive it.
+// Encodes rows for its owner: the parser of one file, or a RowReader. Threads may share an
+// encoder if each brings its own Scratch. The constructors' arguments must outlive it.
 class TableEncoder {
  public:
-  // Each thread's own.
+  // Working memory, of which each thread needs its own.
   struct Scratch {
     TextList items;
     TextList weight_items;
@@ -37,7 +38,8 @@ class TableEncoder {
   TableEncoder(const CacheRequest& request, const Schema& schema, const FileColumns& columns);
 
   const RecordLayout& layout() const { return layout_; }
-  // `cells` has one for each column of the file. Throws BadField.
+  // Appends one row's record to `block`. `cells` has one cell for each column of the file. Throws
+  // BadField.
   void add(std::span<const Cell> cells, uint64_t line, Scratch& scratch, RecordBlock& block) const;
   // The cells that are read, by name.
   Row to_row(std::span<const Cell> cells) const;
@@ -49,7 +51,7 @@ class TableEncoder {
   };
   struct Sparse {
     FieldReader field;
-    size_t index;  // In the schema.
+    size_t index;  // The position among the schema's sparse columns.
     SparseColumn kind;
     std::optional<FieldReader> weights;
   };
@@ -68,7 +70,7 @@ class TableEncoder {
   const Schema& schema_;
   const FileColumns& columns_;
   RecordLayout layout_;
-  bool takes_notes_ = false;  // Of the ids of training rows.
+  bool takes_notes_ = false;  // Whether to fill in RecordBlock::ids, as for training rows.
   std::optional<LabelParser> labels_;
   std::optional<FieldReader> label_;
   std::optional<FieldReader> weight_;

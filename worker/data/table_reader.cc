@@ -8,7 +8,8 @@
 namespace oarlock {
 namespace {
 
-// A header may well start with these letters, so it takes a second sign.
+// Whether the file is Parquet. A text header may also start with "PAR1", so the file must end with
+// it too, unless Parquet is `expected`.
 bool is_parquet(const Path& path, bool expected) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw InputError("cannot read {}: {}", path.string(), system_reason());

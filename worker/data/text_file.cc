@@ -23,7 +23,7 @@ struct TextFile::Chunk {
   Buffer<char> text;
   uint64_t line = 0;
   RecordBlock block;
-  std::exception_ptr failure;  // Of cutting or parsing. It waits for the chunks before it.
+  std::exception_ptr failure;  // From cutting or parsing. Rethrown after earlier chunks are stored.
 };
 
 size_t count_lines(std::string_view text) {

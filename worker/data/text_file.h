@@ -15,7 +15,8 @@
 
 namespace oarlock {
 
-// How the rows of one file are parsed. Its methods are called on many threads at once.
+// How the rows of one file are parsed. A format's reader makes one and lends it to
+// TextFile::parse, which calls its methods on many threads at once.
 class RowParser {
  public:
   virtual ~RowParser() = default;
@@ -29,7 +30,9 @@ class RowParser {
   virtual std::string label_column() const = 0;
 };
 
-// A text file as UTF-8, without its byte-order mark, in which every line ends in "\n".
+// A text file as UTF-8, without its byte-order mark, in which every line ends in "\n". A format's
+// reader owns it while it reads that file. One thread at a time calls it, and `parse` spreads the
+// work over the pool.
 class TextFile {
  public:
   // An empty `encoding` means UTF-8, whose invalid bytes are refused only if `checked`.
@@ -41,8 +44,8 @@ class TextFile {
   uint64_t position() const { return file_.position(); }
   // The whole lines within the next `size` bytes. Valid until the next call of any method.
   std::string_view peek(size_t size);
-  // The same without regard to lines, and with no newline added at the end of the file. It cuts
-  // neither a UTF-8 character nor a CRLF in two.
+  // The text within the next `size` bytes, without regard to lines, and with no newline added at
+  // the end of the file. It cuts neither a UTF-8 character nor a CRLF in two.
   std::string_view peek_characters(size_t size);
   // Whether `peek(size)` reached the end of the file.
   bool ends_within(size_t size) const { return ended_ && pending_.size() <= size; }
@@ -51,7 +54,8 @@ class TextFile {
   // Parses the rest. Throws InputError for the first bad row, or if there is no row.
   void parse(const RowParser& parser, const RecordSink& sink, ThreadPool& pool);
 
-  // For a row that starts with `text`, at the current line, and has no end within the limit.
+  // Throws InputError for a row that starts with `text`, at the current line, and has no end within
+  // the limit.
   [[noreturn]] void refuse_long_row(std::string_view text) const;
 
  private:
@@ -68,10 +72,10 @@ class TextFile {
   std::string undecoded_;   // The start of a character.
   bool exhausted_ = false;  // `file_` has no more.
   Buffer<char> pending_;    // Read, and not yet cut or skipped.
-  uint64_t line_ = 1;       // Of the start of `pending_`.
+  uint64_t line_ = 1;       // The line at which `pending_` starts.
   bool ended_ = false;
   bool added_newline_ = false;
-  bool returns_end_lines_ = false;  // As spreadsheets on a Mac may save it.
+  bool returns_end_lines_ = false;  // Lines end in "\r", as spreadsheets on a Mac may save them.
 };
 
 size_t count_lines(std::string_view text);

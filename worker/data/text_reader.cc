@@ -24,7 +24,7 @@ namespace {
 constexpr size_t kPartBytes = size_t{1} << 18;
 constexpr std::string_view kBlanks = " \t";
 
-// Tokens or rows, numbered across all the files.
+// A range of tokens or rows, which are numbered across all the files.
 struct FileSpan {
   bool holds(uint64_t item) const { return item >= first && item < end; }
 
@@ -35,7 +35,7 @@ struct FileSpan {
 // The side of the cut that the request asks for. `ends` has the number of items up to the end of
 // each file, and a row takes `least` items of one file.
 FileSpan choose_part(const CacheRequest& request, const std::vector<uint64_t>& ends, uint64_t least,
-                 std::string_view items) {
+                     std::string_view items) {
   const uint64_t total = ends.back();
   const uint64_t cut = held_out_start(request.valid_fraction, total);
   const auto require_rows = [&](FileSpan part, std::string_view purpose) {
@@ -62,7 +62,8 @@ void for_each_token(std::string_view text, TokenUnit unit, const Visit& visit) {
   for (std::string_view token; !(token = take_token(text, unit)).empty();) visit(token);
 }
 
-// Text without labels: a stream of tokens, in which lines may have any length.
+// Reads text without labels: a stream of tokens, in which lines may have any length. It lives
+// within one `read_text` call, on that call's thread.
 class WindowReader {
  public:
   WindowReader(const CacheRequest& request, const RecordSink& sink)
@@ -151,7 +152,7 @@ class WindowReader {
       }
       size_t used = text.size();
       for_each_token(text, unit, [&](std::string_view token) {
-        // A word at the end may go on, so it waits for the next part.
+        // A word at the end of this chunk may go on, so it waits for the next chunk.
         if (!last && unit == TokenUnit::kWords && token.end() == text.end()) {
           used -= token.size();
         } else {
@@ -263,7 +264,8 @@ class LineParser final : public RowParser {
   LineForm form_;
 };
 
-// Text with a label on each line.
+// Reads text with a label on each line. It lives within one `read_text` call, and parses on the
+// pool.
 class LineReader {
  public:
   LineReader(const CacheRequest& request, const RecordSink& sink, ThreadPool& pool)
@@ -306,7 +308,7 @@ class LineReader {
 
  private:
   // Calls visit(row, file name) for the rows of `part`, in order. Returns the number of all rows.
-  // One pass reports the skipped ones, in `bad`.
+  // Skipped rows are added to `bad`, which only one of the passes gives, so that each counts once.
   uint64_t scan(FileSpan part,
                 const std::function<void(const LabelledLine&, const std::string&)>& visit,
                 BadRows* bad = nullptr) const {

@@ -9,12 +9,12 @@
 namespace oarlock {
 namespace {
 
-// Of the first character of `text`, which is UTF-8 and not empty.
+// The bytes in the first character of `text`, which is UTF-8 and not empty.
 size_t character_size(std::string_view text) {
   return std::max(1, std::countl_one(static_cast<unsigned char>(text[0])));
 }
 
-// Unicode's White_Space property.
+// Whether `character` has Unicode's White_Space property.
 bool is_space(std::string_view character) {
   if (character.size() == 1)
     return character == " " || (character[0] >= '\t' && character[0] <= '\r');

@@ -19,6 +19,8 @@ namespace oarlock {
 // Takes the first token off `text`, which is UTF-8. Empty if there is none left.
 std::string_view take_token(std::string_view& text, TokenUnit unit);
 
+// Counts the tokens of the training text, to choose a vocabulary. It lives within one `read_text`
+// call. For one thread at a time.
 class TokenCounts {
  public:
   explicit TokenCounts(size_t most_tokens = limits::kDistinctTokens,
@@ -42,7 +44,8 @@ class TokenCounts {
   size_t most_bytes_;
 };
 
-// Token i of a vocabulary has the id i + 1, and any other token 0.
+// Looks tokens up in a vocabulary. Token i has the id i + 1, and any other token 0. The text reader
+// and RowReader each make their own. Thread-safe.
 class TokenIds {
  public:
   // `vocabulary` must outlive this object.

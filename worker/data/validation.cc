@@ -10,7 +10,8 @@
 namespace oarlock {
 namespace {
 
-// What shuffled rows would show less often than this is taken to come from their order.
+// An outcome that shuffled rows would give with less than this probability is blamed on their
+// order.
 constexpr double kChance = 1e-4;
 constexpr std::string_view kShuffleAdvice = "shuffle the rows, or name other files in data.valid";
 
@@ -60,7 +61,7 @@ bool is_likely_alone(const Dataset& training, const Dataset& held_out, float lab
   return std::pow(share, held) >= kChance;
 }
 
-// Empty unless the labels are classes.
+// How many rows have each class. Empty unless the labels are classes.
 ClassCounts count_classes(const Dataset& data, LabelKind kind) {
   ClassCounts counts;
   if (kind == LabelKind::kNumber || data.schema().next_token) return counts;

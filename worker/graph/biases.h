@@ -1,7 +1,7 @@
 #pragma once
 
-// Which dense parameters are biases. Their use in a program says so; a script's parameters have no
-// operators, and go by their names.
+// Which dense parameters are biases. In a program, the operator that uses a parameter tells. A
+// script's parameters have no operators, and are judged by their names.
 
 #include <string_view>
 
@@ -9,7 +9,8 @@
 
 namespace oarlock {
 
-// Whether the name's last part is "b", "b1" or "b_0", or has the word "bias" or "intercept".
+// Whether the parameter is a vector whose name's last part is like "b", "b1" or "b_0", or contains
+// "bias" or "intercept".
 bool is_named_like_a_bias(std::string_view name, const Shape& shape);
 
 // Whether the operator `node` adds its input number `input`, a vector of `shape`, to its result.

@@ -81,7 +81,7 @@ void require_live_parameters(const Program& ours, const Program& saved, const st
     return ours.has_parameter(name) && std::ranges::count(dead_here, name) == 0;
   });
   if (taken == dead.end()) return;
-  // With all that was trained, this is the same model under another loss.
+  // If `ours` has every parameter that `saved` trained, it is the same model under another loss.
   for (const std::string& name : parameters_behind(saved, saved.loss().value(), true)) {
     if (ours.has_parameter(name)) continue;
     throw InputError("{} did not train {}, but {}, which this program lacks, {}", source,

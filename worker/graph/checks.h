@@ -1,7 +1,7 @@
 #pragma once
 
-// Programs that are well formed, and yet cannot be what their author meant. Stored programs are
-// not held to these.
+// Checks for programs that are well formed, and yet cannot be what their author meant. Loading a
+// stored program does not apply them.
 
 #include <string>
 #include <vector>
@@ -13,11 +13,12 @@ namespace oarlock {
 // Throws InputError if `scores`, for a loss operator that takes logits, are probabilities.
 void require_logits(std::string_view op, const Program& program, size_t scores);
 
-// Layers without a given name are numbered in the order of their making. So one that is built
-// again, as when a notebook's cell is run twice, leaves the first behind under the name that a
-// clean run of the script gives to the layer that counts.
+// The parameters of automatically named layers that the loss does not depend on. Empty if there is
+// no loss.
 //
-// The parameters of such layers that the loss does not depend on. None, if there is no loss.
+// Such layers are numbered in the order in which they are made. So a layer that is built again, as
+// when a notebook's cell is run twice, leaves a dead one behind, under the name that a clean run of
+// the script gives to the live one.
 std::vector<std::string> dead_parameters(const Program& program);
 
 // Throws InputError if `ours` would take a dead parameter of `saved` for one that was trained.

@@ -29,10 +29,11 @@ struct InputData {
   }
 };
 
+// The data of some samples for all of a program's inputs, borrowed.
 struct Feed {
   size_t samples = 0;
   std::vector<InputData> inputs;   // One for each of the program's; those not needed may be empty.
-  std::span<const float> weights;  // Of each sample in the loss. Empty if all count alike.
+  std::span<const float> weights;  // Each sample's weight in the loss. Empty if all are 1.
 
   size_t rows(const RowLevel& level) const {
     if (level.depth == 0) return samples;
@@ -40,7 +41,7 @@ struct Feed {
     return starts.empty() ? 0 : starts.back();
   }
 
-  // The first of a sample's rows. Past the last sample, their number.
+  // The first of a sample's rows at `level`. For `sample == samples`, the number of rows.
   size_t first_row(const RowLevel& level, size_t sample) const {
     for (size_t depth = 0; depth < level.depth; ++depth) {
       sample = inputs[level.input].starts[depth][sample];

@@ -8,10 +8,11 @@
 
 namespace oarlock {
 
-// Computes whichever values are asked for, and keeps an runner for each recent choice of them.
+// Computes whichever nodes' values are asked for, and keeps a GraphRunner for each recent choice of
+// nodes. CpuBackend and each GPU's DeviceContext own one. For one thread at a time.
 class Fetcher {
  public:
-  // Both must outlive the fetcher.
+  // `program` and `kernels` must outlive the fetcher.
   Fetcher(const Program& program, Kernels& kernels) : program_(program), kernels_(kernels) {}
 
   std::vector<Tensor> compute(const Feed& feed, const ParameterView& parameters,

@@ -107,7 +107,7 @@ void GraphRunner::mark_finishes() {
   }
 }
 
-// Returns whether the present plan has room.
+// Points the operands at the feed and the parameters. Returns whether the memory plan has room.
 bool GraphRunner::bind(const Feed& feed, const ParameterView& parameters) {
   bool fits = planned_;
   for (size_t i = 0; i < slots_.size(); ++i) {
@@ -211,7 +211,7 @@ void GraphRunner::forward(const Feed& feed, const ParameterView& parameters, uin
   slice_ = slice;
   check_ties(program_, needed_, feed);
   if (!bind(feed, parameters)) {
-    planned_ = false;  // In case memory runs out.
+    planned_ = false;  // The old plan must not be used if `plan` runs out of memory.
     plan();
     planned_ = true;
     bind(feed, parameters);

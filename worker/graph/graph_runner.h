@@ -20,8 +20,8 @@ struct GraphRunnerOptions {
 // Where a slice's gradient goes.
 struct GradientTarget {
   float* dense;               // The flat array of a Layout. Every parameter is overwritten.
-  std::span<RowSums> tables;  // Added to.
-  // If set, told whenever `dense` has become final from some lower offset on.
+  std::span<RowSums> tables;  // One for each table. The backward pass adds to them.
+  // If set, called with ever lower offsets, each time `dense` has become final from that offset on.
   std::function<void(size_t)> finished;
 };
 
@@ -33,7 +33,9 @@ void check_ties(const Program& program, const std::vector<bool>& needed, const F
 void spread_weights(const Feed& feed, const ValueType& type, Buffer<float>& weights);
 
 // Runs a program forward and backward. It plans its memory on the first run, and again only when a
-// feed has more rows than any before, so a steady run allocates nothing. For one thread at a time.
+// feed has more rows than the plan allows for, so a steady run allocates nothing. Back ends,
+// Fetcher and ScoringBatch own runners. A runner is for one thread at a time, so each concurrent
+// task has its own.
 class GraphRunner {
  public:
   // `program` and `kernels` must outlive the runner. Nodes added later are ignored.
@@ -44,29 +46,32 @@ class GraphRunner {
   void forward(const Feed& feed, const ParameterView& parameters, uint64_t step = 0,
                uint64_t slice = 0);
 
-  // The gradient of the sum of the loss's terms, each times its weight.
+  // Computes the gradient of the sum of the loss's terms, each times its weight.
   void backward(const GradientTarget& target);
-  // Those weights, in the host's memory, after a `forward` in training. Empty if all are 1.
+  // The weights of the loss's terms, in the host's memory, after a `forward` in training. Empty if
+  // all are 1.
   std::span<const float> term_weights() const { return term_weights_; }
 
-  // Of a fetched node or the loss, until the next run. Its floats are in the kernels' memory.
+  // The value of a fetched node or of the loss, valid until the next run. Its floats are in the
+  // kernels' memory.
   const Operand& value(size_t node) const { return slots_[node].operand; }
 
   size_t arena_floats() const { return arena_floats_; }
 
  private:
   struct Slot {
-    bool has_gradient = false;  // It lies between a parameter and the loss.
+    bool has_gradient = false;  // The node lies between a parameter and the loss.
     size_t capacity = 0;        // Rows that the plan allows for.
     Operand operand;
     // For an operator:
     std::vector<Operand> in;
-    // Where each input's gradient is put if another user has already written the input's own.
+    // For each input whose gradient another operator writes first (`adds`), the buffer that takes
+    // this operator's share, which is then added.
     std::vector<float*> addends;
     std::vector<bool> adds;
     float* scratch = nullptr;
     std::vector<uint32_t> numbers;
-    std::optional<size_t> finishes;  // The offset to report after its backward pass.
+    std::optional<size_t> finishes;  // The offset for GradientTarget::finished after this node.
     std::optional<RandomStream> random;
   };
 

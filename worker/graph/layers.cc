@@ -14,7 +14,8 @@ std::string layer_name(Value x, const std::string& given, const std::string& kin
   return given.empty() ? x.program->next_name(kind) : given;
 }
 
-// The rule is asked only once for a shared parameter.
+// The initializer from `options.initial`, or else `usual`. The rule is asked only once for a shared
+// parameter.
 Initializer choose(const Program& program, const std::string& name, const Shape& shape,
                    const Initializer& usual, const ParameterOptions& options) {
   return options.initial && !program.has_parameter(name) ? options.initial(name, shape) : usual;

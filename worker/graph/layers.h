@@ -61,7 +61,7 @@ struct GruOptions {
 // NAME.w_0 [inputs + size, 2 size] and NAME.b_0 for the reset and update gates, NAME.w_1
 // [inputs + size, size] and NAME.b_1 for the candidate, and with reset = "after" NAME.b_2.
 Value gru(Value x, size_t size, const GruOptions& options = {}, std::optional<Value> state = {});
-// One step, with the same parameters.
+// One GRU step for each row of `x`, from `state`. The parameters are named and shaped as for `gru`.
 Value gru_unit(Value x, Value state, size_t size, const GruOptions& options = {});
 
 // relu, sigmoid, tanh, exp, log or sqrt.
@@ -70,13 +70,14 @@ Value softmax(Value x);
 Value dropout(Value x, double rate);  // `rate` is the share dropped.
 Value concat(std::span<const Value> parts);
 
-// Axes are those of one row, from 0.
+// In `reshape`, `slice`, `reduce` and `transpose`, shapes and axes are those of one row. Axes count
+// from 0.
 Value reshape(Value x, const Shape& shape);
 Value slice(Value x, size_t axis, size_t start, size_t stop);
 Value reduce(Value x, const std::string& function, size_t axis);  // sum, mean or max
-Value transpose(Value x);                                         // The last two axes.
+Value transpose(Value x);                                         // Swaps the last two axes.
 Value matmul(Value a, Value b);
-// Of all elements of all rows.
+// `sum` and `mean` reduce all elements of all rows to one number.
 Value sum(Value x);
 Value mean(Value x);
 
@@ -92,7 +93,8 @@ Value embedding(Value ids, Value table);
 Value embedding_bag(std::span<const std::pair<Value, Value>> lookups,
                     const std::string& mode = "sum");
 
-// These two work over the fields of [fields, dim] rows, and otherwise over a sequence's items.
+// `pool` and `fm_interaction` work over the fields of [fields, dim] rows, and for any other shape
+// over a sequence's items.
 Value pool(Value x, const std::string& mode = "sum");
 Value fm_interaction(Value x);
 
@@ -111,14 +113,14 @@ Value softmax_loss(Value logits, Value labels);
 // penalties on parameters. `optimizer` has a job file's keys: {{"type", "sgd"}, {"lr", 0.01}}.
 void minimize(Value loss, Attributes optimizer);
 
-// The main one of the loss operators that the program's loss depends on, or null. One that compares
-// with a label comes before any that does not; then the one whose scores lie nearest before the
-// output; then the first.
+// The main one of the loss operators that the program's loss depends on, or null. Operators that
+// compare with a label are preferred; among those, the one whose scores lie nearest before the
+// output; and then the first.
 const Node* loss_operator(const Program& program);
 
 // If the program has no output, takes the prediction that its loss operator implies.
 void infer_output(Program& program);
-// False if no output is set, and several loss functions compare other scores with the same label.
+// False if no output is set, and several loss operators compare different scores with one label.
 bool has_clear_output(const Program& program);
 
 }  // namespace oarlock

@@ -6,7 +6,7 @@
 
 namespace oarlock {
 
-// Floats that are in use from moment `first` to moment `last`, both included.
+// A buffer of `floats` that is in use from moment `first` to moment `last`, both included.
 struct Lifetime {
   size_t floats;
   size_t first;

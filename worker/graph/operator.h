@@ -1,6 +1,6 @@
 #pragma once
 
-// An operator is one place: shape rule, forward and gradient. They are defined under ops/.
+// An operator keeps its shape rule, forward pass and gradient in one place, a file under ops/.
 
 #include <map>
 #include <span>
@@ -41,7 +41,7 @@ struct Signature {
   void count(size_t least, size_t most) const;
   const ValueType& floats(size_t i) const;
   const ValueType& rows(size_t i) const;   // Floats with rows.
-  const ValueType& fixed(size_t i) const;  // Floats without.
+  const ValueType& fixed(size_t i) const;  // Floats without rows.
   const ValueType& ids(size_t i) const;
   const ValueType& table(size_t i) const;  // Input i - 1 has the ids that look into it.
   void same_rows(const RowLevel& a, const RowLevel& b);
@@ -53,7 +53,7 @@ struct Operand {
   size_t rows = 1;
   size_t width = 0;
   float* values = nullptr;    // Inputs are read-only. For a table, its pulled rows.
-  float* gradient = nullptr;  // Null if not wanted. An operator may spoil its output's.
+  float* gradient = nullptr;  // Null if not wanted. An operator may overwrite its output's.
   Segments lists;             // How the level above cuts these rows; for depth 0, one list.
   const InputData* ids = nullptr;
   RowSums* table_gradient = nullptr;
@@ -61,13 +61,15 @@ struct Operand {
   size_t size() const { return rows * width; }
 };
 
+// What an operator sees during a forward or backward pass. GraphRunner makes one for each call.
 struct Context {
   Kernels& kernels;
   const Attributes& attributes;
   std::span<const Operand> in;
   const Operand& out;
-  float* scratch;                  // Keeps its contents from the forward to the backward pass.
-  std::vector<uint32_t>& numbers;  // Likewise, in the host's memory. The operator sizes it.
+  float* scratch;  // Keeps its contents from the forward to the backward pass.
+  // Host memory that also lasts to the backward pass. The operator sizes it.
+  std::vector<uint32_t>& numbers;
   RandomDraws random;
   bool training;
 };
@@ -79,7 +81,8 @@ struct Operator {
   // Overwrites each wanted input gradient (the runner sums over a value's users), and adds to
   // table gradients. Null for an operator without inputs.
   void (*backward)(const Context&);
-  // Floats of scratch. It may read only types and sizes, and must not shrink as rows grow.
+  // Returns how many floats of Context::scratch the operator needs. It may read only types and
+  // sizes, and its result must not shrink as rows grow.
   size_t (*scratch)(const Context&) = nullptr;
 };
 

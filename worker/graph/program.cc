@@ -167,7 +167,8 @@ void Program::set_output(Value output) {
   output_ = output.node;
 }
 
-// Or the result would depend on how a batch is cut into slices.
+// Throws InputError if `target` depends on a reduction over the whole batch, because its value
+// would then depend on how the batch is cut into slices.
 void Program::require_samples_apart(size_t target, const char* what) const {
   const std::vector<bool> needed = needed_by({&target, 1});
   const auto has_rows = [&](size_t node) { return nodes_[node].type.rows.has_value(); };

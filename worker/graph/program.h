@@ -28,15 +28,18 @@ struct Node {
 
   Kind kind;
   ValueType type;
-  size_t index = 0;  // Among the program's inputs, dense parameters or tables.
+  size_t index = 0;  // The position among the program's inputs, dense parameters or tables.
   const Operator* op = nullptr;
   std::vector<size_t> inputs;  // Earlier nodes.
   Attributes attributes;
   std::vector<Tie> ties;
 };
 
-// A model as data: a list of nodes, each with one value. Shapes are checked as nodes are added;
-// a misfit throws InputError and adds nothing. layers.h has the everyday way to build one.
+// A model as data: a list of nodes, each with one value. Shapes are checked as nodes are added; a
+// misfit throws InputError and adds nothing. layers.h has the everyday way to build one.
+//
+// A program is a copyable value. Its owner, such as a NativeWorker or a Session, lends it to back
+// ends and runners. Threads may share it while none adds to it.
 class Program {
  public:
   explicit Program(uint64_t seed = 0) : specs_{.seed = seed} {}
@@ -53,12 +56,12 @@ class Program {
   }
 
   bool has_parameter(const std::string& name) const { return parameter_nodes_.contains(name); }
-  // "fc_0", "fc_1", ..., passing over those that a layer already has.
+  // The next free layer name with this prefix: "fc_0", "fc_1", ...
   std::string next_name(const std::string& prefix);
 
   // Training minimises the mean of this value's elements over the whole batch.
   void set_loss(Value terms);
-  // What `predict` gives.
+  // Sets the value that `predict` gives.
   void set_output(Value output);
   // The job file's [optimizer] keys, such as "lr" and "sparse.type". Empty if none was chosen.
   void set_optimizer(Attributes optimizer) { optimizer_ = std::move(optimizer); }
@@ -72,7 +75,7 @@ class Program {
 
   // For each node, whether any of `targets` depends on it.
   std::vector<bool> needed_by(std::span<const size_t> targets) const;
-  // The names of the inputs among those.
+  // The names of the inputs that any of `targets` depends on.
   std::vector<std::string> inputs_of(std::span<const size_t> targets) const;
 
  private:
@@ -97,7 +100,7 @@ class Program {
 // The stored form. `source` names where the text came from, for messages.
 std::string program_to_json(const Program& program);
 Program program_from_json(std::string_view text, std::string_view source);
-// The same, as a file, which appears whole or not at all.
+// A program's JSON as a file. A saved file appears whole or not at all.
 void save_program(const Program& program, const std::filesystem::path& path);
 Program load_program(const std::filesystem::path& path);
 

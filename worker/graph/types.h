@@ -17,7 +17,7 @@ inline constexpr size_t kMaxDepth = 3;
 
 struct InputType {
   InputKind kind = InputKind::kDense;
-  size_t dim = 0;      // A dense vector's width; otherwise the bound on ids, or 0 for none.
+  size_t dim = 0;      // A dense vector's width. For other kinds, the bound on ids, or 0 for none.
   size_t nesting = 0;  // 0: one element for each sample. 1: a sequence. 2: a sequence of those.
 
   bool operator==(const InputType&) const = default;

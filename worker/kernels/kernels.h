@@ -6,7 +6,7 @@
 // its bits depend on its arguments' values and sizes alone: not on addresses, and not on threads.
 //
 // Floats lie in the back end's own memory, which the host may be unable to touch. Integers lie in
-// the host's, and must stay unchanged until the runner's pass has been carried out.
+// the host's memory, and must stay unchanged until the GraphRunner's pass has been carried out.
 
 #include <array>
 #include <cstddef>
@@ -109,18 +109,20 @@ struct GruStep {
   float* gates;
 };
 
+// The arithmetic that operators call, on one kind of device. A back end or a scorer owns the
+// kernels, and lends them to its GraphRunners. Each implementation says which threads may call it.
 class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // These three suit a back end that works in the host's memory.
+  // The default `allocate`, `place` and `read` suit a back end that works in the host's memory.
   virtual std::shared_ptr<float> allocate(size_t floats);
-  // The host's values, where kernels can read them until the end of the step.
+  // Returns the host's `values` at an address where kernels can read them until the step ends.
   virtual const float* place(std::span<const float> values) { return values.data(); }
   virtual void read(const float* x, size_t count, float* host);
 
   virtual void matmul(const MatMul& product) = 0;
-  // As if one after another.
+  // Computes several products of one shape, with the result of running them one after another.
   virtual void matmul_each(const MatMul& first, const Repeats& repeats);
 
   virtual void fill(float value, float* y, size_t count) = 0;
@@ -147,19 +149,19 @@ class Kernels {
                                   size_t rows, size_t width, float* dx) = 0;
 
   virtual void activate(Activation function, const float* x, float* y, size_t count) = 0;
-  // From the output `y`. `dx` may be `dy`.
+  // The gradient of `activate`, computed from its output `y`. `dx` may be `dy`.
   virtual void activate_backward(Activation function, const float* y, const float* dy, float* dx,
                                  size_t count) = 0;
-  // 0 with probability `rate`, else 1 / (1 - rate).
+  // Each element of `mask` is 0 with probability `rate`, and otherwise 1 / (1 - rate).
   virtual void dropout_mask(const RandomDraws& draws, double rate, float* mask, size_t count) = 0;
 
   // Row i of y is row rows[i] of x, or zeros for kNoRow.
   virtual void gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) = 0;
-  // y[segments, dim], with rows `y_stride` apart.
+  // Sums or averages each segment's items into y[segments, dim], whose rows are `y_stride` apart.
   virtual void pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) = 0;
-  // For a pooling without slots. dx is [items, dim].
+  // The gradient of `pool` for a pooling without slots. dx is [items, dim].
   virtual void pool_backward(const Pooling& pooling, const float* dy, float* dx) = 0;
-  // For one with slots. Adds to `sums`, item by item in order.
+  // The gradient of `pool` for a pooling with slots. Adds to `sums`, item by item in order.
   virtual void scatter(const Pooling& pooling, const float* dy, size_t dy_stride,
                        RowSums& sums) = 0;
 

@@ -26,6 +26,7 @@ void add_loss(Value scores, Loss loss, const std::string& label_name) {
   infer_output(program);
 }
 
+// Adds the nodes of any built-in model but kGru to a program. It lives for one `build_model` call.
 class Builder {
  public:
   Builder(Program& program, const ModelOptions& options, const Schema& schema)
@@ -79,8 +80,8 @@ class Builder {
           "model.type: dlrm works on pairs, so it needs two columns of ids, or one and data.dense");
     }
     const Value embedded = fields(Term::kEmbedding);
-    // The embeddings' sum stands in for the bottom layers, or no id could have an effect of its
-    // own.
+    // Without dense columns, the embeddings' sum stands in for the bottom layers. Without that, no
+    // id could have an effect of its own.
     const Value own = dense_ ? bottom() : pool(embedded);
     const Value vectors =
         dense_ ? reshape(concat(std::vector{own, embedded}), {count, options_.dim}) : embedded;
@@ -141,8 +142,8 @@ class Builder {
     return last(gru(items, options_.dim, {schema_.sparse_names[column] + ".gru", options_.reset}));
   }
 
-  // One vector for each column: [columns, width], or [width] if there is one. Neighbours that pool
-  // alike share an operator.
+  // One vector for each sparse column: [columns, width], or [width] if there is one column.
+  // Neighbouring columns that pool alike share an operator.
   Value fields(Term term) {
     std::vector<Value> parts;
     for (size_t i = 0; i < sparse_.size();) {

@@ -21,7 +21,8 @@ struct ModelOptions {
   std::vector<double> dropout;  // Empty, or one for each hidden layer.
   double input_dropout = 0;
   std::string reset = "before";  // For kGru, whose layers have the `hidden` sizes.
-  std::vector<size_t> bottom;    // For kDlrm. A layer of `dim` follows, unless the last is one.
+  // The widths of kDlrm's bottom layers. A layer of width `dim` is added unless the last has it.
+  std::vector<size_t> bottom;
 };
 
 // A built-in model (any but kProgram) for data of this schema, with its loss and output set. Each

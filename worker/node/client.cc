@@ -20,8 +20,9 @@ std::vector<Replica> serving(const Plan& plan) {
   return replicas;
 }
 
-// Replies tend to come in the order of the requests, so the search begins after the latest. From
-// the front, each would pass all those before it.
+// Whether every peer has its `reply`. Replies tend to come in the order of the requests, so the
+// search begins at the peer that answered last. From the front, each search would pass all the
+// peers that have answered already.
 template <typename Peer, typename Reply>
 bool all_have(const std::vector<Peer>& peers, const Peer& latest,
               std::optional<Reply> Peer::*reply) {
@@ -48,7 +49,7 @@ void Client::follow(const Plan& plan) {
   }
   const bool other_servers = serving(plan) != serving(plan_);
   const bool other_assignment = plan.slices != slices_ || plan.task != task_;
-  // A server that has been replaced has yet to fail us.
+  // Unanswered probes do not count against a server that has been replaced or no longer serves.
   std::erase_if(unanswered_, [&](const auto& entry) {
     const uint32_t rank = entry.first;
     return !plan.started || rank >= plan.servers.size() || !plan.servers[rank].serves() ||
@@ -77,7 +78,8 @@ void Client::take_assignment() {
                                     slices_.end <= pushes.back().slice_range.end));
   };
   if (options_.async || peers_.empty() || !covers(peers_[0].pushes)) return go_back();
-  // The last step lacks nothing from us, so the wait for its decision goes on.
+  // Our pushes of the previous step already cover the new slices, so the client need not go back to
+  // that step, and keeps waiting for its commit decision.
   ids_.reset();
   for (Peer& peer : peers_) {
     peer.pull.reset();
@@ -107,7 +109,7 @@ void Client::go_back() {
   }
 }
 
-// Drops whatever was under way.
+// Moves to `step`, and drops the ids, requests and replies that were under way.
 void Client::start(uint64_t step, std::optional<CommitDecision> previous) {
   step_ = step;
   previous_ = previous;
@@ -118,7 +120,7 @@ void Client::start(uint64_t step, std::optional<CommitDecision> previous) {
 }
 
 void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose) {
-  // Cutting the ids among several shards relies on their order. A lone shard checks it itself.
+  // Splitting the ids among several shards relies on their order. A lone shard checks it itself.
   const auto in_order = [](const Array<Id>& each) {
     return std::ranges::is_sorted(each, {}, key_of);
   };
@@ -130,7 +132,7 @@ void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpos
 }
 
 void Client::pull_if_able(Outbox& outbox) {
-  // A lone shard reaches the decision by itself, so the pull can follow the push at once.
+  // A lone shard reaches the commit decision by itself, so the pull can follow the push at once.
   const bool alone = plan_.servers.size() == 1 && !options_.lockstep;
   if (!ids_ || peers_[0].pull || !(previous_ || alone)) return;
   ++request_;
@@ -204,7 +206,8 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   if (slices_ != plan_.slices) take_assignment();
 }
 
-// No shard sees a whole gradient in asynchronous mode, so the worker does what a decision would.
+// No shard sees a whole gradient in asynchronous mode, so the worker itself checks that the
+// gradient is finite and computes its clipping factor.
 void Client::judge(const Push& whole) {
   need_ = Need::kNothing;
   Prepared prepared{.count = whole.totals.count, .block_norms = {0}};
@@ -244,7 +247,8 @@ void Client::learn(const CommitDecision& decision, Outbox& outbox) {
   }
   pull_if_able(outbox);
   if (options_.async || slices_.size() > 0) return;
-  // Those who have our slices now may compute for long before they could commit the step.
+  // A worker without slices makes no pull that would carry the decision, and those that have its
+  // slices now may compute for long before they pull. So an empty pull commits the step.
   const Pull commit{step_, 0, decision, std::vector<Array<Id>>(rows_.size()),
                     Purpose::kTrainingRows};
   for (const Peer& peer : peers_) {
@@ -264,7 +268,8 @@ void Client::on_slice_ack(Peer& peer, const SliceAck& ack, Outbox& outbox) {
 
 void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
   const bool ours = !previous_ && prepared.step + 1 == step_;
-  // The answer to a pull, if other workers have completed the step that we were to compute.
+  // A shard answers a pull with Prepared if other workers have completed the step that this one was
+  // to compute.
   const bool spared =
       previous_ && peer.pull && purpose_ == Purpose::kTraining && prepared.step == step_;
   if (options_.async || !(ours || spared)) return;
@@ -280,7 +285,7 @@ void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
       need_ = Need::kNothing;
       return;
     } else {
-      // Copies hear the coordinator's requests at different moments.
+      // Replicas hear the coordinator's requests at different moments, so their flags are merged.
       all_prepared.back().finite &= each.prepared->finite;
       all_prepared.back().save |= each.prepared->save;
       all_prepared.back().stop |= each.prepared->stop;
@@ -318,7 +323,7 @@ void Client::on_params(Peer& peer, Params params) {
   }
   peer.params = std::move(params);
   if (!all_have(peers_, peer, &Peer::params)) return;
-  // Every shard has applied the last step, so none will need its decision or its pushes from us.
+  // Every shard has applied the previous step, so none will need its decision or its pushes again.
   if (!previous_) previous_ = CommitDecision();
   for (Peer& each : peers_) each.pushes.clear();
   assemble();
@@ -357,7 +362,7 @@ void Client::tick(Millis now, Outbox& outbox) {
   send_probes(outbox);
 }
 
-// A silent server is asked even if nothing is awaited of it, to learn when its link is back.
+// A silent server is probed even if no reply is due from it, to learn when its link is back.
 void Client::send_probes(Outbox& outbox) {
   ++probes_;
   for (const Peer& peer : peers_) {
@@ -398,7 +403,8 @@ Progress Client::progress() const {
   progress.worker.finished = finished_;
   progress.token = plan_.token();
   for (const auto& [rank, probes] : unanswered_) {
-    if (probes > 1) progress.worker.unreached.push_back(rank);  // The first has had its time.
+    // A second probe goes out only after the first has been unanswered for `retry`.
+    if (probes > 1) progress.worker.unreached.push_back(rank);
   }
   return progress;
 }

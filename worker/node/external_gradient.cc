@@ -60,7 +60,7 @@ void ExternalGradient::add_rows(size_t table, std::span<const Id> ids, const flo
   scaled({values, floats}, scale, rows.values.end() - floats);
 }
 
-// For each id, in the order in which its rows came.
+// Adds up the current slice's rows of each id, in the order in which they were given.
 void ExternalGradient::sum_given_rows(size_t table) {
   const size_t dim = specs_.tables[table].dim;
   const Rows& given = given_[table];

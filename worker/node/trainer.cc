@@ -20,7 +20,8 @@ void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>&
     client.give_ids(index_.ids(), outbox);
   } else if (client.need() == Client::Need::kGradient) {
     StepWork work{step, options_.slices, slices.first, feeds_};
-    // Counting needs this step's feeds afterwards.
+    // The next step's data can be loaded early only if no table is counted, because counting needs
+    // this step's feeds after the gradient.
     if (options_.counted_tables.empty()) work.meanwhile = [&] { load(step + 1, slices); };
     if (deliver) {
       work.early = [&](const GradientBucket& bucket) {

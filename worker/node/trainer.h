@@ -20,12 +20,14 @@ struct TrainerOptions {
   size_t batch = 1;
   size_t slices = 1;
   size_t shuffle_buffer = 0;
-  uint64_t seed = 0;                   // Of the sample order.
-  std::vector<size_t> counted_tables;  // Those whose pushes need SparseRows::counts.
-  bool coarse_order = false;           // As SampleOrder's. A run keeps the one that it began with.
+  uint64_t seed = 0;                   // Keys the sample order.
+  std::vector<size_t> counted_tables;  // The tables whose pushes need SparseRows::counts.
+  // Selects SampleOrder's coarse shuffle. A run keeps the order that it began with.
+  bool coarse_order = false;
 };
 
-// Supplies what a Client needs, from a data set and a program.
+// Supplies the ids and gradients that a Client needs, from a data set and a program. NativeWorker
+// owns one and calls it on the worker's thread. It spreads the reading of slices over the pool.
 class Trainer {
  public:
   // The references must outlive the trainer.
@@ -33,7 +35,7 @@ class Trainer {
           Backend& backend, ThreadPool& pool);
 
   // Meets the client's present need, if it has one. Deliver the outbox before the next call.
-  // `deliver`, if set, may be called to do so sooner.
+  // `deliver`, if set, must deliver the outbox, and may be called to send gradient buckets early.
   void serve(Client& client, Outbox& outbox, const std::function<void()>& deliver = {});
 
  private:

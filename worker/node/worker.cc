@@ -17,7 +17,8 @@ void Worker::follow(const Plan& plan) {
 
 void Worker::handle(Envelope envelope, Outbox& outbox) {
   const Identity& sender = envelope.sender;
-  // A later fence means that our plan leaves a copy out, so no decision of ours would be safe.
+  // A fencing token with a later replica version means that our plan leaves a replica out, so no
+  // commit decision of ours would be safe.
   if (!client_ || envelope.token.generation != plan_.generation ||
       envelope.token.replica_version > plan_.replica_version ||
       sender.node.rank >= plan_.servers.size() ||

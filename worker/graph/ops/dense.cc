@@ -90,7 +90,8 @@ void backward(const Context& c) {
 
 }  // namespace activation
 
-// In training, drops the share `rate` and scales the rest up. Otherwise it changes nothing.
+// In training, zeroes the share `rate` of the values and scales the rest up. Outside training it
+// copies its input.
 namespace dropout {
 
 ValueType infer(Signature& s) {
@@ -137,7 +138,7 @@ void backward(const Context& c) {
 
 }  // namespace normalize
 
-// Over the last axis.
+// Softmax over the last axis.
 namespace softmax {
 
 void forward(const Context& c) {

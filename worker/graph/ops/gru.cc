@@ -53,7 +53,8 @@ ValueType infer(Signature& s) {
   return {.rows = x.rows, .shape = {size}};
 }
 
-// Views the scratch, which the forward pass fills and the backward pass uses up.
+// One call of the gru or gru_unit operator. It lays its arrays out in the operator's scratch, which
+// the forward pass fills and the backward pass overwrites.
 class Gru {
  public:
   Gru(const Context& c, bool unit)
@@ -233,7 +234,7 @@ class Gru {
       k_.matmul({s.rows, size_, n, {slope, n}, recurrent(weights, true), to, size_, accumulate});
     };
     k_.gru_blend_backward(s, at(before_, t), candidate, dh);
-    float* spare = c_.out.gradient;  // Ours to spoil, and already gathered.
+    float* spare = c_.out.gradient;  // The output's gradient has been gathered, so it is free.
     if (reset_ == Reset::kBefore) {
       back(kCandidateWeights, candidate, spare, false);
       k_.gru_reset_backward(s, at(before_, t), spare, true, dh);
@@ -289,15 +290,16 @@ class Gru {
   uint32_t* order_ = nullptr;    // The sequences that are not empty, longest first.
   uint32_t* rank_of_ = nullptr;  // Each sequence's place in that order.
   uint32_t* step_starts_ = nullptr;
-  uint32_t* item_of_ = nullptr;  // For each packed place; `place_of_` is the reverse.
+  uint32_t* item_of_ = nullptr;  // The item at each packed place; `place_of_` is the inverse.
   uint32_t* place_of_ = nullptr;
-  // All packed. The backward pass overwrites each with its gradient, except `before_`.
+  // These arrays are packed by time. The backward pass overwrites each with its gradient, except
+  // `before_`.
   float* x_ = take(items_ * inputs_);
   float* gates_ = take(items_ * 2 * size_);
   float* candidates_ = take(items_ * size_);
   float* before_ = take(items_ * size_);
   float* states_ = take(items_ * size_);
-  // "before": r h, which the backward pass keeps. "after": what r multiplies.
+  // With reset = "before": r h, which the backward pass keeps. With "after": what r multiplies.
   float* extra_ = take(reset_ == Reset::kNone ? 0 : items_ * size_);
 };
 

@@ -1,4 +1,4 @@
-// Each takes (scores, labels), and gives its terms without reducing them.
+// The loss operators. Each takes (scores, labels), and gives its terms without reducing them.
 
 #include "worker/graph/ops/ops.h"
 

@@ -58,7 +58,7 @@ void backward(const Context& c) {
 
 }  // namespace matmul
 
-// A row of [fields, dim] gives the part of x x' below its diagonal, row by row.
+// For each row x of [fields, dim], gives the part of x x' below its diagonal, row by row.
 namespace pairwise_dots {
 
 // Where the dots of field i with those before it start.

@@ -32,7 +32,7 @@ inline size_t axis_of(const Attributes& attributes, const ValueType& type) {
   return axis;
 }
 
-// A value seen as [outer, that axis, inner].
+// The shape of `x` as [outer, length, inner], where `length` is the size of the attribute "axis".
 inline Reduction around_axis(const Attributes& attributes, const Operand& x) {
   const Shape& shape = x.type->shape;
   const size_t axis = axis_of(attributes, *x.type);

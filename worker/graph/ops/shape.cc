@@ -129,7 +129,7 @@ ValueType infer(Signature& s) {
   return {.rows = x.rows->parent(), .shape = x.shape};
 }
 
-// The numbers are each sequence's last item, then for each item the sequence that it ends.
+// `c.numbers` gets each sequence's last item, and then for each item the sequence that it ends.
 void forward(const Context& c) {
   const Segments& lists = c.in[0].lists;
   c.numbers.assign(lists.count + c.in[0].rows, kNoRow);

@@ -50,7 +50,7 @@ void normalize_row_backward(const float* y, float factor, const float* dy, size_
   });
 }
 
-// Not Max, which would lose NaN.
+// most[i] = max(most[i], x[i]). Highway's Max is not used, because it would lose NaN.
 void raise_to(const float* x, float* most, size_t count) {
   for_each_vector(count, [&](auto d, size_t i) HWY_ATTR {
     const auto next = hn::LoadU(d, x + i);
@@ -71,7 +71,7 @@ HWY_EXPORT(normalize_row_backward);
 HWY_EXPORT(raise_to);
 
 void CpuKernels::transpose(const float* x, size_t count, size_t rows, size_t columns, float* y) {
-  constexpr size_t kTile = 16;  // Of rows, so that each line of the output is filled at one visit.
+  constexpr size_t kTile = 16;  // Rows at a time, so that each output cache line is filled at once.
   for (size_t at = 0; at < count * rows * columns; at += rows * columns) {
     for (size_t first = 0; first < rows; first += kTile) {
       for (size_t j = 0; j < columns; ++j) {

@@ -5,8 +5,9 @@
 
 namespace oarlock {
 
-// On Highway, with run-time dispatch. Work is cut into chunks that change no bits, and these run on
-// `pool`. It has no state of its own, so several threads may share one.
+// Kernels for the CPU, written with Highway and dispatched at run time. Work is cut into chunks in
+// ways that change no bits, and the chunks run on `pool`. CpuBackend and the scorers each own one.
+// It has no mutable state, so several threads may share it.
 class CpuKernels final : public Kernels {
  public:
   explicit CpuKernels(ThreadPool& pool, Precision precision = Precision::kF32)
@@ -68,7 +69,8 @@ class CpuKernels final : public Kernels {
   void logistic_loss(const float* logits, const float* labels, float* loss, size_t count) override;
 
  private:
-  // Calls chunk(first, count) over `items` of `width` floats, in chunks worth a thread's while.
+  // Calls chunk(first, count) over `items` of `width` floats, in chunks large enough to be worth a
+  // task of the pool.
   template <typename Chunk>
   void split(size_t items, size_t width, const Chunk& chunk) {
     constexpr size_t kChunkFloats = size_t{1} << 15;

@@ -65,7 +65,7 @@ void activate(Activation function, const float* x, float* y, size_t count) {
     case Activation::kNone:
       if (x != y) std::copy_n(x, count, y);
       return;
-    case Activation::kRelu:  // Not Max, which would lose NaN.
+    case Activation::kRelu:  // Highway's Max would lose NaN.
       return map(x, y, count, [](auto d, auto v) HWY_ATTR {
         return hn::IfThenZeroElse(hn::Lt(v, hn::Zero(d)), v);
       });

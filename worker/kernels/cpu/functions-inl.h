@@ -16,8 +16,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 
-// Highway's functions are wrong for large input and lose NaN, which must reach the loss so that
-// the job stops. These clamp first, and put NaN back.
+// Highway's math functions are wrong for large input and lose NaN, which must reach the loss so
+// that the job stops. The wrappers here clamp first, and put NaN back.
 
 template <class D, class V>
 HWY_INLINE V keep_nan(D /*d*/, V x, V result) {
@@ -29,7 +29,8 @@ HWY_INLINE V exp_of(D d, V x) {
   return keep_nan(d, x, hn::Exp(d, hn::Clamp(x, hn::Set(d, -104.0F), hn::Set(d, 88.0F))));
 }
 
-// Unlike `exp_of`, it overflows to infinity. In two halves, because Highway's stops just short.
+// An exponential that overflows to infinity, where `exp_of` saturates. It squares exp(x / 2),
+// because Highway's Exp stops just short of overflow.
 template <class D, class V>
 HWY_INLINE V unbounded_exp_of(D d, V x) {
   const V half = exp_of(d, hn::Mul(x, hn::Set(d, 0.5F)));

@@ -14,9 +14,9 @@ struct TileShape {
 
 // Each tile packs its own columns of b, so columns are shared out before rows are.
 TileShape tile_shape(const MatMul& p, size_t threads) {
-  constexpr size_t kLeastWork = size_t{1} << 19;  // Worth waking a thread for.
-  constexpr size_t kMostRows = 2048;              // So that progress shows.
-  const size_t widest = p.k <= 256 ? 1024 : 512;  // Wider ones gain nothing.
+  constexpr size_t kLeastWork = size_t{1} << 19;  // Multiply-adds worth waking a thread for.
+  constexpr size_t kMostRows = 2048;  // Keeps tasks short, so the progress counter rises.
+  const size_t widest = p.k <= 256 ? 1024 : 512;  // Wider tiles gain nothing.
   const size_t sharers = std::clamp<size_t>(p.m * p.n * p.k / kLeastWork, 1, threads);
   const auto even = [](size_t total, size_t parts, size_t unit) {
     return round_up(divide_up(total, parts), unit);
@@ -24,7 +24,7 @@ TileShape tile_shape(const MatMul& p, size_t threads) {
   const size_t columns = even(p.n, round_up(divide_up(p.n, widest), sharers), kPanelColumns);
   const size_t across = divide_up(p.n, columns);
   const size_t down = divide_up(p.m, kMostRows);
-  // Few tiles must also be equal, or threads would wait for the largest.
+  // When there are few tiles they must be of equal size, or threads would wait for the largest.
   const bool fair = across % sharers == 0 && across * columns - p.n < columns / 4;
   if (!fair && across * down < 4 * sharers) {
     return {even(p.m, round_up(down, sharers), kStripRows), widest};

@@ -20,7 +20,7 @@ namespace oarlock::HWY_NAMESPACE {
 
 using Whole = hn::ScalableTag<float>;
 inline constexpr size_t kLanes = hn::MaxLanes(Whole());
-inline constexpr size_t kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;  // By the registers.
+inline constexpr size_t kPanelVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;  // As registers allow.
 inline constexpr size_t kPanel = kPanelVectors * kLanes;
 
 // What each 32 bits of a packed operand hold.
@@ -34,7 +34,7 @@ enum class Word {
 struct Patch {
   size_t depth() const { return k_along ? columns : rows; }
   size_t breadth() const { return k_along ? rows : columns; }
-  // Some of its breadth.
+  // The part of the patch that spans [first, first + count) of its breadth.
   Patch part(size_t first, size_t count) const {
     return k_along ? Patch{data + first * stride, stride, count, columns, true}
                    : Patch{data + first, stride, rows, count, false};
@@ -61,7 +61,7 @@ HWY_INLINE __m512i to_halves(__m512 low, __m512 high) {
   return halves;
 }
 
-// Zeros from `count` on.
+// Loads up to 16 values, with zeros in the lanes from `count` on.
 HWY_INLINE __m512 load_some(const float* values, ptrdiff_t count) {
   if (count >= 16) return _mm512_loadu_ps(values);
   return _mm512_maskz_loadu_ps(count <= 0 ? 0 : (1U << count) - 1, values);
@@ -97,7 +97,8 @@ HWY_INLINE Patch pair_up(const Patch& from, float* to) {
 }
 #endif
 
-// The same patch in words, which lie in `to` unless they are floats.
+// `from` converted to words of kind `kWord`, which are written to `to`. A patch of Word::kFloat is
+// returned as it is.
 template <Word kWord>
 HWY_INLINE Patch to_words(const Patch& from, float* to) {
 #if HWY_TARGET == HWY_AVX3
@@ -113,7 +114,7 @@ HWY_INLINE Patch to_words(const Patch& from, float* to) {
   return {to, from.columns, from.rows, from.columns, from.k_along};
 }
 
-// Turns 4 rows of 8 words into 8 rows of 4.
+// Transposes 4 rows of 8 words into 8 rows of 4.
 HWY_INLINE void turn(const float* from, size_t from_stride, float* to, size_t to_stride) {
   using Eight = uint32_t __attribute__((vector_size(32)));
   Eight r0, r1, r2, r3;  // NOLINT(readability-isolate-declaration)
@@ -137,7 +138,8 @@ HWY_INLINE void turn(const float* from, size_t from_stride, float* to, size_t to
   store(__builtin_shufflevector(b, d, 2, 3, 10, 11, 6, 7, 14, 15), 3);
 }
 
-// Writes at most kPanel of breadth as [depth, kPanel], and zeros to the end of its last vector.
+// Packs a patch of breadth at most kPanel as [depth, kPanel], with zeros up to the end of its last
+// vector.
 HWY_INLINE void pack_panel(const Patch& from, float* panel) {
   const Whole d;
   const size_t depth = from.depth();
@@ -153,7 +155,7 @@ HWY_INLINE void pack_panel(const Patch& from, float* panel) {
     }
     return;
   }
-  // A line of the panel at a time, so that each is written while it is in the cache.
+  // One cache line of the panel's width at a time, so that each is filled while it is in the cache.
   for (size_t first = 0; first < breadth; first += kAlignedFloats) {
     const size_t end = std::min(breadth, first + kAlignedFloats);
     const size_t turned = first + (end - first) / 4 * 4;

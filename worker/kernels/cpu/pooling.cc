@@ -32,11 +32,11 @@ HWY_INLINE void with_dim(size_t dim, const Body& body) {
 
 constexpr size_t kAhead = 24;
 
-// Rows are used in no order, and the products in between have emptied the cache of them. This
-// stays some way ahead of a loop over `slots`.
+// Prefetches rows, kAhead items ahead of a loop over `slots`. Rows are used in no order, and the
+// matrix products since their last use have pushed them out of the cache.
 struct RowFetcher {
   HWY_INLINE void reach(size_t i, size_t dim) {
-    if (dim == 1) return;  // They fit in the cache.
+    if (dim == 1) return;  // Rows of one float all fit in the cache.
     for (; next < count && next < i + kAhead; ++next)
       prefetch_floats(rows + slots[next] * dim, dim);
   }
@@ -47,8 +47,8 @@ struct RowFetcher {
   size_t next = 0;
 };
 
-// Adds term(tag, k) to a row of `sums`, or starts the row with it. Which of the two is a coin
-// toss, so it is chosen by mask rather than by branch.
+// Adds term(tag, k) to a row of `sums`, or starts the row with it if it is absent. A branch between
+// the two would be unpredictable, so a mask chooses.
 template <typename Term>
 HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& term) {
   const int32_t present = sums.present[row];
@@ -74,7 +74,8 @@ HWY_INLINE bool is_plain(const Pooling& p) {
   return lengths == 1;
 }
 
-// Both plain forms avoid a branch on whether a segment is empty.
+// `pool_plain` and `scatter_plain` serve poolings for which `is_plain` holds. They avoid a branch
+// on whether a segment is empty.
 template <typename Dim>
 HWY_INLINE void pool_plain(const Pooling& p, Dim dim, const float* rows, float* y,
                            size_t y_stride) {
@@ -114,7 +115,8 @@ HWY_INLINE void scatter_plain(const Pooling& p, Dim dim, const float* dy, size_t
 
 }  // namespace
 
-// These take their descriptions by value: a local copy cannot alias what they write.
+// The kernels from here on take their descriptors by value, because a local copy cannot alias what
+// they write.
 
 void pool(const Pooling p, const float* rows, float* y, size_t y_stride) {
   with_dim(p.dim, [&](auto dim) HWY_ATTR {
@@ -199,8 +201,8 @@ size_t add_row_sums(RowSums into, const RowSums from, size_t width) {
 
 void interact(const Segments segments, size_t dim, const float* x, float* sums, float* y) {
   for (size_t s = 0; s < segments.count; ++s) {
-    // Each item times the sum of those before it. Unlike the square of the sum less the sum of
-    // squares, this cancels nothing.
+    // Multiplies each item by the sum of those before it. Unlike the square of the sum less the sum
+    // of squares, this suffers no cancellation.
     y[s] = sum_vectors(dim, [&](auto d, size_t k) HWY_ATTR {
       auto sum = hn::Zero(d);
       auto pairs = hn::Zero(d);

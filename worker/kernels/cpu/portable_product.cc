@@ -17,7 +17,8 @@ constexpr size_t kCellRows = 4;
 constexpr size_t kCellColumns = 8;
 using CellSums = Eigen::Matrix<float, kCellRows, kCellColumns, Eigen::RowMajor>;
 
-// Writes [terms, kWidth] from the first of `columns` on, with zeros past their end.
+// Packs rows `terms` of the first kWidth of `columns` as [terms, kWidth], with zeros past the end
+// of `columns`.
 template <size_t kWidth>
 void pack_columns(const MatrixView& view, const Range& terms, const Range& columns,
                   Precision precision, float* packed) {
@@ -50,7 +51,7 @@ void multiply_portably(const MatMul& product, Precision precision, size_t depth,
   scratch.resize(depth * (round_up(product.n, kCellColumns) + kCellRows));
   float* const strip = scratch.data();
   float* const panels = strip + depth * kCellRows;
-  // Seen with k as its rows, as `b` is.
+  // `a` is viewed transposed, so that k runs down its rows as it does in `b`.
   const MatrixView a{product.a.data, product.a.stride, !product.a.transposed};
   for (size_t k = 0; k < product.k; k += depth) {
     const Range terms{k, std::min(k + depth, product.k)};

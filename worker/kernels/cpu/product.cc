@@ -1,5 +1,5 @@
-// Matrix products. A library's are as quick in f32, but their bits vary with how the work is cut,
-// and for bf16 they need a pass over the weights to round them. These round as they pack.
+// Matrix products. A BLAS library is as quick in f32, but its bits vary with how the work is cut,
+// and for bf16 it needs a pass over the weights to round them. The kernels here round as they pack.
 
 #include "worker/kernels/cpu/product.h"
 
@@ -22,8 +22,8 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kMostDepth = 256;            // Of a block, in words.
-constexpr size_t kBandRows = 8 * kStripRows;  // Of `a`, packed at once.
+constexpr size_t kMostDepth = 256;            // The most words along k in one block.
+constexpr size_t kBandRows = 8 * kStripRows;  // The rows of `a` that are packed at once.
 
 // How many of an element's k terms are in one block, where a word holds `per_word` values.
 constexpr size_t block_depth(size_t k, size_t per_word) {
@@ -63,7 +63,7 @@ struct Cell {
   size_t a_row_step;
   size_t a_k_step;
   const float* b;
-  size_t b_step;  // If it is not packed.
+  size_t b_step;  // Floats from one k of `b` to the next, if `b` is not packed.
   size_t depth;
   float* c;
   size_t c_stride;
@@ -156,7 +156,8 @@ constexpr auto unpacked_cell_functions(std::index_sequence<kIndex...>) {
 
 constexpr auto kUnpackedCells = unpacked_cell_functions(std::make_index_sequence<kStripRows>());
 
-// For each block of `b`, which is packed and stays in the second-level cache, goes down `a`.
+// Computes one tile on the calling thread. It packs each block of `b`, which then stays in the
+// second-level cache, and multiplies every band of rows of `a` by it.
 template <Word kWord>
 class Multiplier {
  public:
@@ -181,7 +182,7 @@ class Multiplier {
   }
 
  private:
-  // Both are empty past the end.
+  // `of_a` gives a band of `a`, and `of_b` a block of `b`. Each is empty past the operand's end.
   Patch of_a(size_t row, size_t k) const {
     if (row >= p_.m || k >= p_.k) return {};
     return patch(p_.a, !p_.a.transposed, k).part(row, std::min(kBandRows, p_.m - row));
@@ -249,7 +250,7 @@ class Multiplier {
       cell_functions<kWord == Word::kPair>(std::make_index_sequence<kStripRows * kPanelVectors>());
 
   const MatMul& p_;
-  size_t depth_;  // Of a block, as are the columns.
+  size_t depth_;  // A block of `b` is `depth_` values of k by `columns_`.
   size_t columns_;
   float* panels_;
   float* words_;

@@ -17,8 +17,8 @@ void check(cublasStatus_t status, const char* what) {
 
 size_t operand_bytes(const Product& p) { return p.precision == Precision::kBf16 ? 2 : 4; }
 
-// At most 16. Arrays start on cache lines, so up to there it depends on shapes and not on
-// addresses.
+// The matrix's alignment in bytes, capped at 16. Arrays start on cache lines, so up to that cap the
+// alignment depends on shapes and not on addresses.
 uint32_t alignment_of(const Product::Matrix& x, size_t element_bytes) {
   const uintptr_t offsets =
       reinterpret_cast<uintptr_t>(x.data) | x.stride * element_bytes | x.step * element_bytes | 16;
@@ -69,7 +69,8 @@ Owned<cublasLtMatmulPreference_t> preference_of(const Product& p) {
           "describe a product");
   };
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Cublas::kWorkspaceBytes});
-  // A product that is split along k is then added up by a second kernel, in a fixed order.
+  // With this scheme, a product that is split along k is added up by a second kernel, in a fixed
+  // order.
   set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(p.a, operand_bytes(p)));
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(p.b, operand_bytes(p)));

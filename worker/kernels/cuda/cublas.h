@@ -11,7 +11,8 @@
 namespace oarlock::gpu {
 
 // Matrix products for one stream. The algorithm, and so the bits, follow from the shape alone: it
-// is the first that cuBLASLt's heuristic names, never the winner of a timing.
+// is the first that cuBLASLt's heuristic names, never the winner of a timing. Each CudaDevice owns
+// one, and calls it on one thread at a time.
 class Cublas {
  public:
   static constexpr size_t kWorkspaceBytes = size_t{32} << 20;

@@ -90,13 +90,13 @@ void CudaDevice::run(std::span<const Command> commands) {
 
 std::function<void()> CudaDevice::capture(std::span<const Command> commands) {
   const Current current(ordinal_);
-  // Relaxed, so that it forbids nothing to the process's other threads or to cuBLAS.
+  // The relaxed mode forbids no CUDA call to the process's other threads or to cuBLAS.
   check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "begin a graph");
   std::exception_ptr failure;
   try {
     run(commands);
   } catch (const std::exception&) {
-    failure = std::current_exception();  // The capture must end even so.
+    failure = std::current_exception();  // The capture must be ended before this is rethrown.
   }
   cudaGraph_t graph = nullptr;
   const cudaError_t status = cudaStreamEndCapture(stream(), &graph);

@@ -6,6 +6,9 @@
 
 namespace oarlock::gpu {
 
+// A Device on an NVIDIA GPU. Uploads and commands share one stream, and downloads have another. A
+// DeviceContext owns it, and calls it on one thread at a time. Each call makes the GPU current only
+// while it lasts.
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal);

@@ -11,7 +11,7 @@ namespace oarlock::gpu {
 
 inline void check(cudaError_t status, const char* what) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the next launch would be blamed for it.
+  cudaGetLastError();  // Clears the error, which would otherwise be blamed on the next launch.
   throw std::runtime_error(std::string("CUDA could not ") + what + ": " +
                            cudaGetErrorString(status));
 }
@@ -20,8 +20,8 @@ inline void check(cudaError_t status, const char* what) {
 template <typename Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
-// While one lives, a device is this thread's current one. Other users of CUDA in the process, such
-// as PyTorch, then find their context again, or none.
+// Makes a device the calling thread's current one for the length of a scope. Afterwards other users
+// of CUDA in the process, such as PyTorch, find the context that they had, or none.
 class Current {
  public:
   explicit Current(int ordinal) {
@@ -36,7 +36,8 @@ class Current {
   Current& operator=(const Current&) = delete;
 
  private:
-  // We do not link the driver, and the runtime cannot tell GPU 0 from none.
+  // Looks up a function of the driver, which the plug-in does not link. The driver is needed
+  // because the runtime cannot tell whether GPU 0 or no GPU is current.
   template <typename Argument>
   static int (*driver_function(const char* name))(Argument) {
     void* function = nullptr;
@@ -50,7 +51,8 @@ class Current {
   void* before_ = nullptr;
 };
 
-// Without a current device, `kDestroy` would start a context on GPU 0, which may be another's.
+// Owns `handle`, and destroys it with GPU `ordinal` current. Without a current device, `kDestroy`
+// would start a context on GPU 0, which may be another process's.
 template <auto kDestroy, typename Handle>
 Owned<Handle> owned_on(int ordinal, Handle handle) {
   return {handle, [ordinal](Handle done) {

@@ -7,6 +7,7 @@ namespace {
 
 constexpr unsigned kBlockThreads = 256;
 
+// The team that portable.h describes, as one warp of the GPU.
 struct Warp {
   template <typename Body>
   OARLOCK_PORTABLE void each(size_t count, const Body& body) const {

@@ -18,7 +18,7 @@ void check(ncclResult_t status) {
 // One thread that drives several GPUs must group its calls, and always end the group.
 template <typename Calls>
 void grouped(const CudaDevice& first, const Calls& calls) {
-  const Current current(first.ordinal());  // NCCL goes back to the device that it finds.
+  const Current current(first.ordinal());  // NCCL restores the device that was current.
   check(ncclGroupStart());
   try {
     calls();
@@ -29,7 +29,8 @@ void grouped(const CudaDevice& first, const Calls& calls) {
   check(ncclGroupEnd());
 }
 
-// Its communicators never block, so the caller can keep a deadline.
+// A Group on NCCL, with one rank for each GPU. Its communicators never block, so its owner, an
+// Exchange, can keep a deadline. One thread drives all the ranks.
 class NcclGroup final : public Group {
  public:
   explicit NcclGroup(std::span<Device* const> devices) : ranks_(devices.size()) {
@@ -38,10 +39,11 @@ class NcclGroup final : public Group {
     }
   }
 
-  // Apart from the constructor, so that a failure still reaches the destructor.
+  // Creates the communicators. It is separate from the constructor so that the destructor runs
+  // after a failure.
   void start() {
     const Current first(ranks_[0].device->ordinal());
-    // All ranks are in this process, and NCCL's own sockets ask for no key.
+    // NCCL's own sockets ask for no key, and all ranks are in this process, so default to loopback.
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     ncclUniqueId id;
     check(ncclGetUniqueId(&id));
@@ -65,7 +67,7 @@ class NcclGroup final : public Group {
         }
       });
     } catch (const std::runtime_error&) {
-      // Nothing more can be done for a group that has failed so.
+      // Nothing more can be done for a group that cannot even be aborted.
     }
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Functors that work along the axes of dense arrays. Kernels explains the arguments.
+// Functors that work along the axes of dense arrays. worker/kernels/kernels.h explains the
+// arguments.
 
 #include <array>
 #include <cmath>
@@ -29,7 +30,8 @@ struct Broadcasting {
   Pointer<float> y;
 };
 
-// [outer, length, inner] to [outer, parts, inner]. Repeated, it makes a sum in a fixed order.
+// One pass of a sum: reduces [outer, length, inner] to [outer, parts, inner]. Repeated passes give
+// the whole sum, in a fixed order.
 struct PartialSums {
   bool operator==(const PartialSums&) const = default;
   OARLOCK_PORTABLE size_t threads() const { return shape.outer * parts * shape.inner; }
@@ -67,7 +69,8 @@ struct Transpose {
   Pointer<float> y;
 };
 
-// With `dy`, the backward pass: `y` is then the gradient of x.
+// The maximum along the middle axis. If `dy` is set it is the backward pass instead, and `y` gets
+// the gradient of x.
 struct Maximum {
   bool operator==(const Maximum&) const = default;
   OARLOCK_PORTABLE size_t threads() const { return shape.outer * shape.inner; }
@@ -130,7 +133,7 @@ struct NormalizeBackward {
   Pointer<float> dx;
 };
 
-// With `labels`, it gives the cross-entropy too.
+// The softmax of each row. If `labels` is set, `loss` also gets the cross-entropy.
 struct Softmax {
   bool operator==(const Softmax&) const = default;
   OARLOCK_PORTABLE size_t teams() const { return rows; }
@@ -153,7 +156,7 @@ struct Softmax {
   Pointer<float> loss;
 };
 
-// With `labels`, dy is [rows]: the gradient of the cross-entropy.
+// The gradient of Softmax. If `labels` is set, dy is [rows]: the gradient of the cross-entropy.
 struct SoftmaxBackward {
   bool operator==(const SoftmaxBackward&) const = default;
   OARLOCK_PORTABLE size_t teams() const { return rows; }
@@ -177,7 +180,7 @@ struct SoftmaxBackward {
   Pointer<const Id> labels;
 };
 
-// To bfloat16, rounding to the nearest and on a tie to the even.
+// Converts floats to bfloat16, rounding to the nearest and on a tie to the even.
 struct Narrow {
   bool operator==(const Narrow&) const = default;
   OARLOCK_PORTABLE size_t threads() const { return (count + kInFlight - 1) / kInFlight; }

@@ -9,11 +9,11 @@ uintptr_t start_of(const Strided& x) {
 
 uintptr_t end_of(const Strided& x, size_t count) { return start_of(x) + x.offset(count - 1) + 1; }
 
-// Whether element i of one is never element j of the other, for any i and j that differ.
+// Whether element i of `a` is never element j of `b`, for any i and j that differ.
 bool threads_stay_apart(const Strided& a, const Strided& b, size_t count) {
   if (!a.data || !b.data || a == b) return true;
   if (end_of(a, count) <= start_of(b) || end_of(b, count) <= start_of(a)) return true;
-  // Different columns of one matrix.
+  // Interleaved operands are apart only if they are different columns of one matrix.
   if (a.stride == 0 || a.stride != b.stride) return false;
   const size_t gap = (start_of(b) % a.stride + a.stride - start_of(a) % a.stride) % a.stride;
   return gap >= a.columns && gap + b.columns <= a.stride;

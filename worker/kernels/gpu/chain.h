@@ -14,7 +14,7 @@
 
 namespace oarlock::gpu {
 
-// Rows of `columns` elements that lie `stride` apart. With no columns, one stretch.
+// Rows of `columns` elements that start `stride` apart. If `columns` is 0, one contiguous array.
 struct Strided {
   bool operator==(const Strided&) const = default;
   OARLOCK_PORTABLE size_t offset(size_t i) const {
@@ -27,7 +27,8 @@ struct Strided {
   uint32_t stride = 0;
 };
 
-// As RandomDraws. It changes with each step, so it lies in memory and not in the command.
+// The random key and counter of a dropout mask (see RandomDraws). They change with each step, so
+// they lie in the device's memory, and the command stays equal.
 struct MaskDraws {
   uint64_t key;
   uint64_t major;
@@ -97,8 +98,9 @@ OARLOCK_PORTABLE inline float mask_value(const MaskDraws& draws, size_t i) {
   return word >> 8 < draws.threshold ? 0 : draws.kept;
 }
 
+// One element-wise operation of a Chain.
 struct Link {
-  // With the operands that it writes, then those that it only reads.
+  // Each kind lists its operands in order: those that it writes | those that it only reads.
   enum class Kind : uint8_t {
     kFill,              // y
     kAffine,            // y | x
@@ -188,7 +190,8 @@ struct Chain {
     for (uint32_t k = 0; k < length; ++k) links[k](i);
   }
 
-  // Adds a link over `elements`, unless a thread would then depend on another.
+  // Appends a link over `elements` elements. Returns false instead if the chain is full or has
+  // another count, or if one thread would then depend on another.
   bool extend(const Link& link, size_t elements);
 
   size_t count = 0;

@@ -57,32 +57,33 @@ struct OutOfMemory : std::runtime_error {
 using Mark = std::function<bool()>;
 
 // One GPU. It works through uploads and commands in order, some time after they are given, and
-// their memory must stay until then.
+// their memory must stay valid until then. Platform::open makes one, and a DeviceContext owns it.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual std::string name() const = 0;
-  // cuBLAS gives the same bits only on devices for which this is the same.
+  // The kind of GPU. cuBLAS gives the same bits only on devices of the same model.
   virtual std::string model() const { return ""; }
 
-  // Both are aligned to 256 bytes, and may be let go on any thread, even after the device.
+  // Memory on the device, and pinned memory on the host. Each block is aligned to 256 bytes, and
+  // may be released on any thread, even after the Device is destroyed.
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
   virtual std::shared_ptr<void> allocate_pinned(size_t bytes) = 0;
 
   virtual void upload(const void* pinned, void* to, size_t bytes) = 0;
-  // None may be of size 0.
+  // Starts the commands in order. No command may be of size 0.
   virtual void run(std::span<const Command> commands) = 0;
   // Runs nothing, but returns a quicker way to run these commands, which must have run before.
   virtual std::function<void()> capture(std::span<const Command> commands) = 0;
   virtual Mark mark() = 0;
 
-  // Starts after all that was given so far, and runs beside what is given later.
+  // Starts a copy to the host, which follows all work given so far and overlaps work given later.
   virtual Mark download(const void* from, void* pinned, size_t bytes) = 0;
 };
 
-// Devices that exchange data, each in the order of its own work. Destroying the group abandons
-// what is unfinished.
+// Devices that exchange data, each in the order of its own work. An Exchange owns the group.
+// Destroying the group abandons what is unfinished.
 class Group {
  public:
   virtual ~Group() = default;
@@ -91,16 +92,18 @@ class Group {
   // then they may be given nothing else. Throws if an exchange has failed.
   virtual bool settled() = 0;
 
-  // From the first device's array to each other's.
+  // Copies the first device's array into every other device's.
   virtual void broadcast(std::span<float* const> arrays, size_t count) = 0;
   virtual void move(size_t sender, const float* from, size_t receiver, float* to, size_t count) = 0;
 };
 
+// The GPUs of this machine, as a plug-in sees them. `load_platform` makes one, and GpuBackend keeps
+// it for as long as its devices live.
 class Platform {
  public:
   virtual ~Platform() = default;
 
-  // At least 1.
+  // Returns at least 1, and throws if there is no usable GPU.
   virtual size_t device_count() = 0;
   virtual std::unique_ptr<Device> open(size_t ordinal) = 0;
   virtual std::unique_ptr<Group> connect(std::span<Device* const> devices) = 0;

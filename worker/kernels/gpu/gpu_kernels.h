@@ -8,19 +8,20 @@
 
 namespace oarlock::gpu {
 
-// Turns calls into commands, which run some time after the queue is flushed.
+// Kernels for one GPU. It turns calls into commands, which run some time after the queue is
+// flushed. Each DeviceContext owns one. For one thread at a time.
 class GpuKernels final : public Kernels {
  public:
   // `device` and `pool` must outlive this object.
   GpuKernels(Device& device, Precision precision, ThreadPool& pool)
       : queue_(device), precision_(precision), pool_(pool) {}
 
-  // With all calls so far in it.
+  // The queue, after adding to it any lookups and scatters that were being held back.
   Queue& queue();
   void abandon() noexcept;
 
-  // These have just got new values, and keep them until the next call. Products in bfloat16 then
-  // narrow them only once.
+  // Declares that `values` have just been written, and will not change until the next call.
+  // Products in bfloat16 then convert them only once.
   void hold_constant(const float* values, size_t count);
 
   // gpu_kernels.cc
@@ -78,7 +79,7 @@ class GpuKernels final : public Kernels {
                          const float* dy, float* dx) override;
 
  private:
-  // One whose items are still to be sorted.
+  // A scatter whose items are still to be sorted by row.
   struct PendingScatter {
     Pooling pooling;
     RowSums* sums;
@@ -108,7 +109,8 @@ class GpuKernels final : public Kernels {
   DeviceArray<uint16_t> narrowed_constant_;
 };
 
-// Kernels never write an operand that they take as const.
+// An array as a contiguous operand. The cast is safe, because kernels never write an operand that
+// they take as const.
 inline Strided whole(const float* x) { return {const_cast<float*>(x)}; }
 
 inline Strided matrix(const float* x, size_t rows, size_t columns, size_t stride) {

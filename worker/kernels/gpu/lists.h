@@ -85,7 +85,7 @@ struct Scatter {
     for (size_t first = starts[i / dim]; first < end; first += kInFlight) {
       std::array<Use, kInFlight> batch;
       std::array<float, kInFlight> slopes;
-      // Past the end it loads the last again, which keeps branches from between the loads.
+      // Past the end it loads the last use again, so that no branch stands between the loads.
       for (size_t k = 0; k < kInFlight; ++k) batch[k] = uses[std::min(first + k, end - 1)];
       for (size_t k = 0; k < kInFlight; ++k) slopes[k] = dy[batch[k].list * dy_stride + i % dim];
       for (size_t k = 0; k < kInFlight; ++k) {

@@ -1,7 +1,8 @@
 #pragma once
 
-// What a server does to dense parameters, for those that stay on the device. Each operation is
-// exactly rounded and in the server's order, so that a job has the same bits with or without one.
+// The server's arithmetic on dense parameters, for those that stay on the device. Each operation is
+// exactly rounded and in the server's order, so that a job has the same bits wherever they are
+// kept.
 
 #include <cmath>
 
@@ -10,7 +11,7 @@
 
 namespace oarlock::gpu {
 
-// As sum_of_squares, for each block.
+// Each block's sum of squares, with the bits of `sum_of_squares` in common/core/vector_math.h.
 struct BlockNorms {
   struct Extent {
     uint32_t offset;
@@ -36,7 +37,8 @@ struct BlockNorms {
   Pointer<double> norms;
 };
 
-// As update_dense. `planes` is [planes, stride]: the weights, then the state.
+// One optimizer step, with the bits of `update_dense` in pserver/store/optimizer.h. `planes` is
+// [planes, stride]: the weights, then the optimizer's state.
 struct Optimize {
   bool operator==(const Optimize&) const = default;
   OARLOCK_PORTABLE size_t threads() const { return count; }

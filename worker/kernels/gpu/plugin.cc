@@ -11,7 +11,7 @@ namespace oarlock::gpu {
 std::unique_ptr<Platform> load_platform() {
   const char* chosen = std::getenv("OARLOCK_CUDA_PLUGIN");
   const char* file = chosen != nullptr && *chosen != 0 ? chosen : "liboarlock_cuda.so";
-  // Never closed: CUDA's own threads and exit handlers live in it.
+  // The library is never closed, because CUDA's own threads and exit handlers live in it.
   void* library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     throw Error(

@@ -1,14 +1,13 @@
 #pragma once
 
-// The ground that functors stand on. A functor is one kernel's logic, as plain data with an
+// What all GPU functors build on. A functor is one kernel's logic, as plain data with an
 // operator() that compiles for the GPU and for the host. Two launchers run them: the CUDA plug-in,
 // and the tests' stand-in for it.
 //
-// One with `threads()` is called as f(i) for each i below that, in any order or all at once. One
-// with `teams()` is called as f(i, team), where the team of kLanes threads offers:
+// A functor with `threads()` is called as f(i) for each i below that, in any order or all at once.
+// A functor with `teams()` is called as f(i, team), where the team, a warp of kLanes threads, has:
 //   team.each(count, body)             body(k) for each k, by lane k % kLanes
-//   team.fold(count, zero, term, join) the terms joined in a fixed order; every lane gets the
-//   result
+//   team.fold(count, zero, term, join) the terms joined in a fixed order, given to every lane
 // No thread may read what another writes.
 
 #include <cstddef>

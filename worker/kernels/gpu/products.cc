@@ -10,7 +10,8 @@ void GpuKernels::hold_constant(const float* values, size_t count) {
   constant_ = {values, count};
 }
 
-// `view` is [rows, columns] once transposed, if it is.
+// The cuBLAS operand for `count` matrices that lie `step` apart. In bf16 they are converted into
+// `room`, unless `hold_constant` has done so. `view` is [rows, columns] after any transposition.
 Product::Matrix GpuKernels::operand(const MatrixView& view, size_t rows, size_t columns,
                                     size_t step, size_t count, DeviceArray<uint16_t>& room) {
   Product::Matrix result{view.data, view.stride, step, view.transposed};
@@ -39,7 +40,7 @@ void GpuKernels::matmul_each(const MatMul& first, const Repeats& repeats) {
 
   const Strided c = matrix(p.c, p.m, p.n, p.c_stride);
   if (p.k > 0) {
-    // What is stored by rows is its transpose stored by columns, and c' = b' a'.
+    // A row-major matrix is its transpose in cuBLAS's column-major order, so compute c' = b' a'.
     const auto a = operand(p.a, p.m, p.k, repeats.a_step, repeats.count, narrowed_[0]);
     const auto b = operand(p.b, p.k, p.n, repeats.b_step, repeats.count, narrowed_[1]);
     const Product::Matrix result{p.c, p.c_stride, repeats.c_step};
@@ -47,7 +48,8 @@ void GpuKernels::matmul_each(const MatMul& first, const Repeats& repeats) {
   } else if (!p.accumulate) {
     queue().add({Link::Kind::kFill, {c}}, p.m * p.n);
   }
-  // Not cuBLAS's epilogues: these links fuse with the dropout or gates that follow, and keep NaN.
+  // The bias and the activation are links rather than cuBLAS epilogues, because links fuse with the
+  // dropout or gates that follow, and keep NaN.
   if (p.bias != nullptr) {
     queue().add({Link::Kind::kArithmetic, {c, c, matrix(p.bias, p.m, p.n, 0)}}, p.m * p.n);
   }

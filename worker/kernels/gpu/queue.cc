@@ -29,7 +29,7 @@ bool is_empty(const Command& command) {
 void await(const std::function<bool()>& done) {
   const auto start = std::chrono::steady_clock::now();
   while (!done()) {
-    // A sleep then costs at most a hundredth of the wait.
+    // After 20 ms, a sleep adds at most a hundredth to the wait.
     if (std::chrono::steady_clock::now() - start < std::chrono::milliseconds(20)) {
       std::this_thread::yield();
     } else {
@@ -79,7 +79,7 @@ void Queue::run_commands() {
     try {
       found->replay = device_.capture(commands_);
     } catch (const std::runtime_error&) {
-      // The same kernels then start one by one. If the device has failed, they will say so.
+      // Without a graph the kernels start one by one. If the device has failed, that will throw.
     }
   }
   found->replay ? found->replay() : device_.run(commands_);

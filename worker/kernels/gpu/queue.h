@@ -11,11 +11,13 @@
 
 namespace oarlock::gpu {
 
-// Spins at first, since most waits for a device are shorter than a sleep.
+// Waits until `done` holds. It spins at first, since most waits for a device are shorter than a
+// sleep.
 void await(const std::function<bool()>& done);
 
 // Collects commands for one device, and hands them over in lists. A list that keeps coming back is
-// captured, as a CUDA graph, and from then on costs one launch.
+// captured, as a CUDA graph, and from then on costs one launch. GpuKernels owns it. For one thread
+// at a time.
 class Queue {
  public:
   explicit Queue(Device& device) : device_(device), inputs_(device), results_(device) {}
@@ -25,10 +27,10 @@ class Queue {
 
   Device& device() { return device_; }
 
-  // Memory that is let go stays until the next `finish`, for the commands that still use it.
+  // Device memory. Once released it stays until the next `finish`, for commands that still use it.
   std::shared_ptr<void> allocate(size_t bytes);
 
-  // For the host to fill before the next `flush`. Commands may read it until `finish`.
+  // An array for the host to fill before the next `flush`. Commands may read it until `finish`.
   template <typename T>
   HostDevicePair<T> input(size_t count) {
     return typed<T>(inputs_.take(count * sizeof(T)));
@@ -39,7 +41,7 @@ class Queue {
     std::copy_n(values, count, pair.host);
     return pair.device;
   }
-  // For commands to fill. The host may read it from one `finish` to the next.
+  // An array for commands to fill. The host may read it from one `finish` to the next.
   template <typename T>
   HostDevicePair<T> result(size_t count) {
     return typed<T>(results_.take(count * sizeof(T)));
@@ -50,9 +52,9 @@ class Queue {
 
   // Starts what has been added.
   void flush();
-  // The same, then starts a copy that `finish` also waits for.
+  // Flushes, and then starts a copy to the host, which `finish` also waits for.
   Mark download(const void* from, void* pinned, size_t bytes);
-  // Starts all that is left to do, the results' way back too. Nothing may be added until `finish`.
+  // Flushes, and starts the download of the results. Nothing may be added until `finish`.
   void close();
   void finish();
   // After a failure: drops what has not been started, and waits for the rest.
@@ -76,11 +78,12 @@ class Queue {
   Staging inputs_;
   Staging results_;
   std::vector<Command> commands_;
-  std::list<Seen> seen_;  // The latest first.
+  std::list<Seen> seen_;  // Recent lists of commands, the latest first.
   std::vector<Mark> downloads_;
 };
 
-// An array on a device, which grows with room to spare and then loses its values.
+// An array in a device's memory. When `reserve` has to grow it, it takes room to spare and the
+// values are lost.
 template <typename T>
 class DeviceArray {
  public:

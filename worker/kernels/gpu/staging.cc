@@ -10,7 +10,7 @@ HostDevicePair<std::byte> Staging::take(size_t bytes) {
   constexpr size_t kFirstChunk = size_t{1} << 20;
   if (taken_ == rooms_.size()) rooms_.push_back(0);
   size_t& room = rooms_[taken_++];
-  // Once an array has grown, it will again.
+  // An array that has grown once is likely to grow again, so it gets room to spare.
   if (bytes >= room) room = round_up(bytes + 1 + (room > 0 ? bytes / 4 : 0), kAlignment);
 
   auto chunk = std::find_if(chunks_.begin(), chunks_.end(),

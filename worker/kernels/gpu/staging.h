@@ -8,22 +8,23 @@
 
 namespace oarlock::gpu {
 
-// An array in pinned memory, and its twin on the device.
+// An array in the host's pinned memory, and its counterpart on the device.
 template <typename T>
 struct HostDevicePair {
   T* host = nullptr;
   T* device = nullptr;
 };
 
-// Packs a step's small arrays together, so that they cross in one copy. The nth array of a step
-// keeps its address unless it or an earlier one outgrows its room, so steady commands stay equal.
+// Packs a step's small arrays together, so that they cross between host and device in one copy. The
+// nth array of a step keeps its address unless it or an earlier one outgrows its room, so commands
+// stay equal from step to step. A Queue owns one for inputs and one for results. Not thread-safe.
 class Staging {
  public:
   explicit Staging(Device& device) : device_(device) {}
 
   HostDevicePair<std::byte> take(size_t bytes);
 
-  // Calls visit(twin, bytes) over what has been taken since the last call.
+  // Calls visit(HostDevicePair, bytes) over the memory that has been taken since the last call.
   template <typename Visit>
   void for_each_new(const Visit& visit) {
     for (Chunk& chunk : chunks_) {
@@ -32,9 +33,9 @@ class Staging {
     }
   }
 
-  // The arrays keep their values until their room is taken again.
+  // Starts a new step. The arrays keep their values until their room is taken again.
   void reset();
-  // The same, and it forgets how large arrays have been.
+  // Resets, and also forgets how large the arrays have been.
   void forget() {
     reset();
     rooms_.clear();
