@@ -128,7 +128,7 @@ struct SavedPart {
   trainedSamples @10 :UInt64;
 }
 
-# Null where there is none.
+# A step number in a struct, so that a field of this type can be null.
 struct Step {
   number @0 :UInt64;
 }

@@ -31,7 +31,7 @@ void Auc::compact() {
   bins_.resize(kept);
 }
 
-// The run stays mapped after its folder is gone, so even a kill leaves nothing from then on.
+// The file stays mapped after its folder is removed, so even a kill leaves nothing from then on.
 void Auc::spill() {
   const ScratchFolder folder;
   const Path path = folder.path() / "scores";

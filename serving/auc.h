@@ -10,8 +10,9 @@
 
 namespace oarlock {
 
-// The exact area under the ROC curve, in bounded memory. Beyond `most_scores` distinct scores,
-// sorted runs of them wait in $TMPDIR, at 24 bytes a score.
+// The exact area under the ROC curve, in bounded memory. Beyond `most_scores` distinct scores, it
+// spills them to sorted files in $TMPDIR, at 24 bytes a score. An OutputMetrics owns it. For one
+// thread at a time.
 class Auc {
  public:
   explicit Auc(size_t most_scores = size_t{1} << 18) : most_scores_(most_scores) {}

@@ -19,9 +19,11 @@ class OpenModel;
 struct LoadOptions {
   // False: a bundle's tables are not read through at the start, so damage to them goes unnoticed.
   bool verify = true;
-  size_t threads = 1;          // That share one call's rows, the caller's included. 0: all cores.
+  // The threads that share one call's rows, the caller's included. 0 means all cores.
+  size_t threads = 1;
   std::function<void()> poll;  // If set, called while files are verified. It may throw.
-  bool last = false;  // Of a run with early stopping, the newest checkpoint instead of the best.
+  // For a run with early stopping, open the newest checkpoint instead of the best.
+  bool last = false;
 };
 
 // A made-up row, and the model's output for it.
@@ -30,42 +32,45 @@ struct SampleRow {
   std::vector<float> scores;
 };
 
-// What rows give one of a program's inputs. The members are as InputData's.
+// The data that rows give one of a program's inputs.
 struct PreparedInput {
+  // Dense input: [items, dim]. Sparse input with weights: one value for each id.
   std::vector<float> values;
   std::vector<Id> ids;
   std::vector<uint32_t> starts;  // Empty unless each row has a list.
 };
 
-// A trained model that scores rows. Its tables stay mapped, so they may be larger than memory. Any
-// number of threads may call it at once, and copies share it. Bad input throws InputError.
+// A trained model that scores rows. Its tables stay mapped, so they may be larger than memory. The
+// user's program owns it, and copies of the object share one model. Any number of threads may call
+// it at once. Bad input throws InputError.
 class Model {
  public:
   // `path` is a bundle, a checkpoint, or a run, which means its best or else its newest one.
   explicit Model(const std::filesystem::path& path, const LoadOptions& options = {});
   Model(std::shared_ptr<const OpenModel> stored, size_t threads);  // Internal.
 
-  // Those that a row must have.
+  // The columns that a row must have.
   const std::vector<std::string>& columns() const;
 
   // The prediction, P(positive), or each class's probability.
   std::vector<float> predict(const Row& row) const;
-  // [rows, outputs]. Messages count the rows from `first`.
+  // [rows, outputs]. Error messages count the rows from `first`.
   Tensor predict(std::span<const Row> rows, size_t first = 0) const;
   // The rows, hashed and transformed, for each input that the output needs.
   std::map<std::string, PreparedInput> prepare(std::span<const Row> rows) const;
 
-  // A bundle's scores are those of the machine that exported it, for checking a deployment.
+  // Made-up rows with their scores. A bundle's scores are those of the machine that exported it,
+  // for checking a deployment.
   std::vector<SampleRow> samples() const;
 
   uint64_t step() const;
   const Program& program() const;
-  // JSON: the columns with their fitted transforms, and the job's keys for reading rows. Both are
-  // null for a model that does not say.
+  // JSON: the columns with their fitted transforms, and the job's keys for reading rows. Either is
+  // the text "null" if the model does not record it.
   const std::string& schema() const;
   const std::string& reading() const;
 
-  Tensor parameter(const std::string& name) const;  // A dense one.
+  Tensor parameter(const std::string& name) const;  // A dense parameter's weights.
   uint64_t row_count(const std::string& table) const;
   std::vector<Id> ids(const std::string& table) const;  // Ascending.
   // [ids, dim], as `predict` looks them up.

@@ -9,7 +9,9 @@
 
 namespace oarlock {
 
-// A trained model, wherever it is stored. Its methods throw InputError. Thread-safe.
+// Opens a trained model, wherever it is stored, and hides whether that is a checkpoint or a single
+// file. A Model, a warm start or a command that reads a model owns it. Its methods throw
+// InputError. Thread-safe.
 class OpenModel {
  public:
   // `path` is a run, a checkpoint, a bundle or a plain export. A checkpoint is always verified
@@ -19,7 +21,7 @@ class OpenModel {
   OpenModel(const OpenModel&) = delete;
   OpenModel& operator=(const OpenModel&) = delete;
 
-  // One of these two is null.
+  // Exactly one of `saved` and `bundle` is null.
   const SavedModel* saved() const { return saved_ ? &*saved_ : nullptr; }
   const Bundle* bundle() const { return bundle_ ? &*bundle_ : nullptr; }
   bool is_plain_export() const { return bundle_ && !bundle_->notes(); }
@@ -29,10 +31,12 @@ class OpenModel {
   Permissions permissions_in(const Path& folder) const;
   const Program& program() const { return program_; }
   const std::string& schema_text() const;
-  // For a checkpoint, all but the sample rows and their scores. For a plain export, empty.
+  // A bundle's notes. A checkpoint gives all but the sample rows and their scores, and a plain
+  // export gives the defaults.
   const BundleNotes& notes() const { return notes_; }
 
-  // Whether it can turn rows into scores. If not, the next three throw and say why.
+  // Whether the model can turn rows into scores. If not, `require_scores_rows`, `schema` and
+  // `data_options` throw and say why.
   bool scores_rows() const;
   void require_scores_rows() const;
   Schema schema() const;

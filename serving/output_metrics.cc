@@ -27,7 +27,8 @@ std::optional<size_t> label_node(const Program& program) {
   return std::nullopt;
 }
 
-// Rounding makes a float 1 of all that is nearer to it than this, so no less can be told from 0.
+// The negative log of a probability, with 0 taken as 2^-25: a float that is nearer than that to 1
+// rounds to 1, so 1 - p cannot show anything smaller.
 double surprise(double probability) { return -std::log(probability > 0 ? probability : 0x1p-25); }
 
 }  // namespace

@@ -37,9 +37,11 @@ struct WeightedMean {
 
 // Compares a program's output, which is what `predict` writes, with its labels. The main loss
 // operator says only what kind of label that is. A metric that the output cannot have is left out.
+// `evaluate` owns one for each call, and uses it on the calling thread.
 class OutputMetrics {
  public:
-  // `program` must outlive it. `next_token` is as Schema's.
+  // `program` must outlive this object. `next_token` says that each position's label is the token
+  // after it.
   OutputMetrics(const Program& program, bool next_token);
 
   // The nodes that each batch must have computed.
@@ -61,11 +63,12 @@ class OutputMetrics {
   Kind kind_ = Kind::kNone;         // kNone too if the output does not have the labels' shape.
   size_t scores_ = 0;               // The nodes that are compared.
   size_t labels_ = 0;
-  bool logits_ = false;     // The scores are the loss operator's own input.
-  bool predicted_ = false;  // They are that, or the probabilities that it makes of it.
+  bool logits_ = false;  // The scores are the loss operator's own input.
+  // The scores are the loss operator's input, or the probabilities that it makes of that input.
+  bool predicted_ = false;
   bool auxiliary_ = false;  // The objective has further loss operators.
 
-  bool probabilities_ = true;  // All scores so far could be.
+  bool probabilities_ = true;  // All scores so far could be probabilities.
   WeightedMean objective_;
   WeightedMean function_loss_;
   WeightedMean output_loss_;
@@ -73,7 +76,8 @@ class OutputMetrics {
   Auc auc_;
   WeightedMean mean_score_;
   WeightedMean mean_label_;
-  std::array<double, kBins> excess_{};  // Of the scores over the labels, by the score.
+  // For each bin of scores, the weighted sum of score minus label.
+  std::array<double, kBins> excess_{};
 };
 
 }  // namespace oarlock

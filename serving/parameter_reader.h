@@ -14,7 +14,8 @@
 namespace oarlock {
 
 // Reads a model's weights without a server: for scoring, for evaluations, and for a script outside
-// its loop. Dense parameters are loaded, and tables stay mapped. Any thread may call it.
+// its loop. Dense parameters are loaded, and tables stay mapped. Whoever scores owns it: a Model, a
+// command, the Evaluator or a script's StoredModel. Any thread may call it.
 class ParameterReader {
  public:
   // Holds the rows of one `read`.

@@ -11,14 +11,15 @@
 
 namespace oarlock {
 
-// Runs a saved model on rows in memory. Thread-safe.
+// Runs a saved model on rows in memory, with a thread pool of its own. A Model owns it, and any of
+// the user's threads may call it at once.
 class RowScorer {
  public:
-  // `program` and `parameters` must outlive it.
+  // `program` and `parameters` must outlive this object.
   RowScorer(const Program& program, const ParameterReader& parameters, const DataOptions& options,
             const Schema& schema, size_t threads);
 
-  // All are as Model's.
+  // `columns`, `predict` and `prepare` implement Model's methods of those names; see model.h.
   const std::vector<std::string>& columns() const { return reader_.columns(); }
   Tensor predict(std::span<const Row> rows, size_t first);
   std::map<std::string, PreparedInput> prepare(std::span<const Row> rows) const;

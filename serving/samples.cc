@@ -11,17 +11,17 @@
 namespace oarlock {
 namespace {
 
-// Processors differ in the last bits.
+// Compares with a tolerance, because processors differ in the last bits.
 bool agree(float here, float stored) {
   return std::abs(here - stored) <= 1e-4F * (1 + std::abs(stored));
 }
 
 constexpr size_t kSampleRows = 8;
 
-// From 1 to 8, in a pattern that differs from row to row.
+// A number from 1 to 8, in a pattern that differs from row to row.
 size_t small_number(size_t row, size_t column) { return 1 + (row + column * (1 + row % 7)) % 8; }
 
-// Within the spread that the transform was fitted on, where it has one.
+// A value within the spread that the column's transform was fitted on, if it has one.
 double dense_value(const Schema& schema, size_t row, size_t column) {
   const double fraction = static_cast<double>(small_number(row, column)) / 8;
   if (schema.shift.empty() || schema.factor[column] == 0) return fraction;

@@ -8,14 +8,15 @@ namespace oarlock {
 
 // Which of a run's checkpoints to open.
 enum class Pick {
-  kBest,  // That of early stopping; for a run without it, the newest.
+  kBest,  // The one that early stopping chose; for a run without it, the newest.
   kLast,
 };
 
 // The folder of the checkpoint that `path`, a run or a checkpoint, stands for. Throws InputError.
 Path find_checkpoint(const Path& path, Pick pick);
 
-// A checkpoint with its manifest's parts parsed.
+// An open, verified checkpoint with its program parsed. An OpenModel owns one, as does any code
+// that resumes from a checkpoint or evaluates one. Any thread may read it.
 struct SavedModel {
   // `path` is a checkpoint, or a run. Every file is verified: damage throws
   // InputError, and never falls back on an older checkpoint.

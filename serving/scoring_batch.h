@@ -10,25 +10,26 @@
 
 namespace oarlock {
 
-// Runs a saved model on some rows. It keeps its memory from run to run. For one thread at a time.
+// Runs a saved model on some rows. It keeps its memory from run to run. A RowScorer owns one for
+// each batch under way, and `evaluate` and `predict` one for each thread. For one thread at a time.
 class ScoringBatch {
  public:
   // The rows that are read at once. A row's result does not depend on the others that it runs with.
   static constexpr size_t kRows = 256;
-  // For `fitting`, where each thread has a batch of its own.
+  // The `floats` to give `fitting` when each thread has a batch of its own.
   static constexpr size_t kThreadFloats = size_t{1} << 20;
 
   ScoringBatch(const Program& program, Kernels& kernels, const std::vector<size_t>& fetch);
 
-  // Of the `samples` of `whole`, as many from the first on as compute about `floats` values in all,
-  // and at least one. Long sequences and wide layers thus run a few rows at a time.
+  // The longest prefix of `samples` that computes at most `floats` values in all, but at least one
+  // sample. Long sequences and wide layers thus run a few rows at a time.
   Range fitting(const Feed& whole, const Range& samples, size_t floats) const;
 
   // `whole` must stay as it is while the results are read.
   void run(const Feed& whole, const Range& samples, const ParameterReader& stored,
            ThreadPool& pool);
 
-  // These describe the latest run, whose samples count from 0.
+  // `feed`, `parameters` and `value` describe the latest call of `run`, whose samples count from 0.
   const Feed& feed() const { return feed_; }
   const ParameterReader::Rows& parameters() const { return parameters_; }
   const Operand& value(size_t node) const { return runner_.value(node); }

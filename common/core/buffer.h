@@ -20,7 +20,7 @@ void* allocate(size_t bytes);
 void release(void* memory, size_t bytes) noexcept;
 
 // An aligned array of plain values. Unlike std::vector it never initialises, and never copies
-// itself by accident. It keeps its capacity, so resyncing it each step allocates nothing.
+// itself by accident. It keeps its capacity, so reusing it each step allocates nothing.
 template <typename T>
 class Buffer {
   static_assert(std::is_trivially_copyable_v<T>);

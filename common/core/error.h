@@ -34,7 +34,8 @@ class JobStopped : public Error {
   using Error::Error;
 };
 
-// A stored file is sound, but from a later release. Unlike a damaged one it is never passed over.
+// A stored file is sound, but from a later release. A reader may fall back from a damaged
+// checkpoint to an older one, but never from one that throws this.
 class NewerFormat : public InputError {
  public:
   using InputError::InputError;

@@ -36,7 +36,7 @@ void refuse_url(const Path& path) {
              return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
            });
   };
-  // By now it may have been made absolute, and its two slashes joined.
+  // By now the path may have been made absolute, and its two slashes joined.
   Path above;
   for (const Path& name : path) {
     const bool first = above.empty();
@@ -50,8 +50,8 @@ void refuse_url(const Path& path) {
   }
 }
 
-// Not through a mapping: on a network file system, a file that is replaced meanwhile would raise
-// SIGBUS. A read only fails, and the new file is then opened.
+// Uses read(2) and not a mapping: on a network file system, a file that is replaced meanwhile would
+// raise SIGBUS. A read only fails, and the new file is then opened.
 std::string read_file(const Path& path, size_t max_bytes) {
   constexpr int kTries = 20;
   for (int tries = 1;; ++tries) {

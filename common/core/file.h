@@ -18,14 +18,15 @@ using Path = std::filesystem::path;
 // The text for `errno`.
 std::string system_reason();
 
-// False too if it cannot be looked at.
+// Also false if the path cannot be examined, as for lack of permission.
 bool path_exists(const Path& path);
 
 // Throws InputError if `path` is a URL, such as s3://bucket/run. The system would take that for a
 // local folder named "s3:".
 void refuse_url(const Path& path);
 
-// A whole file, mapped read-only. Throws InputError if it cannot be opened.
+// A whole file, mapped read-only. Throws InputError if it cannot be opened. The mapping lasts as
+// long as the object, and any thread may read it.
 class MappedFile {
  public:
   explicit MappedFile(const Path& path);
@@ -36,7 +37,7 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {data_, size_}; }
   std::string_view text() const { return {reinterpret_cast<const char*>(data_), size_}; }
 
-  // Takes the pages that hold this range out of the process's resident memory. They stay readable.
+  // Drops the pages that hold this range from the process's resident memory. They stay readable.
   void forget(size_t offset, size_t size) const;
 
   // Reading a page that the file has lost raises SIGBUS. After this call the whole mapping turns to
@@ -55,7 +56,8 @@ class MappedFile {
   size_t size_ = 0;
   uint64_t device_ = 0;
   uint64_t inode_ = 0;
-  mutable std::atomic<int64_t> changed_at_{0};  // Its ctime when it was last known to be intact.
+  // The file's ctime when it was last known to be intact.
+  mutable std::atomic<int64_t> changed_at_{0};
   mutable std::atomic<Guard*> guard_{nullptr};
 };
 
@@ -69,13 +71,14 @@ using Permissions = std::filesystem::perms;
 // The most permissions that a file in `folder` may have if it is made from `sources`: nobody who
 // cannot read them all may use it. Sources that are absent do not count.
 Permissions permissions_from(std::span<const Path> sources, const Path& folder);
-// Takes any others away from `path`, if it exists. Throws InputError if that is not allowed.
+// Removes from `path`, if it exists, every permission that is not in `most`. Throws InputError if
+// the system refuses.
 void limit_permissions(const Path& path, Permissions most);
 
-// Writes beside `path` and renames on commit, so readers see the old file or the whole new one.
-// The new file has no permission that `most`, the umask or the old file denies to others. Without a
-// commit nothing is left. Throws InputError if the file cannot be created, and Error if writing
-// fails.
+// Replaces a file atomically: it writes beside `path` and renames on commit, so readers see the old
+// file or the whole new one. The new file has no permission that `most`, the umask or the old file
+// denies to others. Without a commit nothing is left. Throws InputError if the file cannot be
+// created, and Error if writing fails. For one thread at a time.
 class FileWriter {
  public:
   explicit FileWriter(Path path, Permissions most = Permissions::all);
@@ -83,10 +86,10 @@ class FileWriter {
   FileWriter(const FileWriter&) = delete;
   FileWriter& operator=(const FileWriter&) = delete;
 
-  // Buffered; large chunks go straight through.
+  // Buffered, except for data larger than the buffer, which is written at once.
   void append(const void* data, size_t size);
   void append(std::string_view text) { append(text.data(), text.size()); }
-  // Unbuffered, and does not move the place where `append` goes on.
+  // Unbuffered. It does not move the position at which `append` continues.
   void write_at(uint64_t offset, const void* data, size_t size);
   uint64_t appended() const { return flushed_ + pending_.size(); }
 
@@ -107,7 +110,7 @@ class FileWriter {
 
 void write_file(const Path& path, std::string_view text, Durability durability);
 
-// A new folder in $TMPDIR, removed with all that it holds when the object goes.
+// A new folder in $TMPDIR, removed with all that it holds when the object is destroyed.
 class ScratchFolder {
  public:
   ScratchFolder();

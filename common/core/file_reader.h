@@ -8,13 +8,13 @@
 namespace oarlock {
 
 // An open file that is read by position. Unlike a MappedFile it takes no address space, and a file
-// that is cut meanwhile gives an error instead of a signal. Thread-safe.
+// that is truncated meanwhile gives an error instead of a signal. Thread-safe.
 class FileReader {
  public:
   // Throws InputError if the file cannot be opened.
   explicit FileReader(Path path);
 
-  uint64_t size() const { return size_; }  // When it was opened.
+  uint64_t size() const { return size_; }  // The file's size when it was opened.
 
   // Throws Error unless all `size` bytes can be read.
   void read_at(uint64_t offset, void* data, size_t size) const;

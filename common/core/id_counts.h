@@ -8,8 +8,9 @@
 
 namespace oarlock {
 
-// Adds each of `ids`' counts to its place in `sums`, which has one for each of `all`. `all` must
-// have every one of `ids`, in the same order. Sums stop at the largest value, in any order alike.
+// Adds counts[i] to the element of `sums` that belongs to ids[i]. `sums` is parallel to `all`,
+// which must contain every one of `ids`, in the same order. Sums saturate, so the order of the
+// calls does not matter.
 inline void add_counts(std::span<const Id> ids, const uint32_t* counts, std::span<const Id> all,
                        uint32_t* sums) {
   for (size_t i = 0, place = 0; i < ids.size(); ++i) {

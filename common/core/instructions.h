@@ -10,7 +10,7 @@ void limit_instructions();
 // Whether the processor has AVX-512's products of bf16 pairs.
 bool has_bf16_products();
 
-// The instructions that the kernels use, such as "AVX2". Others give other bits.
+// The instructions that the kernels use, such as "AVX2". Another instruction set gives other bits.
 std::string instruction_set();
 
 }  // namespace oarlock

@@ -1,6 +1,7 @@
 #pragma once
 
-// For headers. The full library is slow to compile, so only source files include it.
+// Declares Json for use in headers. The full library is slow to compile, so only source files
+// include it.
 #include <nlohmann/json_fwd.hpp>
 
 namespace oarlock {

@@ -14,8 +14,8 @@ namespace oarlock {
 // The unit that shards own and threads work on. Blocks depend on the model alone.
 struct Block {
   size_t parameter;
-  size_t element;  // Of the block's first value, within the parameter.
-  size_t offset;   // The same, within the flat array.
+  size_t element;  // The index of the block's first value within the parameter.
+  size_t offset;   // The index of the block's first value within the flat array.
   size_t size;
 };
 
@@ -27,6 +27,7 @@ struct ShardRanges {
 };
 
 // Lays the dense parameters end to end, each on a cache line boundary, and cuts them into blocks.
+// It never changes once built, so any thread may read it.
 class Layout {
  public:
   static constexpr size_t kBlockFloats = size_t{1} << 13;
@@ -47,7 +48,8 @@ class Layout {
   std::vector<Block> blocks_;
 };
 
-// Of ids in ascending order of their keys, those that lie in `partitions`.
+// The positions of the ids that lie in `partitions`. `ids` must be in ascending order of their
+// keys.
 Range ids_in(std::span<const Id> ids, const Range& partitions);
 
 }  // namespace oarlock

@@ -16,7 +16,7 @@ inline constexpr size_t kListIds = size_t{1} << 23;
 inline constexpr size_t kBuckets = size_t{1} << 12;
 inline constexpr size_t kShuffleBuffer = size_t{1} << 24;
 inline constexpr size_t kWindow = size_t{1} << 16;
-inline constexpr size_t kVocabulary = (size_t{1} << 20) - 1;  // With id 0, kClasses.
+inline constexpr size_t kVocabulary = (size_t{1} << 20) - 1;  // With id 0, that makes kClasses ids.
 inline constexpr size_t kDistinctTokens = size_t{1} << 23;
 inline constexpr size_t kDistinctTokenBytes = size_t{1} << 28;
 
@@ -26,11 +26,11 @@ inline constexpr size_t kLayers = size_t{1} << 8;
 inline constexpr size_t kLayerWidth = size_t{1} << 20;
 inline constexpr size_t kDenseParameters = size_t{1} << 31;
 inline constexpr size_t kInitialValues = 4'000'000;  // Given as arrays, and so stored as JSON.
-inline constexpr size_t kRank = 6;                   // Of a value, not counting its rows.
+inline constexpr size_t kRank = 6;                   // A value's axes, not counting its rows.
 inline constexpr size_t kTableDim = size_t{1} << 12;
 inline constexpr size_t kBatch = size_t{1} << 20;
-inline constexpr size_t kIdsPerStep = size_t{1} << 30;    // Of one table, on one worker.
-inline constexpr size_t kRowsPerShard = size_t{1} << 31;  // Of one table, on one server.
+inline constexpr size_t kIdsPerStep = size_t{1} << 30;    // For each table and worker.
+inline constexpr size_t kRowsPerShard = size_t{1} << 31;  // For each table and server.
 inline constexpr size_t kSteps = size_t{1} << 48;
 
 // Layouts.

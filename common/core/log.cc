@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMostBacklogBytes = 1 << 16;
 
-// In UTC, since hosts may be in different zones.
+// Puts the time before each line of `text`. It is UTC, since hosts may be in different zones.
 std::string timed_lines(std::string_view text, std::chrono::system_clock::time_point when =
                                                    std::chrono::system_clock::now()) {
   const auto millis =

@@ -14,11 +14,11 @@ class logger;
 
 namespace oarlock {
 
-// Between a log file's lines of progress.
+// The interval between the progress lines of a log file.
 inline constexpr int kLogEverySeconds = 10;
 
-// Appends to a file, which it makes along with its folder. Each chunk goes out whole and at once,
-// so a process that is killed loses nothing. It never throws.
+// Appends to a file, which it creates along with its folder. Nothing is buffered, so a process that
+// is killed loses nothing. It never throws. For one thread at a time.
 class AppendFile {
  public:
   explicit AppendFile(Path path);
@@ -36,7 +36,8 @@ class AppendFile {
   std::string problem_;
 };
 
-// Lines that begin with the time. Any that cannot be written are lost.
+// A node's log file, in which each line begins with the time. Lines that cannot be written are
+// lost. A NodeLog owns it. For one thread at a time.
 class LogFile {
  public:
   explicit LogFile(Path path) : file_(std::move(path)) {}
@@ -46,7 +47,9 @@ class LogFile {
   AppendFile file_;
 };
 
-// Standard error: messages, and a progress line. For one thread at a time.
+// Writes messages and a progress line to standard error, and optionally copies the messages to a
+// file. A command, or the library code that starts a script's run, owns one and passes it by
+// reference. For one thread at a time.
 class Log {
  public:
   Log();
@@ -58,10 +61,11 @@ class Log {
   void warning(std::string_view text);
   void error(std::string_view text);
 
-  // From here on, messages also go to that file, with the time. It first gets `heading`, and those
-  // so far: a command that is refused must leave its run folder alone.
+  // From now on, messages also go to the file at `path`, with the time. The file first gets
+  // `heading` and the messages so far. Those were held in memory because a command that is refused
+  // must leave its run folder alone.
   void copy_to(const Path& path, std::string_view heading);
-  // For the file alone.
+  // Writes to the log file only, and not to standard error.
   void note(std::string_view text);
 
   // A terminal shows one line that changes; a file or pipe gets a line every few seconds.

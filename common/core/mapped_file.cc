@@ -54,7 +54,7 @@ MappedFile::Guard* MappedFile::Guard::acquire(std::byte* data, size_t size) {
 
 void MappedFile::Guard::handle(int signal, siginfo_t* info, void* context) {
   const auto* address = static_cast<const std::byte*>(info->si_addr);
-  const bool is_fault = info->si_code > 0;  // And not sent by a process.
+  const bool is_fault = info->si_code > 0;  // False if a process sent the signal.
   for (Guard* guard = first; is_fault && guard != nullptr; guard = guard->next) {
     std::byte* start = guard->data;
     if (start == nullptr || address < start || address >= start + guard->size) continue;

@@ -17,12 +17,12 @@ struct Metrics {
   std::optional<double> rmse;
   std::optional<double> calibration;  // The mean prediction over the mean label.
   std::optional<double> calibration_error;
-  // The share of look-ups that found no row: of all, and of each table's.
+  // The share of look-ups that found no row, over all tables and for each table.
   std::optional<double> unseen_ids;
   std::map<std::string, double> unseen_ids_by_table;
 };
 
-// An object with the members that are set.
+// Writes a JSON object with the metrics that are set.
 void to_json(Json& json, const Metrics& metrics);
 
 }  // namespace oarlock

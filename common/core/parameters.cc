@@ -35,7 +35,7 @@ void InitialValues::fill(uint64_t major, uint64_t minor, size_t element,
     std::fill(values.begin(), values.end(), initializer_.center);
     return;
   }
-  // In chunks of a fixed size, which the compiler turns into vector code.
+  // The chunks have a fixed size, so that the compiler turns the loop into vector code.
   constexpr size_t kChunk = 16;
   const float center = initializer_.center;
   const float spread = initializer_.spread;

@@ -21,8 +21,9 @@ using Shape = std::vector<size_t>;
 size_t element_count(const Shape& shape);
 std::string to_string(const Shape& shape);
 
-// Uniform in [center - spread, center + spread); or normal, with `spread` as its standard
-// deviation; or `values`, one for each element.
+// How a parameter's initial values are drawn: uniformly from [center - spread, center + spread); or
+// from a normal distribution with `spread` as its standard deviation; or, if `values` is set,
+// copied from there, one for each element.
 struct Initializer {
   float center = 0;
   float spread = 0;
@@ -34,9 +35,11 @@ struct DenseSpec {
   std::string name;
   Shape shape;
   Initializer initializer;
-  // No optimizer runs on it: a step's summed "gradient" is its new value. For a script's buffers.
+  // If true, no optimizer runs on the parameter: a step's summed "gradient" is its new value. This
+  // serves a script's buffers.
   bool assigned = false;
-  bool bias = false;  // Weight decay spares it. Not stored: a Program works it out.
+  // A bias gets no weight decay. The flag is not stored: a Program works it out.
+  bool bias = false;
 };
 
 struct TableSpec {
@@ -54,8 +57,9 @@ struct ParameterSpecs {
   std::vector<TableSpec> tables;
 };
 
-// Depends on the seed, the parameter's name and the element's index or the row's id, and on
-// nothing else: not on the shard, and not on when a row was first seen.
+// Generates one parameter's initial values. A value depends on the seed, the parameter's name and
+// the element's index or the row's id, and on nothing else: not on the shard, and not on when a row
+// was first seen.
 class InitialValues {
  public:
   InitialValues(uint64_t seed, std::string_view name, const Initializer& initializer);

@@ -33,7 +33,8 @@ Permissions permissions_from(std::span<const Path> sources, const Path& folder) 
   const gid_t group = group_of_new_files(target);
   Permissions most = Permissions::all;
   for (const Path& source : sources) {
-    // A closed folder hides the source too. One that encloses the target hides that as well.
+    // A folder that others cannot enter hides the source too. A folder that encloses the target
+    // hides the target equally, so the walk stops there.
     for (Path path = fs::canonical(source, unreadable); !path.empty() && !encloses(path, target);
          path = path.parent_path()) {
       struct stat info {};

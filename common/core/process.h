@@ -9,7 +9,7 @@ namespace oarlock {
 
 std::string host_name();
 
-// From the system's source of randomness, so that no other process draws the same.
+// Drawn from the system's source of randomness, so that no other process gets the same id.
 uint64_t random_id();
 
 // This process's memory, in bytes.

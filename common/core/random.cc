@@ -13,8 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 
-// Philox with a counter in each lane, whose upper half is of no account. Returns how many of the
-// words it has drawn.
+// Runs Philox with one counter in each SIMD lane; only the lower 32 bits of a lane matter. Returns
+// how many of the `count` words it has drawn.
 size_t draw_vectors([[maybe_unused]] uint64_t key, [[maybe_unused]] uint64_t major,
                     [[maybe_unused]] uint64_t minor, [[maybe_unused]] uint32_t* words,
                     [[maybe_unused]] size_t count) {

@@ -7,7 +7,7 @@
 namespace oarlock {
 
 // Counter-based random numbers (Philox 4x32-10). A draw depends on the seed, the stream's name and
-// the counter alone, so it is the same whoever makes it and whatever they drew before.
+// the counter alone, so it is the same whoever makes it and whatever they drew before. Thread-safe.
 class RandomStream {
  public:
   RandomStream(uint64_t seed, std::string_view name);

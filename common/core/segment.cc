@@ -19,7 +19,8 @@ std::string proc_path(const SegmentName& name) {
   return fmt::format("/proc/{}/fd/{}", name.pid, name.descriptor);
 }
 
-// As a deleter, it can be found again behind an Array's owner.
+// Records the segment that an Array lies in. It is the deleter of the Array's owner, so that
+// `Segment::behind` can find it with std::get_deleter.
 struct InSegment {
   void operator()(const void* /*values*/) const {}
 
@@ -37,7 +38,7 @@ bool SegmentName::is_held() const {
 }
 
 std::shared_ptr<Segment> Segment::create(size_t capacity) {
-  // It counts as a file, and passing that limit would raise a signal.
+  // A memfd counts as a file, and passing the limit on file size would raise SIGXFSZ.
   rlimit file_size{};
   if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < kHeadBytes + capacity)
     return nullptr;
@@ -49,8 +50,8 @@ std::shared_ptr<Segment> Segment::create(size_t capacity) {
 }
 
 std::shared_ptr<Segment> Segment::open(const SegmentName& name) {
-  // Asked first, since opening some other process's device or pipe could disturb it; and again,
-  // since the descriptor may have been put to another use in between.
+  // The name is checked before opening, since opening some other process's device or pipe could
+  // disturb it; and again afterwards, since the descriptor may have been reused in between.
   if (!name.is_held()) return nullptr;
   auto segment =
       std::make_shared<Segment>(name, ::open(proc_path(name).c_str(), O_RDWR | O_CLOEXEC));

@@ -15,7 +15,7 @@
 namespace oarlock {
 
 struct SegmentName {
-  // Whether that process still has it open.
+  // Whether process `pid` still has the segment open as `descriptor`.
   bool is_held() const;
 
   uint64_t token = 0;  // Random, so that no other process's file can pass for it.
@@ -23,12 +23,15 @@ struct SegmentName {
   int32_t descriptor = 0;
 };
 
+// One process's mapping of a shared-memory segment. Its writer, its readers and the arrays that
+// point into it share ownership. Any thread may use it; `refs` says when the bytes may be written.
 class Segment {
  public:
-  // Both are null if the system refuses. A new one is all zeros.
+  // `create` and `open` return null if the system refuses. A new segment is all zeros.
   static std::shared_ptr<Segment> create(size_t capacity);
   static std::shared_ptr<Segment> open(const SegmentName& name);
-  // That of an Array from ShmFloats::share, or null.
+  // The segment that an Array from ShmFloats::share lies in, given the Array's owner. Null for any
+  // other owner.
   static std::shared_ptr<Segment> behind(const std::shared_ptr<const void>& owner);
 
   Segment(const SegmentName& name, int descriptor) : name_(name), descriptor_(descriptor) {}
@@ -39,8 +42,9 @@ class Segment {
   const SegmentName& name() const { return name_; }
   size_t capacity() const { return size_ - kHeadBytes; }
   std::byte* data() const { return static_cast<std::byte*>(start_) + kHeadBytes; }
-  // Of messages that name it and have not been let go. Until that is 0 it must not be written. A
-  // message that is lost, or whose receiver dies, counts for ever.
+  // Counts, across processes, the messages that refer to the segment and have not been released.
+  // The segment must not be written until the count is 0. A message that is lost, or whose receiver
+  // dies, counts for ever.
   std::atomic<uint32_t>& refs() const { return *static_cast<std::atomic<uint32_t>*>(start_); }
 
  private:
@@ -54,8 +58,9 @@ class Segment {
   size_t size_ = 0;
 };
 
-// A model's dense values, at first 0. They may lie in a segment, and then reach the host's other
-// processes without a copy.
+// A flat array of dense weights or gradients, at first 0. It may lie in a segment, and then reaches
+// the host's other processes without a copy. A Store owns one for its weights, and a worker one for
+// each gradient.
 class ShmFloats {
  public:
   ShmFloats() = default;
@@ -63,9 +68,9 @@ class ShmFloats {
 
   size_t size() const { return values_.size(); }
   float* data() const { return values_.data(); }
-  // Whether another process may still be reading them.
+  // Whether another process may still be reading the values.
   bool has_readers() const { return segment_ && segment_->refs() > 0; }
-  // `owner` keeps this object alive.
+  // The values as an Array for a message. `owner` must keep this object alive.
   Array<float> share(std::shared_ptr<const void> owner) const;
 
  private:

@@ -45,14 +45,14 @@ class Array {
 // Whether nobody else holds the object, so that it may be written.
 template <typename T>
 bool is_sole_owner(const std::shared_ptr<T>& object) {
-  // Reading the count orders nothing. Dropping this copy does: it comes after the reads of any
-  // thread that has let go.
+  // use_count() is a relaxed load, and synchronises with nothing. Destroying this copy does: it
+  // happens after the reads of any thread that has dropped its reference.
   const std::shared_ptr<T> probe = object;  // NOLINT(performance-unnecessary-copy-initialization)
   return probe.use_count() == 2;
 }
 
-// Lends objects and takes each back when its last holder lets go, on whatever thread. A steady
-// step therefore reuses the same few buffers. `take` is not thread-safe.
+// Hands out objects, and reuses each once its last holder has dropped it, on whatever thread. A
+// steady step therefore reuses the same few buffers. `take` is not thread-safe.
 template <typename T>
 class ObjectPool {
  public:

@@ -39,7 +39,7 @@ HWY_INLINE float sum_vectors(size_t count, const Term& term) {
   return sum;
 }
 
-// To the nearest, and ties to even. NaN stays NaN.
+// Rounds to the nearest bf16 value, with ties to even. NaN stays NaN.
 template <class D, class V>
 HWY_INLINE V rounded_to_bf16(D d, V x) {
   const hn::RebindToUnsigned<D> du;

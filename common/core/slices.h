@@ -1,8 +1,8 @@
 #pragma once
 
 // The fixed tree in which a step's slices are added: 0+1, 2+3, ..., then those sums in pairs, and
-// so on. A sum without a partner moves up as it is. A "run" is the range of slices under one node
-// of the tree. Whoever adds up a run gets the same bits, so the work can be shared in any way.
+// so on. A sum without a partner moves up as it is. Whoever adds up the slices under one node of
+// the tree gets the same bits, so the work can be shared in any way.
 
 #include <cstddef>
 #include <span>
@@ -20,7 +20,7 @@ size_t default_slices(size_t batch);
 
 bool is_slice_range(const Range& range, size_t slices);
 
-// Whether two runs are the left and right children of one node.
+// Whether two slice ranges are the left and right children of one node.
 bool are_siblings(const Range& left, const Range& right, size_t slices);
 
 // operand[left] = operand[left] + operand[right]. `depth` counts the unfinished sums to the left,
@@ -31,7 +31,7 @@ struct TreeAdd {
   size_t depth;
 };
 
-// The additions, in order, that join consecutive `runs` as far as the tree allows.
+// The additions, in order, that join consecutive `slice_ranges` as far as the tree allows.
 std::vector<TreeAdd> tree_adds(std::span<const Range> slice_ranges, size_t slices);
 
 }  // namespace oarlock

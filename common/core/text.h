@@ -15,7 +15,7 @@ std::string quote(std::string_view text);
 
 std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
 
-// Joins the first eight, and says how many more there are.
+// Joins the first eight items, and says how many more there are.
 std::string first_few(std::vector<std::string> items, const char* separator);
 
 // `; did you mean "x"?` for the candidate nearest to `word`, or nothing if none is near.

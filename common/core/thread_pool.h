@@ -13,9 +13,9 @@ namespace oarlock {
 // The processors that this process may use.
 size_t available_cores();
 
-// While one lives, this thread treats subnormal floats as zero. Decaying optimizer state ends up
-// subnormal, where some processors run a hundred times slower. The mode changes bits, so all
-// training arithmetic runs under it, on every thread.
+// While a FlushSubnormals lives, the thread that made it treats subnormal floats as zero. Decaying
+// optimizer state ends up subnormal, where some processors run a hundred times slower. The mode
+// changes bits, so all training arithmetic runs under it, on every thread.
 class FlushSubnormals {
  public:
   FlushSubnormals();
@@ -29,6 +29,9 @@ class FlushSubnormals {
 
 // Runs numbered tasks on the calling thread and `threads - 1` others. Where the cut can change
 // bits, tasks must be cut by the work's shape alone, never by the thread count.
+//
+// Each node, Session, scorer or command that computes owns a pool, and passes it by reference to
+// the objects that work for it. Any thread may call `run`.
 class ThreadPool {
  public:
   // Throws Error if the system refuses a thread.
@@ -37,14 +40,15 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
 
-  // From now on it counts the tasks done there. Only while none runs.
+  // From now on each finished task increments `*progress_counter`, unless that is null. Call it
+  // only while no task runs.
   void set_progress_counter(std::atomic<uint64_t>* progress_counter) {
     progress_counter_ = progress_counter;
   }
 
   size_t threads() const { return helpers_.size() + 1; }
 
-  // Those that a `run` would get now.
+  // The number of threads that a call of `run` would get now.
   size_t free_threads() const { return busy_.load() ? 1 : threads(); }
 
   // Calls task(0) ... task(count - 1) under FlushSubnormals and waits for them. If some throw, one

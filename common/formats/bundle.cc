@@ -38,7 +38,7 @@ bool is_table_values(const SafetensorsReader& reader, const std::string& name) {
 
 struct Reading {
   uint64_t checksum = 0;
-  bool ascending = true;  // Of a table's ids.
+  bool ascending = true;  // False only for a table's ids that are out of order.
 };
 
 Reading read_through(const SafetensorsReader& reader, const std::string& name, const Poll& poll) {
@@ -78,7 +78,7 @@ Metadata export_metadata(const std::string& program, const std::string& schema,
   Metadata metadata = {
       {kVersion, std::to_string(kBundleVersion)}, {kProgram, program}, {kSchema, schema}};
   if (!notes) {
-    metadata[kChecksumKey] = export_checksum(program, schema, {});  // Holds its place.
+    metadata[kChecksumKey] = export_checksum(program, schema, {});  // A placeholder.
     return metadata;
   }
   metadata.insert({{kFormat, "bundle"},

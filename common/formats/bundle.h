@@ -13,10 +13,12 @@
 namespace oarlock {
 
 inline constexpr int kBundleVersion = 2;
-// The header's checksum, then those of the other tensors in the order of their names.
+// The name of the tensor that holds a bundle's checksums: the header's, then those of the other
+// tensors in the order of their names.
 inline constexpr const char* kChecksumsTensor = "oarlock.checksums";
 
-// The metadata key of a plain export's one checksum. Its tensors are the weights alone.
+// The metadata key of a plain export's one checksum. A plain export's tensors are the weights
+// alone.
 inline constexpr const char* kChecksumKey = "oarlock.checksum";
 
 // The value of kChecksumKey, from each tensor's own checksum by its name.
@@ -29,16 +31,17 @@ struct BundleNotes {
   uint64_t samples = 0;
   // JSON text, each owned by the part of Oarlock that defines it.
   std::string reading = "null";  // The job's keys that say how to read files.
-  std::string rows = "[]";       // Made-up sample rows,
-  std::string scores = "[]";     // and the output for each.
+  std::string rows = "[]";       // Made-up sample rows.
+  std::string scores = "[]";     // The model's output for each of `rows`.
 };
 
 // The metadata of a plain export or, with notes, of a bundle.
 Metadata export_metadata(const std::string& program, const std::string& schema,
                          const std::optional<BundleNotes>& notes);
 
-// A mapped bundle, or a plain export, which has no notes. Damage, and a parameter
-// that is not as asked, throw InputError naming the file. Thread-safe.
+// Reads a mapped bundle, or a plain export, which has no notes. Damage, or a parameter of another
+// shape than the caller expects, throws InputError naming the file. An OpenModel owns it.
+// Thread-safe.
 class Bundle {
  public:
   enum class Verify { kAll, kAllButTables };
@@ -47,12 +50,13 @@ class Bundle {
   explicit Bundle(const Path& path, Verify verify = Verify::kAll, const Poll& poll = {});
 
   const Path& path() const { return reader_.path(); }
-  // JSON text, as in a Manifest. The program lists the parameters.
+  // The program and the data's schema, as JSON text. The program lists the parameters.
   const std::string& program() const { return program_; }
   const std::string& schema() const { return schema_; }
   const std::optional<BundleNotes>& notes() const { return notes_; }
 
-  // Both are valid while the bundle lives. A table's rows ascend by id, and have one plane.
+  // What `dense` and `rows` return is valid while the bundle lives. A table's rows ascend by id,
+  // and have one plane.
   std::span<const float> dense(const DenseSpec& parameter) const;
   StoredRows rows(const TableSpec& table) const;
 
@@ -62,7 +66,7 @@ class Bundle {
 
   // From now on a read from the disk brings in its own page alone.
   void expect_scattered_reads() const;
-  // Takes what has been read out of resident memory. It stays readable.
+  // Drops the pages that have been read from resident memory. They stay readable.
   void forget() const;
 
  private:
@@ -74,7 +78,7 @@ class Bundle {
   std::string program_;
   std::string schema_;
   std::optional<BundleNotes> notes_;
-  std::optional<std::string> checksum_;  // A plain export's, from version 2 on.
+  std::optional<std::string> checksum_;  // Only a plain export has one, from version 2 on.
   uint64_t identity_ = 0;
 };
 

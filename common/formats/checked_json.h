@@ -1,6 +1,7 @@
 #pragma once
 
-// For JSON from files. Each function throws with a reason, to which the caller adds the file.
+// Checked reading of JSON that comes from files. Each function throws with a reason, to which the
+// caller adds the file.
 
 #include <algorithm>
 #include <climits>
@@ -13,7 +14,8 @@
 
 namespace oarlock {
 
-// The library copies, compares and prints by recursion, so a deep value would overflow the stack.
+// Refuses deep nesting. The library copies, compares and prints by recursion, so a deep value would
+// overflow the stack.
 inline Json parse_json(std::string_view text) {
   constexpr int kDeepest = 64;  // Far more than any of our formats has.
   int depth = 0;
@@ -34,7 +36,8 @@ inline std::string reason_of(const std::exception& error) {
   return text.starts_with("[json.") ? text.substr(text.find("] ") + 2) : text;
 }
 
-// The library's own conversion makes a size of -1, 0.5 or 1e300 without complaint.
+// Refuses any other value, because the library's own conversion would turn -1, 0.5 or 1e300 into a
+// size without complaint.
 inline uint64_t whole_number(const Json& json) {
   if (json.is_number_unsigned()) return json.get<uint64_t>();
   throw InputError("expected a whole number from 0, not {}",

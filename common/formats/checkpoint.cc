@@ -9,7 +9,8 @@
 namespace oarlock {
 namespace {
 
-// Whether each id lies in its own partition, in ascending order. Readers search and merge by that.
+// Whether each id lies in its own partition, in ascending order. Readers rely on that to search and
+// merge.
 bool in_order(const SafetensorsReader& reader, const std::string& table, const Range& partitions,
               const Poll& poll) {
   constexpr size_t kResidentIds = size_t{1} << 19;
@@ -105,7 +106,7 @@ void Checkpoint::verify(const Poll& poll) const {
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
                             std::span<float> values, const Poll& poll) const {
   const std::string name = dense_tensor_name(parameter.name);
-  size_t start = 0;  // The parts hold consecutive chunks.
+  size_t start = 0;  // The parts hold consecutive ranges of the parameter's elements.
   bool fits = true;
   for (size_t part = 0; part < parts_.size() && fits; ++part) {
     if (!parts_[part]->reader.contains(name)) continue;

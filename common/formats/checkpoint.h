@@ -14,16 +14,16 @@
 
 namespace oarlock {
 
-// The names inside one shard's file. A "plane" is a parameter's weights (plane 0) or one array of
-// its optimizer state.
+// The tensors' names inside one shard's file. A "plane" is a parameter's weights (plane 0) or one
+// array of its optimizer state.
 std::string dense_tensor_name(const std::string& parameter);  // [planes, elements]
 std::string table_ids_name(const std::string& table);         // [rows]
 std::string table_rows_name(const std::string& table);        // [rows, planes, dim]
 std::string table_starts_name(const std::string& table);      // [partitions + 1]
-// Only for tables whose rows have them.
+// Only a table with row-wise Adagrad has squares, and only one that evicts rows has dates.
 std::string table_squares_name(const std::string& table);  // [rows]
 std::string table_dates_name(const std::string& table);    // [rows]
-// The table in which ids wait for a row of `table`.
+// The table that counts the occurrences of ids that have not yet been admitted to `table`.
 TableSpec counts_of(const TableSpec& table);
 
 // A table's rows in one partition, in ascending order of id.
@@ -31,18 +31,24 @@ struct StoredRows {
   std::span<const Id> ids;
   const float* values = nullptr;  // [ids, planes, dim]
   size_t planes = 0;
-  const float* squares = nullptr;  // These two are null, or [ids].
+  const float* squares = nullptr;  // Row-wise Adagrad's sums: [ids], or null.
+  // The step that last used each row: [ids], or null.
   const uint64_t* dates = nullptr;
 };
 
-// For one shard's file, which holds `partitions`. Both throw InputError naming it.
+// Throws InputError, naming the file, unless one shard's file has the size and checksum in `sum`.
 void verify_part(const SafetensorsReader& part, const FileSum& sum, const Poll& poll);
+// One partition's rows in a shard's file, which holds `partitions`. Throws InputError, naming the
+// file, if it does not hold the table.
 StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
                         const TableSpec& table, size_t partition);
 
-// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum and
-// the order of its ids are verified before any of its values is handed out. Damage throws
-// InputError naming the file. Thread-safe.
+// A mapped checkpoint, read without regard to how many shards wrote it. A file's checksum and the
+// order of its ids are verified before any of its values is handed out. Damage throws InputError
+// naming the file. A SavedModel owns one, and a server opens one for the length of a restore.
+// Thread-safe.
+//
+// A method that takes a `poll` calls it while a file is being verified.
 class Checkpoint {
  public:
   explicit Checkpoint(Path folder);
@@ -53,22 +59,25 @@ class Checkpoint {
   // Checks every file now.
   void verify(const Poll& poll = {}) const;
 
-  // Copies the elements from `first` on. Here and below, `poll` is called while a file is verified.
+  // Copies one plane of a dense parameter into `values`, from element `first` on.
   void read_dense(const DenseSpec& parameter, size_t plane, size_t first, std::span<float> values,
                   const Poll& poll = {}) const;
 
-  // Valid while the checkpoint lives.
+  // The result is valid while the checkpoint lives.
   StoredRows rows(const TableSpec& table, size_t partition, const Poll& poll = {}) const;
   bool has_table(const TableSpec& table) const;
   uint64_t row_count(const TableSpec& table) const;
-  // The same for each partition. It verifies no part, as a server reads only its own.
+  // The table's number of rows in each partition. It verifies no file, since a server reads only
+  // the files that hold its own partitions.
   std::vector<uint64_t> partition_sizes(const TableSpec& table) const;
 
-  // As MappedFile's, for every file.
+  // Turns a read of a page that a file has lost into zeros instead of SIGBUS. The caller must then
+  // call `require_unchanged` after reading values, and before using them.
   void survive_lost_pages() const;
+  // Throws Error if any file has been overwritten in place since it was opened.
   void require_unchanged() const;
 
-  // Takes what has been read out of resident memory. It stays readable.
+  // Drops the pages that have been read from resident memory. They stay readable.
   void forget() const;
 
  private:

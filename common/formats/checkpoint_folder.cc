@@ -22,9 +22,9 @@ std::string name_of(uint64_t step, std::string_view suffix) {
   return fmt::format("{}{:09}{}", kPrefix, step, suffix);
 }
 
-// By way of a new name, so that a kill never leaves half of a checkpoint, and the name is free at
-// once. On NFS a folder cannot go while a reader has one of its files open; a later call of
-// remove_pending then clears it away.
+// Renames the folder before removing it, so that a kill never leaves half of a checkpoint, and the
+// name is free at once. On NFS a folder cannot go while a reader has one of its files open; a later
+// call of remove_pending then clears it away.
 void discard(const Path& folder) {
   const Path old = fmt::format("{}.{:08x}{}", folder.string(), std::random_device()(), kOld);
   fs::rename(folder, old);

@@ -9,18 +9,22 @@
 
 namespace oarlock {
 
-// Each process writes under names of its own, so that one that wakes late can spoil nothing.
+// Names a part: the file in which one server saves its shard. Each process writes under names of
+// its own, so that one that wakes late can spoil nothing.
 struct PartName {
   auto operator<=>(const PartName&) const = default;  // NOLINT(modernize-use-nullptr): its hidden 0
 
   uint64_t generation = 0;
   uint64_t step = 0;
-  uint64_t writer = 0;  // Its incarnation.
-  uint64_t resync = 0;  // For a ResyncSnapshot, its `since`.
+  uint64_t writer = 0;  // The incarnation of the server that writes the part.
+  uint64_t resync = 0;  // ResyncSnapshot::since for a resync snapshot; 0 for a checkpoint.
 };
 
-// RUN/checkpoints. Servers write their parts beside it. The coordinator moves them into a pending
-// folder, adds the manifest and renames it. So a folder with a final name is always whole.
+// Manages RUN/checkpoints. Servers write their parts into its parts.tmp. The coordinator's process
+// moves them into a pending folder, adds the manifest and renames the folder. So a folder with a
+// final name is always whole.
+//
+// The object holds only a path, so any thread makes one where it needs it.
 class CheckpointFolder {
  public:
   explicit CheckpointFolder(const Path& run) : path_(run / "checkpoints") {}
@@ -30,16 +34,16 @@ class CheckpointFolder {
   Path pending(uint64_t step) const;
   Path part(const PartName& name) const;
 
-  // Of the finished ones, newest first.
+  // The steps of the finished checkpoints, newest first.
   std::vector<uint64_t> steps() const;
 
-  // Moves one part for each shard into pending(their step), and removes those that can no longer
-  // become a checkpoint.
+  // Moves one part for each shard into pending(their step), and removes the parts that can no
+  // longer become a checkpoint.
   void collect(std::span<const PartName> parts) const;
 
-  // Finishes the checkpoint that is pending as `number`. Only then does it prune.
-  // It is named by its step, unless a script went back to an earlier model: then by the
-  // next number.
+  // Finishes the checkpoint that is pending as `number`, and only then prunes. The checkpoint is
+  // named by its step, unless a script went back to an earlier model: then by the number after the
+  // newest checkpoint's.
   void commit(uint64_t number, const Manifest& manifest, size_t keep,
               const std::set<uint64_t>& spared = {}) const;
   // Removes all but the newest `keep` and those that are `spared`.
@@ -49,9 +53,10 @@ class CheckpointFolder {
   // Renames a damaged checkpoint, so that its step can be written again.
   void set_aside(uint64_t step) const;
 
-  // When no server is writing any that matter.
+  // Removes every part that has not been collected. Call it only when no server is writing one that
+  // matters.
   void remove_parts() const;
-  // What removals that never finished have left, and saves before `step`.
+  // Removes what interrupted removals have left behind, and the pending checkpoints before `step`.
   void remove_pending(uint64_t step = UINT64_MAX) const;
 
  private:

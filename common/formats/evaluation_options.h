@@ -13,10 +13,10 @@ struct EvaluationOptions {
   // The steps between two evaluations, or 0 if there are none.
   uint64_t period(uint64_t steps_per_epoch) const;
 
-  uint64_t every_steps = 0;  // At most one of these two is set.
+  uint64_t every_steps = 0;  // At most one of `every_steps` and `every_epochs` is set.
   uint64_t every_epochs = 0;
   bool keeps_best = false;  // The run stands for the checkpoint with the best `metric`.
-  // For early stopping: how many evaluations in a row may fail to improve. 0: it is off.
+  // For early stopping: how many evaluations in a row may fail to improve. 0 turns it off.
   uint64_t patience = 0;
   std::string metric = "loss";
   double min_delta = 0;

@@ -20,12 +20,14 @@ struct Source {
   const std::string& program;
   const std::string& schema;
   std::function<void(const DenseSpec&, size_t first, std::span<float>)> read_dense;
-  std::function<std::vector<StoredRows>(const TableSpec&)> chunks;  // Each is sorted by id.
-  std::function<void()> forget;  // Also throws if the files have been overwritten.
+  // A table's rows, in chunks that are each sorted by id.
+  std::function<std::vector<StoredRows>(const TableSpec&)> chunks;
+  // Drops what has been read from memory. Throws if the files have been overwritten.
+  std::function<void()> forget;
   std::vector<Path> files;
 };
 
-// Also takes each tensor's checksum as it passes.
+// Writes a safetensors file, and computes each tensor's checksum as its values are appended.
 class Writer {
  public:
   Writer(const Path& path, std::vector<TensorInfo> tensors, const Metadata& metadata,
@@ -42,14 +44,14 @@ class Writer {
     XXH3_64bits_update(&sums_[tensor], values.data(), values.size() * sizeof(T));
   }
 
-  // For a bundle, into its last tensor.
+  // Writes a bundle's checksums into its last tensor.
   void append_checksums() {
     std::vector<uint64_t> sums = {hash_text(file_.header())};
     for (const auto& entry : sums_by_name(tensors_.size() - 1)) sums.push_back(entry.second);
     file_.append(tensors_.size() - 1, sums);
   }
 
-  // For a plain export, into its metadata.
+  // Writes a plain export's one checksum into its metadata.
   void set_checksum(const Source& source) {
     file_.replace_metadata(kChecksumKey, export_checksum(source.program, source.schema,
                                                          sums_by_name(tensors_.size())));

@@ -12,7 +12,7 @@
 namespace oarlock {
 namespace {
 
-// A value that is not finite has been written as null.
+// The members that are numbers. A value that was not finite was written as null, and is skipped.
 std::map<std::string, double> numbers_among(const Json& object) {
   std::map<std::string, double> numbers;
   for (const auto& [name, value] : object.items()) {
@@ -100,9 +100,9 @@ void History::add(const Manifest& manifest, uint64_t steps_per_epoch,
         {"loss_sum", manifest.loss_sum},
         {"loss_count", manifest.loss_count}}}};
   if (valid) {
- json["valid"] = *valid;
- json["valid_fingerprint"] = fingerprint_;
-}
+    json["valid"] = *valid;
+    json["valid_fingerprint"] = fingerprint_;
+  }
   lines_.insert(place, parse(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
   if (!is_newest) return rewrite();
   // Appended, so that `tail -f` follows it.
@@ -132,7 +132,8 @@ History::Standing History::standing_from(uint64_t first) const {
   if (!options_.keeps_best || period_ == 0) return standing;
   uint64_t failures = 0;
   for (const Line& line : lines_) {
-    if (line.step % period_ != 0 || line.step < first || line.valid.empty() || is_stale(line)) continue;
+    if (line.step % period_ != 0 || line.step < first || line.valid.empty() || is_stale(line))
+      continue;
     failures = improves(line, standing) ? 0 : failures + 1;
     standing.out_of_patience = failures > 0 && failures == options_.patience;
     if (standing.out_of_patience) break;
@@ -151,7 +152,8 @@ History::Standing History::standing(uint64_t first) const {
 History::Standing History::final_standing() const {
   Standing found = standing();
   if (options_.keeps_best && !found.out_of_patience && !lines_.empty() &&
-      !lines_.back().valid.empty() && !is_stale(lines_.back()) && path_exists(checkpoints_.finished(last_step()))) {
+      !lines_.back().valid.empty() && !is_stale(lines_.back()) &&
+      path_exists(checkpoints_.finished(last_step()))) {
     improves(lines_.back(), found);
   }
   return found;

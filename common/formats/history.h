@@ -22,13 +22,16 @@ struct Evaluation {
 };
 
 // RUN/metrics.jsonl: a line for each evaluation. Early stopping and the choice of the best
-// checkpoint follow from it alone, so they go the same way through any restart. Anyone may read
-// it; only the run's coordinator may change it.
+// checkpoint follow from it alone, so they go the same way through any restart.
+//
+// Any process may read the file. Only the run's Evaluator changes it, through the History that it
+// owns. For one thread at a time.
 class History {
  public:
+  // Where the search for the best checkpoint stands.
   struct Standing {
-    std::optional<uint64_t> best;  // A step.
-    double value = 0;              // Its metric.
+    std::optional<uint64_t> best;  // The step of the best evaluation.
+    double value = 0;              // The best evaluation's metric.
     bool out_of_patience = false;
     uint64_t first = 0;  // The evaluations before this step were left out.
   };
@@ -36,7 +39,7 @@ class History {
   // Reads the lines that are sound. `period` is the number of steps between two evaluations.
   History(const Path& run, EvaluationOptions options, uint64_t period);
 
-  // Whether a whole line could not be read. One that is still being written does not count.
+  // Whether a complete line could not be read. One that is still being written does not count.
   bool is_damaged() const { return damaged_; }
   bool has(uint64_t step) const;
   uint64_t last_step() const { return lines_.empty() ? 0 : lines_.back().step; }
@@ -51,28 +54,31 @@ class History {
   // Rewrites the file without the lines that could not be read.
   void repair();
   void forget_after(uint64_t step);
-  // For the checkpoint of that manifest, durably. It replaces any line of the same step.
+  // Durably adds a line for the checkpoint that `manifest` describes. It replaces any line of the
+  // same step.
   void add(const Manifest& manifest, uint64_t steps_per_epoch, const std::optional<Metrics>& valid);
 
-  // Over the periodic evaluations from step `first` on. If the best one's checkpoint is gone, there
-  // is no going back to it, and the search begins after it. Throws InputError if they lack the
-  // metric.
+  // The standing over the periodic evaluations from step `first` on. If the best one's checkpoint
+  // is gone, there is no going back to it, and the search begins after it. Throws InputError if the
+  // evaluations lack the metric.
   Standing standing(uint64_t first = 0) const;
-  // Also counts the evaluation at the end of the run, which need not fall on the period.
+  // The standing over the periodic evaluations and the one at the end of the run, which need not
+  // fall on the period.
   Standing final_standing() const;
 
  private:
   struct Line : Evaluation {
     double loss_sum = 0;
     double loss_count = 0;
-    std::string fingerprint;  // Of the validation rows. Version 1 of the run folder has none.
+    // Identifies the validation rows. Version 1 of the run folder has none.
+    std::string fingerprint;
     std::string text;
   };
 
   static Line parse(std::string text);
   bool is_stale(const Line& line) const {
- return !line.fingerprint.empty() && line.fingerprint != fingerprint_;
-}
+    return !line.fingerprint.empty() && line.fingerprint != fingerprint_;
+  }
   void rewrite() const;
   Standing standing_from(uint64_t first) const;
   // Makes the line the best of `standing`, if it is better.

@@ -23,7 +23,8 @@ struct FileSum {
 
 // Reads the whole file, without keeping it resident.
 FileSum sum_of(const MappedFile& file, const Poll& poll = {});
-// The same without a mapping, which would take as much address space as the file has bytes.
+// Reads the whole file through a small buffer. A mapping would take as much address space as the
+// file has bytes.
 FileSum sum_of(const FileReader& file, const Poll& poll = {});
 
 struct Manifest {
@@ -36,19 +37,21 @@ struct Manifest {
   std::string program = "null";
   std::string schema = "null";
   PriorSteps prior;
-  double loss_sum = 0;  // Over all steps so far, and its divisor.
+  double loss_sum = 0;  // The loss summed over all steps so far.
+  // The divisor that turns `loss_sum` into a mean.
   double loss_count = 0;
-  bool coarse_order = false;  // As SampleOrder's.
+  // The run shuffles as runs of checkpoint version 1 did; see SampleOrder.
+  bool coarse_order = false;
 };
 
-// As [all, dense, tables].
+// PriorSteps is stored as the JSON array [all, dense, tables].
 void to_json(Json& json, const PriorSteps& prior);
 void from_json(const Json& json, PriorSteps& prior);
 
 Path manifest_path(const Path& checkpoint);
 Path part_path(const Path& checkpoint, size_t shard);
 
-// Durable. Write it last: it is what makes a folder a checkpoint.
+// Writes durably. Call it last: the manifest is what makes a folder a checkpoint.
 void write_manifest(const Path& checkpoint, const Manifest& manifest);
 
 // Throws InputError, naming the file, if it is damaged; NewerFormat if it is from a later release.

@@ -5,18 +5,20 @@
 namespace oarlock {
 
 // Makes this process the only coordinator of a run folder, which it creates if need be. The system
-// lets go of the lock however the process ends.
+// releases the lock however the process ends. A RunClaim holds it while the job runs.
 class RunLock {
  public:
   // Throws InputError if the folder cannot be written or another coordinator has it.
   explicit RunLock(const Path& run) : RunLock(run, path(run), "a job is running in it") {}
-  // The same on another file of the run. `taken` says what it means if that is held.
+  // Locks `file`, another file of the run, instead of the coordinator's lock. If that is already
+  // held, the InputError gives `taken` as the reason.
   RunLock(const Path& run, const Path& file, const char* taken);
   ~RunLock();
   RunLock(const RunLock&) = delete;
   RunLock& operator=(const RunLock&) = delete;
 
-  // Does not disturb the holder, or one who is about to be.
+  // Whether a coordinator holds the run's lock. It takes no lock itself, so it cannot make a
+  // coordinator that is starting fail.
   static bool is_held(const Path& run);
 
   static Path path(const Path& run) { return run / "lock"; }

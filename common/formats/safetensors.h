@@ -22,7 +22,8 @@ struct TensorInfo {
 
 using Metadata = std::map<std::string, std::string>;
 
-// Writes a safetensors file in bounded memory. The same tensors give the same bytes.
+// Writes a safetensors file in bounded memory. The same tensors give the same bytes. The file
+// appears only on `commit`. For one thread at a time.
 class SafetensorsWriter {
  public:
   SafetensorsWriter(const Path& path, std::span<const TensorInfo> tensors, const Metadata& metadata,
@@ -56,8 +57,8 @@ class SafetensorsWriter {
   size_t unsynced_ = 0;
 };
 
-// A mapped safetensors file. Every method throws InputError, naming the file, if it is not as
-// asked.
+// Reads a mapped safetensors file. A method throws InputError, naming the file, if the tensor is
+// missing or of another type. It never changes once built, so any thread may read it.
 class SafetensorsReader {
  public:
   explicit SafetensorsReader(const Path& path);
@@ -70,7 +71,7 @@ class SafetensorsReader {
   const Shape& shape(const std::string& name) const;
   DType dtype(const std::string& name) const { return entry(name).dtype; }
 
-  // Valid while the reader lives.
+  // The views that `header`, `bytes`, `floats` and `ids` return are valid while the reader lives.
   std::string_view header() const { return header_; }  // All that precedes the tensors.
   std::span<const std::byte> bytes(const std::string& name) const;
   std::span<const float> floats(const std::string& name) const;

@@ -19,8 +19,8 @@ struct Setting {
   std::vector<Scalar> items;  // One, unless it is a list.
   bool is_list = false;
   std::string origin;  // "job.toml:12" or "--set". Empty for a default.
-  // The job need not have a use for it: it is taken over from an earlier start of the run, or
-  // belongs to a choice in the job file that --set has replaced.
+  // If true, the job need not use the setting: it is taken over from an earlier start of the run,
+  // or belongs to a choice in the job file that --set has replaced.
   bool optional = false;
 };
 
@@ -50,13 +50,17 @@ inline constexpr Bounds kShare{0, 1, false, true};
 
 using Names = std::initializer_list<std::string_view>;
 
-// Typed, checked access. A getter given no default requires the key. Every error is an InputError
-// that names the key and where it was set.
+// Typed, checked access to a job's settings, which records the keys that were read. The function
+// that parses a job owns it, and uses it on one thread.
+//
+// A getter given no default requires the key. Every error is an InputError that names the key and
+// where it was set.
 class Settings {
  public:
   explicit Settings(SettingMap given) : given_(std::move(given)) {}
 
-  // Refuses any other key, suggesting the nearest. A `*` in one stands for a name of the user's.
+  // Refuses any key that is not among `keys`, suggesting the nearest. A `*` in one of `keys` stands
+  // for a name that the user chooses.
   void allow_only(std::span<const std::string> keys) const;
   // Each NAME for which a key PREFIX.NAME.KEY is set, in order. A name may have dots.
   std::vector<std::string> names_under(const std::string& prefix) const;
@@ -73,7 +77,7 @@ class Settings {
   // The value's position among `names`.
   size_t choice(const std::string& key, std::optional<size_t> fallback,
                 std::span<const std::string_view> names);
-  // The same, for an enum whose values are in the order of `names`.
+  // The value as an enumerator. The enum's values must be in the order of `names`.
   template <typename Enum>
   Enum pick(const std::string& key, std::optional<Enum> fallback, Names names) {
     std::optional<size_t> position;
@@ -86,7 +90,7 @@ class Settings {
   std::vector<size_t> wholes(const std::string& key, std::vector<Scalar> fallback, uint64_t least,
                              uint64_t most);
   std::vector<double> numbers(const std::string& key, const Bounds& bounds);
-  // Whole numbers count as their digits.
+  // A whole number in the list is taken as its decimal text.
   std::vector<std::string> texts(const std::string& key, std::vector<Scalar> fallback);
 
   InputError error(const std::string& key, std::string_view problem) const;

@@ -103,7 +103,8 @@ std::vector<std::string> interface_hosts(const std::string& name) {
     const int family = each->ifa_addr != nullptr ? each->ifa_addr->sa_family : AF_UNSPEC;
     if ((family != AF_INET && family != AF_INET6) || (each->ifa_flags & IFF_UP) == 0) continue;
     std::string host = host_of(each->ifa_addr);
-    if (host.find('%') != std::string::npos) continue;  // It means nothing beyond its own link.
+    // A link-local address is of no use to other networks.
+    if (host.find('%') != std::string::npos) continue;
     names.insert(each->ifa_name);
     if (name.empty() ? !is_loopback(host) : name == each->ifa_name)
       hosts.push_back(std::move(host));

@@ -8,7 +8,7 @@
 
 namespace oarlock {
 
-// As a host: every interface of this one.
+// The host to listen on in order to accept connections on every interface.
 inline constexpr std::string_view kAnyHost = "*";
 
 struct Address {
@@ -18,20 +18,20 @@ struct Address {
   std::string endpoint() const { return "tcp://" + text(); }
 
   std::string host = "127.0.0.1";
-  uint16_t port = 0;  // To listen on: any that is free.
+  uint16_t port = 0;  // When listening, 0 means any free port.
 };
 
-// In these, a host is an IPv4 or IPv6 address in its usual text.
+// In this header's functions, a host is an IPv4 or IPv6 address in its usual text form.
 
-// What a name or an address stands for, best first. Empty if it is not known.
+// The addresses that a name or an address resolves to, best first. Empty if it is not known.
 std::vector<std::string> resolve(const std::string& name);
 bool is_loopback(const std::string& host);
-// Whether a socket here can listen on it.
+// Whether a socket on this machine can listen on `host`.
 bool is_local(const std::string& host);
-// Of the interfaces that are up, IPv4 first. Without a name, all but the loopback's; with one, that
-// interface's, and it throws InputError if there are none.
+// The addresses of the interfaces that are up, IPv4 first. Without `name`, all but loopback
+// addresses. With `name`, that interface's addresses; it throws InputError if there are none.
 std::vector<std::string> interface_hosts(const std::string& name = "");
-// Our own end of the route there. Nothing if there is no route.
+// The local address from which `host` is reached. Nothing if there is no route.
 std::optional<std::string> host_towards(const std::string& host);
 
 }  // namespace oarlock

@@ -20,7 +20,7 @@ Key::Secret public_half(const Key::Secret& secret) {
 
 zmq::const_buffer bytes(const Key::Secret& secret) { return {secret.data(), secret.size()}; }
 
-// In a time that does not depend on where they differ.
+// Compares in a time that does not depend on where the bytes differ.
 bool equal(const zmq::message_t& given, const auto& wanted) {
   return given.size() == wanted.size() &&
          sodium_memcmp(given.data(), wanted.data(), wanted.size()) == 0;

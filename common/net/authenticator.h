@@ -10,23 +10,26 @@
 
 namespace oarlock {
 
-// Has a context's sockets show the key, and admits only peers that do. With encryption that is by
-// CURVE, with both sides' key pairs derived from it. Without, it is by a derived password, which
-// differs for each port, so that whoever takes over a dead node's port learns nothing that opens
-// another.
+// The ZAP handler of one ZeroMQ context. It makes the context's sockets prove that they have the
+// run's key, and admits only peers that do. With encryption the proof is CURVE, with both sides'
+// key pairs derived from the key. Without, it is a derived password, which differs for each port,
+// so that whoever takes over a dead node's port learns nothing that opens another.
+//
+// A Network owns it. Any thread may call it.
 class Authenticator {
  public:
-  // It answers ZeroMQ's authentication requests on a thread of its own, and shuts the context down
-  // when it goes.
+  // Starts a thread that answers ZeroMQ's authentication requests. The destructor shuts the context
+  // down, which ends that thread.
   Authenticator(zmq::context_t& context, const Key& key, uint64_t job, bool encrypt);
   ~Authenticator();
   Authenticator(const Authenticator&) = delete;
   Authenticator& operator=(const Authenticator&) = delete;
 
-  // Before it binds, and then once its port is known.
+  // Makes `listener` demand the key. Call it before the socket binds.
   void guard(zmq::socket_t& listener) const;
+  // Accepts the password of `port` from now on. Call it once a listener has bound that port.
   void open(uint16_t port);
-  // Before it connects.
+  // Gives `socket` the credentials for the listener at `port`. Call it before the socket connects.
   void identify(zmq::socket_t& socket, uint16_t port) const;
 
  private:

@@ -12,7 +12,7 @@
 
 namespace oarlock {
 
-// In every header. A message with another value is malformed.
+// The protocol's version, which every header carries. A message with another value is malformed.
 inline constexpr uint32_t kProtocol = 1;
 
 struct Encoded {
@@ -22,15 +22,16 @@ struct Encoded {
   Payload payload;
 };
 
-// It shares the message's arrays, but for floats that bf16 holds exactly, which shrink to that.
-// Throws InputError past limits::kMessageBytes.
+// The result shares the message's arrays, except that floats which bf16 holds exactly are copied as
+// bf16. Throws InputError past limits::kMessageBytes.
 Encoded encode(const Identity& sender, const FencingToken& token, const Message& message);
 
-// Nothing, if the frames are malformed or past a limit. Whether the message makes sense for the
-// model is for its state machine to judge.
+// Returns nothing if the frames are malformed or past a limit. Whether the message makes sense for
+// the model is for its state machine to judge.
 std::optional<Envelope> decode(std::span<const std::span<const std::byte>> frames,
                                ObjectPool<Buffer<std::byte>>& buffers);
-// The payload is `head` and then `rest`, with no array across the two. The message shares them.
+// Decodes a message whose payload is `head` followed by `rest`, with no array across the two. The
+// message's arrays point into them.
 std::optional<Envelope> decode(std::span<const std::byte> header_bytes, Frame head, Frame rest);
 
 }  // namespace oarlock

@@ -13,7 +13,8 @@
 namespace oarlock {
 namespace {
 
-// Cap'n Proto checks lazily and throws, so everything is read out before anything is used.
+// Turns a header and its payload into a Message. Cap'n Proto checks lazily and throws, so
+// everything is read out before anything is used.
 class Decoder {
  public:
   Decoder(Frame head, Frame rest) : head_(std::move(head)), rest_(std::move(rest)) {}
@@ -293,7 +294,7 @@ class Decoder {
 
   Frame head_;
   Frame rest_;
-  mutable size_t widened_ = 0;  // Bytes of those.
+  mutable size_t widened_ = 0;  // The bytes of bf16 that have been widened to floats so far.
 };
 
 bool within_limits(std::span<const std::span<const std::byte>> frames) {

@@ -12,6 +12,7 @@ namespace {
 
 unsigned count_of(const auto& list) { return static_cast<unsigned>(list.size()); }
 
+// A visitor that writes a Message's fields into a header, and collects its arrays as the payload.
 class Encoder {
  public:
   explicit Encoder(wire::Header::Builder header) : header_(header) {}
@@ -298,7 +299,7 @@ class Encoder {
   template <typename T>
   void put(wire::Span::Builder out, const Array<T>& array) {
     if constexpr (std::is_same_v<T, float>) {
-      // Ordinary values end the search at once.
+      // The test is cheap: it stops at the first value that bf16 does not hold.
       if (array.size() > kAlignedFloats && all_bf16(array)) {
         const auto halves = std::make_shared<Buffer<uint16_t>>(array.size());
         to_upper_halves(array, halves->data());

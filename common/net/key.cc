@@ -36,7 +36,7 @@ Key Key::read(const Path& path) {
 
 void Key::create(const Path& path) {
   const std::string text = random().text_ + "\n";
-  // It has its mode from the first moment, which mkstemp gives.
+  // mkostemp creates the file with mode 0600, so nobody else can ever open it.
   std::string temporary = path.string() + ".XXXXXX";
   const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
   const bool written = descriptor >= 0 && write(descriptor, text.data(), text.size()) ==

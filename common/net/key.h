@@ -14,10 +14,10 @@ class Key {
   using Secret = std::array<uint8_t, 32>;
 
   static Key random();
-  // Any file of 16 to 4,096 bytes, less white space at its end. Throws InputError if it is not, or
-  // if anyone on the host may read it.
+  // The key is the content of any file of 16 to 4,096 bytes, less trailing white space. Throws
+  // InputError for another size, or if everyone on the host may read or write the file.
   static Key read(const Path& path);
-  // A new key, in a file that only its owner can read.
+  // Writes a new key to a file that only its owner can read.
   static void create(const Path& path);
 
   Secret derive(uint64_t job, std::string_view purpose) const;

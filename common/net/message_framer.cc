@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kSmallestShared = size_t{1} << 15;  // Below this a socket is as quick.
 constexpr size_t kCopiesForEachPeer = 8;
 constexpr size_t kSmallestChunk = size_t{1} << 20;
-constexpr size_t kMostChunks = 64;  // Each takes a place in the sender's queue.
+constexpr size_t kMostChunks = 64;  // Each chunk takes a place in the sender's queue.
 constexpr std::chrono::minutes kAbandoned{10};
 
 MessageFramer::Arrival arrival_of(std::optional<Envelope> envelope) {
@@ -25,11 +25,11 @@ MessageFramer::Arrival arrival_of(std::optional<Envelope> envelope) {
 // The first frame of any multipart that is not a plain message.
 struct MessageFramer::Note {
   enum class Kind : uint32_t {
-    kOffer,  // These three go alone.
+    kOffer,  // Offers shared memory. An offer, acceptance or refusal is a single frame.
     kAccept,
     kRefuse,
     kShmRefs,  // The message's header follows.
-    kChunk,    // That follows too, but empty in all except the last. Then some of the payload.
+    kChunk,    // A header frame follows, empty in all but the last chunk; then part of the payload.
   };
 
   static std::optional<Note> from(std::span<const std::byte> frame) {
@@ -43,10 +43,12 @@ struct MessageFramer::Note {
     return {copy, std::as_bytes(std::span(copy.get(), 1))};
   }
 
-  uint32_t mark = 0xfffffffe;  // Where a header has its count of Cap'n Proto segments.
+  // Lies where a plain message's header has its count of Cap'n Proto segments, and is no valid
+  // count.
+  uint32_t mark = 0xfffffffe;
   Kind kind = Kind::kOffer;
-  ShmRefs refs;  // An offer's head is the sample.
-  // Of a chunk: its message, its place, and the size of the whole payload.
+  ShmRefs refs;  // In an offer, `head` names the test segment from ShmWriter::sample.
+  // For a chunk: its message's number, its offset in the payload, and the whole payload's size.
   uint64_t number = 0;
   uint64_t offset = 0;
   uint64_t bytes = 0;
@@ -153,7 +155,7 @@ MessageFramer::Arrival MessageFramer::take_chunk(
     payload->resize(note.bytes);
     assemblies_[peer] = {note.number, payload};
   }
-  // Unless it goes back in, the message is over.
+  // The assembly is taken out of the map. Any return that does not put it back ends the message.
   auto entry = assemblies_.extract(peer);
   if (!entry || entry.mapped().number != note.number || entry.mapped().filled != note.offset)
     return {};

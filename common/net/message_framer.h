@@ -1,8 +1,8 @@
 #pragma once
 
 // How a message's payload gets across: in its own frames, through shared memory if it is of some
-// size and the peer is on this host, or in chunks if it is large. The receiver then copies
-// each into place while it is in the cache and the next is on its way.
+// size and the peer is on this host, or in chunks if it is large. The receiver copies each chunk
+// into place while it is in the cache and the next is on its way.
 
 #include <chrono>
 #include <map>
@@ -19,13 +19,15 @@ namespace oarlock {
 // The frames of one ZeroMQ message.
 using Multipart = std::vector<Frame>;
 
-// One socket's. It does no I/O on that. A peer is any text that tells connections apart.
+// Turns encoded messages into multiparts and back, and negotiates shared memory with each peer. A
+// Socket owns it, calls it on the socket's thread, and does the sending and receiving. A `peer` is
+// any text that tells connections apart.
 class MessageFramer {
  public:
   struct Arrival {
     std::optional<Envelope> envelope;
     bool malformed = false;
-    Multipart answer;  // If not empty, for the peer.
+    Multipart answer;  // If not empty, the caller must send it back to the peer.
     size_t shm_bytes = 0;
   };
   struct Departure {
@@ -38,7 +40,7 @@ class MessageFramer {
   Departure pack(const std::string& peer, const Encoded& message);
   Arrival unpack(const std::string& peer, std::span<const std::span<const std::byte>> frames);
 
-  // Its process has been replaced.
+  // Drops what is known of a peer whose process has been replaced.
   void forget(const std::string& peer);
 
  private:
@@ -47,7 +49,9 @@ class MessageFramer {
 
   struct Sharing {
     enum class Answer { kNone, kAccepted, kRefused } answer = Answer::kNone;
-    uint64_t unshared = 0;  // Payloads so far. An offer may be lost, so it is repeated, rarely.
+    // Counts the payloads that were large enough to share while the peer had not answered. An offer
+    // may be lost, so it is repeated whenever this reaches a power of two.
+    uint64_t unshared = 0;
   };
   struct Assembly {
     uint64_t number = 0;
@@ -65,7 +69,7 @@ class MessageFramer {
   bool shared_memory_;
   std::map<std::string, Sharing> sharing_;
   std::map<std::string, Assembly> assemblies_;
-  uint64_t cut_ = 0;  // Messages so far.
+  uint64_t cut_ = 0;  // The messages that have been cut into chunks so far.
   ShmWriter shm_writer_;
   ShmReader shm_reader_;
   ObjectPool<Buffer<std::byte>> buffers_;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kSmallestOwnFrame = size_t{1} << 16;
 
-// `lead` is the padding owed to the large array before them.
+// Copies small arrays into one frame, after `lead` bytes that pad the large array before them.
 Frame pack(size_t lead, std::span<const Frame> arrays) {
   size_t size = lead;
   for (const Frame& array : arrays) size += round_up(array.size(), kAlignment);

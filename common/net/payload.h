@@ -1,6 +1,6 @@
 #pragma once
 
-// A message's arrays travel after its header as one run of bytes, cut into bounded frames.
+// A message's arrays travel after its header as one sequence of bytes, cut into bounded frames.
 
 #include <cstddef>
 #include <memory>
@@ -14,7 +14,8 @@ namespace oarlock {
 
 using Frame = Array<std::byte>;
 
-// It shares the arrays. Each is padded to a multiple of kAlignment.
+// The arrays of one outgoing message, shared and not copied. Each is padded to a multiple of
+// kAlignment.
 class Payload {
  public:
   // Returns the array's offset.

@@ -10,10 +10,10 @@
 namespace oarlock {
 namespace {
 
-// After so long a segment is of a size that is no longer needed, or its message was lost. A
-// borrower that has it mapped keeps it.
+// A segment that was last written this long ago is of a size that is no longer needed, or its
+// message was lost, so the writer drops it. A reader that has it mapped keeps it.
 constexpr std::chrono::seconds kStale{20};
-constexpr uint64_t kReadsBetweenSweeps = 16;  // For each segment.
+constexpr uint64_t kReadsBetweenSweeps = 16;  // Times the number of mapped segments.
 
 }  // namespace
 
@@ -89,9 +89,9 @@ std::optional<Frame> ShmReader::read(const ShmRef& ref) {
   if (is_new || ++reads_ % (kReadsBetweenSweeps * segments_.size()) == 0) {
     std::erase_if(segments_, [](const auto& each) { return !each.second->name().is_held(); });
   }
-  // Reading the count also orders the lender's writes before our reads.
+  // Reading the count also orders the writer's writes before our reads.
   if (segment->refs() == 0) return std::nullopt;
-  // A script may fork, and the child must not give back what its parent still reads.
+  // A script may fork, and the child must not release what its parent still reads.
   const std::shared_ptr<const void> owner(segment.get(), [segment, pid = getpid()](const void*) {
     if (getpid() == pid) --segment->refs();
   });

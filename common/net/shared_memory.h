@@ -1,7 +1,7 @@
 #pragma once
 
 // Payloads between processes of one host. The sender names a segment in its message; the receiver
-// uses the bytes where they lie, and gives them back by letting go.
+// uses the bytes where they lie, and releases them by dropping its last reference.
 
 #include <chrono>
 #include <map>
@@ -17,21 +17,24 @@ namespace oarlock {
 struct ShmRef {
   SegmentName segment;
   uint64_t offset = 0;
-  uint64_t bytes = 0;  // 0: there is none.
+  uint64_t bytes = 0;  // 0 means that the reference is empty.
 };
 
-// A payload's first array, if that lies in a segment already, and a copy of all the rest.
+// Where a payload lies. `head` is its first array, if that was in a segment already. `rest` is a
+// copy of all the other arrays.
 struct ShmRefs {
   ShmRef head;
   ShmRef rest;
 };
 
-// For one thread at a time, as is the ShmReader.
+// The sending side of shared memory: puts payloads into segments, and reuses a segment once its
+// readers have released it. A MessageFramer owns it, and calls it on its socket's thread.
 class ShmWriter {
  public:
-  // A segment by which a peer can find out whether it could borrow from us.
+  // An empty test segment. A peer that can open it can read this process's other segments too.
   std::optional<SegmentName> sample();
-  // Nothing, if `most` copies are out already or the system refuses another.
+  // Returns nothing if `most` segments of copied payloads are still being read, or if the system
+  // refuses another. The caller must then send the payload through the socket.
   std::optional<ShmRefs> write_shared(const Payload& payload, size_t most);
 
  private:
@@ -47,18 +50,23 @@ class ShmWriter {
 
   std::shared_ptr<Segment> sample_;
   std::vector<Entry> copies_;
-  std::vector<Entry> heads_;  // Kept open while a message that names them is on its way.
+  // The segments of ShmRefs::head, kept open while a message that names them is on its way.
+  std::vector<Entry> heads_;
 };
 
+// The receiving side of shared memory: maps the segments that messages name. A MessageFramer owns
+// it, and calls it on its socket's thread.
 class ShmReader {
  public:
   static bool can_read(const SegmentName& sample);
 
-  // Nothing, if the lender is gone or has given up on the segment. It may be let go on any thread.
+  // Returns nothing if the writer is gone or has dropped the segment. The frame may be released on
+  // any thread.
   std::optional<Frame> read(const ShmRef& ref);
 
  private:
-  std::map<uint64_t, std::shared_ptr<Segment>> segments_;  // Mapping one anew costs a copy's time.
+  // Cached by token, since mapping a segment anew takes as long as copying it.
+  std::map<uint64_t, std::shared_ptr<Segment>> segments_;
   uint64_t reads_ = 0;
 };
 

@@ -21,9 +21,9 @@ namespace oarlock {
 namespace {
 
 // Queues count messages, not bytes. A worker has at most two pushes for each level of the slice
-// tree and one pull under way to a shard, and their buckets and chunks. Those that wait at the
-// sender share its buffers; at the receiver each is a copy, so a slow one takes in few and holds
-// its senders back.
+// tree and one pull under way to a shard, and their buckets and chunks. Messages that wait at the
+// sender share its buffers; at the receiver each is a copy, so a slow receiver takes in few and
+// holds its senders back.
 constexpr int kQueuedAtSender = 2048;
 constexpr int kQueuedAtReceiver = 4;
 
@@ -40,7 +40,8 @@ constexpr int kControlTimeoutMillis = 2000;
 constexpr int kKeepaliveSeconds = 5;
 constexpr int kProbeLingerMillis = 200;
 
-// A signal makes any call throw, having done nothing.
+// Repeats `call` while a signal interrupts it. An interrupted ZeroMQ call throws, having done
+// nothing.
 auto uninterrupted(const auto& call) {
   while (true) {
     try {
@@ -184,9 +185,9 @@ struct Socket::State {
   Network::State& network;
   bool listening;
   zmq::socket_t socket;
-  zmq::socket_t monitor;  // Tells of cut connections, and a probe of handshakes.
+  zmq::socket_t monitor;  // Reports cut connections and, for a probe, handshakes.
   Handshake handshake = Handshake::kNone;
-  std::map<NodeId, uint64_t> latest;       // The incarnation last heard from.
+  std::map<NodeId, uint64_t> latest;       // Each node's incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
   std::set<int> friends;  // The descriptors of connections that have brought a sound message.
   MessageFramer framer{network.shared_memory};
@@ -230,7 +231,8 @@ Socket Socket::connect(Network& network, const std::string& endpoint, Traffic tr
 Socket Socket::probe(Network& network, const std::string& endpoint) {
   auto state = std::make_unique<State>(network, zmq::socket_type::dealer);
   state->watch(ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED);
-  // A listener takes a peer that leaves without a word for a stranger.
+  // A listener counts a peer that leaves without sending anything as a dropped message, so give the
+  // Probe time to get out.
   state->socket.set(zmq::sockopt::linger, kProbeLingerMillis);
   state->connect(endpoint);
   Socket socket(std::move(state));
@@ -239,7 +241,7 @@ Socket Socket::probe(Network& network, const std::string& endpoint) {
 }
 
 Socket::Handshake Socket::handshake() {
-  has_more();  // A socket takes in its thread's news only when it is used.
+  has_more();  // A socket processes its I/O thread's events only when it is used.
   while (const std::optional<Event> event = read_event(state_->monitor)) {
     const bool was_accepted = state_->handshake == Handshake::kAccepted;
     state_->handshake = event->number == ZMQ_EVENT_HANDSHAKE_SUCCEEDED

@@ -12,18 +12,22 @@
 
 namespace oarlock {
 
-// Has malloc keep what this process frees. ZeroMQ allocates each frame anew, and fresh pages halve
-// a fast link's speed. Not for a process that is someone else's.
+// Makes malloc keep what this process frees. ZeroMQ allocates each frame anew, and fresh pages
+// halve a fast link's speed. The setting is process-wide, so do not call it in a user's script or
+// program.
 void keep_freed_frames();
 // Lets this process have a connection to every node of a large job.
 void raise_descriptor_limit();
 
 struct Transport {
-  bool shared_memory = true;  // For large payloads, where the peer can reach ours.
-  size_t threads = 1;         // ZeroMQ's. Each connection is served by one.
+  // Send large payloads through shared memory to the peers that can map it.
+  bool shared_memory = true;
+  size_t threads = 1;  // ZeroMQ's I/O threads. Each connection is served by one of them.
 };
 
-// A node's ZeroMQ context. It must outlive its sockets. Thread-safe.
+// A node's ZeroMQ context and its Authenticator. A worker's or server's CoordinatorLink owns one,
+// as do an agent, a rendezvous and the coordinator's Cluster. It must outlive its sockets.
+// Thread-safe.
 class Network {
  public:
   // Its sockets talk only to peers with the same key, job and choice of encryption.
@@ -32,7 +36,7 @@ class Network {
   Network(const Network&) = delete;
   Network& operator=(const Network&) = delete;
 
-  // Of all its sockets' messages so far.
+  // The bytes of all its sockets' messages so far, including those in shared memory.
   uint64_t sent_bytes() const;
   uint64_t received_bytes() const;
 
@@ -43,7 +47,8 @@ class Network {
 };
 
 // Sends and receives whole messages, and never blocks. Delivery is not promised: a message to an
-// absent or overfull peer is discarded, and senders repeat on a timer. For one thread at a time.
+// absent or overfull peer is discarded, and senders repeat on a timer. The link, cluster or server
+// loop that made it owns it, and only one thread at a time may use it.
 class Socket {
  public:
   enum class Handshake { kNone, kRefused, kAccepted };
@@ -51,12 +56,14 @@ class Socket {
   // arrays, which may be half sent, within 10 s.
   enum class Traffic { kArrays, kControl };
 
-  // Its host is kAnyHost or an address. Throws InputError, naming it, if it cannot be had.
+  // The host of `address` is kAnyHost or an IP address. Throws InputError, naming the address, if
+  // it cannot be bound.
   static Socket listen(Network& network, const Address& address = {});
-  // Its host may be a name.
+  // The host of `endpoint` may be a name.
   static Socket connect(Network& network, const std::string& endpoint,
                         Traffic traffic = Traffic::kArrays);
-  // The same, for finding out who is there.
+  // Connects to `endpoint` only to learn, through `handshake`, whether a listener with our key is
+  // there.
   static Socket probe(Network& network, const std::string& endpoint);
 
   Socket(Socket&&) noexcept;
@@ -64,7 +71,7 @@ class Socket {
   ~Socket();
 
   std::string endpoint() const;
-  // For a probe: how the latest attempt to show the key has ended.
+  // For a socket from `probe`: how its latest attempt to authenticate has ended.
   Handshake handshake();
 
   // A listening socket can reach the nodes that it has heard from. A connected one has one peer.
@@ -73,18 +80,20 @@ class Socket {
   // The next waiting message from this job. Anything else is dropped and counted.
   std::optional<Envelope> receive();
 
-  // Counts a stranger's cut connection as one: that is how ZeroMQ drops a peer without the key,
-  // bytes that are not its protocol, and frames far past the limit.
+  // The number of messages dropped so far. A connection that is cut before it has brought a sound
+  // message counts as one: that is how ZeroMQ drops a peer without the key, bytes that are not its
+  // protocol, and frames far past the limit.
   uint64_t dropped() const;
-  // So far, counting those of a message that is not yet whole.
+  // The bytes received through the socket so far, including those of a message that is not yet
+  // whole.
   uint64_t received_bytes() const;
 
-  // Signals an event loop on edges only: call `receive` until it is empty, and after a send ask
-  // `has_more`.
+  // A descriptor for an event loop. It is edge-triggered: call `receive` until it is empty, and
+  // after a send ask `has_more`.
   int descriptor() const;
   bool has_more() const;
 
-  // Until one of `sockets` has a message, `descriptor` is readable, or the time is up.
+  // Blocks until one of `sockets` has a message, `descriptor` is readable, or the time is up.
   static void wait(std::span<Socket* const> sockets, int descriptor, Millis timeout);
 
  private:

@@ -43,7 +43,7 @@ enum class WorkerKind : uint8_t {
   kLockstep,
 };
 
-// Who is speaking.
+// The sender of a message.
 struct Identity {
   uint64_t job = 0;
   uint64_t incarnation = 0;  // Differs between any two processes of a job.
@@ -52,10 +52,11 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
-// The plan that a message between workers and servers was sent under.
+// Names the plan under which a message between workers and servers was sent, so that a message from
+// an outdated plan can be rejected.
 struct FencingToken {
   uint64_t generation = 0;       // Rises each time the job starts from a checkpoint.
-  uint64_t replica_version = 0;  // As Plan::replica_version.
+  uint64_t replica_version = 0;  // The version of the last plan that made a replica kJoining.
 
   bool operator==(const FencingToken&) const = default;
 };
@@ -72,7 +73,9 @@ struct RowAge {
 
 // Where a step would leave one shard's part of a table, if max_rows evicted nothing.
 struct Surplus {
-  int64_t rows = 0;  // Beyond the shard's share of max_rows. The table is over if their sum is.
+  // The rows beyond the shard's share of max_rows; negative if it has fewer. The table is over its
+  // limit if the sum over all shards is positive.
+  int64_t rows = 0;
   Array<RowAge> candidates;  // The rows that may go; at least as many as the step adds.
 
   bool operator==(const Surplus&) const = default;
@@ -81,20 +84,23 @@ struct Surplus {
 // What to do with a step's gradient. Every worker derives the same one from the shards' Prepared.
 struct CommitDecision {
   bool apply = true;  // False if a value is not finite.
-  bool save = false;  // Checkpoint once it is applied.
+  bool save = false;  // Checkpoint once the step is applied.
   bool stop = false;  // No step follows.
   double clip = 1;    // Multiplies the gradient.
-  double loss = 0;    // The step's mean.
+  double loss = 0;    // The step's mean loss.
   // For each table, the oldest of its Surplus::candidates that stays. Empty if all stay.
   std::vector<RowAge> oldest_kept;
 
   bool operator==(const CommitDecision&) const = default;
 };
 
+// What a Pull is for, which decides what it returns.
 enum class Purpose : uint8_t {
-  kTraining,  // An id without a row reads as its initial values.
-  kScoring,   // It reads as zeros, unless its table is bounded.
-  // The same two without the dense parameters, which the worker has or does not need.
+  // An id without a row reads as its initial values, or as zeros if its table has a min_count.
+  kTraining,
+  kScoring,  // An id without a row reads as zeros, unless its table has a fixed number of rows.
+  // kTrainingRows and kScoringRows return the tables' rows without the dense parameters, which the
+  // worker has or does not need.
   kTrainingRows,
   kScoringRows,
 };
@@ -106,9 +112,10 @@ constexpr bool is_scoring(Purpose purpose) {
 
 struct Pull {
   uint64_t step = 0;
-  uint64_t request = 0;                    // Comes back in Params, which only fit these ids.
-  std::optional<CommitDecision> previous;  // Of step - 1. A lone shard needs none.
-  std::vector<Array<Id>> ids;              // For each table.
+  uint64_t request = 0;  // Echoed in Params, whose rows fit only this request's ids.
+  // The commit decision of step - 1. A lone shard needs none.
+  std::optional<CommitDecision> previous;
+  std::vector<Array<Id>> ids;  // For each table.
   Purpose purpose = Purpose::kTraining;
 
   bool operator==(const Pull&) const = default;
@@ -134,7 +141,7 @@ struct SparseRows {
 // Sums over samples, not yet divided.
 struct Totals {
   double loss = 0;
-  double count = 0;  // Of terms in the loss, each counted by its weight.
+  double count = 0;  // The number of terms in the loss, each counted by its weight.
   uint64_t samples = 0;
 
   Totals& operator+=(const Totals& other);
@@ -146,12 +153,13 @@ struct Push {
   uint64_t step = 0;
   SliceRange slice_range;
   Totals totals;
-  Array<float> dense;  // It may stop short, where GradientBuckets have carried the rest.
+  Array<float> dense;  // May be short, if GradientBuckets have carried the rest.
   std::vector<SparseRows> tables;
-  // In lockstep only, where a worker without a slice pushes an empty run and nothing else.
-  size_t slices = 0;   // Of this step.
+  // `slices` and `batch` are set in lockstep only, where a worker without a slice pushes an empty
+  // slice range and no gradient.
+  size_t slices = 0;   // The number of slices in this step.
   uint64_t batch = 0;  // A hash of the whole batch, which every worker must have been given.
-  double clip = 1;     // In asynchronous mode, where the worker judges its own gradient.
+  double clip = 1;     // In asynchronous mode, the worker's own clipping factor for this gradient.
   // Whether each dense parameter has a gradient; empty if all do. One without is left alone.
   Array<uint8_t> used;
 
@@ -169,7 +177,8 @@ struct GradientBucket {
   bool operator==(const GradientBucket&) const = default;
 };
 
-// The shard holds the step's whole gradient. It never changes this answer.
+// A shard's answer to a push, once it holds the step's whole gradient. It never changes this
+// answer.
 struct Prepared {
   uint64_t step = 0;
   bool finite = true;
@@ -202,24 +211,24 @@ struct StaleStep {
   bool operator==(const StaleStep&) const = default;
 };
 
-// A worker that has waited long sends this, and the shard sends it back. A connection keeps its
+// A worker that has waited long sends a Probe, and the shard sends it back. A connection keeps its
 // order, so by then all that was sent before has arrived or is lost. Large messages are therefore
 // repeated only when they have to be, however slow the link.
 struct Probe {
   uint64_t number = 0;
-  uint64_t step = 0;  // Of the pushes that await an answer,
-  Range slices;       // and what they cover.
-  bool held = false;  // In the reply: the shard has them, and waits for others'.
+  uint64_t step = 0;  // The step of the pushes that await an answer.
+  Range slices;       // The slices that those pushes cover.
+  bool held = false;  // In the reply: the shard has the pushes, and waits for other workers'.
 
   bool operator==(const Probe&) const = default;
 };
 
-// Scripts run in lockstep: every worker makes every step and gives every order. A shard obeys an
-// order once, when all have given it, so an order is also a barrier.
+// An operation other than a step, from a script in lockstep. Every worker sends every command. A
+// shard executes a command once, when all workers have sent it, so a command is also a barrier.
 struct Command {
   enum class Kind : uint8_t { kWait, kAssign, kSave, kRestore, kRestoreWeights };
 
-  uint64_t number = 0;  // From 1.
+  uint64_t number = 0;  // Commands are numbered from 1.
   Kind kind = Kind::kWait;
   std::string path;  // A safetensors file of parameters to assign, or a checkpoint.
 
@@ -228,18 +237,18 @@ struct Command {
 
 struct CommandAck {
   uint64_t number = 0;
-  uint64_t bytes = 0;  // Of the file that kSave wrote.
+  uint64_t bytes = 0;  // The size and checksum of the file that kSave wrote.
   uint64_t checksum = 0;
 
   bool operator==(const CommandAck&) const = default;
 };
 
-// As CommitDecision's: so many of the oldest candidates go that each table is left with its
-// max_rows.
+// Computes CommitDecision::oldest_kept: just enough of the oldest candidates are evicted to leave
+// each table with its max_rows.
 std::vector<RowAge> oldest_kept(std::span<const Prepared> all_prepared);
 
-// `readies` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
-// `divisor` is as ShardOptions'.
+// `all_prepared` has one answer from each shard, in order. A `clip_norm` of 0 means no clipping.
+// The summed gradient is divided by `divisor` or, if that is 0, by the count of its own terms.
 CommitDecision decide_commit(std::span<const Prepared> all_prepared, double clip_norm,
                              double divisor = 0);
 
@@ -250,25 +259,26 @@ struct SavedPart {
   uint64_t bytes = 0;
   uint64_t checksum = 0;
   uint64_t model_step = 0;  // Differs from `step` once a script has loaded another model.
-  uint64_t writer = 0;      // Its incarnation.
-  bool last = false;        // The shard has stopped there.
-  std::string error;        // If the file could not be written.
-  Totals trained;           // Over all steps so far.
+  uint64_t writer = 0;      // The incarnation of the server that wrote the file.
+  bool last = false;        // The shard has stopped at this step.
+  std::string error;        // Empty unless the file could not be written.
+  Totals trained;           // The totals of all steps so far.
 
   bool operator==(const SavedPart&) const = default;
 };
 
 // ---- Between a replica of a shard that is being resynced, and its source. ----
 
-// Asks for the ResyncSnapshot or, with a step, for its Replay.
+// Asks the source for its ResyncSnapshot or, if `step` is set, for the Replay of that step.
 struct ResyncRequest {
-  uint64_t since = 0;  // Names the resync, as Replica::since.
+  uint64_t since = 0;  // Names the resync: the Replica::since of the replica that asks.
   std::optional<uint64_t> step;
 
   bool operator==(const ResyncRequest&) const = default;
 };
 
-// The source's state at some step, in a file. It keeps each later step until that has been fetched.
+// The source's state at some step, in a file. The source keeps each later step until that has been
+// fetched.
 struct ResyncSnapshot {
   uint64_t since = 0;
   SavedPart part;
@@ -301,13 +311,13 @@ enum class Activity : uint8_t {
   kComputing,
   kAwaitingParams,    // From server `subject`.
   kAwaitingPrepared,  // From server `subject`.
-  kAwaitingSlice,     // Number `subject`.
+  kAwaitingSlice,     // Slice number `subject`.
   kAwaitingDecision,  // From any worker.
-  kAwaitingWorker,    // Number `subject`, in lockstep.
+  kAwaitingWorker,    // Worker number `subject`, in lockstep.
   kSaving,
   kRestoring,
   kResyncing,  // From server `subject`.
-  kHeld,       // Until a replica that is being resynced has caught up, or as Directive::kHold.
+  kHeld,       // Waits for a resyncing replica to catch up, or obeys Directive::kHold.
   kDiverged,   // A worker has seen server `subject` differ from another replica of its shard.
   kLeft,       // A script has left its loop, holding the parameters of `step`.
   kStopped,
@@ -316,17 +326,17 @@ enum class Activity : uint8_t {
 
 // The part of a node's Progress that only a server fills in.
 struct ServerProgress {
-  uint64_t samples = 0;  // In all steps so far.
+  uint64_t samples = 0;  // The samples of all steps so far.
   double loss = 0;       // A moving average.
   uint64_t rows = 0;
   uint64_t dropped_messages = 0;
   uint64_t since = 0;     // The Replica::since of the replica that this report is about.
   uint64_t snapshot = 0;  // The latest step that the server has begun to save.
   bool writing = false;
-  uint64_t bytes = 0;  // Of its parameters and their state.
-  bool full = false;   // Another step might pass its memory limit.
-  uint64_t room = 0;   // Its memory limit, were its shard the only one.
-  // Once the server obeys Directive::kHalt, the decision of the step before Progress::step.
+  uint64_t bytes = 0;  // The size of the server's parameters and their optimizer state.
+  bool full = false;   // Another step might pass the server's memory limit.
+  uint64_t room = 0;   // The memory limit that the server would have if the job had one shard.
+  // Once the server obeys Directive::kHalt, the commit decision of the step before Progress::step.
   std::optional<CommitDecision> halted;
 
   bool operator==(const ServerProgress&) const = default;
@@ -334,7 +344,7 @@ struct ServerProgress {
 
 // The part of a node's Progress that only a worker fills in.
 struct WorkerProgress {
-  double pace = 0;        // The milliseconds that its latest slice took.
+  double pace = 0;        // The milliseconds that the worker's latest slice took.
   uint64_t finished = 0;  // The latest Plan::task that every shard has applied.
   // The servers that have left one of its probes unanswered, in ascending order.
   std::vector<uint32_t> unreached;
@@ -346,7 +356,7 @@ struct Progress {
   Activity activity = Activity::kStarting;
   uint64_t subject = 0;
   uint64_t step = 0;
-  FencingToken token;  // Of the plan that the node follows.
+  FencingToken token;  // Names the plan that the node follows.
   ServerProgress server;
   WorkerProgress worker;
 
@@ -361,7 +371,8 @@ std::string describe_full(size_t bytes);
 struct Failure {
   std::string message;
   bool bad_input = false;
-  bool of_replica = false;  // It matters only while the plan has the server hold that replica.
+  // The failure matters only while the plan has the server hold the replica that failed.
+  bool of_replica = false;
 
   bool operator==(const Failure&) const = default;
 };
@@ -373,9 +384,9 @@ Failure current_failure();
 struct Usage {
   enum Phase : uint8_t { kData, kCompute, kPull, kPush, kWaiting, kPhases };
 
-  std::array<double, kPhases> seconds{};  // Of its working thread.
+  std::array<double, kPhases> seconds{};  // The working thread's time in each phase.
   uint64_t samples = 0;                   // Computed or applied, repeats included.
-  uint64_t resident_bytes = 0;            // Now.
+  uint64_t resident_bytes = 0;            // The present value, not a total.
   uint64_t sent_bytes = 0;
   uint64_t received_bytes = 0;
   bool operator==(const Usage&) const = default;
@@ -390,10 +401,10 @@ struct Heartbeat {
   std::vector<SavedPart> saved;  // Repeated until a plan acknowledges them.
   uint32_t signal = 0;           // The node got this signal, and asks the job to stop.
   std::optional<Failure> failure;
-  uint64_t number = 0;  // Rises, so that one that was overtaken is known.
+  uint64_t number = 0;  // Rises with each heartbeat, so that one that arrives late is recognised.
   uint64_t work = 0;    // Rises while a long step, save or restore gets further.
-  uint64_t turns = 0;   // Of the working thread's loop, which turns even when it is idle.
-  uint64_t plan = 0;    // The version of the latest that it has.
+  uint64_t turns = 0;   // Counts iterations of the working thread's loop, even idle ones.
+  uint64_t plan = 0;    // The version of the latest plan that the node has.
   Usage usage;
 
   bool operator==(const Heartbeat&) const = default;
@@ -418,7 +429,8 @@ struct HeartbeatAck {
 // Tells a node to exit. It overrides any plan.
 struct Dismissal {
   bool finished = false;  // The job has ended well, so a script goes on to what follows its loop.
-  std::string reason;     // Why this process is not wanted in a job that goes on. Otherwise empty.
+  // Empty unless the job goes on without this process; then it says why.
+  std::string reason;
 
   bool operator==(const Dismissal&) const = default;
 };
@@ -427,8 +439,8 @@ struct Dismissal {
 struct Replica {
   enum class State : uint8_t {
     kAbsent,
-    kCatchingUp,  // It catches up from `source`.
-    kJoining,     // Workers wait for it too, but it may still need a step from `source`.
+    kCatchingUp,  // The replica catches up from `source`, and workers leave it out.
+    kJoining,     // Workers wait for the replica, but it may still need a step from `source`.
     kInSync,
   };
 
@@ -438,7 +450,7 @@ struct Replica {
   State state = State::kAbsent;
   std::string endpoint;
   uint64_t incarnation = 0;
-  uint64_t since = 0;  // The version of the plan that had it start afresh.
+  uint64_t since = 0;  // The version of the plan that had the replica start afresh.
   uint32_t source = 0;
 
   bool operator==(const Replica&) const = default;
@@ -453,7 +465,8 @@ enum class Directive : uint8_t {
   kHalt,    // Ignore the workers, so that the job can checkpoint and end without them.
 };
 
-// Valid until one with a higher version replaces it.
+// The coordinator's instructions to a node. A plan is valid until one with a higher version
+// replaces it.
 struct Plan {
   bool stops() const { return directive >= Directive::kStop; }
   bool halts() const { return directive == Directive::kHalt; }
@@ -466,19 +479,20 @@ struct Plan {
   uint64_t first_samples = 0;
   size_t replicas = 1;
   std::vector<Replica> servers;
-  bool started = false;  // All servers are ready, so workers may begin.
+  bool started = false;  // All servers have loaded their shards, so workers may begin.
   // The version that last made a replica kJoining. A worker with an older plan would leave it out.
   uint64_t replica_version = 0;
 
-  Range slices;  // This worker's.
-  // In asynchronous mode they are one slice, and this counts it among those of all steps, from 1.
+  Range slices;  // The slices that the receiving worker is to compute.
+  // In asynchronous mode `slices` is one slice, and `task` is its number among the slices of all
+  // steps, counting from 1.
   uint64_t task = 0;
 
   uint64_t acknowledged = 0;           // Saved parts up to this step need not be reported again.
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
   std::optional<uint64_t> save_at;     // No shard will pass this step; those at it checkpoint now.
   Directive directive = Directive::kTrain;
-  // With kHalt and `save_at`, the decision that a shard needs if it is one step short of that.
+  // With kHalt and `save_at`, the commit decision for a shard that is one step short of `save_at`.
   CommitDecision last_decision;
 
   bool operator==(const Plan&) const = default;
@@ -494,7 +508,7 @@ struct ExitStatus {
   NodeId node;
   uint64_t incarnation = 0;
   std::string how;  // "was killed by signal 9"
-  // For a user's script, the one or the other.
+  // For a user's script, either the exit status or the signal that killed it.
   std::optional<int> status;
   int signal = 0;
   bool operator==(const ExitStatus&) const = default;
@@ -504,9 +518,9 @@ struct ExitStatus {
 struct AgentReport {
   std::string host;
   uint32_t pid = 0;
-  std::vector<ExitStatus> exits;  // Of the processes that its orders still name.
-  uint32_t signal = 0;            // As a heartbeat's.
-  bool leaving = false;           // It has obeyed an order to exit.
+  std::vector<ExitStatus> exits;  // Only for processes that the agent's plan still names.
+  uint32_t signal = 0;            // The agent got this signal, and asks the job to stop.
+  bool leaving = false;           // The agent has obeyed AgentPlan::exit.
   uint64_t memory = 0;            // Bytes for the parameters of all servers on its host.
   bool operator==(const AgentReport&) const = default;
 };
@@ -514,7 +528,7 @@ struct AgentReport {
 struct ProcessAssignment {
   NodeId node;
   uint64_t incarnation = 0;
-  // It is number `place` of the `sharers` nodes of its role on its host.
+  // The process is number `place` of the `sharers` nodes of its role on its host.
   uint32_t place = 0;
   uint32_t sharers = 1;
   bool operator==(const ProcessAssignment&) const = default;
@@ -524,8 +538,8 @@ struct ProcessAssignment {
 struct AgentPlan {
   uint64_t version = 0;
   std::vector<ProcessAssignment> processes;
-  std::optional<int> exit;  // With this status,
-  std::string reason;       // and this message, if there is one.
+  std::optional<int> exit;  // If set, the agent is to exit with this status.
+  std::string reason;       // The message to exit with, if there is one.
   bool operator==(const AgentPlan&) const = default;
 };
 

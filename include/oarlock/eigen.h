@@ -21,8 +21,8 @@ inline Matrix to_matrix(const Tensor& tensor) {
                                   static_cast<Eigen::Index>(columns));
 }
 
-// A dense input of a Session. It borrows the matrix, so that must be no temporary, such as the
-// conversion of a column-major one would be.
+// A dense input of a Session. The result points into `rows`, which therefore must not be a
+// temporary, such as the conversion of a column-major matrix.
 inline InputData dense_input(const Matrix& rows) {
   return {.values = {rows.data(), static_cast<size_t>(rows.size())}};
 }

@@ -9,7 +9,8 @@
 
 namespace oarlock {
 
-// What a server needs of the run folder.
+// What a Server needs of the run folder, as an interface so that the simulator can replace it. A
+// ServerNode owns the real one, RunDisk. The Server calls it on its working thread.
 class Disk {
  public:
   struct Saved {
@@ -19,15 +20,18 @@ class Disk {
 
   virtual ~Disk() = default;
 
-  // In the background, and one at a time.
+  // Starts writing the snapshot in the background. Only one save may be under way at a time.
   virtual void start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) = 0;
+  // The result of the save, once, after it has ended.
   virtual std::optional<Saved> take_saved() = 0;
-  // Returns when the snapshot, if there is one, is gone.
+  // Ends any save that is under way, and returns once its snapshot has been destroyed.
   virtual void cancel_save() = 0;
   virtual void remove(const PartName& name) = 0;
 
-  // Both fill a new store, or throw. The first returns the checkpoint's SavedPart::trained.
+  // Fills a new store from a checkpoint, or throws. Returns the totals of the steps that the
+  // checkpoint was trained for.
   virtual Totals load_checkpoint(Store& store, uint64_t step) = 0;
+  // Fills a new store from a resync snapshot's file, or throws.
   virtual void load_part(Store& store, const PartName& name, const FileSum& sum) = 0;
 };
 

@@ -24,7 +24,8 @@ void ResyncSource::written(const SavedPart& part, Outbox& outbox) {
 }
 
 void ResyncSource::record(Replay replay) {
-  // A lent part of a gradient would hold on to all of it, the other shards' parts too.
+  // A push may point into a worker's whole gradient, which would stay alive with the other shards'
+  // parts too. So the log keeps a copy.
   for (Push& push : replay.pushes)
     push.dense = Array<float>(std::vector(push.dense.begin(), push.dense.end()));
   bytes_ += bytes_of(replay);

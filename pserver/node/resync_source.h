@@ -7,7 +7,9 @@
 
 namespace oarlock {
 
-// The source's side of a resync: a snapshot in a file, then every step since, until it is fetched.
+// The source's side of a resync. It offers the new replica a snapshot in a file, and keeps every
+// later step until the replica has fetched it. A Server owns it while the plan names that server as
+// a source, and calls it on its working thread.
 class ResyncSource {
  public:
   // Past `most_bytes` of steps, `full` asks that training wait until all have been fetched.
@@ -18,7 +20,7 @@ class ResyncSource {
   bool full() const { return full_; }
   const std::optional<ResyncSnapshot>& snapshot() const { return resync_snapshot_; }
 
-  // The snapshot has been taken, and then written.
+  // Call `begun` when the snapshot has been taken, and `written` when its save has ended.
   void begun(const SavedPart& part, const CommitDecision& previous) {
     resync_snapshot_ = {since_, part, previous};
   }
@@ -26,7 +28,7 @@ class ResyncSource {
 
   void record(Replay replay);
   void handle(const ResyncRequest& request, Outbox& outbox);
-  // Sends the step that the follower waits for, if it has come since.
+  // Sends the step that the replica waits for, if it has been recorded since the replica asked.
   void answer(Outbox& outbox);
 
  private:

@@ -11,7 +11,8 @@ namespace {
 
 using State = Replica::State;
 
-// A worker repeats any that are lost for want of room.
+// The most early messages that a resyncing replica keeps for each worker. The worker repeats any
+// that are dropped for want of room.
 constexpr size_t kMostEarlyMessages = 32;
 
 }  // namespace
@@ -206,7 +207,7 @@ void Server::start_save(uint64_t resync) {
 
 void Server::start_due_save(Outbox& outbox) {
   if (writing_) return;
-  // First, or frequent checkpoints would keep a replica waiting for ever.
+  // A resync snapshot goes first, or frequent checkpoints would keep a replica waiting for ever.
   if (resync_source_ && !resync_source_->snapshot()) {
     start_save(resync_source_->since());
     resync_source_->begun(writing_->part, sync_->previous());
@@ -250,7 +251,8 @@ Heartbeat Server::report() const {
   } else if (!shard_) {
     progress.activity = own_.state == State::kInSync ? Activity::kRestoring : Activity::kStandingBy;
   } else if (stopped && writing_) {
-    progress.activity = Activity::kSaving;  // One that is seen to have stopped has no more to say.
+    // A server reports that it has stopped only once it has no part left to write.
+    progress.activity = Activity::kSaving;
   }
   progress.server.dropped_messages += dropped_;
   progress.server.since = own_.since;

@@ -13,19 +13,22 @@ namespace oarlock {
 
 struct ServerOptions {
   Identity self;
-  StoreOptions store;  // Plans give the shard and their number,
-  ShardOptions shard;  // and where to start.
+  StoreOptions store;  // Server::load fills in the shard and the number of shards from the plan.
+  ShardOptions shard;  // Server::load fills in the starting point from the plan or the snapshot.
   bool async = false;
-  ResidentDense* resident = nullptr;  // In local mode on a GPU.
+  ResidentDense* resident = nullptr;  // Set in local mode, if a GPU keeps the dense parameters.
   Millis retry{1000};
-  // Of steps kept for a replica that is catching up, or a quarter of the shard if that is more.
+  // The bytes of steps that a source keeps for a replica that is catching up, before training
+  // waits. The limit is a quarter of the shard if that is more.
   size_t resync_bytes = size_t{1} << 28;
   bool has_start = false;  // Step 0 is a checkpoint too, and not the initial values.
-  std::function<size_t(size_t servers)> memory_limit;  // If set, for each of so many.
+  // If set, gives one server's memory limit in a job that has `servers` of them.
+  std::function<size_t(size_t servers)> memory_limit;
 };
 
 // A server process from start to end: it holds whichever replica of a shard the plans give it,
-// loads or resyncs it, and saves it. It owns no socket, clock, thread or file.
+// loads or resyncs it, and saves it. It owns no socket, clock, thread or file. A ServerNode owns
+// it, and calls it on the server's working thread; in local mode that is the worker's thread too.
 //
 // Call `tick` after any other call that changes it.
 class Server {
@@ -48,13 +51,14 @@ class Server {
   // The progress, the saved parts and the failure.
   Heartbeat report() const;
 
-  // Null while it holds none.
+  // Null while the server has no replica loaded.
   Store* store() { return store_.get(); }
-  // If scripts have given an order that can be obeyed now.
+  // The shard, if it has a Command that can be executed now; null otherwise.
   Shard* shard_with_command() {
     return sync_ != nullptr && !writing_ && sync_->due_command() ? sync_ : nullptr;
   }
-  // For what that shard has put in the outbox, from `first` on.
+  // Sets the plan's fencing token on the messages in `outbox` from index `first` on. `handle` and
+  // `tick` do so themselves; call it after using `shard_with_command`.
   void add_token(Outbox& outbox, size_t first) const;
 
  private:
@@ -85,27 +89,28 @@ class Server {
   Replica own_;
   std::optional<Failure> failure_;
   uint64_t dropped_ = 0;
-  size_t room_ = 0;         // As Progress::room.
-  bool too_large_ = false;  // The shard that it was to load passes its memory limit.
+  size_t room_ = 0;         // Reported as ServerProgress::room.
+  bool too_large_ = false;  // The shard that was to be loaded passes the memory limit.
 
   std::unique_ptr<Store> store_;
   std::unique_ptr<ShardBase> shard_;
-  Shard* sync_ = nullptr;  // The same, unless the mode is asynchronous.
+  Shard* sync_ = nullptr;  // Points at `shard_` in synchronous mode; null in asynchronous mode.
 
   std::optional<Writing> writing_;
   uint64_t last_snapshot_ = 0;
   std::vector<SavedPart> saved_;
 
-  // As a source.
+  // Set while this server is the source of another replica's resync.
   std::optional<ResyncSource> resync_source_;
 
-  // While it is resynced.
+  // The state of this server's own resync.
   std::optional<ResyncSnapshot> resync_snapshot_;
   bool caught_up_ = false;
   std::optional<Replay> replay_;
   std::optional<ResyncRequest> asked_;
   Millis asked_at_{0};
-  std::map<NodeId, std::vector<Message>> early_;  // Each worker's latest that came too soon.
+  // Each worker's latest messages for steps that this replica has not reached.
+  std::map<NodeId, std::vector<Message>> early_;
 };
 
 }  // namespace oarlock

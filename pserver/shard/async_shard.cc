@@ -40,7 +40,7 @@ bool AsyncShard::apply_once(Push push) {
   sum_.add(std::move(push));
   const Prepared own = prepare_step(store_, sum_, step, false);
   fills_memory();  // The coordinator then stops the job.
-  // No decision joins the shards, so each keeps to its own share of max_rows.
+  // No commit decision joins the shards, so each keeps to its own share of max_rows.
   if (own.finite) apply({.clip = clip, .oldest_kept = oldest_kept({&own, 1})}, when, step);
   sum_.clear();
   if (!own.finite) return false;

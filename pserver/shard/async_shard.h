@@ -6,8 +6,9 @@
 
 namespace oarlock {
 
-// Applies each slice as it comes, and only once. It holds no gradient, and a worker has one slice
-// under way at a time, so a slow shard holds the workers back. Its step counts whole steps.
+// A server's side of the asynchronous protocol. It applies each slice as it comes, and only once.
+// It holds no gradient, and a worker has one slice under way at a time, so a slow shard holds the
+// workers back. Its step counts whole steps. A Server owns it, and calls it on its working thread.
 class AsyncShard final : public ShardBase {
  public:
   AsyncShard(ShardOptions options, Store& store, ThreadPool& pool);
@@ -21,7 +22,7 @@ class AsyncShard final : public ShardBase {
   bool fits(const Push& push) const;
   bool apply_once(Push push);
 
-  // The ledger. Slices are numbered over all steps.
+  // Records which slices have been applied. Slices are numbered over all steps.
   uint64_t first_missing_;
   std::set<uint64_t> applied_beyond_;
 };

@@ -9,7 +9,8 @@
 namespace oarlock {
 
 // Holds the buckets that come ahead of one step's pushes. A bucket that is lost or out of order
-// costs only time: its push then does not count, and the worker's repeat of it is whole.
+// costs only time: its push then does not count, and the worker's repeat of it is whole. A Shard
+// owns it, and calls it on the server's working thread.
 class GradientBuckets {
  public:
   // `store` gives the size, and must outlive this object.

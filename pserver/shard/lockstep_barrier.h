@@ -18,18 +18,18 @@ class LockstepBarrier {
   }
 
   // `push` and `command` throw InputError if the sender is doing something else than the others.
-  // `step` is the model's, for the message.
+  // `step` is the model's step, which the error message names.
   void push(const NodeId& sender, const Push& push, uint64_t step);
   bool all_have_pushed() const { return pushers_.size() == workers_; }
   void end_step() { pushers_.clear(); }
 
-  // Returns false, instead, for a command that skips a number.
+  // Records that `sender` has given the command. Returns false if the command skips a number.
   bool command(const NodeId& sender, const Command& command, Outbox& outbox);
   // The command that every worker has given, until `acknowledge` answers it.
   std::optional<Command> due_command() const;
   void acknowledge(CommandAck ack, Outbox& outbox);
 
-  // The number of the job's last checkpoint, on a shard that has made so many steps. It is higher
+  // The number of the job's last checkpoint, on a shard that has made `steps` steps. It is higher
   // than any earlier one's. It counts the commands too, so shards that the end has caught on either
   // side of a step or a command give different numbers, and their parts make no checkpoint.
   uint64_t last_checkpoint_number(uint64_t steps) const { return steps + last_ack_.number + 1; }
@@ -39,8 +39,8 @@ class LockstepBarrier {
 
  private:
   size_t workers_;
-  std::set<NodeId> pushers_;  // Of the step under way.
-  uint64_t batch_ = 0;        // Push::batch and Push::slices of that step.
+  std::set<NodeId> pushers_;  // The workers that have pushed the current step.
+  uint64_t batch_ = 0;        // Push::batch and Push::slices of the current step.
   size_t slices_ = 0;
   Command command_;
   std::set<NodeId> commanders_;  // Who has given `command_`.

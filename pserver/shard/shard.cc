@@ -53,7 +53,8 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
 bool Shard::is_early(const Message& message) const {
   if (const auto* push = std::get_if<Push>(&message)) return push->step > step_;
   if (const auto* bucket = std::get_if<GradientBucket>(&message)) return bucket->step > step_;
-  // Only a decision, which needs our Prepared, or our being alone lets a worker run a step ahead.
+  // A worker can be one step ahead only with a commit decision, which needs this shard's Prepared,
+  // or if this shard is the only one.
   const auto* pull = std::get_if<Pull>(&message);
   return pull != nullptr && pull->step > step_ &&
          (pull->step > step_ + 1 || !(alone() || (pull->previous && prepared_)));
@@ -94,7 +95,7 @@ void Shard::answer(const NodeId& sender, const Pull& pull, Outbox& outbox) {
     outbox.push_back({sender, StaleStep{step_, previous_}});
     return;
   }
-  // If every shard says so, the worker has nothing to compute, and commits the step.
+  // If every shard answers Prepared, the worker has nothing to compute, and commits the step.
   if (prepared_ && !lockstep() && !is_scoring(pull.purpose)) outbox.push_back({sender, *prepared_});
   outbox.push_back({sender, read(pull)});
 }
@@ -171,7 +172,8 @@ void Shard::complete_if_able(Outbox& outbox) {
                   std::any_of(options_.save_periods.begin(), options_.save_periods.end(), due);
 
   if (alone()) {
-    // Our own Prepared is the whole decision, which saves the workers a round trip.
+    // A lone shard's own Prepared settles the commit decision, which saves the workers a round
+    // trip.
     commit(decide_commit({&prepared, 1}, options_.clip_norm, options_.divisor));
     for (const auto& [worker, pull] : early_pulls_) answer(worker, pull, outbox);
     early_pulls_.clear();

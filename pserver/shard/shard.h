@@ -13,11 +13,12 @@
 
 namespace oarlock {
 
-// The synchronous protocol.
+// A server's side of the synchronous protocol, for one replica of one shard. A Server owns it, and
+// calls it on its working thread.
 //
-// The commit rule: step s is applied only on a decision, and a decision exists only once every
-// replica of every shard is Prepared. So if any has advanced, all hold the whole gradient; and if
-// none has, all can still serve step s to another worker.
+// The commit rule: step s is applied only on a commit decision, and a decision exists only once
+// every replica of every shard is Prepared. So if any has advanced, all hold the whole gradient;
+// and if none has, all can still serve step s to another worker.
 class Shard final : public ShardBase {
  public:
   Shard(ShardOptions options, Store& store, ThreadPool& pool);
@@ -29,21 +30,21 @@ class Shard final : public ShardBase {
   Progress progress() const override;
   const CommitDecision& previous() const { return previous_; }
 
-  // While true the store does not change. The driver takes a snapshot, and calls `saved`.
+  // While true the store does not change. The Server takes a snapshot, and calls `saved`.
   bool wants_save() const { return wants_save_; }
   void saved(Outbox& outbox);
 
-  // For the source of a resync: `record` is told of each step as it is applied, and while held the
-  // shard completes no more.
+  // For the source of a resync: `record` is called with each step as it is applied.
   void set_record(std::function<void(Replay)> record) { record_ = std::move(record); }
+  // While held, the shard completes no further step.
   void hold(bool held, Outbox& outbox);
 
-  // For the replica that is resynced. It applies the replay if that is of its step.
+  // For a replica that is being resynced: applies `replay` if it is for the shard's current step.
   void replay(Replay replay, Outbox& outbox);
   // Whether a worker's message would be dropped only because the shard has not got so far.
   bool is_early(const Message& message) const;
 
-  // An order that every worker has given. The driver must obey it and call `obeyed`.
+  // The command that every worker has given. The driver must execute it, and then call `obeyed`.
   std::optional<Command> due_command() const;
   void obeyed(const CommandAck& ack, Outbox& outbox) { barrier_->acknowledge(ack, outbox); }
   // The driver has put another model in the store. Steps on the wire count on regardless.
@@ -62,10 +63,10 @@ class Shard final : public ShardBase {
   bool lockstep() const { return barrier_.has_value(); }
 
   GradientBuckets buckets_;
-  CommitDecision previous_;           // Of step_ - 1.
+  CommitDecision previous_;           // The commit decision of step_ - 1.
   std::optional<Prepared> prepared_;  // Set once step_ is complete.
   std::set<NodeId> awaiting_prepared_;
-  std::map<NodeId, Pull> early_pulls_;  // For step_ + 1; only a lone shard gets them.
+  std::map<NodeId, Pull> early_pulls_;  // Pulls for step_ + 1; only a lone shard gets them.
 
   std::optional<LockstepBarrier> barrier_;
 

@@ -6,8 +6,8 @@
 
 namespace oarlock {
 
-// Adds up the pushes in `sum`, of which none may be missing, and says what a decision needs to know
-// of them. It changes no parameter. `step` is the model's.
+// Adds up the pushes in `sum`, of which none may be missing, and says what a commit decision needs
+// to know of them. It changes no parameter. `step` is the model's step, which dates the rows.
 Prepared prepare_step(Store& store, StepSum& sum, uint64_t step, bool with_norms);
 
 // Applies the prepared sum, unless `decision` refuses it. The gradient is divided by `divisor` or,

@@ -29,7 +29,8 @@ struct OptimizerOptions {
   bool rowwise = false;  // Adagrad on tables: one sum for each row, of its mean squares.
 };
 
-// With a decay_steps of 0 replaced by what a run of `steps` has left after the warm-up.
+// Returns `options` with a decay_steps of 0 replaced by what a run of `steps` has left after the
+// warm-up.
 OptimizerOptions spanning_run(OptimizerOptions options, uint64_t steps);
 
 double learning_rate(const OptimizerOptions& options, uint64_t step);
@@ -37,23 +38,24 @@ double learning_rate(const OptimizerOptions& options, uint64_t step);
 // The arrays kept for each parameter: its weights, then the optimizer's state, which starts at 0.
 size_t plane_count(const OptimizerOptions& options);
 
-// Whether state that one has kept means the same to the other.
+// Whether the state that optimizer `a` has kept means the same to optimizer `b`.
 bool same_state(const OptimizerOptions& a, const OptimizerOptions& b);
 
-// The two differ in asynchronous mode, where each slice is an update.
+// How far training has got. `step` and `updates` differ in asynchronous mode, where each slice is
+// an update.
 struct StepCount {
   StepCount(uint64_t step) : step(step), updates(step) {}  // NOLINT: the usual case.
   StepCount(uint64_t step, uint64_t updates) : step(step), updates(updates) {}
 
   uint64_t step;     // For the rate's schedule.
-  uint64_t updates;  // Made so far, for Adam's corrections.
+  uint64_t updates;  // The updates made so far, for Adam's bias correction.
 };
 
 // `scale` turns the summed gradient into the clipped mean.
 Update dense_update(const OptimizerOptions& options, const StepCount& count, double scale);
 Update table_update(const OptimizerOptions& options, const StepCount& count, double scale);
 
-// These three return whether the new weights are all finite.
+// The optimizer's kernels. Each returns whether the new weights are all finite.
 
 // The state's planes lie `plane_stride` floats apart.
 bool update_dense(const Update& update, const float* gradient, float* weights, float* state,

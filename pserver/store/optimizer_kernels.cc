@@ -145,14 +145,14 @@ HWY_INLINE void with_rule(const Update& u, const Body& body) {
     case OptimizerType::kAdam:
       return body(Adam());
     case OptimizerType::kFtrl:
-      // It divides by the rate, which a schedule may bring to zero.
+      // FTRL divides by the rate, which a schedule may bring to zero.
       if (u.rate > 0) body(Ftrl());
   }
 }
 
 }  // namespace
 
-// These take the constants by value: a local copy cannot alias the floats that they write.
+// The kernels take the constants by value: a local copy cannot alias the floats that they write.
 
 bool update_dense(const Update u, const float* gradient, float* weights, float* state,
                   size_t stride, size_t count) {

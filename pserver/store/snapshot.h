@@ -12,8 +12,9 @@ namespace oarlock {
 // A store's parameters and optimizer state at one moment, to be read once. Store::snapshot makes
 // one that stays true while training goes on.
 //
-// One thread at a time may use it, and any thread may destroy it, unread or half read. The store
-// must not be destroyed, moved from or assigned to until then.
+// A Server hands it to its Disk, whose writer thread reads and destroys it. One thread at a time
+// may use it, and any thread may destroy it, unread or half read. The store must not be destroyed,
+// moved from or assigned to until then.
 class Snapshot {
  public:
   // Copies nothing, so `store` must not change while this is read.
@@ -22,7 +23,7 @@ class Snapshot {
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
-  // For its options and layout only: its values move on.
+  // Use the store only for its options and layout: its values go on changing.
   const Store& store() const { return store_; }
   std::span<const float> dense_plane(size_t plane) const { return dense_[plane]; }
   TableSnapshot& table(size_t index) { return *tables_[index]; }
@@ -30,7 +31,8 @@ class Snapshot {
   // The memory that old rows take now. Thread-safe.
   size_t copied_bytes() const { return budget_->used(); }
 
-  // After these the values are gone. `release` also ends any wait in Store::apply.
+  // `release_dense` frees the dense values. `release` frees all values, and ends any wait in
+  // Store::apply.
   void release_dense() noexcept { dense_.clear(); }
   void release() noexcept;
   bool released() const { return released_; }

@@ -20,7 +20,8 @@ StepSum::StepSum(const Store& store, size_t slices, ThreadPool& pool)
 
 void StepSum::add(Push push) {
   const SliceRange slice_range = push.slice_range;
-  OARLOCK_CHECK(is_slice_range(slice_range, slices_));  // So any two are nested or apart.
+  // Any two slice ranges are nested or disjoint.
+  OARLOCK_CHECK(is_slice_range(slice_range, slices_));
   const auto later = held_.upper_bound(slice_range.first);
   if (later != held_.begin() && std::prev(later)->second.slice_range.end >= slice_range.end) return;
   held_.erase(held_.lower_bound(slice_range.first), held_.lower_bound(slice_range.end));

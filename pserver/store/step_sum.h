@@ -11,17 +11,20 @@
 
 namespace oarlock {
 
-// Collects one step's pushes, in any order and with any repeats, and adds them in the fixed tree.
+// Collects one step's pushes, in any order and with any repeats, and adds them in the fixed tree. A
+// shard owns it and calls it on the server's working thread; a local Session owns one too, and
+// calls it on its caller's thread.
 class StepSum {
  public:
   // `store` gives the shapes. It and `pool` must outlive this object.
   StepSum(const Store& store, size_t slices, ThreadPool& pool);
 
-  // For a step whose count differs from the last one's. Only while no push is held.
+  // Sets the number of slices, for a step that has another number than the last. Call it only while
+  // no push is held.
   void set_slices(size_t slices) { slices_ = slices; }
 
-  // A run replaces the runs that it contains, and is ignored if one contains it. The push must fit
-  // the store.
+  // A push replaces the held pushes whose slice ranges it contains, and is ignored if a held one
+  // contains it. It must fit the store.
   void add(Push push);
 
   std::optional<size_t> first_missing_slice() const;
@@ -32,7 +35,7 @@ class StepSum {
   Prepared finish(bool with_norms);
 
   bool is_finished() const { return !pushes_.empty(); }
-  // Valid from `finish` until `clear`.
+  // `pushes`, `gradient` and `totals` are valid from `finish` until `clear`.
   const std::vector<Push>& pushes() const { return pushes_; }
   const GradientView& gradient() const { return gradient_; }
   const Totals& totals() const { return totals_; }
@@ -64,7 +67,7 @@ class StepSum {
   ThreadPool& pool_;
   std::map<size_t, Push> held_;  // Disjoint, by first slice.
   size_t first_missing_ = 0;
-  std::vector<Push> pushes_;  // `finish` moves them here.
+  std::vector<Push> pushes_;  // `finish` moves the held pushes here.
   std::vector<TreeAdd> adds_;
   std::vector<Buffer<float>> dense_by_depth_;
   std::vector<TableScratch> tables_;

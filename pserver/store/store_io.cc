@@ -33,7 +33,7 @@ void append_finite(SafetensorsWriter& writer, size_t tensor, std::span<const flo
   writer.append(tensor, values);
 }
 
-// In the order that `save_table` fills them.
+// Appends a table's tensors, in the order in which `save_table` fills them.
 void describe_table(const Table& table, size_t rows, std::vector<TensorInfo>& tensors) {
   const std::string& name = table.spec().name;
   tensors.push_back({table_starts_name(name), DType::kU64, {table.partitions().size() + 1}});
@@ -184,7 +184,8 @@ void restore_table(Store& store, size_t index, const Source& source, bool with_s
         resident_rows = 0;
       }
     }
-    // The bounds may be tighter than they were, and so keep the rest from ever being in memory.
+    // The bounds may be tighter than when the rows were saved. Evicting after each stripe keeps the
+    // surplus from ever being in memory all at once.
     if (partition + 1 == table.neighbours(partition).end) store.evict(index, shares);
   }
   source.chunk_done();
@@ -250,7 +251,7 @@ void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelec
     if (selection.names.contains(table.spec().name) && checkpoint.has_table(counts))
       selection.names.insert(counts.name);
   }
-  // That of its last step. Rows that have no date there count as used in it.
+  // Rows that have no date in the checkpoint count as used in its last step.
   const uint64_t steps = checkpoint.manifest().prior.all + checkpoint.manifest().step;
   for (Table& table : store.all_tables()) {
     if (selection.dates && steps > 0) table.set_today(steps - 1);

@@ -16,7 +16,8 @@ namespace oarlock {
 // throws. However it ends, the snapshot is used up and holds training back no more.
 FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll);
 
-// The same for a store that stands still meanwhile, into the folder `checkpoint`.
+// Durably writes the shard's file into the folder `checkpoint`, straight from a store that does not
+// change meanwhile. Throws Error, and leaves no file, if a value is not finite.
 FileSum save_store(const Store& store, const Path& checkpoint, const Poll& poll = {});
 
 // Fills a new store with its share of `checkpoint`, whatever layout wrote that.
@@ -26,12 +27,13 @@ void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state =
 
 // What a new run takes from another's checkpoint.
 struct WarmStartSelection {
-  std::set<std::string> names;  // Of dense parameters and tables.
+  std::set<std::string> names;  // The dense parameters and tables to take.
   bool dense_state = false;
   bool table_state = false;
   bool dates = false;
 };
-// Those parameters must have the same shapes there. Tables bring their counts, if both have them.
+// Copies the selected parameters from `checkpoint`, where they must have the same shapes. A table
+// brings its admission counts, if both the checkpoint and the store keep them.
 void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelection selection,
                       const Poll& poll);
 

@@ -6,7 +6,8 @@
 namespace oarlock {
 
 // Holds ids back from a table until they have occurred `min_count` times. Their counts are the rows
-// of a second, dated table of width 1, so they are saved, restored and evicted like any others.
+// of a second, dated table of width 1, so they are saved, restored and evicted like any others. A
+// Store owns one for each table that has a min_count, and calls it from one pool task at a time.
 class Admission {
  public:
   explicit Admission(uint32_t min_count) : min_count_(min_count) {}

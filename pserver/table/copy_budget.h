@@ -9,7 +9,8 @@
 namespace oarlock {
 
 // Counts the bytes of the old rows that a snapshot keeps, for all of a store's tables. Training
-// takes from it, and the writer gives back. Thread-safe.
+// takes from it, and the writer gives back. A Snapshot, its TableSnapshots and the Store share
+// ownership. Thread-safe.
 //
 // There are two limits. No step starts above the lower, so a caller can know that it would wait.
 // The upper, a fifth of the tables, stops a step that is too large for the gap between them.
@@ -25,7 +26,7 @@ class CopyBudget {
   bool holds_back_steps() const { return used_ >= step_limit_; }
   void wait_to_start_step() { wait_below(step_limit_); }
 
-  // Takes nothing, and gives false, at the upper limit.
+  // Returns false, and takes nothing, if the upper limit has been reached.
   bool try_take(size_t bytes) {
     if (used_ >= limit_) return false;
     used_ += bytes;

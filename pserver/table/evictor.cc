@@ -42,7 +42,8 @@ void Evictor::evict(Table& table, std::span<const uint64_t> shares) {
 }
 
 Surplus Evictor::surplus(const Table& table, const Step& step, uint64_t max_rows) {
-  // Where partitions hold few rows, the step's own might have none to spare, so all offer one.
+  // Where partitions hold few rows, those that the step adds to might have none to spare, so every
+  // partition offers a candidate.
   const bool all_offer = max_rows < 16 * kPartitions;
   const Range& all = table.partitions();
   int64_t surplus = 0;
@@ -97,7 +98,7 @@ size_t Evictor::find_oldest(const Table& table, size_t partition, std::span<cons
 }
 
 void Evictor::list_oldest(const Table& table, const Range& neighbours, size_t least) {
-  // Listing reads every row, so this share bounds its cost for each that goes.
+  // Listing reads every row, so this share bounds its cost for each row that is evicted.
   constexpr size_t kSpareShare = 4;
   constexpr size_t kLeastSpare = 16;
   std::vector<std::vector<RowAge>> lists(neighbours.size());

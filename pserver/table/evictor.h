@@ -9,7 +9,8 @@
 namespace oarlock {
 
 // Finds a dated table's least recently used rows, partition by partition, smallest id first among
-// equals. Always give it the same table.
+// equals. A Store owns one for each table, always gives it that table, and calls it from one thread
+// at a time.
 //
 // It lists the oldest rows ahead of time, which saves keeping every row in order. A date only ever
 // rises, so the first listed row that still has its date is the oldest of all. What is found thus
@@ -19,36 +20,41 @@ class Evictor {
   // A step's use of the table.
   struct Step {
     uint64_t date = 0;
-    std::vector<Id> ids;          // Those that have a row after it, in the order of their keys.
-    std::vector<uint8_t> is_new;  // For each.
+    // The ids that have a row after the step, in ascending order of their keys.
+    std::vector<Id> ids;
+    std::vector<uint8_t> is_new;  // For each of `ids`, whether the step creates its row.
   };
 
-  // Rows expire once so many steps have not used them; with 0, never.
+  // Rows expire once `after_steps` steps have not used them; with 0, never.
   Evictor(uint64_t after_steps, size_t partitions)
       : after_steps_(after_steps), partitions_(partitions) {}
 
   // Once the step of `table.today()` has been applied, removes the rows that have expired. Unless
-  // `shares` is empty, it has the most rows for each of all partitions, and any more go too.
+  // `shares` is empty, it gives the most rows that each of the kPartitions partitions may keep, and
+  // the oldest beyond that are removed too.
   void evict(Table& table, std::span<const uint64_t> shares = {});
 
-  // Before `step` is applied. Each partition's candidates are its oldest rows that will not have
-  // expired: one more than the step adds to it. So they are the same on any cut into shards.
+  // The table's surplus over `max_rows`. Call it before `step` is applied. Each partition's
+  // candidates are its oldest rows that will not have expired: one more than the step adds to it.
+  // So they are the same on any cut into shards.
   Surplus surplus(const Table& table, const Step& step, uint64_t max_rows);
 
  private:
   struct Partition {
     std::vector<RowAge> oldest;  // The very oldest last.
-    uint64_t floor = 0;          // No row outside that list is older.
+    uint64_t floor = 0;          // No row outside `oldest` is older.
   };
 
   bool expired(uint64_t date, uint64_t today) const {
     return after_steps_ > 0 && date + after_steps_ <= today;
   }
-  // Of a partition's `idle` rows, which are those not among `used`, appends the `wanted` oldest
-  // that last through `today`. Returns how many do not.
+  // Appends to `found` the `wanted` oldest of a partition's idle rows that have not expired by
+  // `today`, and returns how many idle rows have. The idle rows are those not in `used`; `idle`
+  // counts them.
   size_t find_oldest(const Table& table, size_t partition, std::span<const Id> used, size_t idle,
                      size_t wanted, uint64_t today, std::vector<RowAge>& found);
-  // Each list gets its expired rows, `least` more, and some to spare.
+  // Rebuilds `oldest` for each partition in `neighbours`. Each list gets the partition's expired
+  // rows, `least` more, and some to spare.
   void list_oldest(const Table& table, const Range& neighbours, size_t least);
 
   uint64_t after_steps_;

@@ -8,7 +8,8 @@ namespace oarlock {
 
 // A mutex between one urgent thread and a background thread that takes it again and again, for
 // microseconds each time. A plain mutex would put the urgent thread to sleep, and then let the
-// other win it back before the sleeper woke.
+// other win it back before the sleeper woke. A TableSnapshot owns it: training is the urgent side,
+// and the snapshot's reader the background one.
 class PriorityMutex {
  public:
   // For the urgent thread.

@@ -11,7 +11,8 @@
 namespace oarlock {
 
 // Maps ids to row numbers: open addressing, 16 to 24 bytes an id. It compares whole ids, so two
-// never share a row. Callers pass each id's key, which they have already computed.
+// never share a row. Callers pass each id's key, which they have already computed. A Table owns one
+// for each stripe. Const methods may run on several threads at once.
 class RowIndex {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
@@ -44,7 +45,8 @@ class RowIndex {
     return slot.row;
   }
 
-  // The id must be there. Later ones move back into the gap, so no marks are left to slow probes.
+  // The id must be present. Later entries move back into the gap, so no tombstones are left to slow
+  // probes.
   void erase(Id id, uint64_t key) {
     const auto distance = [&](size_t from, size_t to) {
       return to >= from ? to - from : to + slots_.size() - from;
@@ -76,14 +78,15 @@ class RowIndex {
 
   static constexpr size_t kWindow = 4;
 
-  // From the key's low bits. Ids arrive sorted by its high bits, and would pile up under those.
+  // The first slot to probe, taken from the key's low bits. Ids arrive sorted by the high bits, and
+  // would pile up if the slot came from those.
   size_t home(uint64_t key) const { return ((key & UINT32_MAX) * slots_.size()) >> 32; }
 
   size_t after(size_t i) const { return i + 1 == slots_.size() ? 0 : i + 1; }
 
   size_t position(Id id, uint64_t key) const {
     size_t i = home(key);
-    // Most probes end within these, at a place that no processor could predict.
+    // Most probes end within kWindow slots, at a place that no processor could predict.
     if (i + kWindow < slots_.size()) {
       unsigned ends = 0;
 #pragma GCC unroll 4

@@ -36,7 +36,7 @@ bool Table::has_snapshot() const { return snapshot_ && !snapshot_->released(); }
 void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
                  bool absent_as_zeros) const {
   const size_t dim = spec_.dim;
-  // In passes, so that no loop branches on whether an id has a row.
+  // Works in passes, so that no loop branches on whether an id has a row.
   constexpr size_t kChunk = 512;
   std::array<uint32_t, kChunk> own;
   std::array<uint32_t, kChunk> present;
@@ -104,7 +104,7 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     snapshot_->keep(ids, numbers_, lock);
     lock.unlock();
   }
-  // Only now, because the first slab moves as it grows.
+  // The pointers are taken last, because the first slab moves as it grows.
   rows.resize(ids.size());
   for (size_t i = 0; i < ids.size(); ++i) rows[i] = row(numbers_[i]);
 }

@@ -35,16 +35,16 @@ struct RowShape {
   size_t floats(size_t dim) const {
     return planes * dim + (squares ? 1 : 0) + (dated ? kDateFloats : 0);
   }
-  // With its share of the index, at most.
+  // An upper bound on a row's memory, including its share of the index.
   size_t bytes(size_t dim) const { return floats(dim) * sizeof(float) + RowIndex::kMostBytesPerId; }
 
   size_t planes = 1;
   bool squares = false;  // Row-wise Adagrad's one sum.
-  bool dated = false;    // The step that last used the row. Only such rows can be removed.
+  bool dated = false;  // The row holds the step that last used it. Only dated rows can be removed.
 };
 
-// One shard's rows of one sparse table.
-// It grows on demand. Every id given to it must lie in its partitions. Const methods may run on
+// One shard's rows of one sparse table. It grows on demand. Every id given to it must lie in its
+// partitions. A Store owns it, and changes it from one thread at a time. Const methods may run on
 // several threads at once.
 class Table {
  public:
@@ -56,9 +56,10 @@ class Table {
   size_t planes() const { return shape_.planes; }
   size_t width() const { return width_; }
   size_t rows() const { return places_ - free_.size() - dead_; }
-  // Of the rows and the index, at most. A removed row's place is kept for the next.
+  // An upper bound on the memory of the rows and the index. A removed row's place is kept for the
+  // next new row.
   size_t bytes() const { return places_ * shape_.bytes(spec_.dim); }
-  // What so many new rows would add to that.
+  // What `rows` new rows would add to `bytes()`.
   size_t growth(size_t rows) const {
     return (rows - std::min(rows, free_.size())) * shape_.bytes(spec_.dim);
   }
@@ -79,10 +80,10 @@ class Table {
   void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
                       const uint32_t* known = nullptr, const float* weights = nullptr);
 
-  // The ids must be distinct, and have rows. With a snapshot it may wait, as above.
+  // The ids must be distinct, and have rows. With a snapshot, it may wait for room for old rows.
   void remove(std::span<const Id> ids);
 
-  // For dated rows.
+  // The number of rows in a partition. Only a table of dated rows keeps count.
   size_t rows_in(size_t partition) const { return partition_rows_[partition - partitions_.first]; }
   // A date is two floats of 24 bits each, so that all of a row is finite numbers.
   uint64_t date(const float* row) const {
@@ -105,9 +106,9 @@ class Table {
     Id id;
     const float* row;
   };
-  // The partitions that share an index with this one, and so are listed together.
+  // The partitions that share a stripe of the index with `partition`, and so are listed together.
   Range neighbours(size_t partition) const;
-  // Calls `visit` with their rows, in no useful order.
+  // Calls `visit` with each row of the partitions `neighbours`, in no useful order.
   void for_each_row(const Range& neighbours, const std::function<void(Entry)>& visit) const;
 
  private:
@@ -155,7 +156,7 @@ class Table {
   int slab_shift_;
   std::array<RowIndex, kStripes> stripes_;
   std::vector<Buffer<float>> slabs_;
-  size_t places_ = 0;  // In the slabs, free ones included.
+  size_t places_ = 0;  // The places for rows in the slabs, free ones included.
   Buffer<uint32_t> free_;
   size_t dead_ = 0;
   Buffer<Id> marked_;  // The dead rows' ids, and some that have come back since.

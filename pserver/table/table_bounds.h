@@ -13,13 +13,14 @@ struct TableBounds {
 
   bool admits_all() const { return min_count <= 1; }
   bool evicts() const { return evict_after_steps > 0 || max_rows > 0; }
-  // The ids that may be waiting for a row, or 0. Each partition gets an even share, so never few.
+  // The most ids that may be waiting for a row; 0 means no bound. Each partition gets an even
+  // share, so the bound is never small.
   uint64_t most_waiting() const {
     return max_rows > 0 ? std::max<uint64_t>(kWaitingPerRow * max_rows, 1U << 16) : 0;
   }
 
   uint32_t min_count = 1;
-  uint64_t evict_after_steps = 0;  // For these two, 0 means no bound.
+  uint64_t evict_after_steps = 0;  // 0 means no bound, here and for `max_rows`.
   uint64_t max_rows = 0;
 };
 

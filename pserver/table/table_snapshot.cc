@@ -141,7 +141,7 @@ class TableSnapshot::Reader {
     }
   }
 
-  // Needs the lock.
+  // The caller must hold the snapshot's lock.
   const float* values_of(Entry entry) const {
     if (entry.place < kCopied) return table_.row(entry.place);
     return snapshot_.copy_at(snapshot_.copies_[stripe_], entry.place - kCopied) + kIdFloats;
@@ -185,14 +185,14 @@ class TableSnapshot::Reader {
   const std::function<void()>& poll_;
   size_t unpolled_ = 0;
 
-  // The stripe in hand.
+  // The stripe that is being read.
   size_t stripe_ = 0;
   Range partitions_;
   Buffer<Entry> entries_;
-  std::vector<size_t> bounds_;  // Of its partitions, within `entries_`.
-  size_t noted_ = 0;            // How many of its copies `entries_` points at.
+  std::vector<size_t> bounds_;  // Where each of the stripe's partitions starts in `entries_`.
+  size_t noted_ = 0;            // How many of the stripe's copied rows `entries_` points at.
 
-  // The next chunk.
+  // The chunk that is being filled for `emit_`.
   Buffer<Id> ids_;
   Buffer<float> rows_;
 };
@@ -247,7 +247,8 @@ void TableSnapshot::keep(std::span<const Id> ids, std::span<const uint32_t> numb
     std::copy(vacant_.begin(), vacant_.end(), settled_.begin());
   }
 
-  // Most rows are settled. Picking out the others first takes no branches, so its misses overlap.
+  // Most rows are already copied or passed. Picking out the others first takes no branches, so its
+  // misses overlap.
   std::array<size_t, kBatch> picked;
   for (size_t first = 0; first < ids.size(); first += kBatch) {
     size_t count = 0;

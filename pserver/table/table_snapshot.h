@@ -13,11 +13,12 @@
 
 namespace oarlock {
 
-// A table's rows as they were at one moment, for one reader on another thread.
+// A table's rows as they were at one moment, for one reader on another thread. A Snapshot and the
+// Table share ownership.
 //
 // The rows of that moment are those in the places that were taken then, and the table frees no
-// place meanwhile. Before it writes to one of them it has it copied here, unless the reader is past
-// it.
+// place meanwhile. Before the table writes to such a row it has the row copied here, unless the
+// reader is past it.
 //
 // `mutex()` guards the table's index, the places of its slabs, and the copies. It need not cover
 // the optimizer: a row that is being updated is new, copied or passed, so the reader leaves it be.
@@ -37,7 +38,8 @@ class TableSnapshot {
   // Frees the copies and takes no more. Any thread may call it, but not during `read`.
   void release() noexcept;
 
-  // The table's side. `keep` needs the lock, and lets go of it while it waits for the budget.
+  // The Table calls `released`, `mutex` and `keep`. `keep` copies rows that are about to change. It
+  // needs the lock, and unlocks while it waits for the budget.
   bool released() const { return released_; }
   PriorityMutex& mutex() { return mutex_; }
   void keep(std::span<const Id> ids, std::span<const uint32_t> numbers,
@@ -54,7 +56,7 @@ class TableSnapshot {
   static constexpr size_t kIdFloats = sizeof(Id) / sizeof(float);
 
   size_t chunk_floats() const { return (kIdFloats + width_) << chunk_shift_; }
-  // With an allowance for the allocator's own bytes.
+  // A chunk's memory, with an allowance for the allocator's own bytes.
   size_t chunk_bytes() const { return chunk_floats() * sizeof(float) + 2 * kAlignment; }
   float* copy_at(Copies& copies, size_t i) const {
     return copies.chunks[i >> chunk_shift_].data() +

@@ -1,6 +1,6 @@
 #pragma once
 
-// For calls that take long and give arrays.
+// Helpers for bindings that return NumPy arrays, or that release the GIL during a long call.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>

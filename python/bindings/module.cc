@@ -1,5 +1,5 @@
-// The native half of the Python package. It deals in node numbers and flat arrays; the Python half
-// gives them types, names and documentation. python/oarlock/_core.pyi describes it.
+// The native half of the Python package. It works with node numbers and flat arrays; the Python
+// half gives them types, names and documentation. python/oarlock/_core.pyi describes it.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>

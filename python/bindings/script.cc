@@ -40,7 +40,7 @@ std::span<const Id> ids_of(const Borrowed<int64_t>& ids) {
   return {reinterpret_cast<const Id*>(ids.data()), ids.size()};
 }
 
-// The native code trusts these sizes.
+// The native code takes pointers without lengths, so the bindings check each array's size first.
 void require_size(size_t given, size_t wanted) {
   if (given != wanted) throw InputError("an array has {} values, and must have {}", given, wanted);
 }
@@ -111,6 +111,7 @@ void bind_data(nb::module_& module) {
 }
 
 // A script's parameters outside its loop: those of a checkpoint or, without a path, initial values.
+// Its Python object owns it.
 struct StoredModel {
   StoredModel(const Path& path, ParameterSpecs wanted, Pick pick) : specs(std::move(wanted)) {
     if (path.empty()) {

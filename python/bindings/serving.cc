@@ -19,7 +19,7 @@ namespace nb = nanobind;
 
 using Text = const std::string&;
 
-// Of a str or of bytes.
+// The bytes of a Python bytes object, or the UTF-8 of a str.
 std::string_view text_of(nb::handle value) {
   if (PyBytes_Check(value.ptr())) {
     const auto bytes = nb::borrow<nb::bytes>(value);
@@ -59,7 +59,7 @@ std::vector<Row> rows_of(const nb::list& objects) {
   return rows;
 }
 
-// As users would write it. Text that is not UTF-8 stays bytes.
+// Turns a Field into the Python value that a user would write. Text that is not UTF-8 stays bytes.
 struct ToPython {
   nb::object operator()(std::monostate /*missing*/) const { return nb::none(); }
   nb::object operator()(const std::string& text) const {
