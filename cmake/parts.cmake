@@ -1,4 +1,4 @@
-# Each folder of the product is one static library, called a part. docs/architecture.md has their
+# Each folder of the product is one static library, called a part. docs/development.md has their
 # order, which is that in which they are added.
 
 # oarlock_part(NAME SOURCES ... PUBLIC ... PRIVATE ...) defines oarlock_NAME.

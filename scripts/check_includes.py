@@ -1,4 +1,4 @@
-"""Refuses an include that points the wrong way. docs/architecture.md explains the order."""
+"""Refuses an include that points the wrong way. docs/development.md explains the order."""
 
 import re
 import sys

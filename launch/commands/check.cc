@@ -18,12 +18,13 @@
 #include "worker/backend/binding.h"
 #include "worker/data/distinct_ids.h"
 #include "worker/data/rows.h"
+#include "launch/runtime/warm_start.h"
 
 namespace oarlock {
 namespace {
 
 constexpr size_t kShownRows = 3;
-constexpr size_t kShownItems = 8;  // Of a list. JSON has them all.
+constexpr size_t kShownItems = 8;  // The items shown of a list in text. JSON has them all.
 constexpr size_t kScannedRows = 1024;
 
 struct TableMemory {
@@ -259,10 +260,14 @@ void check_command(const TrainArguments& arguments, Log& log) {
   ThreadPool pool(arguments.threads > 0 ? arguments.threads : available_cores());
   std::optional<ScratchFolder> scratch;
   const Path folder = job.cache ? Path() : scratch.emplace().path();
-  const CacheRequest request = training_request(job, folder);
+  std::optional<WarmStart> warm_start;
+  CacheRequest request = training_request(job, folder);
+  if (!job.init_from.empty()) request.inherited = warm_start.emplace(job, poll).schema();
   const Dataset data(build_cache_with_progress(request, pool, log, poll));
+  request.inherited = nullptr;
   const Schema& schema = data.schema();
   const Program program = program_for(job, schema);
+  if (warm_start) warm_start->match(job, program, &schema, log);
   Json report = {{"rows", data.rows()}, {"columns", describe_columns(job, schema)}};
   const size_t shown = std::min<uint64_t>(kShownRows, data.rows());
   const Json raw = Json::parse(rows_to_json(first_rows(request, schema, shown, true)));

@@ -9,7 +9,8 @@
 namespace oarlock {
 namespace {
 
-// Each command's options live here until its callback has run.
+// Parses the command line and runs the chosen command. Each command's options live here until its
+// callback has run. run_command_line owns it, on the main thread.
 class CommandLine {
  public:
   explicit CommandLine(Log& log) : log_(log) {
@@ -74,7 +75,7 @@ class CommandLine {
     add_count(command, "--workers", arguments.workers, limits::kWorkers, "Worker processes");
     add_count(command, "--servers", arguments.servers, limits::kServers, "Server processes");
     add_count(command, "--replicas", arguments.replicas, limits::kReplicas,
-              "Copies of each server");
+              "Servers that hold each shard");
     add_count(command, "--threads", arguments.threads, limits::kThreads,
               "Threads of each process; by default they share out the cores");
     command
@@ -99,7 +100,7 @@ class CommandLine {
                       "Continue the run, or start it if there is none");
     command
         ->add_option("--init-from", arguments.init_from,
-                     "Start from a run, a checkpoint or a bundle")
+                     "Start from a run, a checkpoint, a bundle or an export")
         ->option_text("MODEL")
         ->check(not_empty);
     command
@@ -234,7 +235,7 @@ class CommandLine {
     status->callback([this] { status_command(path_, json_); });
   }
 
-  // Only the launcher uses it, so it is hidden and may change.
+  // Only launchers and agents run `oarlock child`, so it is hidden and may change.
   void add_child() {
     CLI::App* child = app_.add_subcommand("child")->group("");
     add_role(child)->required();

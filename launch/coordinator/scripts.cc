@@ -28,6 +28,10 @@ void Coordinator::on_script_end(const NodeId& node) {
   finish_within(Millis(0));
 }
 
+void Coordinator::on_script_success(const Identity& process) {
+  if (membership_.find(process) != nullptr) on_script_end(process.node);
+}
+
 void Coordinator::on_script_failure(const Identity& process, const std::string& how) {
   if (membership_.find(process) == nullptr) return;
   membership_.at(process.node).ended = clock_;

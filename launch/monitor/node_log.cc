@@ -34,7 +34,7 @@ void NodeLog::listen(const std::string& endpoint) {
 
 std::string NodeLog::describe_work(const Plan& plan) const {
   if (node_.role == Role::kWorker) {
-    if (plan.task > 0) return "computes slices as they are dealt";
+    if (plan.task > 0) return "computes slices as they are assigned";
     if (plan.slices.size() == 0) return "has no slices";
     return fmt::format("computes slices {} to {}", plan.slices.first, plan.slices.end - 1);
   }
@@ -94,7 +94,7 @@ void NodeLog::report(const Heartbeat& report) {
                     : fmt::format("error: cannot save step {}: {}", part.model_step, part.error));
   }
   if (report.failure) fail(*report.failure);
-  // This comes several times in a step, and no clock is cheaper.
+  // Reports come several times in a step, and time() is the cheapest clock.
   if (const time_t now = time(nullptr); now >= progress_due_) {
     progress_due_ = now + kLogEverySeconds;
     file_.write(describe_progress());

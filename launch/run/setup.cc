@@ -52,7 +52,7 @@ void check_layout(size_t shards, size_t replicas) {
 void require_replicas_fit(const Job& job, size_t replicas) {
   if (job.async && replicas > 1) {
     throw InputError(
-        "--replicas needs train.mode sync: in async each copy would apply the slices in an order "
+        "--replicas needs train.mode sync: in async each replica would apply the slices in an order "
         "of its own");
   }
 }

@@ -1,5 +1,6 @@
 """The example jobs on their real data."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from harness import CHECKOUT, cluster, overrides, steps
 from safetensors.numpy import load
 
-DATA = CHECKOUT.parent / "shared/data"
+DATA = Path(os.environ.get("OARLOCK_SHARED", CHECKOUT.parent / "shared")) / "data"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 FILES = {
     "fashion_mnist": {"data.train": FASHION / "train-images-idx3-ubyte.gz"},

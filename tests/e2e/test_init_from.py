@@ -62,6 +62,7 @@ def test_a_mismatch_is_named_and_can_be_skipped(oarlock, tmp_path):
     error = oarlock.refused(*start)
     assert '"fc_1.w_0" is [9, 8] there and [9, 6] here' in error
     assert "--init-skip" in error
+    assert oarlock.refused("check", job, *start[4:]) == error
     assert 'did you mean "item"' in oarlock.refused(*start, "--init-skip", "itme")
     assert '"fc_2.w_0" is' in oarlock.refused(*start, "--init-skip", "fc_1.*")
     oarlock.run(*start, "--init-skip", "fc_1.*", "--init-skip", "fc_2.w_0", "--init-skip", "item")

@@ -49,7 +49,7 @@ def test_replicas_take_tasks_too(oarlock, job):
     spread = Spread(oarlock, job, length=None)
     spread.tasks([srun(index, 3) for index in range(3)], "--replicas", 2, *LOOPBACK)
     spread.assert_finishes()
-    assert "with 1 worker and 1 server in 2 copies" in spread.log
+    assert "with 1 worker and 1 server with 2 replicas each" in spread.log
 
 
 @pytest.mark.parametrize("by_address", [False, True], ids=["folder", "address"])

@@ -73,6 +73,10 @@ TEST_F(FirstShard, AWorkerRepeatsOnlyWhatAProbeShowsToBeLost) {
   const NodeId shard{Role::kServer, 0};
   Outbox sent;
   client.give_ids({{}}, sent);
+  for (const Outgoing& pull : std::exchange(sent, {})) {
+    Params params = ask<Params>(pull.message);  // Two shards of one size.
+    client.handle(pull.to, std::move(params), sent);
+  }
   Push whole = push({0, 2});
   whole.dense = Array<float>(std::vector<float>(2 * kAlignedFloats));
   client.give_gradient({whole}, sent);

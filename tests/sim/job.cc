@@ -295,7 +295,7 @@ void Job::run_lockstep_script(Process& process) {
   if (process.script->has_ended()) {
     process.alive = false;
     note(fmt::format("{} has ended", to_string(process.self.node)));
-    coordinator_->on_script_end(process.self.node);
+    coordinator_->on_script_success(process.self);
   } else if (advanced) {
     process.busy_until = world_.now() + world_.time_between(0, conditions.slice_time);
     schedule_turn(process);

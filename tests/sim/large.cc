@@ -87,7 +87,7 @@ class LargeJob {
 
 void simulate_large(size_t workers, size_t shards, size_t replicas, Tally& tally) {
   if (workers < 2 || shards == 0 || replicas == 0) {
-    throw InputError("it takes at least 2 workers, 1 shard and 1 copy of it");
+    throw InputError("it takes at least 2 workers, 1 shard and 1 replica of it");
   }
   LargeJob(workers, shards, replicas, tally).run();
 }

@@ -97,7 +97,7 @@ void read_reading(const Json& json, Schema& schema) {
   }
 }
 
-// As float32 too, which is what a model takes.
+// Whether every value is finite even as float32, which is what a model takes.
 bool is_finite(const std::vector<double>& values) {
   return std::all_of(values.begin(), values.end(),
                      [](double x) { return std::abs(x) < kFloat32Overflow; });

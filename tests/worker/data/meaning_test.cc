@@ -225,6 +225,12 @@ TEST_F(Meaning, ItemsThatMoveMakeListsAndItemsThatStayMakeRecords) {
   EXPECT_EQ(load(column(records)).rows(), 60);
 }
 
+TEST_F(Meaning, RowNumbersFromPandasAreNoFeature) {
+  options = {};
+  options.label = "y";
+  EXPECT_THAT(load(",y,x\n0,1,0.5\n1,0,2.5\n2,1,1.5\n").schema().dense_names, ElementsAre("x"));
+}
+
 TEST_F(Meaning, TuplesAndSetsAreLists) {
   EXPECT_THAT(loading(column({"('a', 'b')", "('c',)"})), refuses("data.columns.v.split"));
   options.columns = {{.name = "v", .split = ","}};

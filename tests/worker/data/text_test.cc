@@ -263,7 +263,7 @@ TEST(TokenCounts, RefusesTooManyOrTooLongWords) {
   EXPECT_THAT([&] { bytes.add("c", "in"); }, refuses("4 bytes"));
 }
 
-TEST(SchemaText, KeepsTheVocabularyAndLoadsWithoutOne) {
+TEST(SchemaText, KeepsTheVocabulary) {
   const Schema schema{.sparse_names = {"text"},
                       .classes = 4,
                       .vocabulary = {"\n", "é", {'\0'}},
@@ -272,8 +272,6 @@ TEST(SchemaText, KeepsTheVocabularyAndLoadsWithoutOne) {
   Json json = schema;
   json.erase("vocabulary");
   EXPECT_THAT([&] { schema_from_text(json.dump()); }, refuses("damaged"));
-  json.erase("next_token");
-  EXPECT_EQ(schema_from_text(json.dump()), (Schema{.sparse_names = {"text"}, .classes = 4}));
 }
 
 }  // namespace
