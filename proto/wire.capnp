@@ -181,7 +181,7 @@ struct Heartbeat {
   plan @27 :UInt64;
   usage @28 :Usage;
   halted @29 :CommitDecision;
-  room @30 :UInt64;
+  loneLimit @30 :UInt64;
   unreached @31 :List(UInt32);
 }
 

@@ -151,7 +151,7 @@ class Decoder {
                                            .writing = in.getWriting(),
                                            .bytes = in.getBytes(),
                                            .full = in.getFull(),
-                                           .room = in.getRoom()},
+                                           .lone_limit = in.getLoneLimit()},
                                 .worker = {.pace = in.getPace(), .finished = in.getFinished()}},
                    .signal = in.getSignal(),
                    .number = in.getNumber(),

@@ -87,7 +87,7 @@ class Encoder {
     out.setGeneration(beat.progress.token.generation);
     out.setReplicaVersion(beat.progress.token.replica_version);
     if (beat.progress.server.halted) put(out.initHalted(), *beat.progress.server.halted);
-    out.setRoom(beat.progress.server.room);
+    out.setLoneLimit(beat.progress.server.lone_limit);
     out.setUnreached(
         {beat.progress.worker.unreached.data(), beat.progress.worker.unreached.size()});
     put_all(out.initSaved(count_of(beat.saved)), beat.saved);

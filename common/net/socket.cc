@@ -189,7 +189,7 @@ struct Socket::State {
   Handshake handshake = Handshake::kNone;
   std::map<NodeId, uint64_t> latest;       // Each node's incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
-  std::set<int> friends;  // The descriptors of connections that have brought a sound message.
+  std::set<int> trusted;  // The descriptors of connections that have brought a sound message.
   MessageFramer framer{network.shared_memory};
   uint64_t dropped = 0;
   uint64_t received_bytes = 0;
@@ -291,7 +291,7 @@ std::optional<Envelope> Socket::receive() {
     state.network.received_bytes += shm_bytes;
     if (!answer.empty()) state.send_frames(route, answer);
     if (!envelope && !malformed) {
-      if (state.listening) state.friends.insert(parts.back().get(ZMQ_SRCFD));
+      if (state.listening) state.trusted.insert(parts.back().get(ZMQ_SRCFD));
       continue;
     }
     if (envelope && envelope->sender.job == state.network.self.job) {
@@ -301,7 +301,7 @@ std::optional<Envelope> Socket::receive() {
         const auto old = state.routes.find(before);
         if (old != state.routes.end() && old->second != route) state.framer.forget(old->second);
         state.routes[envelope->sender.incarnation] = route;
-        state.friends.insert(parts.back().get(ZMQ_SRCFD));
+        state.trusted.insert(parts.back().get(ZMQ_SRCFD));
       }
       return std::move(envelope);
     }
@@ -309,7 +309,7 @@ std::optional<Envelope> Socket::receive() {
   }
   while (const std::optional<Event> cut =
              state.listening ? read_event(state.monitor) : std::nullopt) {
-    if (state.friends.erase(cut->descriptor) == 0) ++state.dropped;
+    if (state.trusted.erase(cut->descriptor) == 0) ++state.dropped;
   }
   return std::nullopt;
 }

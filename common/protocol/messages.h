@@ -333,9 +333,9 @@ struct ServerProgress {
   uint64_t since = 0;     // The Replica::since of the replica that this report is about.
   uint64_t snapshot = 0;  // The latest step that the server has begun to save.
   bool writing = false;
-  uint64_t bytes = 0;  // The size of the server's parameters and their optimizer state.
-  bool full = false;   // Another step might pass the server's memory limit.
-  uint64_t room = 0;   // The memory limit that the server would have if the job had one shard.
+  uint64_t bytes = 0;       // The size of the server's parameters and their optimizer state.
+  bool full = false;        // Another step might pass the server's memory limit.
+  uint64_t lone_limit = 0;  // The memory limit that the server would have if the job had one shard.
   // Once the server obeys Directive::kHalt, the commit decision of the step before Progress::step.
   std::optional<CommitDecision> halted;
 

@@ -41,7 +41,7 @@ void LaunchedRun::record(const Call& call) {
 }
 
 void LaunchedRun::record(const CommitDecision& decision) {
-  if (log_) log_->judge(decision);
+  if (log_) log_->record_decision(decision);
 }
 
 void LaunchedRun::record_prior(const PriorSteps& prior) const {

@@ -14,11 +14,11 @@
 #include "launch/runtime/preparation.h"
 #include "launch/runtime/reading.h"
 #include "launch/runtime/supervisor.h"
+#include "launch/runtime/warm_start.h"
 #include "pserver/store/store.h"
 #include "worker/backend/binding.h"
 #include "worker/data/distinct_ids.h"
 #include "worker/data/rows.h"
-#include "launch/runtime/warm_start.h"
 
 namespace oarlock {
 namespace {

@@ -53,7 +53,7 @@ std::vector<std::string> all_overrides(const TrainArguments& arguments);
 Job read_job(const TrainArguments& arguments);
 
 void train_command(const TrainArguments& arguments, Log& log);
-// The job of `oarlock launch`, as parse_script_job reads it. The job file is optional. An agent
+// The job of `oarlock launch`, as parse_lockstep_job reads it. The job file is optional. An agent
 // uses this too, for the [cluster] keys.
 Job launch_job(const TrainArguments& arguments);
 void launch_command(const TrainArguments& arguments, const std::vector<std::string>& command,

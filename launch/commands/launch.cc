@@ -144,8 +144,8 @@ void run_scripts(const RunArguments& arguments, const Setup& setup, const Earlie
 Job launch_job(const TrainArguments& arguments) {
   const std::vector<std::string> overrides = all_overrides(arguments);
   for (const std::string& text : overrides) require_utf8(text, "--set");
-  return parse_script_job(arguments.job.empty() ? read_overrides(overrides)
-                                                : read_job_file(arguments.job, overrides));
+  return parse_lockstep_job(arguments.job.empty() ? read_overrides(overrides)
+                                                  : read_job_file(arguments.job, overrides));
 }
 
 void launch_command(const TrainArguments& arguments, const std::vector<std::string>& command,

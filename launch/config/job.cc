@@ -199,7 +199,7 @@ Job parse_job(SettingMap settings) {
   return job;
 }
 
-Job parse_script_job(SettingMap settings) {
+Job parse_lockstep_job(SettingMap settings) {
   Settings s(std::move(settings));
   s.allow_only(job_keys());
   Job job;

@@ -87,7 +87,7 @@ Job parse_job(SettingMap settings);
 
 // Parses the job that `oarlock launch` starts with. A script in lockstep decides all but
 // [checkpoint], [cluster] and the model to start from.
-Job parse_script_job(SettingMap settings);
+Job parse_lockstep_job(SettingMap settings);
 
 std::span<const std::string> job_keys();
 

@@ -402,7 +402,7 @@ std::optional<Coordinator::FolderTask> Coordinator::take_folder_task() {
   return commit;
 }
 
-void Coordinator::committed() {
+void Coordinator::folder_task_done() {
   folder_task_taken_ = false;
   last_advance_ = clock_;
 }

@@ -22,7 +22,7 @@ namespace oarlock {
 // coordinator's thread". The simulator drives it too.
 class Coordinator {
  public:
-  // Commit the checkpoint that these parts make, one for each shard, and call `committed`.
+  // Commit the checkpoint that these parts make, one for each shard, and call `folder_task_done`.
   struct CommitCheckpoint {
     uint64_t generation = 0;
     std::vector<SavedPart> parts;
@@ -75,7 +75,7 @@ class Coordinator {
   std::vector<ProcessAction> take_actions();
   std::optional<FolderTask> take_folder_task();
   void folder_task_advanced() { last_advance_ = clock_; }
-  void committed();  // Ends a CommitCheckpoint, or any folder task that has failed.
+  void folder_task_done();  // Ends a CommitCheckpoint, or any folder task that has failed.
   void begin(uint64_t generation, uint64_t step, uint64_t samples);
   // What users should be told of: "worker 1 was killed by signal 9; starting it again".
   std::vector<std::string> take_events() { return std::exchange(events_, {}); }

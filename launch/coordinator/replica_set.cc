@@ -102,7 +102,7 @@ bool ReplicaSet::advance_resync(size_t rank) {
 }
 
 std::vector<size_t> ReplicaSet::advance(Millis now, Millis suspect) {
-  std::vector<size_t> filled;
+  std::vector<size_t> resynced;
   for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
     const Member& member = membership_.server(rank);
     const State state = plan_.servers[rank].state;
@@ -119,10 +119,10 @@ std::vector<size_t> ReplicaSet::advance(Millis now, Millis suspect) {
                                     std::mem_fn(&Replica::resyncs));
       if (listens && !busy) assign(rank, State::kCatchingUp, other_in_sync_replicas(rank).front());
     } else if (state != State::kInSync && advance_resync(rank)) {
-      filled.push_back(rank);
+      resynced.push_back(rank);
     }
   }
-  return filled;
+  return resynced;
 }
 
 std::optional<ReplicaSet::Gathered> ReplicaSet::gather(uint64_t step) const {

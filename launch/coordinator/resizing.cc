@@ -23,7 +23,8 @@ bool Coordinator::may_fit(size_t shards) const {
   uint64_t room = UINT64_MAX;
   for (const Heartbeat* report : replica_set_->in_sync_reports()) {
     bytes += static_cast<double>(report->progress.server.bytes);
-    if (report->progress.server.room > 0) room = std::min(room, report->progress.server.room);
+    if (report->progress.server.lone_limit > 0)
+      room = std::min(room, report->progress.server.lone_limit);
   }
   return shards >= plan_.shards() ||
          bytes / static_cast<double>(shards * plan_.replicas) <= kNear * static_cast<double>(room);

@@ -98,7 +98,7 @@ CallLog::CallLog(const Path& run, const std::vector<Call>& calls)
 
 void CallLog::add(const Call& call) { append(call_lines(call)); }
 
-void CallLog::judge(const CommitDecision& decision) {
+void CallLog::record_decision(const CommitDecision& decision) {
   append(decision_line(decision.loss, decision.apply, decision.save));
 }
 

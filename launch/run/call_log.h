@@ -50,7 +50,7 @@ class CallLog {
   // A step is added before its push, since the servers may apply it and outlive this worker.
   void add(const Call& call);
   // Records the commit decision of the step that was added last.
-  void judge(const CommitDecision& decision);
+  void record_decision(const CommitDecision& decision);
 
  private:
   void append(const std::string& text);

@@ -52,7 +52,8 @@ void check_layout(size_t shards, size_t replicas) {
 void require_replicas_fit(const Job& job, size_t replicas) {
   if (job.async && replicas > 1) {
     throw InputError(
-        "--replicas needs train.mode sync: in async each replica would apply the slices in an order "
+        "--replicas needs train.mode sync: in async each replica would apply the slices in an "
+        "order "
         "of its own");
   }
 }
@@ -108,7 +109,7 @@ void write_setup(const Setup& setup, const Path& file) {
 Setup read_setup(const Path& run, const Path& file) {
   Setup setup;
   read_run_file(file.empty() ? setup_path(run) : file, [&](const Json& json) {
-    const auto parse = json.at("job").contains("model.type") ? parse_job : parse_script_job;
+    const auto parse = json.at("job").contains("model.type") ? parse_job : parse_lockstep_job;
     setup = {RunSpec{.run = run,
                      .job = parse(settings_from_json(json.at("job").dump())),
                      .overrides = json.at("overrides"),

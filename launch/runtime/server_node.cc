@@ -9,8 +9,9 @@ namespace {
 ServerOptions server_options(const Setup& setup, const Identity& self, ResidentDense* resident,
                              PhaseTimer& timer) {
   const Program program = program_of(setup);
-  const bool scripts = setup.lockstep();
-  const Optimizers optimizers = scripts ? optimizers_of(program.optimizer()) : setup.job.optimizers;
+  const bool lockstep = setup.lockstep();
+  const Optimizers optimizers =
+      lockstep ? optimizers_of(program.optimizer()) : setup.job.optimizers;
   return {
       .self = self,
       .store = {.specs = program.specs(),
@@ -23,9 +24,9 @@ ServerOptions server_options(const Setup& setup, const Identity& self, ResidentD
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .divisor = setup.divisor,
-                .steps = scripts ? UINT64_MAX : setup.steps,
+                .steps = lockstep ? UINT64_MAX : setup.steps,
                 .save_periods = save_periods(setup),
-                .lockstep_workers = scripts ? setup.workers : 0,
+                .lockstep_workers = lockstep ? setup.workers : 0,
                 .applying =
                     [&timer, async = setup.job.async](uint64_t step, bool done) {
                       if (!done) return timer.enter(Usage::kCompute, step);
@@ -69,14 +70,14 @@ void ServerNode::process_pending(Outbox& outbox, uint64_t dropped_by_transport) 
     const size_t first = outbox.size();
     report();
     mailbox_.timer().enter(Usage::kData);
-    obey(*shard, outbox);
+    run_command(*shard, outbox);
     samples_ = server_.report().progress.server.samples;
     server_.add_token(outbox, first);
   }
   report();
 }
 
-void ServerNode::obey(Shard& shard, Outbox& outbox) {
+void ServerNode::run_command(Shard& shard, Outbox& outbox) {
   const Command command = *shard.due_command();
   Store& store = *server_.store();
   Heartbeat busy = server_.report();
@@ -98,7 +99,7 @@ void ServerNode::obey(Shard& shard, Outbox& outbox) {
     shard.restored(with_state ? checkpoint.manifest().step : 0,
                    with_state ? checkpoint.manifest().samples : 0);
   }
-  shard.obeyed({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
+  shard.acknowledge_command({.bytes = sum.bytes, .checksum = sum.checksum}, outbox);
 }
 
 }  // namespace oarlock

@@ -22,7 +22,7 @@ class ServerNode {
   void process_pending(Outbox& outbox, uint64_t dropped_by_transport = 0);
 
  private:
-  void obey(Shard& shard, Outbox& outbox);
+  void run_command(Shard& shard, Outbox& outbox);
 
   Mailbox& mailbox_;
   RunDisk disk_;

@@ -46,10 +46,10 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       monitor_(setup_.run, host_name(), log),
       status_{.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples},
       generation_(setup_.generation) {
-  start_watching(threads);
+  start_evaluator_and_monitor(threads);
 }
 
-void SupervisedRun::start_watching(size_t threads) {
+void SupervisedRun::start_evaluator_and_monitor(size_t threads) {
   if (!setup_.lockstep())
     evaluator_.emplace(
         setup_, threads, [this] { require_folder(); }, log_);
@@ -78,16 +78,16 @@ bool SupervisedRun::has_work() const {
 
 CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
   const Job& job = setup_.job;
-  const bool scripts = setup_.lockstep();
+  const bool lockstep = setup_.lockstep();
   return {
       .workers = setup_.workers,
       .shards = setup_.servers,
       .replicas = setup_.replicas,
-      .slices = scripts ? setup_.workers : job.trainer.slices,
+      .slices = lockstep ? setup_.workers : job.trainer.slices,
       .generation = setup_.generation,
       .first_step = setup_.first_step,
       .first_samples = setup_.first_samples,
-      .steps = scripts ? UINT64_MAX : setup_.steps,
+      .steps = lockstep ? UINT64_MAX : setup_.steps,
       .save_periods = save_periods(setup_),
       .eval_period = eval_period(setup_),
       .save_every = job.checkpoint.every,
@@ -141,7 +141,7 @@ int SupervisedRun::run(Supervisor& supervisor,
                                    : fmt::format("save step {}", checkpoint->parts[0].model_step);
       return [&, message = fmt::format("cannot {}: {}", what, current_failure().message)] {
         coordinator.fail({message});
-        coordinator.committed();
+        coordinator.folder_task_done();
       };
     }
   };
@@ -178,7 +178,7 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
   const std::vector<SavedPart>& parts = checkpoint.parts;
   Manifest manifest = manifest_;
-  if (repeats_start(setup_, parts[0])) return [&] { coordinator.committed(); };
+  if (repeats_start(setup_, parts[0])) return [&] { coordinator.folder_task_done(); };
   if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
   manifest.loss_sum = parts[0].trained.loss;
   manifest.loss_count = parts[0].trained.count;
@@ -194,7 +194,7 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   folder.commit(parts[0].step, manifest, setup_.job.checkpoint.keep,
                 evaluator_ ? evaluator_->needed() : std::set<uint64_t>());
   if (evaluator_) evaluator_->saved(manifest.step);
-  return [&] { coordinator.committed(); };
+  return [&] { coordinator.folder_task_done(); };
 }
 
 std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
@@ -244,7 +244,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   manifest_.parts.clear();
   manifest_.job = settings_to_json(setup_.job.resolved);
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
-  start_watching(1);
+  start_evaluator_and_monitor(1);
   coordinator.declare(coordinator_options(false));
   const size_t slices = setup_.job.trainer.slices;
   if (setup_.workers > slices && !setup_.job.async)

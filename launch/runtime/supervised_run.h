@@ -61,7 +61,7 @@ class SupervisedRun {
   void report(Coordinator& coordinator, Cluster& cluster);
   bool has_folder() const;
   void require_folder() const;
-  void start_watching(size_t threads);
+  void start_evaluator_and_monitor(size_t threads);
   void show_evaluations();
   void end(const std::string& state);
   [[noreturn]] void give_up(const Failure& failure);

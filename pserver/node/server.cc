@@ -98,7 +98,7 @@ void Server::load() {
   }
   options.memory_limit =
       options_.memory_limit ? options_.memory_limit(plan_.servers.size()) : SIZE_MAX;
-  room_ = options_.memory_limit ? options_.memory_limit(plan_.replicas) : SIZE_MAX;
+  lone_limit_ = options_.memory_limit ? options_.memory_limit(plan_.replicas) : SIZE_MAX;
 
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
@@ -260,7 +260,7 @@ Heartbeat Server::report() const {
   progress.server.writing = writing_.has_value();
   progress.token = plan_.token();
   progress.server.full |= too_large_;
-  progress.server.room = room_;
+  progress.server.lone_limit = lone_limit_;
   if (shard_ && plan_.halts())
     progress.server.halted = sync_ != nullptr ? sync_->previous() : CommitDecision();
   return {.progress = progress, .saved = saved_, .failure = failure_};

@@ -44,9 +44,12 @@ class Shard final : public ShardBase {
   // Whether a worker's message would be dropped only because the shard has not got so far.
   bool is_early(const Message& message) const;
 
-  // The command that every worker has given. The driver must execute it, and then call `obeyed`.
+  // The command that every worker has given. The driver must execute it, and then call
+  // `acknowledge_command`.
   std::optional<Command> due_command() const;
-  void obeyed(const CommandAck& ack, Outbox& outbox) { barrier_->acknowledge(ack, outbox); }
+  void acknowledge_command(const CommandAck& ack, Outbox& outbox) {
+    barrier_->acknowledge(ack, outbox);
+  }
   // The driver has put another model in the store. Steps on the wire count on regardless.
   void restored(uint64_t model_step, uint64_t samples);
 

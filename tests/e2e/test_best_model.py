@@ -107,7 +107,10 @@ def test_other_validation_rows_choose_the_best_anew(oarlock, job, tmp_path):
     assert result["best"]["step"] == 220 > first["step"]
     write_csv(tmp_path / "valid.csv", log(600, seed=3), HEADER)  # No model does as well on these.
     result = oarlock.train(job, "run", "--resume", *steps(240))
-    assert result["best"]["value"] == oarlock.json("eval", "run", "--data", "valid.csv")["valid"]["loss"]
+    assert (
+        result["best"]["value"]
+        == oarlock.json("eval", "run", "--data", "valid.csv")["valid"]["loss"]
+    )
 
 
 def test_validation_rows_of_one_class_cannot_choose(oarlock, job, tmp_path):

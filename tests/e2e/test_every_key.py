@@ -97,7 +97,13 @@ JOBS = {
     "deepfm": LISTS | SMALL | {"model.type": "deepfm", "optimizer.schedule": "exponential"},
     "dlrm": TABLE | SMALL | {"model.type": "dlrm"},
     # Its own optimizer is sgd, and model.loss chooses only its metrics.
-    "program": TABLE | {"model.type": "program", "model.path": PROGRAM, "optimizer.type": "adagrad", "data.valid_fraction": 0.4},
+    "program": TABLE
+    | {
+        "model.type": "program",
+        "model.path": PROGRAM,
+        "optimizer.type": "adagrad",
+        "data.valid_fraction": 0.4,
+    },
     "libsvm": {"data.format": "libsvm", "data.max_bad_rows": 1, "model.type": "linear"},
     "idx": {"data.format": "idx", "data.train_labels": "labels", "model.type": "linear"},
     "text": SMALL | {"data.format": "text", "data.window": 8, "model.type": "gru"},

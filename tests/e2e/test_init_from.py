@@ -120,7 +120,9 @@ def test_a_column_that_changes_its_meaning_is_refused(oarlock, tmp_path, change)
         ({}, {"data.columns.item.type": "text"}, "another type"),
     ],
 )
-def test_every_stored_form_knows_how_its_columns_were_read(oarlock, tmp_path, form, before, now, cause):
+def test_every_stored_form_knows_how_its_columns_were_read(
+    oarlock, tmp_path, form, before, now, cause
+):
     job = first_day(oarlock, tmp_path, before)
     if form != "run":
         oarlock.run("export", "one", "--format", form, "--out", form)

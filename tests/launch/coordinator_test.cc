@@ -229,7 +229,8 @@ TEST_F(Coordinating, ASilentServerIsStartedAgainInANewGeneration) {
   EXPECT_THAT(coordinator_->take_events(),
               Contains(StartsWith("pserver 1 sent no heartbeat for 5 s")));
   EXPECT_FALSE(plan(kWorker0).started);
-  EXPECT_TRUE(std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
+  EXPECT_TRUE(
+      std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
   coordinator_->begin(1, 40, 400);
   pass(seconds(1));
   EXPECT_TRUE(plan(kWorker0).started);
@@ -312,8 +313,11 @@ TEST_F(Coordinating, AStalledJobSavesTheFurthestStepOfItsServers) {
   EXPECT_FALSE(coordinator_->over());
   saved(kServer0) = saved(kServer1) = {{.step = 8}};
   pass(seconds(1));
-  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value()).parts[0].step, 8U);
-  coordinator_->committed();
+  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value())
+                .parts[0]
+                .step,
+            8U);
+  coordinator_->folder_task_done();
   EXPECT_TRUE(coordinator_->over());
 }
 
@@ -342,7 +346,7 @@ TEST_F(Coordinating, ShardsThatAreFarTooFewAreRefusedUntried) {
   start();
   for (const NodeId& server : {kServer0, kServer1}) {
     progress(server).server.bytes = 80;
-    progress(server).server.room = 100;
+    progress(server).server.lone_limit = 100;
   }
   pass(seconds(1));
   coordinator_->resize(5, 1);
@@ -453,11 +457,14 @@ TEST_F(Coordinating, GathersCheckpointsAndHandsThemOutOneAtATime) {
   // What is whole on disk is still committed after a failure, and the first failure is kept.
   coordinator_->fail({"first"});
   coordinator_->fail({"second"});
-  coordinator_->committed();
+  coordinator_->folder_task_done();
   EXPECT_FALSE(coordinator_->over());
-  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value()).parts[0].step, 4U);
+  EXPECT_EQ(std::get<Coordinator::CommitCheckpoint>(coordinator_->take_folder_task().value())
+                .parts[0]
+                .step,
+            4U);
   EXPECT_FALSE(coordinator_->over());
-  coordinator_->committed();
+  coordinator_->folder_task_done();
   EXPECT_TRUE(coordinator_->over());
   EXPECT_EQ(failure(), "first");
 }
@@ -473,7 +480,8 @@ TEST_F(Coordinating, CopiesWhoseFilesDifferMakeNoCheckpoint) {
   pass(seconds(1));
   EXPECT_THAT(coordinator_->take_events(),
               Contains(HasSubstr("pserver 1 differs from its replica")));
-  EXPECT_TRUE(std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
+  EXPECT_TRUE(
+      std::holds_alternative<Coordinator::Restore>(coordinator_->take_folder_task().value()));
 }
 
 TEST_F(Coordinating, AsksForACheckpointByTheClockUntilOneComes) {
@@ -503,7 +511,7 @@ TEST_F(Coordinating, ASignalOnAnyNodeStopsTheJob) {
     pass(Millis(300));  // Within the time that the workers have to end their step.
   }
   ASSERT_TRUE(coordinator_->take_folder_task());
-  coordinator_->committed();
+  coordinator_->folder_task_done();
   pass(seconds(60));  // A job that has stopped is not stalled.
   EXPECT_TRUE(coordinator_->over());
   EXPECT_EQ(coordinator_->progress().step, 3U);

@@ -192,4 +192,6 @@ def test_a_job_does_not_guess_which_of_two_heads_to_serve(tmp_path):
 def test_connect_refuses_a_key_of_a_built_in_model(tmp_path):
     (tmp_path / "job.toml").write_text("train.epochs = 2")
     with pytest.raises(ol.InputError, match=r"model\.dim"):
-        ol.connect(tmp_path / "job.toml", dense={"b": 0.0}, out=tmp_path / "run", set={"model.dim": 4})
+        ol.connect(
+            tmp_path / "job.toml", dense={"b": 0.0}, out=tmp_path / "run", set={"model.dim": 4}
+        )

@@ -277,7 +277,7 @@ void Job::obey(Process& process, Shard& shard, Outbox& outbox) {
   whole.merge(expected);
   if (whole != expected) throw Error("a command after step {} saved other values", command.path);
   const size_t first = outbox.size();
-  shard.obeyed({}, outbox);
+  shard.acknowledge_command({}, outbox);
   process.server->add_token(outbox, first);
   ++tally_["commands obeyed"];
 }
@@ -422,7 +422,7 @@ void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
   ++tally_["checkpoints"];
   world_.checkpoints[first.model_step] = {std::move(whole)};
   if (world_.checkpoints.size() > 3) world_.checkpoints.erase(world_.checkpoints.begin());
-  coordinator_->committed();
+  coordinator_->folder_task_done();
 }
 
 void Job::tally_messages() {

@@ -31,7 +31,7 @@ DeviceContext::DeviceContext(size_t index, std::unique_ptr<Device> device, Preci
       touched_(row_sums_.size()) {}
 
 void DeviceContext::abandon() noexcept {
-  trainer_.reset();
+  runner_.reset();
   fetcher_.forget();
   sums_ = {};
   kernels_.abandon();
@@ -62,9 +62,9 @@ std::shared_ptr<RangeSum> DeviceContext::new_sum(const FlatShape& shape) {
 std::span<const float> DeviceContext::run_slice(const Feed& feed, uint64_t step,
                                                 const FlatShape& shape, RangeSum& sum,
                                                 const std::function<void(size_t)>& finished) {
-  if (!trainer_) trainer_.emplace(program_, kernels_, GraphRunnerOptions{.training = true});
-  trainer_->forward(feed, parameters_, step, sum.slice_range.first);
-  const Operand& loss = trainer_->value(*program_.loss());
+  if (!runner_) runner_.emplace(program_, kernels_, GraphRunnerOptions{.training = true});
+  runner_->forward(feed, parameters_, step, sum.slice_range.first);
+  const Operand& loss = runner_->value(*program_.loss());
   const HostDevicePair<float> terms = queue().result<float>(loss.size());
   kernels_.copy(loss.values, loss.size(), terms.device, loss.size(), 1, loss.size());
 
@@ -77,7 +77,7 @@ std::span<const float> DeviceContext::run_slice(const Feed& feed, uint64_t step,
     touched_[t].resize(shape.ids[t].size() + 1);
     row_sums_[t] = {rows + shape.offsets[t], sum.present[t].data(), touched_[t].data()};
   }
-  trainer_->backward({sum.values.data(), row_sums_, finished});
+  runner_->backward({sum.values.data(), row_sums_, finished});
   queue().flush();
   return {terms.host, loss.size()};
 }

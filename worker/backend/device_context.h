@@ -64,7 +64,7 @@ class DeviceContext {
   std::span<const float> run_slice(const Feed& feed, uint64_t step, const FlatShape& shape,
                                    RangeSum& sum, const std::function<void(size_t)>& finished);
   // The weights of the latest slice's terms.
-  std::span<const float> term_weights() const { return trainer_->term_weights(); }
+  std::span<const float> term_weights() const { return runner_->term_weights(); }
 
  private:
   size_t index_;
@@ -72,7 +72,7 @@ class DeviceContext {
   const Program& program_;
   GpuKernels kernels_;
   Fetcher fetcher_;
-  std::optional<GraphRunner> trainer_;
+  std::optional<GraphRunner> runner_;
   DeviceArray<float> planes_;
   DeviceArray<float> rows_;
   ParameterView parameters_;

@@ -111,11 +111,12 @@ bool FieldReader::checked_id(const Cell& cell, IdNotes* notes, std::string& buff
   const bool lost_its_text =
       value.kind == Kind::kNumber || (value.text.size() < shortest_ && parse_number(value.text));
   if (lost_its_text && value.text.size() < padded_length_) {
-    throw BadField{column_,
-                   fmt::format("the training text had ids such as 007 or 1.10 here, so it is not "
-                               "known which id the number {} is; give the ids as they were written, or train "
-                               "with data.columns.{}.type = \"number\"",
-                               value.text, name_)};
+    throw BadField{
+        column_,
+        fmt::format("the training text had ids such as 007 or 1.10 here, so it is not "
+                    "known which id the number {} is; give the ids as they were written, or train "
+                    "with data.columns.{}.type = \"number\"",
+                    value.text, name_)};
   }
   if (notes != nullptr && value.kind == Kind::kText) note(value.text, *notes);
   if (notes != nullptr) notes->shortest = std::min(notes->shortest, value.text.size());

@@ -9,9 +9,9 @@
 
 #include "common/core/limits.h"
 #include "common/core/text.h"
+#include "worker/data/encoding.h"
 #include "worker/data/numbers.h"
 #include "worker/data/spelling.h"
-#include "worker/data/encoding.h"
 
 namespace oarlock {
 

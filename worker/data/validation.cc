@@ -87,7 +87,8 @@ void check_validation_classes(const Dataset& training, const Dataset& valid, Lab
   const ClassCounts counts = count_classes(valid, kind);
   if (counts.size() != 1 || is_likely_alone(training, valid, counts.begin()->first)) return;
   throw InputError(
-      "data.valid: all {} rows have the class {}, so they cannot tell which checkpoint is best; name "
+      "data.valid: all {} rows have the class {}, so they cannot tell which checkpoint is best; "
+      "name "
       "other files, or leave out train.early_stopping",
       valid.rows(), counts.begin()->first);
 }

@@ -9,8 +9,8 @@ namespace oarlock {
 void check_held_out_classes(const Dataset& training, const Dataset& held_out, LabelKind kind,
                             bool warm);
 
-// For validation files that are to choose the best checkpoint. Throws InputError if they hold only one
-// of the training rows' classes.
+// For validation files that are to choose the best checkpoint. Throws InputError if they hold only
+// one of the training rows' classes.
 void check_validation_classes(const Dataset& training, const Dataset& valid, LabelKind kind);
 
 }  // namespace oarlock

@@ -4,11 +4,11 @@ namespace oarlock {
 
 std::vector<Tensor> Fetcher::compute(const Feed& feed, const ParameterView& parameters,
                                      std::span<const size_t> fetch, bool training, uint64_t step) {
-  constexpr size_t kMostPlans = 8;
+  constexpr size_t kMostRunners = 8;
   const std::pair key(std::vector(fetch.begin(), fetch.end()), training);
-  if (!executors_.contains(key) && executors_.size() >= kMostPlans) executors_.clear();
+  if (!runners_.contains(key) && runners_.size() >= kMostRunners) runners_.clear();
   GraphRunner& runner =
-      executors_.try_emplace(key, program_, kernels_, GraphRunnerOptions{key.first, training})
+      runners_.try_emplace(key, program_, kernels_, GraphRunnerOptions{key.first, training})
           .first->second;
   runner.forward(feed, parameters, step);
   std::vector<Tensor> tensors;

@@ -18,12 +18,12 @@ class Fetcher {
   std::vector<Tensor> compute(const Feed& feed, const ParameterView& parameters,
                               std::span<const size_t> fetch, bool training, uint64_t step);
 
-  void forget() { executors_.clear(); }
+  void forget() { runners_.clear(); }
 
  private:
   const Program& program_;
   Kernels& kernels_;
-  std::map<std::pair<std::vector<size_t>, bool>, GraphRunner> executors_;
+  std::map<std::pair<std::vector<size_t>, bool>, GraphRunner> runners_;
 };
 
 }  // namespace oarlock

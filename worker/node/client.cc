@@ -151,7 +151,7 @@ void Client::pull_if_able(Outbox& outbox) {
 
 void Client::give_bucket(const GradientBucket& bucket, Outbox& outbox) {
   if (options_.async) return;  // Two tries at one slice differ, so their buckets must not mix.
-  ahead_.push_back({.slice_range = bucket.slice_range, .first = bucket.first});
+  sent_buckets_.push_back({.slice_range = bucket.slice_range, .first = bucket.first});
   for (const Peer& peer : peers_) {
     const Range& floats = peer.ranges.floats;
     const size_t first = std::max(floats.first, bucket.first);
@@ -165,10 +165,10 @@ void Client::give_bucket(const GradientBucket& bucket, Outbox& outbox) {
 
 void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
   OARLOCK_CHECK(need_ == Need::kGradient);
-  const std::vector<GradientBucket> ahead = std::exchange(ahead_, {});
+  const std::vector<GradientBucket> ahead = std::exchange(sent_buckets_, {});
   earlier_ = *previous_;
   start(options_.async ? step_ : step_ + 1, std::nullopt);
-  if (options_.async) judge(pushes.at(0));
+  if (options_.async) check_and_clip(pushes.at(0));
   if (fault_) return;
   for (Peer& peer : peers_) {
     const ShardRanges& ranges = peer.ranges;
@@ -208,7 +208,7 @@ void Client::give_gradient(const std::vector<Push>& pushes, Outbox& outbox) {
 
 // No shard sees a whole gradient in asynchronous mode, so the worker itself checks that the
 // gradient is finite and computes its clipping factor.
-void Client::judge(const Push& whole) {
+void Client::check_and_clip(const Push& whole) {
   need_ = Need::kNothing;
   Prepared prepared{.count = whole.totals.count, .block_norms = {0}};
   for (size_t p = 0; p < options_.specs.dense.size(); ++p) {

@@ -102,7 +102,7 @@ class Client {
   void on_slice_ack(Peer& peer, const SliceAck& ack, Outbox& outbox);
   void on_stale_step(Peer& peer, const StaleStep& stale, Outbox& outbox);
   void on_probe(Peer& peer, const Probe& probe, Outbox& outbox);
-  void judge(const Push& whole);
+  void check_and_clip(const Push& whole);
   void assemble();
   void send_probes(Outbox& outbox);
   Progress activity() const;
@@ -137,7 +137,7 @@ class Client {
   uint64_t finished_ = 0;
 
   // The slice range and offset of each bucket sent ahead, so that the pushes can leave it out.
-  std::vector<GradientBucket> ahead_;
+  std::vector<GradientBucket> sent_buckets_;
   ParameterView parameters_;
   Buffer<float> dense_;  // `dense_` and `rows_` hold the replies of several shards, joined.
   std::vector<Buffer<float>> rows_;

@@ -130,7 +130,8 @@ TEST_F(Meaning, ANumberThatMayHaveLostItsZerosIsRefused) {
   EXPECT_EQ(served(padded, "00501"), hashes({"00501"}));
   EXPECT_EQ(served(padded, int64_t{90210}), hashes({"90210"}));
   EXPECT_THAT([&] { served(padded, int64_t{501}); }, refuses("501", "data.columns.v.type"));
-  EXPECT_THAT([&] { served(load(column({"4.20"})).schema(), 4.2); }, refuses("4.2", "give the ids as they were written"));
+  EXPECT_THAT([&] { served(load(column({"4.20"})).schema(), 4.2); },
+              refuses("4.2", "give the ids as they were written"));
   EXPECT_EQ(served(load(column({"501", "0", "42.0", "0.5"})).schema(), 0.5), hashes({"0.5"}));
 }
 
@@ -213,7 +214,8 @@ TEST_F(Meaning, AColumnOfListsNeedsASplit) {
 }
 
 TEST_F(Meaning, ItemsThatMoveMakeListsAndItemsThatStayMakeRecords) {
-  const std::vector<std::string> genres = {"Film Noir", "Drama", "Action", "Science Fiction", "War"};
+  const std::vector<std::string> genres = {"Film Noir", "Drama", "Action", "Science Fiction",
+                                           "War"};
   std::vector<std::string> lists;
   std::vector<std::string> records;
   for (size_t row = 0; row < 60; ++row) {
