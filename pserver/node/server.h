@@ -89,7 +89,7 @@ class Server {
   Replica own_;
   std::optional<Failure> failure_;
   uint64_t dropped_ = 0;
-  size_t lone_limit_ = 0;   // Reported as ServerProgress::room.
+  size_t lone_limit_ = 0;   // Reported as ServerProgress::lone_limit.
   bool too_large_ = false;  // The shard that was to be loaded passes the memory limit.
 
   std::unique_ptr<Store> store_;
