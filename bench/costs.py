@@ -29,7 +29,7 @@ UNITS = {
     "pull": ("A row pulled", 1e9, "ns"),
     "push": ("A row pushed, with its sum", 1e9, "ns"),
     "apply": ("A row applied", 1e9, "ns"),
-    "heartbeat": ("A heartbeat and its receipt, among 1,100 nodes", 1e6, "µs"),
+    "heartbeat": ("A heartbeat and its acknowledgement, among 1,100 nodes", 1e6, "µs"),
     "plan": ("The same, answered with a plan of 100 servers", 1e6, "µs"),
 }
 

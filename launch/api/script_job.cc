@@ -29,6 +29,10 @@ Job read_job(const ScriptOptions& options, const std::optional<ChildOptions>& la
     return key.starts_with("model.") && key != "model.loss" && key != "model.classes" &&
            setting.origin != "--set" && std::ranges::count(job_keys(), key) > 0;
   });
+  if (const auto type = settings.find("model.type");
+      type != settings.end() && type->second.items != std::vector<Scalar>{std::string("script")}) {
+    throw InputError("model.type has no effect: the script's own model is trained");
+  }
   settings["model.type"] = {{std::string("script")}};
   Job job = parse_job(std::move(settings));
   job.source = std::move(source);

@@ -73,7 +73,8 @@ class CommandLine {
   static void add_run_options(CLI::App* command, RunArguments& arguments) {
     add_out(command, arguments.run, "The run folder")->required();
     add_count(command, "--workers", arguments.workers, limits::kWorkers, "Worker processes");
-    add_count(command, "--servers", arguments.servers, limits::kServers, "Server processes");
+    add_count(command, "--servers", arguments.servers, limits::kServers,
+              "Shards of the model, each on a server");
     add_count(command, "--replicas", arguments.replicas, limits::kReplicas,
               "Servers that hold each shard");
     add_count(command, "--threads", arguments.threads, limits::kThreads,

@@ -189,9 +189,12 @@ def test_a_job_does_not_guess_which_of_two_heads_to_serve(tmp_path):
     ol.train(job, tmp_path / "run")
 
 
-def test_connect_refuses_a_key_of_a_built_in_model(tmp_path):
-    (tmp_path / "job.toml").write_text("train.epochs = 2")
-    with pytest.raises(ol.InputError, match=r"model\.dim"):
-        ol.connect(
-            tmp_path / "job.toml", dense={"b": 0.0}, out=tmp_path / "run", set={"model.dim": 4}
-        )
+@pytest.mark.parametrize("setting", [{"model.dim": 4}, {"model.type": "fm"}])
+def test_connect_refuses_a_key_of_a_built_in_model(tmp_path, setting):
+    job = tmp_path / "job.toml"
+    job.write_text("train.epochs = 2")
+    with (
+        pytest.raises(ol.InputError, match=next(iter(setting))),
+        ol.connect(job, dense={"b": 0.0}, out=tmp_path / "run", set=setting) as connected,
+    ):
+        next(connected.slices(4))
