@@ -17,15 +17,16 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from workloads import DATA_FILES, SIZES, WRITERS, Workload
+from workloads import DATA_FILES, GPU_ROWS, SIZES, WRITERS, Workload, gpu_workload
 
 HERE = Path(__file__).resolve().parent
-TARGET = 1.2  # Times PyTorch's speed.
 # By precision: how far a loss may lie from the CPU's, as a share of the CPU's whole descent.
 TOLERANCES = {"f32": 0.01, "tf32": 0.03, "bf16": 0.1}
 NCCL_TESTS = "Nccl.*:SeveralGpus.Give*"
 # They run every kernel, its replay in a graph, and the copies of a whole step.
-SANITIZED_TESTS = "*.MatchesTheCpu*:GpuProducts.*:GpuBackend.Adds*:GpuBackend.ItsOptimizers*"
+SANITIZED_TESTS = (
+    "*.MatchesTheCpu*:GpuProducts.*:GpuLookups.*:GpuBackend.Adds*:GpuBackend.ItsOptimizers*"
+)
 SANITIZED_SHARDS = 4
 PASS, FAIL, SKIPPED = "pass", "FAIL", "skipped"
 
@@ -121,7 +122,7 @@ class Check:
         self.oarlock: Path = arguments.binaries / "bin/oarlock"
         self.gpu_test: Path = arguments.binaries / "bin/gpu_test"
         self.checked_size = "tiny" if self.rehearsal else "small"
-        self.timed_size = "tiny" if self.rehearsal else "full"
+        self.rows: list[str] = arguments.rows
         self.steady = (0.02, 0.15) if self.rehearsal else (1.0, 3.0)  # Seconds: warm-up, timed.
 
         # For our programs alone: PyTorch must not meet the bundle's libraries.
@@ -250,11 +251,11 @@ class Check:
         if self.gpus == 1:
             yield SKIPPED, "one GPU against several: there is only one"
 
-    def oarlock_seconds(self, workload: Workload, precision: str) -> float:
+    def oarlock_seconds(self, workload: Workload, job: Path) -> float:
         """From the slope of a running job's step count, which leaves out its start and its end."""
         run = next(self.names)
-        values = {"train.steps": 10**12, "train.slices": 1, "train.precision": precision}
-        train = "train", self.job(workload, self.timed_size), "--out", run, "--device", "cuda:0"
+        values = {"train.steps": 10**12, "train.slices": 1, "train.precision": "bf16"}
+        train = "train", job, "--out", run, "--device", "cuda:0"
         warm_up, seconds = self.steady
         times: list[float] = []
         steps: list[int] = []
@@ -272,16 +273,27 @@ class Check:
                     steps.append(step)
         return 1 / statistics.linear_regression(times, steps).slope
 
-    def torch_seconds(self) -> list[float]:
-        """For each workload in each precision."""
-        jobs = [self.job(workload, self.timed_size) for workload in SIZES[self.timed_size]]
-        threads = 1 if self.rehearsal else len(os.sched_getaffinity(0))
-        names = [job.stem for job in jobs]
-        peer = sys.executable, HERE / "torch_peer.py", jobs[0].parent, threads, *names
-        where = "--size", self.timed_size, "--device", "cpu" if self.rehearsal else "cuda"
-        how = "--precision", *TOLERANCES, "--steady", *self.steady
-        lines = self.run(*peer, *where, *how, environment=dict(os.environ)).stdout.split()
-        return [float(line) for line in lines]
+    def torch_seconds(self, row: str, job: Path) -> dict[str, float]:
+        """For each way of running PyTorch."""
+        peer = [sys.executable, HERE / "gpu_peer.py", job.parent, row, *self.steady]
+        if self.rehearsal:
+            peer.append("--rehearse")
+        lines = self.run(*peer, environment=dict(os.environ)).stdout.splitlines()
+        return dict(json.loads(line) for line in lines)
+
+    def speed_of(self, row: str) -> tuple[str, str]:
+        workload, target = gpu_workload(row, self.rehearsal), GPU_ROWS[row][1]
+        job = self.job(workload, row)
+        ours, theirs = self.oarlock_seconds(workload, job), self.torch_seconds(row, job)
+        if self.rehearsal:
+            return PASS, f"{row}: both sides ran, on the CPU"
+        ratio = min(theirs.values()) / ours
+        peers = ", ".join(f"{way} {1000 * seconds:.3f}" for way, seconds in theirs.items())
+        return (
+            PASS if ratio >= target else FAIL,
+            f"{row}: {ratio:.2f}x the fastest PyTorch's speed, where the target is {target}x;"
+            f" {1000 * ours:.3f} ms a step against {peers}",
+        )
 
     def speed(self) -> Verdicts:
         if importlib.util.find_spec("torch") is None:
@@ -294,18 +306,14 @@ class Check:
             if usable != "True":
                 yield SKIPPED, f"PyTorch {version} cannot use this GPU"
                 return
-            print(f"    PyTorch {version}; the target is {TARGET}x its speed")
-        cases = itertools.product(SIZES[self.timed_size], TOLERANCES)
-        for (workload, precision), theirs in zip(cases, self.torch_seconds(), strict=True):
-            ours = self.oarlock_seconds(workload, precision)
-            if self.rehearsal:
-                yield PASS, f"{workload.name} {precision}: both sides ran, on the CPU"
-                continue
-            yield (
-                PASS if theirs / ours >= TARGET else FAIL,
-                f"{workload.name} {precision}: {theirs / ours:.2f}x PyTorch's speed,"
-                f" {1000 * ours:.3f} ms a step against {1000 * theirs:.3f}",
-            )
+            print(f"    PyTorch {version}")
+        for row in self.rows:
+            try:
+                yield self.speed_of(row)
+            except Late:
+                raise
+            except Failed as failure:
+                yield FAIL, f"{row}: {failure}"
 
     def memory(self) -> Verdicts:
         sanitizer = self.sanitizer or (None if self.rehearsal else find_sanitizer())
@@ -333,14 +341,14 @@ class Check:
         yield PASS, f"compute-sanitizer's memcheck finds nothing in {passed} tests"
 
 
-# With each one's limit in seconds. Together they stay under ten minutes.
+# With each one's limit in seconds. `speed` stays under ten minutes, and so do the others together.
 PARTS: dict[str, tuple[Callable[[Check], Verdicts], int]] = {
     "start": (Check.start_up, 30),
     "operators": (Check.operators, 80),
     "nccl": (Check.nccl, 50),
     "curves": (Check.curves, 70),
     "repeats": (Check.repeats, 80),
-    "speed": (Check.speed, 180),
+    "speed": (Check.speed, 540),
     "memory": (Check.memory, 80),
 }
 
@@ -375,6 +383,9 @@ def run_part(check: Check, name: str) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(PARTS), nargs="+", default=list(PARTS))
+    parser.add_argument(
+        "--rows", choices=list(GPU_ROWS), nargs="+", default=list(GPU_ROWS), help="for `speed`"
+    )
     parser.add_argument(
         "--rehearse", action="store_true", help="with tiny sizes on the stand-in, without a GPU"
     )

@@ -3,13 +3,13 @@
 import argparse
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
-from workloads import DIM, NUMBER_COLUMNS, WORKLOADS, Workload
+from workloads import NUMBER_COLUMNS, WORKLOADS, Workload
 
 WARM_UP = 3
 Step = Callable[[slice], None]
@@ -50,7 +50,7 @@ def deepfm(workload: Workload, data: dict[str, torch.Tensor]) -> Model:
     numbers = data["numbers"] / 100
     labels = data["labels"].float()
     # One table for all columns is PyTorch's quickest form.
-    vectors = nn.Embedding(workload.ids, DIM, sparse=True)
+    vectors = nn.Embedding(workload.ids, workload.dim, sparse=True)
     weights = nn.Embedding(workload.ids, 1, sparse=True)
     nn.init.uniform_(vectors.weight, -0.01, 0.01)
     nn.init.zeros_(weights.weight)
@@ -122,49 +122,22 @@ def time_one_pass(step: Step, batches: list[slice]) -> float:
     return (time.perf_counter() - start) / (len(batches) - WARM_UP)
 
 
-def time_for(seconds: float, step: Step, batches: Iterator[slice], device: str) -> float:
-    start = time.perf_counter()
-    steps = 0
-    while steps == 0 or time.perf_counter() - start < seconds:
-        step(next(batches))
-        steps += 1
-    if device == "cuda":
-        torch.cuda.synchronize()
-    return (time.perf_counter() - start) / steps
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("threads", type=int)
     parser.add_argument("workloads", choices=list(WORKLOADS["full"]), nargs="+")
-    parser.add_argument("--size", choices=list(WORKLOADS), default="full")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=["f32", "tf32", "bf16"], nargs="+", default=["f32"])
     parser.add_argument("--steps", type=int, help="time so many, and not the whole pass")
-    parser.add_argument(
-        "--steady",
-        type=float,
-        nargs=2,
-        metavar=("WARM_UP", "SECONDS"),
-        help="go round the data, and time this long after one pass and a warm-up",
-    )
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
     for name, precision in itertools.product(arguments.workloads, arguments.precision):
-        workload = WORKLOADS[arguments.size][name]
+        workload = WORKLOADS["full"][name]
         size = workload.batch
         batches = [slice(i * size, (i + 1) * size) for i in range(workload.steps)]
-        step = make_step(workload, arguments.folder, arguments.device, precision)
-        if not arguments.steady:
-            print(time_one_pass(step, batches[: WARM_UP + (arguments.steps or workload.steps)]))
-            continue
-        for rows in batches:
-            step(rows)
-        endless = itertools.cycle(batches)
-        times = [time_for(seconds, step, endless, arguments.device) for seconds in arguments.steady]
-        print(times[-1])
+        step = make_step(workload, arguments.folder, "cpu", precision)
+        print(time_one_pass(step, batches[: WARM_UP + (arguments.steps or workload.steps)]))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,11 @@ class Workload:
     ids: int = 0
     window: int = 0
 
+    @property
+    def dim(self) -> int:
+        """DeepFM's embedding width."""
+        return (self.widths[0] - NUMBER_COLUMNS) // ID_COLUMNS
+
     def resized(self, batch: int, hidden: int, ids: int = 0, window: int = 0) -> "Workload":
         widths = (self.widths[0], *[hidden] * (len(self.widths) - 2), self.widths[-1])
         return replace(self, batch=batch, steps=8, widths=widths, ids=ids, window=window)
@@ -41,6 +46,27 @@ SIZES = {
     "tiny": [WIDE.resized(64, 48), DEEPFM.resized(16, 8, 1000), GRU.resized(8, 8, window=5)],
 }
 WORKLOADS = {size: {workload.name: workload for workload in each} for size, each in SIZES.items()}
+
+
+# What gpu-check times in bf16: by name, a workload and the least ratio to the fastest PyTorch.
+WIDER_DEEPFM = replace(DEEPFM, widths=(ID_COLUMNS * 64 + NUMBER_COLUMNS, 1024, 512, 256, 1))
+GPU_ROWS = {
+    "deepfm-8192": (replace(DEEPFM, batch=8192, steps=64), 1.5),
+    "deepfm-65536": (replace(DEEPFM, batch=65536, steps=8), 1.5),
+    "deepfm64-16384": (replace(WIDER_DEEPFM, batch=16384, steps=32), 1.5),
+    "wide-256": (WIDE, 1.1),
+    "wide-4096": (replace(WIDE, batch=4096, steps=8), 1.1),
+    "gru-64": (GRU, 1.0),
+}
+
+
+def gpu_workload(row: str, tiny: bool) -> Workload:
+    workload = GPU_ROWS[row][0]
+    return (
+        workload.resized(16, 8, min(workload.ids, 1000), min(workload.window, 5))
+        if tiny
+        else workload
+    )
 
 
 def write_wide(workload: Workload, folder: Path) -> None:
@@ -76,7 +102,7 @@ def write_deepfm(workload: Workload, folder: Path) -> None:
     np.savetxt(folder / "clicks.tsv", np.column_stack([labels, numbers, ids]), "%d", "\t")
     hidden = list(workload.widths[1:-1])
     (folder / "deepfm.toml").write_text(f"""
-model = {{ type = "deepfm", loss = "logistic", dim = {DIM}, hidden = {hidden} }}
+model = {{ type = "deepfm", loss = "logistic", dim = {workload.dim}, hidden = {hidden} }}
 optimizer = {{ type = "adagrad", lr = 0.01 }}
 train = {{ batch = {workload.batch}, steps = {workload.steps} }}
 [data]

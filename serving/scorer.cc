@@ -12,10 +12,37 @@
 namespace oarlock {
 namespace {
 
-// Runs the data in batches, and hands them to `use` in order, with their first row's number. Small
-// batches run side by side. Large ones run a part at a time, and the threads share its products.
-void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
-                    const std::function<void(const ScoringBatch&, uint64_t)>& use) {
+// Is given each batch in order, with its first row's number.
+using BatchUser = std::function<void(const ScoringBatch&, uint64_t)>;
+
+void for_each_gpu_batch(const ScoringJob& job, const std::vector<size_t>& fetch,
+                        const BatchUser& use) {
+  constexpr size_t kRows = 8192;
+  constexpr size_t kPartFloats = size_t{1} << 26;
+  const std::unique_ptr<Backend> gpu = make_backend({job.device}, job.program, job.pool);
+  const Binding binding(job.program, job.data.schema());
+  ScoringBatch batch(job.program, *gpu, fetch);
+  std::vector<uint64_t> numbers;
+  BoundSamples rows;
+  Feed feed;
+  for (uint64_t first = 0; first < job.data.rows(); first += numbers.size()) {
+    numbers.resize(std::min<uint64_t>(kRows, job.data.rows() - first));
+    std::iota(numbers.begin(), numbers.end(), first);
+    job.data.read(numbers, rows.samples);
+    binding.bind(rows, feed);
+    for (Range part; part.end < feed.samples;) {
+      if (job.poll) job.poll();
+      part = batch.fitting(feed, {part.end, feed.samples}, kPartFloats);
+      batch.run(feed, part, job.parameters, job.pool);
+      use(batch, first + part.first);
+    }
+  }
+}
+
+// On the CPU, small batches run side by side. Large ones run a part at a time, and the threads
+// share its products.
+void for_each_batch(const ScoringJob& job, const std::vector<size_t>& fetch, const BatchUser& use) {
+  if (job.device.cuda) return for_each_gpu_batch(job, fetch, use);
   constexpr size_t kRows = ScoringBatch::kRows;
   constexpr size_t kPartFloats = 4 * ScoringBatch::kThreadFloats;
   struct ThreadContext {

@@ -8,6 +8,7 @@
 
 #include "common/core/metrics.h"
 #include "serving/parameter_reader.h"
+#include "worker/backend/backend.h"
 #include "worker/data/dataset.h"
 #include "worker/graph/program.h"
 
@@ -19,6 +20,7 @@ struct ScoringJob {
   const Dataset& data;
   ThreadPool& pool;
   std::function<void()> poll;  // If set, called often. It may throw to give up.
+  DeviceChoice device;         // Of several GPUs, the first computes. It does so in f32.
 };
 
 Metrics evaluate(const ScoringJob& job);

@@ -1,10 +1,22 @@
 #include "serving/scoring_batch.h"
 
+#include <utility>
+
 namespace oarlock {
 
 ScoringBatch::ScoringBatch(const Program& program, Kernels& kernels,
                            const std::vector<size_t>& fetch)
-    : program_(program), runner_(program, kernels, {fetch}), index_(program) {
+    : ScoringBatch(program, fetch) {
+  runner_.emplace(program, kernels, GraphRunnerOptions{fetch});
+}
+
+ScoringBatch::ScoringBatch(const Program& program, Backend& gpu, const std::vector<size_t>& fetch)
+    : ScoringBatch(program, fetch) {
+  gpu_ = &gpu;
+}
+
+ScoringBatch::ScoringBatch(const Program& program, const std::vector<size_t>& fetch)
+    : program_(program), fetch_(fetch), index_(program) {
   const std::vector<Node>& nodes = program.nodes();
   const std::vector<bool> needed = program.needed_by(fetch);
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -45,7 +57,29 @@ void ScoringBatch::run(const Feed& whole, const Range& samples, const ParameterR
   }
   index_.build({&feed_, 1}, pool);
   stored.read(index_.ids(), Purpose::kScoring, parameters_);
-  runner_.forward(feed_, parameters_.view);
+  runner_ ? runner_->forward(feed_, parameters_.view) : run_on_gpu();
+}
+
+void ScoringBatch::run_on_gpu() {
+  if (!std::exchange(dense_on_gpu_, true)) {
+    const size_t floats = Layout(program_.specs().dense).floats();
+    gpu_->keep_dense(1)->write(0, {parameters_.view.dense, floats});
+  }
+  std::vector<size_t> computed;
+  for (const size_t i : fetch_) {
+    const Node& node = program_.nodes()[i];
+    Operand& value = fetched_[i] = {.type = &node.type, .width = node.type.width()};
+    if (node.kind == Node::Kind::kInput) {
+      value.ids = &feed_.inputs[node.index];
+      value.values = const_cast<float*>(value.ids->values.data());  // Nothing writes to an input.
+    } else {
+      computed.push_back(i);
+    }
+  }
+  gpu_->load(parameters_.view, index_.ids());
+  tensors_ = gpu_->compute(feed_, computed, false, 0);
+  for (size_t k = 0; k < computed.size(); ++k)
+    fetched_[computed[k]].values = tensors_[k].values.data();
 }
 
 std::span<const float> ScoringBatch::value(size_t node, size_t sample) const {

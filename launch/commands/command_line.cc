@@ -204,6 +204,8 @@ class CommandLine {
       add_model(command);
       command->add_option("--data", score_.data, "Files in the training data's format")->required();
       add_count(command, "--threads", score_.threads, limits::kThreads, "By default, all cores");
+      command->add_option("--device", score_.device, "cpu, cuda, or one GPU as in cuda:1")
+          ->option_text("DEVICE");
     }
     eval->add_option("--labels", score_.labels, "For IDX data, the label files");
     eval->add_flag("--json", score_.json, "Print the result as JSON");

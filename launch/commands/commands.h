@@ -87,6 +87,7 @@ struct ScoreArguments : ModelArguments {
   std::vector<std::string> data;
   std::vector<std::string> labels;  // For IDX.
   size_t threads = 0;
+  std::string device = "cpu";
   bool json = false;              // eval
   std::vector<std::string> keep;  // predict
   Path out;                       // predict; empty for standard output.

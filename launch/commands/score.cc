@@ -44,12 +44,20 @@ std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenMode
   return labels;
 }
 
+DeviceChoice scoring_device(const std::string& text) {
+  DeviceChoice device = DeviceChoice::parse(text);
+  if (device.ordinals.size() > 1) throw InputError("--device {}: scoring uses one GPU", text);
+  check_device(device, Precision::kF32);
+  return device;
+}
+
 // A saved model and the rows to run it on. The `eval` or `predict` command owns it, on the main
 // thread.
 class Scoring {
  public:
   Scoring(const ScoreArguments& arguments, Log& log)
-      : model_(
+      : device_(scoring_device(arguments.device)),
+        model_(
             arguments.model, Bundle::Verify::kAll, [this] { signals_.poll(); }, arguments.pick()),
         options_(model_.data_options()),
         schema_(model_.schema()),
@@ -64,7 +72,7 @@ class Scoring {
   // Parses the rows. Call it once.
   ScoringJob job(const ScoreArguments& arguments, bool labels, Log& log) {
     data_.emplace(read(arguments, labels, log));
-    return {model_.program(), parameters_, *data_, pool_, [this] { signals_.poll(); }};
+    return {model_.program(), parameters_, *data_, pool_, [this] { signals_.poll(); }, device_};
   }
   const OpenModel& model() const { return model_; }
 
@@ -87,6 +95,7 @@ class Scoring {
   }
 
   Supervisor signals_;
+  DeviceChoice device_;
   OpenModel model_;
   DataOptions options_;
   Schema schema_;

@@ -60,6 +60,33 @@ def test_the_gru_ends_next_to_the_cpu(oarlock, tmp_path, reset):
     assert distance(oarlock.trained(job, *CUDA), oarlock.trained(job)) < 1e-4
 
 
+@pytest.mark.parametrize("model", ["linear", "deepfm", "gru"])
+def test_eval_and_predict_follow_the_cpu(oarlock, tmp_path, monkeypatch, model):
+    job = write_gru_job(tmp_path) if model == "gru" else write_job(tmp_path, model=model)
+    oarlock.train(job, "run")
+    oarlock.run("export", "run", "--format", "bundle", "--out", "bundle")
+    # The linear model gets more rows than one batch holds.
+    files = {"gru": ["text"], "deepfm": ["train.csv"], "linear": ["train.csv"] * 40}[model]
+    data = ("--data", *files)
+
+    def scores(*arguments):
+        lines = oarlock.run("predict", *arguments, *data).stdout
+        return np.array(lines.replace(",", " ").split(), float)
+
+    expected = scores("run")
+    assert model != "linear" or len(expected) > 8192
+    np.testing.assert_allclose(scores("run", *ONE), expected, atol=2e-6)
+    assert np.array_equal(scores("bundle", *CUDA), scores("run", *ONE))
+    on_cpu, on_gpu = (oarlock.json("eval", "run", *data, *device)["valid"] for device in ((), CUDA))
+    assert on_gpu.keys() == on_cpu.keys()
+    for name in ("loss", "accuracy"):
+        assert on_gpu[name] == pytest.approx(on_cpu[name], rel=1e-5)
+
+    assert "one GPU" in oarlock.refused("eval", "run", *data, "--device", "cuda:0,1")
+    monkeypatch.setenv("OARLOCK_HOST_GPU_BYTES", "10")
+    assert "out of memory" in oarlock.run("predict", "run", *data, *CUDA, expect=1).stderr
+
+
 def test_lower_precisions_round_more(oarlock, tmp_path):
     job = write_job(tmp_path, {"optimizer.type": "sgd", "model.activation": "tanh"})
     expected = oarlock.trained(job)

@@ -1,4 +1,5 @@
-"""Executor(device="cuda"), through the plug-in that stands in for GPUs on the host."""
+"""Executor(device="cuda"), through the plug-in that stands in for GPUs on the host, and on a real
+GPU where there is one."""
 
 import re
 import sys
@@ -17,6 +18,17 @@ PACKAGED = Path(ol._core.__file__).with_name("lib") / "liboarlock_cuda.so"
 def stand_in(monkeypatch):
     monkeypatch.setenv("OARLOCK_CUDA_PLUGIN", str(STAND_IN))
     monkeypatch.setenv("OARLOCK_HOST_GPUS", "3")
+
+
+@pytest.fixture(params=["stand-in", "real"])
+def other_gpu(request, monkeypatch, stand_in):
+    """Runs the test on each plug-in. Returns a device that must give the same bits as "cuda"."""
+    if request.param == "stand-in":
+        return "cuda:2"
+    if not (PACKAGED.exists() and Path("/dev/nvidiactl").exists()):
+        pytest.skip("there is no GPU")
+    monkeypatch.delenv("OARLOCK_CUDA_PLUGIN")
+    return "cuda:0"
 
 
 class Model:
@@ -46,7 +58,7 @@ def batch(seed, size=10):
     return {"x": random.normal(size=(size, 4)), "ids": ids, "y": random.normal(size=size)}
 
 
-def test_steps_fetches_and_parameters_follow_the_cpu():
+def test_steps_fetches_and_parameters_follow_the_cpu(other_gpu):
     def history(model):
         executor = model.executor
         seen = [model.weights(), model.train(4), model.weights()]
@@ -58,19 +70,19 @@ def test_steps_fetches_and_parameters_follow_the_cpu():
 
     gpu = history(Model())
     np.testing.assert_allclose(gpu, history(Model("cpu")), atol=1e-5)
-    assert gpu.tobytes() == history(Model("cuda:2")).tobytes()
+    assert gpu.tobytes() == history(Model(other_gpu)).tobytes()
     rounded = history(Model(precision="bf16"))
     assert 1e-4 < np.abs(rounded - gpu).max() < 0.1
 
 
-def test_saving_and_loading_change_no_bit(tmp_path):
+def test_saving_and_loading_change_no_bit(tmp_path, other_gpu):
     first = Model()
     first.train(3)
     first.executor.save(tmp_path / "saved")
     saved = first.weights()
     first.train(3)
     expected = first.weights().tobytes()
-    for model in (first, Model("cuda:1")):
+    for model in (first, Model(other_gpu)):
         model.executor.load(tmp_path / "saved")
         model.train(3)
         assert model.weights().tobytes() == expected
@@ -112,6 +124,7 @@ def test_a_missing_plugin_is_named(monkeypatch, tmp_path):
         Model()
 
 
+@pytest.mark.usefixtures("other_gpu")
 def test_scripts_under_launch_give_the_bytes_of_one(run, command, exported, tmp_path):
     script = MODEL.replace("slices=3", "slices=3, device='cuda'")
     assert script != MODEL

@@ -64,8 +64,9 @@ void expect_the_servers_sum(size_t gpus) {
   const Store store({program.specs()}, pool);
   const auto one = gpu_backend(program, pool);
   const auto many = gpu_backend(program, pool, gpus);
-  for (const size_t slices : {2, 7, 8, 13, 20}) {
-    const Batch batch(program, slices, slices);
+  for (const size_t slices : {2, 3, 7, 8, 13, 20}) {
+    // With 3 slices, each has hot rows.
+    const Batch batch(program, slices, slices, slices == 3 ? 60 * kChunkUses : 17);
     StepSum expected(store, slices, pool);
     for (size_t i = 0; i < slices; ++i) expected.add(batch.gradient(*one, {i, i + 1}).at(0));
     const Prepared prepared = expected.finish(true);
@@ -263,7 +264,7 @@ TEST(GpuBackend, RunningOutOfMemorySaysSoAndLosesNothing) {
   EXPECT_TRUE(batch.gradient(*gpu, {0, 2}) == expected);
 }
 
-TEST(Devices, AreParsedAndDealt) {
+TEST(Devices, AreParsedAndAssigned) {
   EXPECT_FALSE(DeviceChoice::parse("cpu").cuda);
   EXPECT_EQ(DeviceChoice::parse("cuda:3,0").ordinals, (std::vector<size_t>{3, 0}));
   for (const char* bad :

@@ -3,10 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "tests/worker/cases.h"
 #include "tests/worker/gpu/platform.h"
 #include "tests/worker/trial.h"
+#include "worker/models/models.h"
 
 namespace oarlock::gpu {
 namespace {
@@ -14,20 +16,29 @@ namespace {
 struct Outcome {
   Push push;
   std::vector<float> terms;
+  std::vector<std::vector<float>> dense;  // The gradient of each dense parameter.
 };
 
 Outcome run(Backend& backend, const Program& program, const Trial& trial) {
   const ParameterView view = trial.view();
   backend.load(view, trial.ids());
   std::vector<Tensor> terms = backend.compute(trial.feed(), std::vector{*program.loss()}, true, 3);
-  return {backend.gradient({3, 4, 2, {&trial.feed(), 1}}).at(0), terms[0].values};
+  Outcome outcome{backend.gradient({3, 4, 2, {&trial.feed(), 1}}).at(0), terms[0].values};
+  const std::vector<DenseSpec>& specs = program.specs().dense;
+  const Layout layout(specs);
+  for (size_t p = 0; p < specs.size(); ++p) {
+    const float* first = outcome.push.dense.data() + layout.offset(p);
+    outcome.dense.emplace_back(first, first + element_count(specs[p].shape));
+  }
+  return outcome;
 }
 
-// Returns the largest difference, as a share of the largest expected value.
-double error_of(std::span<const float> actual, std::span<const float> expected) {
+// Returns the largest difference, as a share of the largest expected value, or of `floor` if that
+// is larger. Without a floor, sums that cancel would be judged by their rounding.
+double error_of(std::span<const float> actual, std::span<const float> expected, double floor) {
   EXPECT_EQ(actual.size(), expected.size());
   double error = 0;
-  double scale = 1;
+  double scale = floor;
   for (size_t i = 0; i < std::min(actual.size(), expected.size()); ++i) {
     if (std::isnan(actual[i])) return INFINITY;
     error = std::max<double>(error, std::abs(actual[i] - expected[i]));
@@ -36,12 +47,16 @@ double error_of(std::span<const float> actual, std::span<const float> expected) 
   return error / scale;
 }
 
-double error_of(const Outcome& actual, const Outcome& expected) {
-  double error = std::max(error_of(actual.terms, expected.terms),
-                          error_of(actual.push.dense, expected.push.dense));
+// The worst of the loss's terms and each parameter's gradient. Each is judged by its own scale, so
+// that a wrong bias cannot hide behind the larger gradient of a matrix.
+double error_of(const Outcome& actual, const Outcome& expected, double floor = 1) {
+  double error = error_of(actual.terms, expected.terms, floor);
+  for (size_t p = 0; p < expected.dense.size(); ++p)
+    error = std::max(error, error_of(actual.dense.at(p), expected.dense[p], floor));
   for (size_t t = 0; t < expected.push.tables.size(); ++t) {
-    EXPECT_TRUE(actual.push.tables[t].ids == expected.push.tables[t].ids);
-    error = std::max(error, error_of(actual.push.tables[t].values, expected.push.tables[t].values));
+    const SparseRows& rows = expected.push.tables[t];
+    EXPECT_TRUE(actual.push.tables[t].ids == rows.ids);
+    error = std::max(error, error_of(actual.push.tables[t].values, rows.values, floor));
   }
   EXPECT_EQ(actual.push.totals.count, expected.push.totals.count);
   return error;
@@ -85,6 +100,85 @@ TEST_P(GpuOperator, StaysCloseInLowerPrecisions) {
 
 INSTANTIATE_TEST_SUITE_P(All, GpuOperator, testing::ValuesIn(cases()),
                          [](const auto& info) { return info.param.name; });
+
+// Models with layers and batches past the size of a tile, in sizes that no tile divides.
+struct WideModel {
+  std::string name;
+  ModelOptions options;
+  Schema schema;
+  size_t samples;
+};
+
+class GpuWideModel : public testing::TestWithParam<WideModel> {};
+
+TEST_P(GpuWideModel, MatchesTheCpuInEachTensor) {
+  const Program program = build_model(GetParam().options, GetParam().schema, 1);
+  ThreadPool pool(1);
+  Trial trial(program, GetParam().samples, 1);
+  for (float& value : trial.parameters) value /= 8;  // Or wide layers would saturate.
+  const Outcome expected = run(*make_backend({}, program, pool), program, trial);
+  const auto error = [&](Precision precision) {
+    const Outcome actual = run(*gpu_backend(program, pool, 1, precision), program, trial);
+    return error_of(actual, expected, 1e-3);
+  };
+  EXPECT_LT(error(Precision::kF32), 2e-5);
+  EXPECT_LT(error(Precision::kBf16), 3e-2);
+}
+
+// tanh, because rounding can flip a ReLU, and so change a gradient by much.
+const Schema kClicks{.dense_width = 13, .sparse_names = {"a", "b", "c", "d"}};
+INSTANTIATE_TEST_SUITE_P(
+    All, GpuWideModel,
+    testing::Values(WideModel{"DeepFm",
+                              {ModelType::kDeepFm, Loss::kLogistic, 64, {261, 136}, "tanh"},
+                              kClicks,
+                              531},
+                    WideModel{"Softmax",
+                              {ModelType::kMlp, Loss::kSoftmax, 0, {300}, "tanh"},
+                              {.dense_width = 429, .classes = 133},
+                              277},
+                    WideModel{"Gru",
+                              {ModelType::kGru, Loss::kSoftmax, 70, {133}, "tanh"},
+                              {.sparse_names = {"text"}, .classes = 67, .next_token = true},
+                              141}),
+    [](const auto& info) { return info.param.name; });
+
+// The order is part of the bits, so it is compared exactly.
+TEST(GpuLookups, AddAHotRowsUsesInChunks) {
+  Program program;
+  const Value x = program.input("x", dense_vector(1));
+  const std::array lookups = {
+      std::pair(program.input("id", sparse_binary_vector()), program.table({"t", 1}))};
+  program.set_loss(embedding_bag(lookups) * x);
+  ThreadPool pool(1);
+  const auto gpu = gpu_backend(program, pool);
+  for (const size_t uses : {kChunkUses, kChunkUses + 1, 5 * kChunkUses, 11 * kChunkUses + 7}) {
+    // Ids 0 and 1 take turns, and each has that many uses. Id 2 has one.
+    std::vector<Id> ids(2 * uses + 1, 2);
+    for (size_t i = 0; i < 2 * uses; ++i) ids[i] = i % 2;
+    std::vector<uint32_t> starts(ids.size() + 1);
+    std::iota(starts.begin(), starts.end(), 0);
+    std::vector<float> values(ids.size());
+    InitialValues(1, "x", {0, 1}).dense(0, values);
+    Feed feed{ids.size(), {{.values = values}, {.ids = ids, .starts = {starts}}}};
+    IdIndex index(program);
+    index.build({&feed, 1}, pool);
+    const std::array<float, 3> rows{};
+    const ParameterView view{nullptr, {rows.data()}};
+    gpu->load(view, index.ids());
+    const SparseRows actual = gpu->gradient({0, 1, 0, {&feed, 1}}).at(0).tables.at(0);
+    ASSERT_EQ(actual.ids.size(), 3U);
+    for (size_t row = 0; row < 3; ++row) {
+      std::vector<float> chunks;
+      for (size_t i = 0, seen = 0; i < ids.size(); ++i) {
+        if (ids[i] != actual.ids[row]) continue;
+        if (seen++ % kChunkUses == 0) chunks.push_back(0);
+        chunks.back() += values[i];
+      }
+      EXPECT_EQ(actual.values[row], std::accumulate(chunks.begin(), chunks.end(), 0.0F)) << uses;
+    }
+  }
+}
 
 TEST(GpuProducts, EachPrecisionRoundsAsMuchAsItShould) {
   Program program;

@@ -102,6 +102,7 @@ Cublas::Plan Cublas::plan(const Product& p) const {
                            std::to_string(p.m);
   check(status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status,
         what.c_str());
+  check(best.state, what.c_str());
   plan.algorithm = best.algo;
   return plan;
 }

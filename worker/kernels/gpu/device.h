@@ -37,10 +37,11 @@ struct Product {
   Precision precision;
 };
 
-using Command = std::variant<Product, Chain, Broadcasting, PartialSums, Transpose, Maximum,
-                             Normalize, NormalizeBackward, Softmax, SoftmaxBackward, Narrow, Pool,
-                             PoolBackward, Batch<Pool>, Batch<Scatter>, Gather, Interact,
-                             InteractBackward, BlockNorms, Optimize>;
+using Command =
+    std::variant<Product, Chain, Broadcasting, PartialSums, Transpose, Maximum, Normalize,
+                 NormalizeBackward, Softmax, SoftmaxBackward, Narrow, NarrowPadded, Pool,
+                 PoolBackward, Batch<Pool>, Batch<ChunkSums>, Batch<Scatter>, Gather, Interact,
+                 InteractBackward, BlockNorms, Optimize>;
 
 inline std::string mebibytes(size_t bytes) {
   return std::to_string((bytes + (1 << 20) - 1) >> 20) + " MiB";

@@ -84,8 +84,12 @@ class GpuKernels final : public Kernels {
     Pooling pooling;
     RowSums* sums;
     Scatter job;
-    uint32_t* starts;  // The host's side of the job's two arrays.
-    Scatter::Use* uses;
+    ChunkSums chunk_job;
+    // The host's side of the jobs' arrays.
+    uint32_t* starts;
+    uint32_t* first_chunks;
+    Uses::Use* uses;
+    ChunkSums::Chunk* chunks;
   };
 
   Product::Matrix operand(const MatrixView& view, size_t rows, size_t columns, size_t step,
@@ -94,6 +98,7 @@ class GpuKernels final : public Kernels {
   void add_lookups();
   void add_scatters();
   static void sort_uses(const PendingScatter& scatter);
+  static void cut_hot_rows(PendingScatter& scatter);
 
   Queue queue_;
   Precision precision_;
@@ -103,6 +108,7 @@ class GpuKernels final : public Kernels {
   std::vector<Pool> lookups_;
   std::vector<PendingScatter> scatters_;
 
+  DeviceArray<float> chunk_sums_;
   std::array<DeviceArray<float>, 2> partial_sums_;
   std::array<DeviceArray<uint16_t>, 2> narrowed_;
   std::span<const float> constant_;

@@ -69,38 +69,84 @@ struct PoolBackward {
   Pointer<float> dx;
 };
 
-// Adds to each row of a table's gradient the items that looked it up. The host has sorted them by
-// row, stably.
-struct Scatter {
+// The items that looked up a table's rows, sorted stably by row, and their gradients.
+struct Uses {
   struct Use {
     uint32_t item;
     uint32_t list;
     uint32_t divisor;
   };
 
-  OARLOCK_PORTABLE size_t threads() const { return rows * dim; }
-  OARLOCK_PORTABLE void operator()(size_t i) const {
-    float sum = sums[i];
-    const size_t end = starts[i / dim + 1];
-    for (size_t first = starts[i / dim]; first < end; first += kInFlight) {
+  // Adds column `column` of the uses from `first` up to `end` to `sum`, in order.
+  OARLOCK_PORTABLE float add(float sum, size_t first, size_t end, size_t column) const {
+    for (; first < end; first += kInFlight) {
       std::array<Use, kInFlight> batch;
       std::array<float, kInFlight> slopes;
       // Past the end it loads the last use again, so that no branch stands between the loads.
-      for (size_t k = 0; k < kInFlight; ++k) batch[k] = uses[std::min(first + k, end - 1)];
-      for (size_t k = 0; k < kInFlight; ++k) slopes[k] = dy[batch[k].list * dy_stride + i % dim];
+      for (size_t k = 0; k < kInFlight; ++k) batch[k] = sorted[std::min(first + k, end - 1)];
+      for (size_t k = 0; k < kInFlight; ++k) slopes[k] = dy[batch[k].list * dy_stride + column];
       for (size_t k = 0; k < kInFlight; ++k) {
         if (first + k < end)
           sum += slopes[k] * item_factor(weights, batch[k].item, batch[k].divisor);
       }
     }
+    return sum;
+  }
+
+  Pointer<const Use> sorted;
+  Pointer<const float> weights, dy;
+  size_t dy_stride;
+};
+
+// A row with more uses than this in one slice is hot. Its uses are added in chunks of this many, by
+// a thread for each chunk, and then the chunks in order. The cuts depend on the slice alone.
+inline constexpr size_t kChunkUses = 64;
+
+// Adds up each chunk of the hot rows' uses, for the Scatter that follows.
+struct ChunkSums {
+  struct Chunk {
+    uint32_t first;
+    uint32_t end;
+  };
+
+  // A hot row has fewer chunks than twice its uses over kChunkUses.
+  static size_t most_chunks(size_t uses) { return uses > kChunkUses ? 2 * uses / kChunkUses : 0; }
+
+  // From a bound, so that the launch stays the same whichever rows are hot.
+  OARLOCK_PORTABLE size_t threads() const { return capacity * dim; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    if (i / dim >= count) return;
+    const Chunk chunk = chunks[i / dim];
+    sums[i] = uses.add(-0.0F, chunk.first, chunk.end, i % dim);
+  }
+
+  size_t capacity, count, dim;
+  Pointer<const Chunk> chunks;
+  Uses uses;
+  Pointer<float> sums;  // [count, dim]
+};
+
+// Adds to each row of a table's gradient the items that looked it up.
+struct Scatter {
+  OARLOCK_PORTABLE size_t threads() const { return rows * dim; }
+  OARLOCK_PORTABLE void operator()(size_t i) const {
+    const size_t first = starts[i / dim];
+    const size_t end = starts[i / dim + 1];
+    float sum = sums[i];
+    if (end - first <= kChunkUses) {
+      sum = uses.add(sum, first, end, i % dim);
+    } else {
+      for (size_t use = first, chunk = first_chunks[i / dim]; use < end; use += kChunkUses, ++chunk)
+        sum += chunk_sums[chunk * dim + i % dim];
+    }
     sums[i] = sum;
   }
 
   size_t rows, dim;
-  Pointer<const uint32_t> starts;  // [rows + 1], into `uses`.
-  Pointer<const Use> uses;
-  Pointer<const float> weights, dy;
-  size_t dy_stride;
+  Pointer<const uint32_t> starts;        // [rows + 1], into `uses`.
+  Pointer<const uint32_t> first_chunks;  // [rows], into `chunk_sums`. Set only for hot rows.
+  Uses uses;
+  Pointer<const float> chunk_sums;
   Pointer<float> sums;
 };
 

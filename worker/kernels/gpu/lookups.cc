@@ -54,9 +54,25 @@ void GpuKernels::scatter(const Pooling& p, const float* dy, size_t dy_stride, Ro
   const size_t items = p.segments.items();
   const size_t rows = items == 0 ? 0 : *std::max_element(p.slots, p.slots + items) + 1;
   const HostDevicePair<uint32_t> starts = queue_.input<uint32_t>(rows + 2);
-  const HostDevicePair<Scatter::Use> uses = queue_.input<Scatter::Use>(items);
-  const Scatter job{rows, p.dim, starts.device, uses.device, p.weights, dy, dy_stride, sums.values};
-  scatters_.push_back({p, &sums, job, starts.host, uses.host});
+  const size_t capacity = ChunkSums::most_chunks(items);
+  const auto first_chunks = queue_.input<uint32_t>(capacity > 0 ? rows : 0);
+  const auto sorted = queue_.input<Uses::Use>(items);
+  const auto chunks = queue_.input<ChunkSums::Chunk>(capacity);
+  const Uses uses{sorted.device, p.weights, dy, dy_stride};
+  scatters_.push_back(
+      {.pooling = p,
+       .sums = &sums,
+       .job = {.rows = rows,
+               .dim = p.dim,
+               .starts = starts.device,
+               .first_chunks = first_chunks.device,
+               .uses = uses,
+               .sums = sums.values},
+       .chunk_job = {.capacity = capacity, .dim = p.dim, .chunks = chunks.device, .uses = uses},
+       .starts = starts.host,
+       .first_chunks = first_chunks.host,
+       .uses = sorted.host,
+       .chunks = chunks.host});
 }
 
 // A counting sort. starts[row + 1] moves from the row's first use to its end, where it belongs.
@@ -80,13 +96,36 @@ void GpuKernels::sort_uses(const PendingScatter& scatter) {
   }
 }
 
+void GpuKernels::cut_hot_rows(PendingScatter& scatter) {
+  size_t& count = scatter.chunk_job.count;
+  for (size_t row = 0; row < scatter.job.rows; ++row) {
+    const uint32_t end = scatter.starts[row + 1];
+    if (end - scatter.starts[row] <= kChunkUses) continue;
+    scatter.first_chunks[row] = static_cast<uint32_t>(count);
+    for (uint32_t first = scatter.starts[row]; first < end; first += kChunkUses)
+      scatter.chunks[count++] = {first, std::min<uint32_t>(end, first + kChunkUses)};
+  }
+}
+
 void GpuKernels::add_scatters() {
   if (scatters_.empty()) return;
-  const HostDevicePair<Scatter> jobs = queue_.input<Scatter>(scatters_.size());
+  size_t floats = 0;
+  for (const PendingScatter& scatter : scatters_) floats += scatter.chunk_job.threads();
+  float* chunk_sums = chunk_sums_.reserve(queue_, floats);
+  for (PendingScatter& scatter : scatters_) {
+    scatter.job.chunk_sums = chunk_sums;
+    scatter.chunk_job.sums = chunk_sums;
+    chunk_sums += scatter.chunk_job.threads();
+  }
+  const auto chunk_jobs = queue_.input<ChunkSums>(scatters_.size());
+  const auto jobs = queue_.input<Scatter>(scatters_.size());
   pool_.run(scatters_.size(), [&](size_t i) {
     sort_uses(scatters_[i]);
+    cut_hot_rows(scatters_[i]);
+    chunk_jobs.host[i] = scatters_[i].chunk_job;
     jobs.host[i] = scatters_[i].job;
   });
+  if (floats > 0) queue_.add(batch_of(chunk_jobs, scatters_.size()));
   queue_.add(batch_of(jobs, scatters_.size()));
   scatters_.clear();
 }

@@ -16,13 +16,21 @@ Product::Matrix GpuKernels::operand(const MatrixView& view, size_t rows, size_t 
                                     size_t step, size_t count, DeviceArray<uint16_t>& room) {
   Product::Matrix result{view.data, view.stride, step, view.transposed};
   if (precision_ != Precision::kBf16) return result;
+  if (view.transposed) std::swap(rows, columns);
+  // cuBLASLt's quickest kernels need each stored row to start at a multiple of 16 bytes.
+  constexpr size_t kAlignedValues = 8;
+  if (count == 1 && columns >= kLanes && view.stride % kAlignedValues != 0) {
+    result.stride = round_up(columns, kAlignedValues);
+    result.data = room.reserve(queue_, rows * result.stride);
+    queue().add(NarrowPadded{rows, columns, view.data, view.stride, room.data(), result.stride});
+    return result;
+  }
   const std::less<> before;
   if (!before(view.data, constant_.data()) &&
       before(view.data, constant_.data() + constant_.size())) {
     result.data = narrowed_constant_.data() + (view.data - constant_.data());
     return result;
   }
-  if (view.transposed) std::swap(rows, columns);
   const size_t extent = (count - 1) * step + (rows - 1) * view.stride + columns;
   queue().add(Narrow{extent, view.data, room.reserve(queue_, extent)});
   result.data = room.data();
