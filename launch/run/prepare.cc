@@ -13,6 +13,7 @@
 #include "launch/run/monitor_files.h"
 #include "launch/run/privacy.h"
 #include "launch/run/resize.h"
+#include "worker/data/rows.h"
 #include "worker/graph/checks.h"
 #include "worker/graph/layers.h"
 
@@ -222,7 +223,9 @@ Program program_for(const Job& job, const Schema& schema) {
   // A model that was begun under the earlier rules goes on as it was.
   if (schema.rules == ReadingRules::kVerbatim) return program;
   if (stored) {
-    require_clear_names(program, schema);
+    CacheRequest request{job.data, job.train_files};
+    request.stall = job.deadlines.stall;
+    require_clear_names(program, schema, header_names(request, schema));
     require_trainable(program);
   }
   refuse_idle_keys(job, program, schema, binding);

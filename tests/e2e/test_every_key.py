@@ -96,13 +96,13 @@ JOBS = {
     "fm": LISTS | {"model.type": "fm", "data.transform": "bucket", "optimizer.type": "adagrad"},
     "deepfm": LISTS | SMALL | {"model.type": "deepfm", "optimizer.schedule": "exponential"},
     "dlrm": TABLE | SMALL | {"model.type": "dlrm"},
-    # Its own optimizer is sgd, and model.loss chooses only its metrics.
+    # Its own optimizer is sgd. model.loss says how labels are read, which shows with `positive`.
     "program": TABLE
     | {
         "model.type": "program",
         "model.path": PROGRAM,
         "optimizer.type": "adagrad",
-        "data.valid_fraction": 0.4,
+        "data.positive": ["1"],
     },
     "libsvm": {"data.format": "libsvm", "data.max_bad_rows": 1, "model.type": "linear"},
     "idx": {"data.format": "idx", "data.train_labels": "labels", "model.type": "linear"},

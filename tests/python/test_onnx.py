@@ -105,6 +105,7 @@ def test_a_program_of_every_operator(check, tmp_path):
     )
     program.save(tmp_path / "graph.json")
     unused = dict.fromkeys(["model.dim", "model.hidden", "data.columns.age.buckets"])
+    unused |= {key: None for key in DATA if key.endswith((".pool", ".table"))}
     model = check(unused | {"model.type": "program", "model.path": "graph.json"})
     # A missing single id has a row of its own, and a column without weights has 1s.
     assert ol.hash("") in model.ids("items.w_0")

@@ -192,7 +192,8 @@ void Binding::bind(BoundSamples& rows, Feed& feed) const {
   }
 }
 
-void require_clear_names(const Program& program, const Schema& schema) {
+void require_clear_names(const Program& program, const Schema& schema,
+                         const std::vector<std::string>& header) {
   const std::vector<std::string> for_output = program.inputs_of(std::vector{*program.output()});
   const auto is_in = [](const std::vector<std::string>& names, const InputSpec& input) {
     return find_name(names, input.name) != SIZE_MAX;
@@ -204,8 +205,7 @@ void require_clear_names(const Program& program, const Schema& schema) {
     if (!contains(for_output, input.name)) continue;
     const bool dense = input.type.kind == InputKind::kDense;
     if (dense && input.type.dim > 1 && input.type.dim == schema.dense_width) continue;
-    if (is_in(schema.column_names, input) &&
-        !is_in(dense ? schema.dense_names : schema.sparse_names, input)) {
+    if (is_in(header, input) && !is_in(dense ? schema.dense_names : schema.sparse_names, input)) {
       throw refuse(input, fmt::format("is named like a column that is not {0}; add the column to "
                                       "data.{0}, or rename the input",
                                       dense ? "dense" : "sparse"));

@@ -63,7 +63,8 @@ class Binding {
 };
 
 // For a user's program that is to be trained. Throws InputError if the name of an input suggests
-// another column than it would get.
-void require_clear_names(const Program& program, const Schema& schema);
+// another column than it would get. `header` names the file's columns, unused ones too.
+void require_clear_names(const Program& program, const Schema& schema,
+                         const std::vector<std::string>& header);
 
 }  // namespace oarlock

@@ -171,6 +171,7 @@ void read_csv(const CacheRequest& request, const Path& path, Schema& schema, con
   // Under the verbatim rules, an id is whatever bytes the file has.
   TextFile file(path, request.options.encoding, schema.rules != ReadingRules::kVerbatim);
   const TableHead head = read_head(file, request.options, expected_head(request, schema));
+  if (sink.header) sink.header(head.header);
   const FileColumns columns = find_columns(request, file.name(), head, schema);
   file.parse(CsvParser(request, schema, sink, file.name(), head, columns), sink, pool);
 }

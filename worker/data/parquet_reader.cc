@@ -218,7 +218,9 @@ void ParquetReader::read(const Path& path, Schema& schema) {
   const std::string file = path.string();
   send(file);
   const uint64_t total = receive_rows(file);
-  const FileColumns found = find_columns(request_, file, receive_head(file), schema);
+  const TableHead head = receive_head(file);
+  if (sink_.header) sink_.header(head.header);
+  const FileColumns found = find_columns(request_, file, head, schema);
   Batch batch(request_, schema, sink_, file, found);
   std::string positions;
   for (const Column& column : batch.columns) {

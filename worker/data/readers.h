@@ -21,6 +21,8 @@ struct RecordSink {
   std::function<void(uint64_t bytes)> advance;
   bool skips_bad_rows = false;
   size_t raw_rows = 0;  // How many of each block's rows the sink wants in RecordBlock::raw.
+  // Optional. Called on the reader's thread with each table file's header, before its rows.
+  std::function<void(const std::vector<std::string>&)> header;
 
   // For a parser that finds its current row bad. Throws InputError unless the row may be skipped.
   void reject(RecordBlock& block, std::string cause) const {

@@ -234,6 +234,23 @@ void RowReader::read(std::span<const Row> rows, size_t first, Samples& out) cons
   reader_->read(rows, first, out);
 }
 
+std::vector<std::string> header_names(const CacheRequest& request, Schema schema) {
+  struct Found : std::exception {};
+  std::vector<std::string> names;
+  if (!is_table(request.options.format)) return names;
+  const auto keep = [&](const std::vector<std::string>& header) {
+    names = header;
+    throw Found();
+  };
+  ThreadPool pool(1);
+  try {
+    read_records(request, schema, {.advance = [](uint64_t) {}, .header = keep}, pool);
+  } catch (const Found&) {
+    return names;
+  }
+  return {};
+}
+
 std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count,
                             bool labelled) {
   struct Enough : std::exception {};

@@ -37,6 +37,9 @@ class RowReader {
 std::vector<Row> first_rows(const CacheRequest& request, const Schema& schema, size_t count,
                             bool labelled = false);
 
+// Every name in the header of `request`'s first file, used or not. Empty if it has no header.
+std::vector<std::string> header_names(const CacheRequest& request, Schema schema);
+
 // A JSON list of objects, as users would write the rows. Weighted ids are [id, weight] pairs, and
 // text that is not UTF-8 is {"bytes": [...]}. Reading throws InputError.
 std::string rows_to_json(std::span<const Row> rows);

@@ -113,11 +113,12 @@ struct Elapsed {
   }
 
   // Takes HH:MM:SS and any fraction off `in`.
-  bool take_clock(ValueScanner& in, size_t most_hour_digits) {
+  bool take_clock(ValueScanner& in, size_t least_hour_digits, size_t most_hour_digits) {
     int64_t hours = 0;
     int64_t minutes = 0;
-    if (!(in.number(2, most_hour_digits, hours) && in.take(":") && in.number(2, 2, minutes) &&
-          in.take(":") && in.number(2, 2, seconds) && minutes < 60 && seconds < 60)) {
+    if (!(in.number(least_hour_digits, most_hour_digits, hours) && in.take(":") &&
+          in.number(2, 2, minutes) && in.take(":") && in.number(2, 2, seconds) && minutes < 60 &&
+          seconds < 60)) {
       return false;
     }
     seconds += 3600 * hours + 60 * minutes;
@@ -155,7 +156,7 @@ std::optional<Elapsed> parse_duration(std::string_view text) {
   }
   const bool negative = in.take("-");
   Elapsed time;
-  if (!time.take_clock(in, 12) || !in.done()) return std::nullopt;
+  if (!time.take_clock(in, 1, 12) || !in.done()) return std::nullopt;
   if (negative) time = -time;
   time.seconds += days * kDaySeconds;
   return time;
@@ -199,7 +200,7 @@ bool write_timestamp(std::string_view text, std::string& out) {
   int64_t day = 0;
   Elapsed time;
   if (!(in.number(4, 4, year) && in.take("-") && in.number(2, 2, month) && in.take("-") &&
-        in.number(2, 2, day) && (in.take(" ") || in.take("T")) && time.take_clock(in, 2))) {
+        in.number(2, 2, day) && (in.take(" ") || in.take("T")) && time.take_clock(in, 2, 2))) {
     return false;
   }
   if (in.done() && text.size() == 19 && text[10] == ' ' && time.seconds > 0) return false;

@@ -60,6 +60,8 @@ TEST_F(Meaning, SureSpellingsShareAnId) {
       {"12:00:10", "12:00:10.000000000"},
       {"36:00:00.5", "1 days 12:00:00.500000", "1 day, 12:00:00.5"},
       {"-00:00:04.75", "-1 days +23:59:55.250000"},
+      {"25:00:00", "1 day, 1:00:00"},
+      {"01:00:00", "1:00:00"},
       {"48:00:00", "2 days"}};
   for (const std::vector<std::string>& group : groups) {
     for (const std::string& text : group) EXPECT_EQ(ids_of(text), hashes({group[0]})) << text;
