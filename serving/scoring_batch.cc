@@ -69,6 +69,7 @@ void ScoringBatch::run_on_gpu() {
   for (const size_t i : fetch_) {
     const Node& node = program_.nodes()[i];
     Operand& value = fetched_[i] = {.type = &node.type, .width = node.type.width()};
+    if (node.type.rows) value.rows = feed_.first_row(*node.type.rows, feed_.samples);
     if (node.kind == Node::Kind::kInput) {
       value.ids = &feed_.inputs[node.index];
       value.values = const_cast<float*>(value.ids->values.data());  // Nothing writes to an input.

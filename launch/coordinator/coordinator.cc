@@ -213,7 +213,7 @@ void Coordinator::tick(Millis now, Outbox& outbox) {
 void Coordinator::review(Outbox& outbox) {
   // Even after a failure: a checkpoint that is whole on disk is worth finishing.
   if (plan_.started && !ended() && !stalled()) gather_checkpoints();
-  if (!ended() && !restarting()) read_reports();
+  if (!ended() && !restarting() && (!failure_ || plan_.started)) read_reports();
   if (plan_.halts() && (running() || salvaging())) save_last_step();
   if (running()) {
     watch_trial();

@@ -41,7 +41,8 @@ def field_text(value: object) -> str | bytes:
         coarse = np.datetime_data(value.dtype)[0] in ("Y", "M", "W", "h", "m")
         return str(value.astype("datetime64[s]") if coarse else value)
     if isinstance(value, np.timedelta64):
-        days, rest = divmod(value, np.timedelta64(1, "D"))
+        whole_days, rest = divmod(value, np.timedelta64(1, "D"))
+        days = int(whole_days)
         nanos = int(rest.astype("timedelta64[ns]").astype(np.int64))
     elif isinstance(value, timedelta):
         days = value.days

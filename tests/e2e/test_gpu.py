@@ -66,7 +66,7 @@ def test_eval_and_predict_follow_the_cpu(oarlock, tmp_path, monkeypatch, model):
     oarlock.train(job, "run")
     oarlock.run("export", "run", "--format", "bundle", "--out", "bundle")
     # The linear model gets more rows than one batch holds.
-    files = {"gru": ["text"], "deepfm": ["train.csv"], "linear": ["train.csv"] * 40}[model]
+    files = {"gru": ["text"], "deepfm": ["train.csv"], "linear": ["train.csv"] * 50}[model]
     data = ("--data", *files)
 
     def scores(*arguments):

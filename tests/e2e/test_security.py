@@ -35,7 +35,8 @@ with open("traffic", "wb") as file:
 def message(status, job_id, body):
     """A sound one, from a worker 9 that no launcher has started."""
     sender = f"job = {job_id}, incarnation = {2**62 + 9}, role = 2, rank = 9"
-    text = f"(protocol = 1, {sender}, generation = {status['generation']}, replicaVersion = 1000, {body})"
+    token = f"generation = {status['generation']}, replicaVersion = 1000"
+    text = f"(protocol = 1, {sender}, {token}, {body})"
     words = ["capnp", "encode", CHECKOUT / "proto/wire.capnp", "Header"]
     return subprocess.run(words, input=text.encode(), capture_output=True, check=True).stdout.hex()
 

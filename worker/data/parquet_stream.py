@@ -74,7 +74,7 @@ def is_list(kind: Any) -> bool:
 
 def kind_byte(kind: Any) -> int:
     item = storage(kind).value_type if is_list(kind) else kind
-    return is_list(kind) | (pa.types.is_decimal(item) and item.scale > 0) << 1
+    return is_list(kind) | bool(pa.types.is_decimal(item) and item.scale > 0) << 1
 
 
 def raw(array: Any, width: int, extra: int = 0) -> memoryview:
