@@ -43,7 +43,7 @@ class LocalService final : public ParameterService {
     sum_.set_slices(slices);
     for (Push& push : pushes) sum_.add(std::move(push));
     const Prepared prepared = prepare_step(store_, sum_, step, optimizers_.clip_norm > 0);
-    const CommitDecision decision = decide_commit({&prepared, 1}, optimizers_.clip_norm);
+    CommitDecision decision = decide_commit({&prepared, 1}, optimizers_.clip_norm);
     commit_step(store_, sum_, decision, step, 0);
     sum_.clear();
     return decision;

@@ -21,7 +21,7 @@ class FirstShard : public testing::Test {
             {{}}};
   }
   static Pull pull(uint64_t step, std::optional<CommitDecision> previous = CommitDecision()) {
-    return {step, 1, previous, {{}}};
+    return {step, 1, std::move(previous), {{}}};
   }
 
   Outbox send(Message message, uint32_t worker = 0) {

@@ -1,6 +1,7 @@
 #include "worker/data/csv_head.h"
 
 #include <algorithm>
+#include <compare>
 #include <map>
 #include <optional>
 #include <unordered_set>
@@ -175,7 +176,8 @@ Sample best_sample(std::string_view text, const DataOptions& options, const Expe
     // A header of one name is found by every delimiter, and its rows are not to be split.
     const bool alone = names_in(*best) == 1 && best->rows[0].fields.size() == 1 &&
                        count_names(best->rows[0], wanted) == 1;
-    if (order > 0 || (order == 0 && !alone && is_more_regular(sample, *best, options))) {
+    if (std::is_gt(order) ||
+        (std::is_eq(order) && !alone && is_more_regular(sample, *best, options))) {
       best = &sample;
     }
   }

@@ -112,7 +112,7 @@ void Client::go_back() {
 // Moves to `step`, and drops the ids, requests and replies that were under way.
 void Client::start(uint64_t step, std::optional<CommitDecision> previous) {
   step_ = step;
-  previous_ = previous;
+  previous_ = std::move(previous);
   ids_.reset();
   for (Peer& peer : peers_) peer = {peer.node, peer.shard, peer.reads, peer.ranges};
   need_ = fault_ || peers_.empty() || slices_.size() == 0 ? Need::kNothing : Need::kIds;
