@@ -23,6 +23,7 @@ Cell standard_cell(const Cell& cell, FieldType type, std::string& buffer);
 inline bool may_respell(std::string_view text) {
   const size_t size = text.size();
   const char* at = text.data();
+  if (size == 7 && at[1] == ':') return true;  // Python prints an hour as 1:00:00.
   // Every other spelling has a byte below '0', but for a few short words and a UUID's 16 bytes.
   constexpr uint64_t kEach = 0x0101010101010101;
   const auto low = [](uint64_t word) { return (word - kEach * '0') & ~word; };
