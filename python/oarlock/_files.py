@@ -1,5 +1,6 @@
 """Writes a file whole or not at all, and as private as the files that it is made from."""
 
+import glob
 import os
 import uuid
 from collections.abc import Iterator, Sequence
@@ -19,8 +20,9 @@ def files_of(source: object) -> list[Path]:
     if not isinstance(name, str | os.PathLike):
         return []
     path = Path(name).absolute()
-    inside = path.glob("checkpoints/step-*/*" if (path / "checkpoints").is_dir() else "*")
-    return [path, *inside]
+    pattern = "checkpoints/step-*/*" if (path / "checkpoints").is_dir() else "*"
+    # Unlike Path.glob, this passes over a checkpoint that another process has just replaced.
+    return [path, *(path / name for name in glob.glob(pattern, root_dir=path))]
 
 
 @contextmanager
