@@ -22,6 +22,26 @@ size_t closing_quote(std::string_view text, size_t open) {
   return at;
 }
 
+constexpr ptrdiff_t kScanBytes = 64;
+
+// A bit for each of kScanBytes bytes, from the lowest up: whether it is `delimiter` or a newline.
+uint64_t find_field_ends(const char* at, char delimiter) {
+  using Bytes = char __attribute__((vector_size(16)));
+  // The product moves the top bit of each byte into the top byte.
+  const auto bits = [](uint64_t word) {
+    return (word & 0x8080808080808080) * 0x2040810204081 >> 56;
+  };
+  uint64_t ends = 0;
+  for (ptrdiff_t i = 0; i < kScanBytes; i += sizeof(Bytes)) {
+    Bytes bytes;
+    std::memcpy(&bytes, at + i, sizeof(bytes));
+    const auto [low, high] =
+        std::bit_cast<std::array<uint64_t, 2>>((bytes == delimiter) | (bytes == '\n'));
+    ends |= (bits(low) | bits(high) << 8) << i;
+  }
+  return ends;
+}
+
 }  // namespace
 
 FieldSplitter::FieldSplitter(char delimiter, std::string comment, bool empty_rows)
@@ -53,6 +73,29 @@ inline const char* FieldSplitter::field_end(const char* at, const char* end) con
   return at;
 }
 
+// Takes fields up to the first quoted one, and finds many ends at once, so that no search waits for
+// the one before. Returns true with `at` on the row's newline, or false with `at` on the next
+// field.
+inline bool FieldSplitter::take_unquoted(const char*& at, const char* end) {
+  if (delimiter_ == ' ') return false;
+  for (const char* scan = at;
+       end - scan >= kScanBytes && fields_.size() + kScanBytes <= limits::kColumns;
+       scan += kScanBytes) {
+    for (uint64_t ends = find_field_ends(scan, delimiter_); ends != 0; ends &= ends - 1) {
+      const char* after = scan + std::countr_zero(ends);
+      while (is_padding(*at)) ++at;
+      if (*at == '"') return false;
+      const char* stop = after;
+      while (stop > at && is_padding(stop[-1])) --stop;
+      fields_.emplace_back(at, stop - at);
+      at = after;
+      if (*at == '\n') return true;
+      ++at;
+    }
+  }
+  return false;
+}
+
 void FieldSplitter::split(std::string_view& text) {
   fields_.clear();
   if (!unescaped_.empty()) unescaped_.clear();
@@ -61,7 +104,8 @@ void FieldSplitter::split(std::string_view& text) {
 
   // The last newline stops every scan.
   const char* at = text.data();
-  while (true) {
+  const bool whole = take_unquoted(at, text.data() + text.size());
+  while (!whole) {
     while (is_padding(*at)) ++at;
     if (delimiter_ == ' ' && *at == '\n') break;
     if (fields_.size() == limits::kColumns) {

@@ -35,6 +35,7 @@ class FieldSplitter {
   bool is_padding(char c) const { return padding_[static_cast<unsigned char>(c)]; }
   bool ends_field(char c) const { return ends_field_[static_cast<unsigned char>(c)]; }
   const char* field_end(const char* at, const char* end) const;
+  bool take_unquoted(const char*& at, const char* end);
   const char* take_quoted(const char* quote, const char* end);
 
   char delimiter_;

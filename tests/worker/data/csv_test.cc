@@ -4,6 +4,7 @@
 
 #include "common/core/limits.h"
 #include "tests/worker/data/fixture.h"
+#include "worker/data/fields.h"
 
 namespace oarlock {
 namespace {
@@ -232,6 +233,27 @@ TEST_F(Csv, QuotedTextSurvivesAnyCutIntoChunks) {
     const Buffer<Id>& ids = samples.sparse[0].ids;
     RC_ASSERT(samples.rows == 2 * copies);
     RC_ASSERT(static_cast<size_t>(std::count(ids.begin(), ids.end(), hash_text(field))) == copies);
+  }));
+}
+
+// Near the end of its text a row is scanned field by field, and elsewhere many bytes at once.
+TEST(FieldSplitter, GivesTheSameFieldsWhateverFollowsTheRow) {
+  const auto any_row = rc::gen::resize(
+      60, rc::gen::container<std::string>(rc::gen::elementOf(std::string("ab,,\t \r\""))));
+  const auto fields_of = [](std::string_view text, char delimiter) -> std::vector<std::string> {
+    FieldSplitter splitter(delimiter, "");
+    try {
+      splitter.split(text);
+    } catch (const BadField&) {
+      return {"refused"};
+    }
+    return {splitter.fields().begin(), splitter.fields().end()};
+  };
+  EXPECT_TRUE(rc::check([&] {
+    const std::string row = *any_row + "\n";
+    for (const char delimiter : {',', '\t'})
+      RC_ASSERT(fields_of(row + std::string(99, 'x') + "\n", delimiter) ==
+                fields_of(row, delimiter));
   }));
 }
 
