@@ -88,12 +88,12 @@ train = {{ batch = {workload.batch}, steps = {workload.steps} }}
 """)
 
 
-def write_deepfm(workload: Workload, folder: Path) -> None:
+def write_deepfm(workload: Workload, folder: Path, exponent: float = ZIPF) -> None:
     """Each column draws Zipf ranks from its own share of the ids, which lie scattered."""
     random = np.random.default_rng(1)
     rows = workload.batch * workload.steps
     share = workload.ids // ID_COLUMNS
-    cumulative = np.cumsum(np.arange(1, share + 1) ** -ZIPF)
+    cumulative = np.cumsum(np.arange(1, share + 1) ** -exponent)
     ranks = np.searchsorted(cumulative, random.random((rows, ID_COLUMNS)) * cumulative[-1])
     ids = random.permutation(workload.ids)[ranks + share * np.arange(ID_COLUMNS)]
     numbers = random.integers(0, 100, (rows, NUMBER_COLUMNS))

@@ -38,6 +38,7 @@ require_package(ZLIB zlib1g-dev)
 require_library(archive libarchive-dev archive.h archive)
 require_library(bz2 libbz2-dev bzlib.h bz2)
 require_library(cppzmq cppzmq-dev zmq.hpp "")
+require_library(curl libcurl4-openssl-dev curl/curl.h "")  # It is loaded when S3 is first used.
 require_library(hwy libhwy-dev hwy/highway.h hwy)
 require_library(lz4 liblz4-dev lz4frame.h lz4)
 require_library(lzma liblzma-dev lzma.h lzma)

@@ -47,6 +47,11 @@ struct Params {
   rows @3 :List(Span);
 }
 
+struct Prefetch {
+  step @0 :UInt64;
+  ids @1 :List(Span);
+}
+
 struct Push {
   step @0 :UInt64;
   firstSlice @1 :UInt64;
@@ -220,6 +225,15 @@ struct Heartbeat {
   deltas @34 :List(DeltaPart);
   tables @35 :List(TableSize);
   recent @36 :List(Metric);
+  spill @37 :Spill;
+}
+
+struct Spill {
+  rows @0 :UInt64;
+  diskBytes @1 :UInt64;
+  movableBytes @2 :UInt64;
+  missRate @3 :Float64;
+  problem @4 :Text;
 }
 
 struct Usage {
@@ -306,6 +320,19 @@ struct AgentPlan {
   reason @4 :Text;
 }
 
+struct NoteRequest {
+  number @0 :UInt64;
+  kind @1 :UInt8;
+  name @2 :Text;
+  text @3 :Span;
+}
+
+struct NoteReply {
+  number @0 :UInt64;
+  found @1 :Bool;
+  text @2 :Span;
+}
+
 struct Header {
   protocol @0 :UInt32;
   job @1 :UInt64;
@@ -334,6 +361,9 @@ struct Header {
     caughtUp @24 :Step;
     heartbeatAck @25 :HeartbeatAck;
     dismissal @26 :Dismissal;
+    prefetch @27 :Prefetch;
+    noteRequest @28 :NoteRequest;
+    noteReply @29 :NoteReply;
   }
   replicaVersion @19 :UInt64;
 }

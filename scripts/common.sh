@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
   g++ ccache cmake ninja-build capnproto cppzmq-dev libboost-dev libcapnp-dev libcli11-dev
   libeigen3-dev libfmt-dev libhwy-dev librandom123-dev libsodium-dev libspdlog-dev libssl-dev
   libtomlplusplus-dev libxxhash-dev libzmq3-dev nlohmann-json3-dev pkgconf zlib1g-dev
-  libarchive-dev libbz2-dev liblz4-dev liblzma-dev libsimdjson-dev libzstd-dev
+  libarchive-dev libbz2-dev liblz4-dev liblzma-dev libsimdjson-dev libzstd-dev libcurl4-openssl-dev
 )
 TEST_PACKAGES=(
   curl dataset-fashion-mnist git libdnnl-dev libgmock-dev libgtest-dev librapidcheck-dev python3-dev
@@ -108,6 +108,19 @@ unpack_promtool() {
     dpkg-deb --fsys-tarfile prometheus_*.deb | tar -x --strip-components=3 ./usr/bin/promtool
     rm prometheus_*.deb
   )
+}
+
+# from_conda FOLDER PACKAGE...
+from_conda() {
+  [[ -d $1/conda-meta ]] ||
+    micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+}
+
+# The S3 server that the tests start. Without it they are skipped, and say so.
+install_seaweedfs() {
+  local folder=$PWD/build/tools/seaweedfs
+  command -v micromamba >/dev/null || return 0
+  from_conda "$folder" seaweedfs >&2 || rm -rf "$folder"
 }
 
 has_nvcc() {

@@ -1,5 +1,7 @@
 #include "serving/folder_watcher.h"
 
+#include "common/core/storage/storage.h"
+
 namespace oarlock {
 
 FolderWatcher::FolderWatcher(Path folder, Bundle::Verify verify)
@@ -31,6 +33,10 @@ std::shared_ptr<const OpenModel> FolderWatcher::open(const PublishedIndex& index
 std::shared_ptr<const OpenModel> FolderWatcher::next(const Poll& poll) {
   constexpr Millis kTimeUntilRetry{5000};
   PublishedIndex index;
+  if (is_unreachable_ && steady_now() - failed_at_ < kTimeUntilRetry) return nullptr;
+  is_unreachable_ = false;
+  // While there is a model to go on with, a store that is down must not hold up the caller.
+  const StorageWait wait = latest_ ? StorageWait(StorageWait::kBrief, poll) : StorageWait(poll);
   try {
     index = read_published_index(folder_);
     if (!index.files.empty() && index == failed_ && steady_now() - failed_at_ < kTimeUntilRetry)
@@ -42,6 +48,7 @@ std::shared_ptr<const OpenModel> FolderWatcher::next(const Poll& poll) {
     if (model) latest_ = model;
     return model;
   } catch (const Error& error) {
+    is_unreachable_ = dynamic_cast<const StoreUnreachable*>(&error) != nullptr;
     problem_ = error.what();
     failed_ = index;
     failed_at_ = steady_now();

@@ -39,7 +39,7 @@ FollowedModel::FollowedModel(const Path& folder, const LoadOptions& options)
 
 Model FollowedModel::current() const {
   if (const std::unique_lock lock(state_->looking, std::try_to_lock);
-      lock && steady_now() - state_->looked_at >= FolderWatcher::kPeriod) {
+      lock && steady_now() - state_->looked_at >= FolderWatcher::period(state_->watcher.folder())) {
     state_->look();
   }
   const std::lock_guard lock(state_->mutex);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/core/storage/storage.h"
 #include "common/formats/evaluation_options.h"
 #include "common/formats/export.h"
 #include "worker/data/reading_keys.h"
@@ -46,7 +47,8 @@ DataOptions parse_reading_keys(const std::string& reading) {
 
 // A safetensors file opens with the length of a JSON object.
 void refuse_other_files(const Path& path) {
-  const MappedFile file(path);
+  const MappedFile file(path, MappedFile::Fetch::kOnDemand);
+  file.fetch(0, sizeof(uint64_t) + 1);
   if (file.text().size() > sizeof(uint64_t) && file.text()[sizeof(uint64_t)] == '{') return;
   throw InputError("{} is not a run folder, a checkpoint or a bundle", path.string());
 }
@@ -54,8 +56,8 @@ void refuse_other_files(const Path& path) {
 }  // namespace
 
 OpenModel::OpenModel(const Path& path, Bundle::Verify verify, const Poll& poll, Pick pick) {
-  std::error_code unreadable;
-  if (std::filesystem::is_regular_file(path, unreadable)) {
+  const StorageWait wait(poll);
+  if (file_info(path)) {
     refuse_other_files(path);
     open_bundle(path, verify, poll);
   } else if (is_published_folder(path)) {

@@ -11,8 +11,6 @@
 namespace oarlock {
 namespace {
 
-namespace fs = std::filesystem;
-
 uint64_t best_step(const Path& run, const std::vector<uint64_t>& steps) {
   if (steps.size() == 1) return steps[0];
   const auto unknown = [&](const std::string& cause) {
@@ -47,12 +45,15 @@ uint64_t best_step(const Path& run, const std::vector<uint64_t>& steps) {
   return history.final_standing().best.value_or(steps[0]);
 }
 
-// A live run may prune a checkpoint before we have opened it. Open files outlast that.
-Checkpoint open_checkpoint(const Path& path, Pick pick) {
+// A live run may prune a checkpoint before we have opened it. Open files outlast that, but
+// those of an object store only once they have been verified.
+Checkpoint open_checkpoint(const Path& path, Pick pick, const Poll& poll) {
   while (true) {
     const Path folder = find_checkpoint(path, pick);
     try {
-      return Checkpoint(folder);
+      Checkpoint checkpoint(folder);
+      checkpoint.verify(poll);
+      return checkpoint;
     } catch (const InputError&) {
       if (find_checkpoint(path, pick) == folder) throw;
     }
@@ -62,23 +63,22 @@ Checkpoint open_checkpoint(const Path& path, Pick pick) {
 }  // namespace
 
 Path find_checkpoint(const Path& path, Pick pick) {
-  refuse_url(path);
-  if (fs::exists(manifest_path(path)) || fs::exists(part_path(path, 0))) return path;
+  refuse_unknown_url(path);
+  if (path_exists(manifest_path(path)) || path_exists(part_path(path, 0))) return path;
   const CheckpointFolder folder(path);
   const std::vector<uint64_t> steps = folder.steps();
   if (!steps.empty())
     return folder.finished(pick == Pick::kLast ? steps[0] : best_step(path, steps));
-  if (fs::exists(setup_path(path))) throw InputError("the run {} has no checkpoint", path.string());
+  if (path_exists(setup_path(path)))
+    throw InputError("the run {} has no checkpoint", path.string());
   throw InputError("{} {}", path.string(),
-                   fs::exists(path) ? "is not a run folder or a checkpoint" : "does not exist");
+                   path_exists(path) ? "is not a run folder or a checkpoint" : "does not exist");
 }
 
 SavedModel::SavedModel(const Path& path, const Poll& poll, Pick pick)
-    : checkpoint(open_checkpoint(path, pick)),
+    : checkpoint(open_checkpoint(path, pick, poll)),
       program(program_from_json(checkpoint.manifest().program,
-                                manifest_path(checkpoint.folder()).string())) {
-  checkpoint.verify(poll);
-}
+                                manifest_path(checkpoint.folder()).string())) {}
 
 Schema SavedModel::schema() const {
   if (checkpoint.manifest().schema == "null") {

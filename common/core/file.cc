@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cctype>
 #include <cerrno>
 #include <cstdlib>
 #include <random>
@@ -13,8 +11,10 @@
 #include <utility>
 
 #include "common/core/error.h"
+#include "common/core/file_reader.h"
 #include "common/core/partial_file.h"
 #include "common/core/read_only_file.h"
+#include "common/core/storage/storage.h"
 
 namespace oarlock {
 namespace {
@@ -27,35 +27,38 @@ Path folder_of(const Path& file) { return file.has_parent_path() ? file.parent_p
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
-bool path_exists(const Path& path) {
-  std::error_code unreadable;
-  return std::filesystem::exists(path, unreadable);
+TemporaryFile::TemporaryFile(const Path& folder) {
+  const Path parent = folder.empty() ? std::filesystem::temp_directory_path() : folder;
+  name_ = "a temporary file in " + parent.string() + (folder.empty() ? " (TMPDIR)" : "");
+  std::string name = parent / "oarlock-XXXXXX";
+  descriptor_ = mkostemp(name.data(), O_CLOEXEC);
+  if (descriptor_ < 0) throw Error("cannot write {}: {}", name_, system_reason());
+  unlink(name.c_str());
 }
 
-void refuse_url(const Path& path) {
-  const auto is_scheme = [](const std::string& name) {
-    return name.size() > 2 && name.back() == ':' && std::isalpha(name[0] & 0xFF) != 0 &&
-           std::all_of(name.begin(), name.end() - 1, [](unsigned char c) {
-             return std::isalnum(c) != 0 || c == '+' || c == '-' || c == '.';
-           });
-  };
-  // By now the path may have been made absolute, and its two slashes joined.
-  Path above;
-  for (const Path& name : path) {
-    const bool first = above.empty();
-    above /= name;
-    if (!is_scheme(name) || above == path) continue;
-    if (first || !path_exists(above) ||
-        path.native().find(name.native() + "//") != std::string::npos) {
-      throw InputError("{} is a URL, and Oarlock takes only paths; use a local or mounted folder",
-                       path.string());
-    }
-  }
+TemporaryFile::~TemporaryFile() { close(descriptor_); }
+
+void TemporaryFile::write_at(uint64_t offset, const void* data, size_t size) const {
+  write_fully(descriptor_, offset, data, size, name_);
+}
+
+void TemporaryFile::read_at(uint64_t offset, void* data, size_t size) const {
+  read_fully(descriptor_, offset, data, size, name_);
 }
 
 // Uses read(2) and not a mapping: on a network file system, a file that is replaced meanwhile would
 // raise SIGBUS. A read only fails, and the new file is then opened.
 std::string read_file(const Path& path, size_t max_bytes) {
+  const auto require_size = [&](uint64_t bytes) {
+    if (bytes > max_bytes)
+      throw InputError("{} has {} bytes; the limit is {}", path.string(), bytes, max_bytes);
+  };
+  if (is_url(path)) {
+    std::optional<Storage::Head> head = storage_of(path).head(path, max_bytes);
+    if (!head) throw InputError("cannot read {}: there is no such file", path.string());
+    require_size(head->info.bytes);
+    return std::move(head->text);
+  }
   constexpr int kTries = 20;
   for (int tries = 1;; ++tries) {
     const ReadOnlyFile file(path);
@@ -63,8 +66,7 @@ std::string read_file(const Path& path, size_t max_bytes) {
     ssize_t got = file.descriptor < 0 ? -1 : fstat(file.descriptor, &info);
     if (got == 0 && !S_ISREG(info.st_mode))
       throw InputError("cannot read {}: not a plain file", path.string());
-    if (static_cast<size_t>(info.st_size) > max_bytes)
-      throw InputError("{} has {} bytes; the limit is {}", path.string(), info.st_size, max_bytes);
+    require_size(info.st_size);
     std::string text(info.st_size, '\0');
     size_t done = 0;
     while (got >= 0 && done < text.size() &&
@@ -75,13 +77,17 @@ std::string read_file(const Path& path, size_t max_bytes) {
     if (got >= 0) return text;
     if (errno == ESTALE && tries < kTries) continue;
     const std::string reason = system_reason();
-    refuse_url(path);
+    refuse_unknown_url(path);
     throw InputError("cannot read {}: {}", path.string(), reason);
   }
 }
 
 FileWriter::FileWriter(Path path, Permissions most, Leftovers leftovers) : path_(std::move(path)) {
-  refuse_url(path_);
+  refuse_unknown_url(path_);
+  if (is_url(path_)) {
+    staged_ = std::make_unique<TemporaryFile>();
+    return;
+  }
   if (struct stat info{}; stat(path_.c_str(), &info) == 0) {
     // A rename would replace a device or a pipe instead of writing to it.
     if (!S_ISREG(info.st_mode))
@@ -124,24 +130,31 @@ void FileWriter::flush() {
 }
 
 void FileWriter::write_at(uint64_t offset, const void* data, size_t size) {
-  for (size_t done = 0; done < size;) {
-    const ssize_t written = pwrite(descriptor_, static_cast<const char*>(data) + done, size - done,
-                                   static_cast<off_t>(offset + done));
-    if (written >= 0) {
-      done += written;
-    } else if (errno != EINTR) {
-      throw Error("cannot write {}: {}", path_.string(), system_reason());
-    }
-  }
+  staged_ ? staged_->write_at(offset, data, size)
+          : write_fully(descriptor_, offset, data, size, path_.native());
 }
 
 void FileWriter::write_back() {
-  if (fdatasync(descriptor_) != 0)
+  if (!staged_ && fdatasync(descriptor_) != 0)
     throw Error("cannot write {}: {}", path_.string(), system_reason());
 }
 
-void FileWriter::commit(Durability durability) {
+Path FileWriter::content() {
   flush();
+  if (!temporary_.empty()) return temporary_;
+  return fmt::format("/proc/self/fd/{}", staged_ ? staged_->descriptor() : descriptor_);
+}
+
+void FileWriter::commit(Durability durability, const Path& destination) {
+  flush();
+  if (staged_) {
+    const auto read = [this](uint64_t offset, std::span<char> out) {
+      staged_->read_at(offset, out.data(), out.size());
+    };
+    const auto bytes = static_cast<uint64_t>(lseek(staged_->descriptor(), 0, SEEK_END));
+    storage_of(path_).put(path_, {bytes, read}, {.destination = destination});
+    return staged_.reset();
+  }
   const bool sync = durability == Durability::kSurvivesPowerLoss;
   const bool synced = !sync || fsync(descriptor_) == 0;
   if (synced && temporary_.empty()) temporary_ = name_partial_file(descriptor_, folder_of(path_));
@@ -171,6 +184,7 @@ ScratchFolder::~ScratchFolder() {
 }
 
 void sync_path(const Path& path) {
+  if (is_url(path)) return;
   const ReadOnlyFile file(path);
   if (file.descriptor < 0 || fsync(file.descriptor) != 0) {
     throw Error("cannot sync {}: {}", path.string(), system_reason());

@@ -11,6 +11,8 @@
 #include <ctime>
 #include <utility>
 
+#include "common/core/storage/late_writer.h"
+
 namespace oarlock {
 namespace {
 
@@ -37,6 +39,10 @@ std::string timed_lines(std::string_view text, std::chrono::system_clock::time_p
 }  // namespace
 
 AppendFile::AppendFile(Path path) : path_(std::move(path)) {
+  if (is_url(path_)) {
+    late_ = std::make_unique<LateWriter>(path_);
+    return;
+  }
   std::error_code ignored;  // Opening then fails too.
   std::filesystem::create_directory(path_.parent_path(), ignored);
   // Without O_NONBLOCK a pipe of that name would hold us for ever.
@@ -49,7 +55,12 @@ AppendFile::~AppendFile() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+void AppendFile::flush() {
+  if (late_) late_->flush();
+}
+
 bool AppendFile::append(std::string_view bytes) {
+  if (late_) late_->append(std::exchange(bytes, {}));
   while (descriptor_ >= 0 && !bytes.empty()) {
     const ssize_t written = ::write(descriptor_, bytes.data(), bytes.size());
     if (written < 0) {

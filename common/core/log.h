@@ -14,11 +14,14 @@ class logger;
 
 namespace oarlock {
 
+class LateWriter;
+
 // The interval between the progress lines of a log file.
 inline constexpr int kLogEverySeconds = 10;
 
 // Appends to a file, which it creates along with its folder. Nothing is buffered, so a process that
-// is killed loses nothing. It never throws. For one thread at a time.
+// is killed loses nothing, unless the file is in an object store: a LateWriter then uploads it.
+// Only `flush` throws. For one thread at a time.
 class AppendFile {
  public:
   explicit AppendFile(Path path);
@@ -27,12 +30,15 @@ class AppendFile {
   AppendFile& operator=(const AppendFile&) = delete;
 
   bool append(std::string_view bytes);
+  // Returns once another host would read all that has been appended.
+  void flush();
   // Why the latest `append` that failed did so.
   const std::string& problem() const { return problem_; }
 
  private:
   Path path_;
-  int descriptor_;
+  int descriptor_ = -1;
+  std::unique_ptr<LateWriter> late_;
   std::string problem_;
 };
 

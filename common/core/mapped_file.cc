@@ -8,6 +8,7 @@
 #include "common/core/error.h"
 #include "common/core/file.h"
 #include "common/core/read_only_file.h"
+#include "common/core/storage/remote_file.h"
 
 namespace oarlock {
 namespace {
@@ -68,7 +69,29 @@ void MappedFile::Guard::handle(int signal, siginfo_t* info, void* context) {
   raise(signal);
 }
 
-MappedFile::MappedFile(const Path& path) : path_(std::filesystem::absolute(path)) {
+// The local copy of a file of an object store.
+struct MappedFile::Copy {
+  static constexpr size_t kBlockBytes = size_t{1} << 18;
+
+  explicit Copy(const Path& path) : remote(path), fetched(divide_up(remote.size(), kBlockBytes)) {}
+
+  RemoteFile remote;
+  TemporaryFile local;
+  std::mutex mutex;
+  std::vector<bool> fetched;  // For each block.
+};
+
+MappedFile::MappedFile(const Path& path, Fetch fetch) : path_(absolute_path(path)) {
+  if (is_url(path)) {
+    copy_ = std::make_unique<Copy>(path_);
+    const uint64_t size = copy_->remote.size();
+    if (ftruncate(copy_->local.descriptor(), static_cast<off_t>(size)) != 0)
+      throw Error("cannot keep a copy of {}: {}", path_.string(), system_reason());
+    size_ = size;
+    if (fetch == Fetch::kAtOnce) this->fetch(0, size);
+    map(copy_->local.descriptor(), size);
+    return;
+  }
   const ReadOnlyFile file(path);
   struct stat info {};
   if (file.descriptor < 0 || fstat(file.descriptor, &info) != 0) {
@@ -78,11 +101,35 @@ MappedFile::MappedFile(const Path& path) : path_(std::filesystem::absolute(path)
   device_ = info.st_dev;
   inode_ = info.st_ino;
   changed_at_ = change_time(info);
-  if (info.st_size == 0) return;
-  void* mapped = mmap(nullptr, info.st_size, PROT_READ, MAP_SHARED, file.descriptor, 0);
-  if (mapped == MAP_FAILED) throw Error("cannot map {}: {}", path.string(), system_reason());
+  map(file.descriptor, info.st_size);
+}
+
+void MappedFile::map(int descriptor, size_t size) {
+  if (size == 0) return;
+  void* mapped = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  if (mapped == MAP_FAILED) throw Error("cannot map {}: {}", path_.string(), system_reason());
   data_ = static_cast<std::byte*>(mapped);
-  size_ = info.st_size;
+  size_ = size;
+}
+
+Path MappedFile::local_path() const {
+  return copy_ ? Path(fmt::format("/proc/self/fd/{}", copy_->local.descriptor())) : path_;
+}
+
+void MappedFile::fetch(size_t offset, size_t size) const {
+  if (!copy_ || offset >= size_) return;
+  constexpr size_t kBlock = Copy::kBlockBytes;
+  const Range blocks{offset / kBlock, divide_up(offset + std::min(size, size_ - offset), kBlock)};
+  const std::lock_guard lock(copy_->mutex);
+  std::vector<Range> missing;
+  for (size_t block = blocks.first; block < blocks.end; ++block) {
+    if (copy_->fetched[block]) continue;
+    if (missing.empty() || missing.back().end != block * kBlock)
+      missing.push_back({block * kBlock});
+    missing.back().end = std::min(size_, (block + 1) * kBlock);
+  }
+  copy_->remote.download(missing, copy_->local);
+  for (size_t block = blocks.first; block < blocks.end; ++block) copy_->fetched[block] = true;
 }
 
 MappedFile::~MappedFile() {
@@ -109,7 +156,7 @@ bool MappedFile::lost_pages() const {
 void MappedFile::require_unchanged(const std::function<bool()>& is_intact) const {
   // A file that has been removed, or replaced by a rename, keeps its content for us.
   struct stat info {};
-  const bool touched = stat(path_.c_str(), &info) == 0 && info.st_dev == device_ &&
+  const bool touched = !copy_ && stat(path_.c_str(), &info) == 0 && info.st_dev == device_ &&
                        info.st_ino == inode_ && change_time(info) != changed_at_;
   if ((touched && (static_cast<size_t>(info.st_size) != size_ || !is_intact())) || lost_pages()) {
     throw Error(

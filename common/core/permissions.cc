@@ -26,6 +26,8 @@ bool encloses(const Path& outer, const Path& inner) {
 }  // namespace
 
 Permissions permissions_from(std::span<const Path> sources, const Path& folder) {
+  if (is_url(folder)) return Permissions::all;  // The bucket's own rules apply.
+  if (std::ranges::any_of(sources, is_url)) return Permissions::owner_all;
   std::error_code unreadable;
   Path target = fs::weakly_canonical(fs::current_path() / folder, unreadable);
   // A path through /proc/PID/root, into another mount namespace, has no canonical form.
@@ -50,6 +52,7 @@ Permissions permissions_from(std::span<const Path> sources, const Path& folder) 
 }
 
 void limit_permissions(const Path& path, Permissions most) {
+  if (is_url(path)) return;
   std::error_code failure;
   const Permissions extra = fs::status(path, failure).permissions() & Permissions::all & ~most;
   if (failure || extra == Permissions::none) return;

@@ -25,7 +25,7 @@ struct RowShape {
 
   size_t planes = 1;
   bool squares = false;  // Row-wise Adagrad's one sum.
-  bool dated = false;  // The row holds the step that last used it. Only dated rows can be removed.
+  bool dated = false;    // The row holds the step that last used it. Only dated rows are evicted.
 };
 
 // Rows are mostly short, and a call to memcpy would cost more than the copy.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <numeric>
 #include <vector>
 
@@ -69,6 +70,19 @@ std::string suggestion(std::string_view word, std::span<const std::string> candi
     }
   }
   return nearest == nullptr ? "" : fmt::format("; did you mean {}?", quote(*nearest));
+}
+
+std::string unescape_percents(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    unsigned char byte = 0;
+    const char* digits = text.data() + i + 1;
+    const bool escape = text[i] == '%' && i + 2 < text.size() &&
+                        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    plain += escape ? static_cast<char>(byte) : text[i];
+    if (escape) i += 2;
+  }
+  return plain;
 }
 
 }  // namespace oarlock

@@ -13,6 +13,9 @@ namespace oarlock {
 // short if it is long.
 std::string quote(std::string_view text);
 
+// Decodes each %XX, as URLs and the folders of partitions have them. Any other % stays.
+std::string unescape_percents(std::string_view text);
+
 std::string counted(size_t count, const char* noun);  // "1 step", "2 steps"
 
 // Joins the first eight items, and says how many more there are.

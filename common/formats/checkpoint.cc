@@ -131,7 +131,7 @@ Checkpoint::Checkpoint(Path folder)
 }
 
 void Checkpoint::open_base(size_t part, uint64_t step) {
-  const Path path = std::filesystem::canonical(folder_).parent_path() / checkpoint_name(step);
+  const Path path = canonical_path(folder_).parent_path() / checkpoint_name(step);
   std::unique_ptr<Checkpoint>& base = bases_[step];
   if (!base && !path_exists(path)) {
     throw InputError("{} holds only the changes since {}, which is missing", folder_.string(),
@@ -174,6 +174,10 @@ const SafetensorsReader& Checkpoint::verified(size_t part, const Poll& poll) con
 void Checkpoint::verify(const Poll& poll) const {
   for (size_t part = 0; part < parts_.size(); ++part) verified(part, poll);
   for (const auto& [step, base] : bases_) base->verify(poll);
+}
+
+void Checkpoint::verify(const Range& partitions, const Poll& poll) const {
+  for (size_t p = partitions.first; p < partitions.end; ++p) verified(part_of_partition_[p], poll);
 }
 
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,
@@ -295,12 +299,16 @@ std::vector<uint64_t> Checkpoint::partition_sizes(const TableSpec& table) const 
     const size_t part = part_of_partition_[p];
     const Range partitions = even_part(kPartitions, parts_.size(), part);
     const SafetensorsReader& reader = parts_[part]->reader;
-    sizes[p] = rows_in_part(reader, partitions, table, p).ids.size();
-    if (parts_[part]->base == nullptr) continue;
-    const std::span<const uint64_t> stored = reader.ids(table_sizes_name(table.name));
-    if (stored.size() != partitions.size())
+    const bool is_full = parts_[part]->base == nullptr;
+    const std::span<const uint64_t> stored =
+        reader.ids(is_full ? table_starts_name(table.name) : table_sizes_name(table.name));
+    const size_t i = p - partitions.first;
+    if (stored.size() != partitions.size() + (is_full ? 1 : 0) ||
+        (is_full && (stored[i] > stored[i + 1] ||
+                     stored[i + 1] > element_count(reader.shape(table_ids_name(table.name)))))) {
       throw InputError("{} is damaged: its sizes do not fit", reader.path().string());
-    sizes[p] = stored[p - partitions.first];
+    }
+    sizes[p] = is_full ? stored[i + 1] - stored[i] : stored[i];
   }
   return sizes;
 }

@@ -51,6 +51,8 @@ StoredRows rows_in_part(const SafetensorsReader& part, const Range& partitions,
 // A part may hold only the rows that differ from a *base*, which is a full checkpoint in the same
 // folder. The methods then give the base's rows with those changes.
 //
+// From an object store, a file is fetched only when it is verified.
+//
 // A method that takes a `poll` calls it while a file is being verified.
 class Checkpoint {
  public:
@@ -64,6 +66,8 @@ class Checkpoint {
 
   // Checks every file now.
   void verify(const Poll& poll = {}) const;
+  // The same for only those parts of a full checkpoint that have rows of `partitions`.
+  void verify(const Range& partitions, const Poll& poll) const;
 
   // The rates that a script had set.
   Rates rates(const Poll& poll = {}) const;
@@ -92,7 +96,7 @@ class Checkpoint {
 
  private:
   struct Part {
-    explicit Part(const Path& path) : reader(path) {}
+    explicit Part(const Path& path) : reader(path, MappedFile::Fetch::kOnDemand) {}
     SafetensorsReader reader;
     std::mutex mutex;
     bool verified = false;

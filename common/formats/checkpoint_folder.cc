@@ -4,9 +4,12 @@
 #include <charconv>
 #include <cinttypes>
 #include <cstdio>
+#include <future>
 #include <random>
 
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
+#include "common/core/thread_pool.h"
 
 namespace oarlock {
 namespace {
@@ -22,10 +25,46 @@ std::string name_of(uint64_t step, std::string_view suffix) {
   return fmt::format("{}{:09}{}", kPrefix, step, suffix);
 }
 
+// Nothing unless `name` is that of a step with this suffix.
+std::optional<uint64_t> step_in(std::string_view name, std::string_view suffix) {
+  uint64_t step = 0;
+  if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.end(), step);
+  return name == name_of(step, suffix) ? std::optional(step) : std::nullopt;
+}
+
+// Each file of an object store takes a few round trips, and a checkpoint may have a thousand.
+void for_each_side_by_side(size_t count, const std::function<void(size_t)>& work) {
+  constexpr size_t kThreads = 16;
+  const std::optional<Millis> patience = StorageWait::patience();
+  std::atomic<bool> cancelled{false};
+  const Poll poll = [&] {
+    if (cancelled) throw Error("it was cancelled");
+  };
+  std::future<void> all = std::async(std::launch::async, [&] {
+    ThreadPool(std::clamp<size_t>(count, 1, kThreads)).run(count, [&](size_t i) {
+      const StorageWait wait = patience ? StorageWait(*patience, poll) : StorageWait(poll);
+      work(i);
+    });
+  });
+  try {
+    while (all.wait_for(Millis(100)) != std::future_status::ready) StorageWait::poll();
+  } catch (...) {
+    cancelled = true;
+    throw;
+  }
+  all.get();
+}
+
 // Renames the folder before removing it, so that a kill never leaves half of a checkpoint, and the
 // name is free at once. On NFS a folder cannot go while a reader has one of its files open; a later
 // call of remove_pending then clears it away.
 void discard(const Path& folder) {
+  if (is_url(folder)) {
+    remove_file(manifest_path(folder));
+    const std::vector<FolderEntry> files = list_folder(folder, Storage::Depth::kAllFiles);
+    return for_each_side_by_side(files.size(),
+                                 [&](size_t i) { remove_file(folder / files[i].name); });
+  }
   const Path old = fmt::format("{}.{:08x}{}", folder.string(), std::random_device()(), kOld);
   fs::rename(folder, old);
   std::error_code busy;
@@ -44,24 +83,15 @@ Path CheckpointFolder::part(const PartName& name) const {
          fmt::format("{}-{}-{}-{}", name.generation, name.step, name.resync, name.writer);
 }
 
-void CheckpointFolder::collect(std::span<const PartName> parts) const {
-  const uint64_t step = parts[0].step;
-  fs::create_directory(pending(step));
-  for (size_t shard = 0; shard < parts.size(); ++shard) {
-    fs::rename(part(parts[shard]), part_path(pending(step), shard));
-  }
-}
-
 size_t CheckpointFolder::remove_passed_parts(uint64_t generation, uint64_t step) const {
   size_t left = 0;
   // A file that is being written has a part's name at the start of its own.
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_ / kParts)) {
+  for (const FolderEntry& entry : list_folder(path_ / kParts)) {
     PartName name;
-    std::sscanf(entry.path().filename().c_str(), "%" SCNu64 "-%" SCNu64 "-%" SCNu64,
-                &name.generation, &name.step, &name.resync);
-    std::error_code gone;
+    std::sscanf(entry.name.c_str(), "%" SCNu64 "-%" SCNu64 "-%" SCNu64, &name.generation,
+                &name.step, &name.resync);
     if (name.generation < generation || (name.step <= step && name.resync == 0)) {
-      fs::remove(entry.path(), gone);
+      if (!try_briefly([&] { remove_file(path_ / kParts / entry.name); }) && is_url(path_)) break;
     } else {
       ++left;
     }
@@ -69,28 +99,48 @@ size_t CheckpointFolder::remove_passed_parts(uint64_t generation, uint64_t step)
   return left;
 }
 
+// A server of an earlier generation may be adding to them, so a failure is no fault.
 void CheckpointFolder::remove_parts() const {
-  std::error_code ignored;  // A server of an earlier generation may be adding to them.
-  fs::remove_all(path_ / kParts, ignored);
+  try_briefly([&] { remove_tree(path_ / kParts); });
+  try_briefly([&] { storage_of(path_).abandon_uploads(path_ / ""); });
 }
 
 std::vector<uint64_t> CheckpointFolder::list(std::string_view suffix) const {
+  using enum Storage::Depth;
   std::vector<uint64_t> steps;
-  if (!fs::is_directory(path_)) return steps;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(kPrefix)) continue;
-    uint64_t step = 0;
-    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
-    if (name == name_of(step, suffix)) steps.push_back(step);
+  for (const FolderEntry& entry :
+       list_folder(path_, suffix.find('/') != suffix.npos ? kAllFiles : kChildren)) {
+    if (const std::optional<uint64_t> step = step_in(entry.name, suffix)) steps.push_back(*step);
   }
   std::sort(steps.rbegin(), steps.rend());
   return steps;
 }
 
-std::vector<uint64_t> CheckpointFolder::steps() const { return list(""); }
+std::vector<uint64_t> CheckpointFolder::steps() const {
+  return list(is_url(path_) ? manifest_path("/").native() : "");
+}
 
-void CheckpointFolder::finish(uint64_t number, const Manifest& manifest, uint64_t step) const {
+void CheckpointFolder::upload(uint64_t number, const Manifest& manifest, uint64_t step,
+                              std::span<const PartName> parts, const Poll& require_run) const {
+  std::vector<std::pair<Path, Path>> moves;
+  for (const PartName& name : parts)
+    moves.emplace_back(part(name), part_path(finished(step), moves.size()));
+  for (const FolderEntry& entry :
+       parts.empty() ? list_folder(pending(number)) : std::vector<FolderEntry>())
+    moves.emplace_back(pending(number) / entry.name, finished(step) / entry.name);
+  for_each_side_by_side(moves.size(),
+                        [&](size_t i) { move_file(moves[i].first, moves[i].second); });
+  require_run();
+  write_manifest(finished(step), manifest);
+}
+
+void CheckpointFolder::finish(uint64_t number, const Manifest& manifest, uint64_t step,
+                              std::span<const PartName> parts, const Poll& require_run) const {
+  require_run();
+  if (is_url(path_)) return upload(number, manifest, step, parts, require_run);
+  if (!parts.empty()) fs::create_directory(pending(number));
+  for (size_t shard = 0; shard < parts.size(); ++shard)
+    fs::rename(part(parts[shard]), part_path(pending(number), shard));
   write_manifest(pending(number), manifest);
   // A checkpoint is as private as this folder, also when it is copied out of it.
   const Permissions most = fs::status(path_).permissions() | Permissions::owner_all;
@@ -128,17 +178,24 @@ void CheckpointFolder::remove(uint64_t step) const { discard(finished(step)); }
 void CheckpointFolder::set_aside(uint64_t step) const {
   const Path aside = path_ / name_of(step, ".damaged");
   if (path_exists(aside)) discard(aside);
-  fs::rename(finished(step), aside);
+  if (!is_url(path_)) return fs::rename(finished(step), aside);
+  // In the order of their names the manifest is first, so no half of the checkpoint ever counts.
+  for (const FolderEntry& entry : list_folder(finished(step), Storage::Depth::kAllFiles))
+    move_file(finished(step) / entry.name, aside / entry.name);
 }
 
 void CheckpointFolder::remove_pending(uint64_t step) const {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with(kPrefix) && name.ends_with(kOld)) fs::remove_all(entry.path(), ignored);
-  }
-  for (const uint64_t left : list(kPending)) {
-    if (left < step) discard(pending(left));
+  const std::vector<uint64_t> whole = is_url(path_) ? steps() : std::vector<uint64_t>();
+  for (const FolderEntry& entry : list_folder(path_)) {
+    const Path path = path_ / entry.name;
+    std::optional<uint64_t> left = step_in(entry.name, kPending);
+    if (const std::optional<uint64_t> own = is_url(path_) ? step_in(entry.name, "") : std::nullopt;
+        own && std::ranges::count(whole, *own) == 0 && !file_info(manifest_path(path))) {
+      left = own;
+    }
+    if (left && *left < step) discard(path);
+    if (entry.name.starts_with(kPrefix) && entry.name.ends_with(kOld))
+      try_briefly([&] { remove_tree(path); });
   }
 }
 

@@ -24,7 +24,8 @@ std::string checkpoint_name(uint64_t step);  // That of its folder.
 
 // Manages RUN/checkpoints. Servers write their parts into its parts.tmp. The coordinator's process
 // moves them into a pending folder, adds the manifest and renames the folder. So a folder with a
-// final name is always whole.
+// final name is always whole. An object store cannot rename a folder. There the files go straight
+// into the final one, which counts as pending until the manifest is written.
 //
 // The object holds only a path, so any thread makes one where it needs it.
 class CheckpointFolder {
@@ -42,15 +43,14 @@ class CheckpointFolder {
   // The steps of the finished checkpoints, newest first.
   std::vector<uint64_t> steps() const;
 
-  // Moves one part for each shard into pending(their step).
-  void collect(std::span<const PartName> parts) const;
-  // Removes the parts that cannot become a checkpoint once this step's have been collected, and
+  // Removes the parts that cannot become a checkpoint once this step's is finished, and
   // returns how many others there are.
   size_t remove_passed_parts(uint64_t generation, uint64_t step) const;
 
-  // Adds the manifest to the checkpoint that is pending as `number`, and renames it finished(step).
-  // CheckpointSeries chooses the step, and prunes.
-  void finish(uint64_t number, const Manifest& manifest, uint64_t step) const;
+  // Makes finished(step) of the manifest and `parts`, one for each shard. Without any, it takes the
+  // files of pending(number). CheckpointSeries chooses the step, and prunes.
+  void finish(uint64_t number, const Manifest& manifest, uint64_t step,
+              std::span<const PartName> parts, const Poll& require_run) const;
   // The checkpoints whose changes these hold. A damaged one has none.
   std::set<uint64_t> bases_of(const std::set<uint64_t>& steps) const;
   // Removes all but the newest `keep`, those that are `spared`, and the bases of either.
@@ -60,7 +60,7 @@ class CheckpointFolder {
   // Renames a damaged checkpoint, so that its step can be written again.
   void set_aside(uint64_t step) const;
 
-  // Removes every part that has not been collected. Call it only when no server is writing one that
+  // Removes every part that is in no checkpoint. Call it only when no server is writing one that
   // matters.
   void remove_parts() const;
   // Removes what interrupted removals have left behind, and the pending checkpoints before `step`.
@@ -68,6 +68,8 @@ class CheckpointFolder {
 
  private:
   std::vector<uint64_t> list(std::string_view suffix) const;
+  void upload(uint64_t number, const Manifest& manifest, uint64_t step,
+              std::span<const PartName> parts, const Poll& require_run) const;
 
   Path path_;
 };

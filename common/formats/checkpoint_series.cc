@@ -10,14 +10,13 @@ constexpr size_t kListedPerCommit = 32;
 
 }  // namespace
 
-void CheckpointSeries::collect(std::span<const PartName> parts) {
-  folder_.collect(parts);
+void CheckpointSeries::remove_passed_parts(std::span<const PartName> taken) {
   if (collections_until_listing_ > 0) {
     --collections_until_listing_;
     return;
   }
-  const size_t waiting = folder_.remove_passed_parts(parts[0].generation, parts[0].step);
-  collections_until_listing_ = waiting / parts.size() / kListedPerCommit;
+  const size_t waiting = folder_.remove_passed_parts(taken[0].generation, taken[0].step);
+  collections_until_listing_ = waiting / taken.size() / kListedPerCommit;
 }
 
 // The checkpoints that need a base follow it directly, up to the next full one.
@@ -31,7 +30,7 @@ bool CheckpointSeries::is_base(uint64_t step) {
 }
 
 void CheckpointSeries::commit(uint64_t number, const Manifest& manifest, size_t keep,
-                              const std::set<uint64_t>& spared) {
+                              const std::set<uint64_t>& spared, std::span<const PartName> parts) {
   // Listing the folder notices the checkpoints that a user has removed, and clears away leftovers.
   const bool lists = commits_until_listing_ == 0;
   if (lists) {
@@ -41,7 +40,9 @@ void CheckpointSeries::commit(uint64_t number, const Manifest& manifest, size_t 
   commits_until_listing_ = lists ? steps_.size() / kListedPerCommit : commits_until_listing_ - 1;
 
   const uint64_t step = std::max(manifest.step, steps_.empty() ? 0 : *steps_.rbegin() + 1);
-  folder_.finish(number, manifest, step);
+  folder_.finish(number, manifest, step, parts, require_run_);
+  require_run_();
+  if (!parts.empty()) remove_passed_parts(parts);
   steps_.insert(step);
   // Newest first, so that a base goes together with the last checkpoint that needs it.
   const auto first_kept = std::next(

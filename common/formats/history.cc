@@ -112,7 +112,7 @@ void History::add(const Manifest& manifest, uint64_t steps_per_epoch,
     json["valid_fingerprint"] = fingerprint_;
   }
   lines_.insert(place, parse(json.dump(-1, ' ', false, Json::error_handler_t::replace)));
-  if (!is_newest) return rewrite();
+  if (!is_newest || is_url(path_)) return rewrite();
   // Appended, so that `tail -f` follows it.
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path_.c_str(), "ae"), std::fclose);
   if (!file || std::fputs((lines_.back().text + "\n").c_str(), file.get()) < 0 ||

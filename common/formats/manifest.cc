@@ -6,6 +6,7 @@
 #include "common/core/error.h"
 #include "common/core/ids.h"
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 
 namespace oarlock {
@@ -47,6 +48,8 @@ Manifest parse(const Json& json) {
 FileSum sum_of(const MappedFile& file, const Poll& poll) {
   constexpr size_t kChunk = size_t{1} << 22;
   const std::span<const std::byte> bytes = file.bytes();
+  const StorageWait wait(poll);
+  file.fetch(0, bytes.size());
   XXH3_state_t state;
   XXH3_64bits_reset(&state);
   for (size_t done = 0; done < bytes.size(); done += kChunk) {
@@ -106,7 +109,10 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
   }
   const std::string text = opening(rest) + rest;
   require_readable_json(text, manifest_path(checkpoint).string());
-  write_file(manifest_path(checkpoint), text, Durability::kSurvivesPowerLoss);
+  const Path path = manifest_path(checkpoint);
+  if (!is_url(path)) return write_file(path, text, Durability::kSurvivesPowerLoss);
+  if (!create_if_absent(path, text))
+    throw Error("cannot write {}: another process has", path.string());
 }
 
 Manifest read_manifest(const Path& checkpoint) {

@@ -54,7 +54,8 @@ void from_json(const Json& json, PriorSteps& prior);
 Path manifest_path(const Path& checkpoint);
 Path part_path(const Path& checkpoint, size_t shard);
 
-// Writes durably. Call it last: the manifest is what makes a folder a checkpoint.
+// Writes durably. Call it last: the manifest is what makes a folder a checkpoint. In an object
+// store it never replaces another.
 void write_manifest(const Path& checkpoint, const Manifest& manifest);
 
 // Throws InputError, naming the file, if it is damaged; NewerFormat if it is from a later release.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 
 namespace oarlock {
@@ -20,6 +21,11 @@ bool PublishedIndex::extends(const PublishedIndex& earlier) const {
 }
 
 Path published_index_path(const Path& folder) { return folder / "published.json"; }
+
+bool is_published_folder(const Path& path) {
+  const Path index = published_index_path(path);
+  return is_url(index) ? file_info(index).has_value() : path_exists(index);
+}
 
 PublishedIndex read_published_index(const Path& folder) {
   const Path path = published_index_path(folder);
@@ -46,7 +52,7 @@ PublishedIndex read_published_index(const Path& folder) {
   }
 }
 
-void write_published_index(const Path& folder, const PublishedIndex& index, Permissions most) {
+std::string published_index_text(const PublishedIndex& index) {
   Json json = {{"format", kPublishedFormat},
                {"version", kPublishedVersion},
                {"run", fmt::format("{:016x}", index.run)},
@@ -60,9 +66,7 @@ void write_published_index(const Path& folder, const PublishedIndex& index, Perm
                              {"bytes", bytes},
                              {"checksum", fmt::format("{:016x}", checksum)}});
   }
-  FileWriter file(published_index_path(folder), most, Leftovers::kNone);
-  file.append(json.dump() + "\n");
-  file.commit(Durability::kSurvivesPowerLoss);
+  return json.dump() + "\n";
 }
 
 }  // namespace oarlock

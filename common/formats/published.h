@@ -36,12 +36,10 @@ struct PublishedIndex {
 };
 
 Path published_index_path(const Path& folder);
-inline bool is_published_folder(const Path& path) {
-  return path_exists(published_index_path(path));
-}
+bool is_published_folder(const Path& path);
 
 // Throws InputError, naming the file, if it is missing or damaged.
 PublishedIndex read_published_index(const Path& folder);
-void write_published_index(const Path& folder, const PublishedIndex& index, Permissions most);
+std::string published_index_text(const PublishedIndex& index);
 
 }  // namespace oarlock

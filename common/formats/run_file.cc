@@ -2,6 +2,7 @@
 
 #include "common/core/file_reader.h"
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 
 namespace oarlock {
@@ -31,8 +32,7 @@ void read_run_file(const Path& file, const std::function<void(const Json&)>& rea
 }
 
 void refuse_long_lines(const Path& path) {
-  std::error_code absent;
-  if (std::filesystem::file_size(path, absent) <= limits::kLineBytes || absent) return;
+  if (file_info(path).value_or(FileInfo()).bytes <= limits::kLineBytes) return;
   const FileReader file(path);
   // A line past the limit leaves the piece that starts with it without a line end.
   std::string piece(limits::kLineBytes + 1, '\0');

@@ -11,7 +11,7 @@ inline constexpr int kRunFileVersion = 2;
 
 Path setup_path(const Path& run);
 
-// Calls `read` with the content of `file`, a run.json or a file of the same format. Throws
+// Calls `read` with the content of `file`, a run.json. Throws
 // InputError, naming the file, if it is absent or damaged, or lacks a member that `read` asks for.
 void read_run_file(const Path& file, const std::function<void(const Json&)>& read);
 

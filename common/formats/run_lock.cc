@@ -10,7 +10,12 @@
 namespace oarlock {
 
 RunLock::RunLock(const Path& run, const Path& file, const char* taken) {
-  refuse_url(run);
+  refuse_unknown_url(run);
+  if (is_url(run)) {
+    lease_ = Lease::acquire(file);
+    if (!lease_) throw InputError("cannot use the run folder {}: {}", run.string(), taken);
+    return;
+  }
   std::error_code failure;
   std::filesystem::create_directories(run, failure);
   if (!failure) descriptor_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -26,11 +31,17 @@ RunLock::RunLock(const Path& run, const Path& file, const char* taken) {
     close(descriptor_);
     throw InputError("cannot use the run folder {}: {}", run.string(), reason);
   }
+  held_.emplace(file);
 }
 
-RunLock::~RunLock() { close(descriptor_); }
+RunLock::~RunLock() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+bool RunLock::is_lost() const { return lease_ ? lease_->is_lost() : held_->is_lost(); }
 
 bool RunLock::is_held(const Path& run) {
+  if (is_url(run)) return Lease::is_held(path(run));
   const int descriptor = open(path(run).c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return false;
   struct flock whole {

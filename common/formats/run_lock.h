@@ -1,11 +1,14 @@
 #pragma once
 
 #include "common/core/file.h"
+#include "common/core/held_path.h"
+#include "common/core/storage/lease.h"
 
 namespace oarlock {
 
 // Makes this process the only coordinator of a run folder, which it creates if need be. The system
-// releases the lock however the process ends. A RunClaim holds it while the job runs.
+// releases the lock however the process ends; in an object store it is a Lease. A RunClaim holds it
+// while the job runs.
 class RunLock {
  public:
   // Throws InputError if the folder cannot be written or another coordinator has it.
@@ -21,10 +24,15 @@ class RunLock {
   // coordinator that is starting fail.
   static bool is_held(const Path& run);
 
+  // Whether the lock's file has been removed or moved, or is another process's.
+  bool is_lost() const;
+
   static Path path(const Path& run) { return run / "lock"; }
 
  private:
   int descriptor_ = -1;
+  std::optional<HeldPath> held_;
+  std::unique_ptr<Lease> lease_;  // For an object store, in place of the other two.
 };
 
 }  // namespace oarlock

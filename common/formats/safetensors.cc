@@ -75,15 +75,21 @@ void SafetensorsWriter::put(size_t tensor, std::span<const std::byte> bytes) {
   unsynced_ = 0;
 }
 
-void SafetensorsWriter::commit() {
+FileWriter& SafetensorsWriter::finish() {
   for (const Cursor& cursor : cursors_) {
     if (cursor.next != cursor.end) throw Error("[safetensors] a tensor is not full");
   }
   file_.write_at(0, header_.data(), header_.size());
-  file_.commit(durability_);
+  return file_;
 }
 
-SafetensorsReader::SafetensorsReader(const Path& path) : path_(path), file_(path) {
+SafetensorsReader::SafetensorsReader(const Path& path, MappedFile::Fetch fetch)
+    : path_(path), file_(path, fetch) {
+  // Outside the `try`, since a failure to fetch is no damage.
+  uint64_t length = 0;
+  file_.fetch(0, sizeof(length));
+  file_.text().copy(reinterpret_cast<char*>(&length), sizeof(length));
+  file_.fetch(sizeof(length), std::min(length, limits::kHeaderBytes));
   try {
     parse();
   } catch (const std::exception& error) {
@@ -135,7 +141,7 @@ const std::byte* SafetensorsReader::data(const std::string& name, DType dtype) c
   if (entry(name).dtype != dtype) {
     throw InputError("{}: {} is not of type {}", path_.string(), quote(name), name_of(dtype));
   }
-  return entry(name).data;
+  return bytes(name).data();
 }
 
 std::vector<std::string> SafetensorsReader::names() const {
@@ -149,7 +155,9 @@ const Shape& SafetensorsReader::shape(const std::string& name) const { return en
 
 std::span<const std::byte> SafetensorsReader::bytes(const std::string& name) const {
   const Entry& tensor = entry(name);
-  return {tensor.data, element_count(tensor.shape) * width(tensor.dtype)};
+  const size_t size = element_count(tensor.shape) * width(tensor.dtype);
+  file_.fetch(tensor.data - file_.bytes().data(), size);
+  return {tensor.data, size};
 }
 
 std::span<const float> SafetensorsReader::floats(const std::string& name) const {

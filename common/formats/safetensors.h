@@ -43,8 +43,9 @@ class SafetensorsWriter {
   // need escaping in JSON.
   void replace_metadata(const std::string& key, std::string_view value);
 
-  // Every tensor must be full.
-  void commit();
+  // Every tensor must be full for either. After `finish` the caller commits the file.
+  void commit() { finish().commit(durability_); }
+  FileWriter& finish();
 
  private:
   struct Cursor {
@@ -63,10 +64,12 @@ class SafetensorsWriter {
 };
 
 // Reads a mapped safetensors file. A method throws InputError, naming the file, if the tensor is
-// missing or of another type. It never changes once built, so any thread may read it.
+// missing or of another type. Any thread may read it.
 class SafetensorsReader {
  public:
-  explicit SafetensorsReader(const Path& path);
+  // With kOnDemand each tensor is fetched when it is first asked for.
+  explicit SafetensorsReader(const Path& path,
+                             MappedFile::Fetch fetch = MappedFile::Fetch::kAtOnce);
 
   const Path& path() const { return path_; }
   const MappedFile& file() const { return file_; }

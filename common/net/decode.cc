@@ -60,6 +60,13 @@ class Decoder {
         return get(in.getAgentReport());
       case wire::Header::AGENT_PLAN:
         return get(in.getAgentPlan());
+      case wire::Header::PREFETCH:
+        return Prefetch{in.getPrefetch().getStep(), arrays<Id>(in.getPrefetch().getIds())};
+      case wire::Header::NOTE_REQUEST:
+        return get(in.getNoteRequest());
+      case wire::Header::NOTE_REPLY:
+        return NoteReply{in.getNoteReply().getNumber(), in.getNoteReply().getFound(),
+                         array<char>(in.getNoteReply().getText())};
       case wire::Header::COMMAND_ACK:
         return CommandAck{in.getCommandAck().getNumber(), in.getCommandAck().getBytes(),
                           in.getCommandAck().getChecksum()};
@@ -82,6 +89,11 @@ class Decoder {
                                        rate.getFrozen()};
     }
     return command;
+  }
+
+  NoteRequest get(wire::NoteRequest::Reader in) const {
+    return {in.getNumber(), up_to(NoteRequest::Kind::kRemove, in.getKind()), in.getName(),
+            array<char>(in.getText())};
   }
 
   static CommitDecision get(wire::CommitDecision::Reader in) {
@@ -181,6 +193,9 @@ class Decoder {
     }
     ServerProgress& server = beat.progress.server;
     server.delta = in.getDelta();
+    const auto spill = in.getSpill();
+    server.spill = {spill.getRows(), spill.getDiskBytes(), spill.getMovableBytes(),
+                    spill.getMissRate(), spill.getProblem()};
     for (const auto size : in.getTables())
       server.tables.push_back({size.getRows(), size.getBytes()});
     for (const auto metric : in.getRecent()) server.recent[metric.getName()] = metric.getValue();

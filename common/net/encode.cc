@@ -34,6 +34,12 @@ class Encoder {
     put_all(out.initRows(count_of(params.rows)), params.rows);
   }
 
+  void operator()(const Prefetch& prefetch) {
+    auto out = header_.initPrefetch();
+    out.setStep(prefetch.step);
+    put_all(out.initIds(count_of(prefetch.ids)), prefetch.ids);
+  }
+
   void operator()(const Push& push) { put(header_.initPush(), push); }
 
   void operator()(const GradientBucket& bucket) {
@@ -96,6 +102,7 @@ class Encoder {
     put_all(out.initDeltas(count_of(beat.deltas)), beat.deltas);
     const ServerProgress& server = beat.progress.server;
     out.setDelta(server.delta);
+    put(out.initSpill(), server.spill);
     put_all(out.initTables(count_of(server.tables)), server.tables);
     auto recent = out.initRecent(count_of(server.recent));
     for (unsigned i = 0; const auto& [name, value] : server.recent) {
@@ -230,6 +237,21 @@ class Encoder {
     out.setReason(plan.reason);
   }
 
+  void operator()(const NoteRequest& request) {
+    auto out = header_.initNoteRequest();
+    out.setNumber(request.number);
+    out.setKind(static_cast<uint8_t>(request.kind));
+    out.setName(request.name);
+    put(out.initText(), request.text);
+  }
+
+  void operator()(const NoteReply& reply) {
+    auto out = header_.initNoteReply();
+    out.setNumber(reply.number);
+    out.setFound(reply.found);
+    put(out.initText(), reply.text);
+  }
+
   Payload& payload() { return payload_; }
 
  private:
@@ -283,6 +305,14 @@ class Encoder {
   static void put(wire::TableSize::Builder out, const TableSize& size) {
     out.setRows(size.rows);
     out.setBytes(size.bytes);
+  }
+
+  static void put(wire::Spill::Builder out, const SpillProgress& spill) {
+    out.setRows(spill.rows);
+    out.setDiskBytes(spill.disk_bytes);
+    out.setMovableBytes(spill.movable_bytes);
+    out.setMissRate(spill.miss_rate);
+    out.setProblem(spill.problem);
   }
 
   static void put(wire::Usage::Builder out, const Usage& usage) {

@@ -20,8 +20,8 @@ std::string read_secret(const Path& path, const char* kind) {
   constexpr size_t kLeast = 16;
   constexpr size_t kMost = 4096;
   std::string text = read_file(path, kMost);
-  const fs::perms exposed =
-      fs::status(path).permissions() & (fs::perms::others_read | fs::perms::others_write);
+  const fs::perms exposed = (is_url(path) ? fs::perms::none : fs::status(path).permissions()) &
+                            (fs::perms::others_read | fs::perms::others_write);
   if (exposed != fs::perms::none) {
     throw InputError("anyone may {} the {} {}; run chmod o-rw on it",
                      exposed == fs::perms::others_write ? "replace" : "read", kind, path.string());
@@ -36,12 +36,13 @@ std::string read_secret(const Path& path, const char* kind) {
 
 Key Key::read(const Path& path) { return Key(read_secret(path, "key")); }
 
-void Key::create(const Path& path) {
-  const std::string text = random().text_ + "\n";
+void Key::write(const Path& path) const {
+  const std::string text = text_ + "\n";
+  if (is_url(path)) return write_file(path, text, Durability::kVisible);
   // mkostemp creates the file with mode 0600, so nobody else can ever open it.
   std::string temporary = path.string() + ".XXXXXX";
   const int descriptor = mkostemp(temporary.data(), O_CLOEXEC);
-  const bool written = descriptor >= 0 && write(descriptor, text.data(), text.size()) ==
+  const bool written = descriptor >= 0 && ::write(descriptor, text.data(), text.size()) ==
                                               static_cast<ssize_t>(text.size());
   if (descriptor >= 0 && close(descriptor) == 0 && written &&
       rename(temporary.c_str(), path.c_str()) == 0)

@@ -21,8 +21,8 @@ class Key {
   // The key is the content of any file of 16 to 4,096 bytes, less trailing white space. Throws
   // InputError for another size, or if everyone on the host may read or write the file.
   static Key read(const Path& path);
-  // Writes a new key to a file that only its owner can read.
-  static void create(const Path& path);
+  // A local file is one that only its owner can read.
+  void write(const Path& path) const;
 
   Secret derive(uint64_t job, std::string_view purpose) const;
 

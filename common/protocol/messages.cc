@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "common/core/error.h"
+#include "common/core/storage/refusal.h"
 
 namespace oarlock {
 
@@ -115,18 +116,26 @@ std::string describe(const Progress& progress) {
   return fmt::format("stopped at step {}", progress.step);
 }
 
-std::string describe_full(size_t bytes) {
+std::string describe_full(size_t bytes, const SpillProgress& spill) {
+  if (!spill.problem.empty())
+    return spill.problem + "; make room there, or name another folder in cluster.spill";
+  const bool spills = spill.disk_bytes > 0;
+  const double megabytes = static_cast<double>(bytes - spill.movable_bytes) / 1e6;
   return fmt::format(
-      "its parameters take {:.1f} MB, and another step could pass its memory limit; raise "
-      "cluster.server_memory, add servers, or bound the tables with tables.max_rows, "
-      "tables.evict_after_steps or tables.min_count",
-      static_cast<double>(bytes) / 1e6);
+      "{} {:.{}f} MB, and another step could pass its memory limit; raise cluster.server_memory, {}"
+      "add servers, or bound the tables with tables.max_rows, tables.evict_after_steps or "
+      "tables.min_count",
+      spills ? "its dense parameters and the index of its spilled rows take"
+             : "its parameters take",
+      megabytes, megabytes < 0.1 ? 3 : 1, spills ? "" : "set cluster.spill, ");
 }
 
 Failure current_failure() {
   try {
     throw;
   } catch (const InputError& error) {
+    return {error.what(), true};
+  } catch (const StoreRefused& error) {
     return {error.what(), true};
   } catch (const std::bad_alloc&) {
     return {"out of memory"};

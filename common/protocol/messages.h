@@ -135,6 +135,18 @@ struct Params {
   bool operator==(const Params&) const = default;
 };
 
+// Tells a shard that spills rows which ids a coming step will pull. It is only a hint, and has no
+// answer.
+struct Prefetch {
+  uint64_t step = 0;
+  std::vector<Array<Id>> ids;  // For each table.
+
+  bool operator==(const Prefetch&) const = default;
+};
+
+// How far ahead workers send it. With two steps the disk has work while a shard takes in the first.
+inline constexpr uint64_t kPrefetchSteps = 2;
+
 struct SparseRows {
   Array<Id> ids;
   Array<float> values;     // [ids, dim]
@@ -367,6 +379,17 @@ struct TableSize {
   bool operator==(const TableSize&) const = default;
 };
 
+// What a server has moved out of its memory.
+struct SpillProgress {
+  uint64_t rows = 0;           // Of the model's tables, in files.
+  uint64_t disk_bytes = 0;     // The files' size.
+  uint64_t movable_bytes = 0;  // The part of ServerProgress::bytes that could go there too.
+  double miss_rate = 0;        // The share of the latest steps' distinct ids that came from files.
+  std::string problem;         // Why no more can be spilled. Empty if it can.
+
+  bool operator==(const SpillProgress&) const = default;
+};
+
 // The part of a node's Progress that only a server fills in.
 struct ServerProgress {
   uint64_t samples = 0;  // The samples of all steps so far.
@@ -385,6 +408,7 @@ struct ServerProgress {
   uint64_t delta = 0;  // The step from which the server's next delta will count.
   std::vector<TableSize> tables;
   std::map<std::string, double> recent;  // The metrics of the latest Push::scores, by name.
+  SpillProgress spill;
 
   bool operator==(const ServerProgress&) const = default;
 };
@@ -413,7 +437,7 @@ struct Progress {
 std::string describe(const Progress& progress);  // "waiting for slice 3 of step 7"
 
 // Why a server whose parameters take `bytes` must stop. It completes "pserver 0: ...".
-std::string describe_full(size_t bytes);
+std::string describe_full(size_t bytes, const SpillProgress& spill);
 
 struct Failure {
   std::string message;
@@ -600,10 +624,32 @@ struct AgentPlan {
   bool operator==(const AgentPlan&) const = default;
 };
 
-using Message =
-    std::variant<Pull, Params, Push, GradientBucket, Prepared, SliceAck, StaleStep, Probe, Command,
-                 CommandAck, ResyncRequest, ResyncSnapshot, Replay, CaughtUp, Heartbeat,
-                 HeartbeatAck, Plan, Dismissal, AgentReport, AgentPlan>;
+// ---- Between any process of a job and the coordinator's NoteBoard. ----
+
+struct NoteRequest {
+  // kAwait is a read that is answered only once the note is there.
+  enum class Kind : uint8_t { kRead, kAwait, kPost, kRemove };
+
+  uint64_t number = 0;  // Rises with each request of one sender, from 1.
+  Kind kind = Kind::kRead;
+  std::string name;
+  Array<char> text;  // For kPost.
+
+  bool operator==(const NoteRequest&) const = default;
+};
+
+struct NoteReply {
+  uint64_t number = 0;
+  bool found = false;
+  Array<char> text;
+
+  bool operator==(const NoteReply&) const = default;
+};
+
+using Message = std::variant<Pull, Params, Push, GradientBucket, Prepared, SliceAck, StaleStep,
+                             Probe, Command, CommandAck, ResyncRequest, ResyncSnapshot, Replay,
+                             CaughtUp, Heartbeat, HeartbeatAck, Plan, Dismissal, AgentReport,
+                             AgentPlan, Prefetch, NoteRequest, NoteReply>;
 
 struct Envelope {
   Identity sender;

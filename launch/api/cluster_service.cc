@@ -1,9 +1,10 @@
 #include <utility>
 
-#include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checkpoint_folder.h"
 #include "launch/api/service.h"
 #include "launch/api/start.h"
+#include "launch/runtime/note_client.h"
 #include "launch/runtime/worker_driver.h"
 #include "serving/parameter_reader.h"
 
@@ -42,17 +43,19 @@ class ClusterService final : public ParameterService {
         tables_(program.specs().tables.size()),
         specs_(program.specs()),
         scripts_save_(optimizers_of(program.optimizer()).scripts_save()),
+        notes_(self),
         link_(setup, self),
         transport_(link_),
         driver_({.specs = program.specs(), .lockstep = true}, transport_, {std::move(poll)}) {
-    const Path path = script_program_path(self.run);
+    const std::string text = program_to_json(program);
     if (first()) {
-      prepare_start(setup, program, [this] { ++link_.mailbox().progress_counter(); });
-      save_program(program, path);
+      const StorageWait wait(count_progress_);
+      prepare_start(setup, program, notes_, count_progress_);
+      notes_.post(notes::kProgram, text);
     }
     wait_in([&] { driver_.next_work(); });
     // An ExternalSession compares the programs itself, since it adopts worker 0's seed.
-    if (!scripts_save_ && read_file(path, limits::kHeaderBytes) != program_to_json(program)) {
+    if (!scripts_save_ && notes_.read(notes::kProgram) != text) {
       throw InputError(
           "{} built another program than worker 0; seed any random initial values alike",
           to_string(self.node));
@@ -116,9 +119,10 @@ class ClusterService final : public ParameterService {
     const Path path = scripts_save_
                           ? next_file(fmt::format("{:016x}", hash))
                           : script_folder(self_.run) / fmt::format("{:016x}.safetensors", hash);
+    const StorageWait wait(count_progress_);
     if (first()) write_assignments(assignments, path);
     command(Command::Kind::kAssign, path);
-    if (first()) std::filesystem::remove(path);
+    if (first()) remove_file(path);
   }
 
   void set_rates(const Rates& rates) override {
@@ -127,6 +131,7 @@ class ClusterService final : public ParameterService {
 
   void save(const Path& folder, Manifest manifest, const SaveOptions& options) override {
     command(Command::Kind::kWait, folder);  // Others may still be reading what is there.
+    const StorageWait wait(count_progress_);
     std::optional<SaveFolder> held;
     if (first()) held.emplace(folder);
     command(Command::Kind::kSave, SaveFolder::pending(folder));
@@ -140,7 +145,7 @@ class ClusterService final : public ParameterService {
   void load(const Checkpoint& checkpoint, bool with_state,
             const std::set<std::string>& skipped) override {
     command({.kind = with_state ? Command::Kind::kRestore : Command::Kind::kRestoreWeights,
-             .path = std::filesystem::absolute(checkpoint.folder()),
+             .path = absolute_path(checkpoint.folder()),
              .skipped = {skipped.begin(), skipped.end()}});
   }
 
@@ -158,17 +163,18 @@ class ClusterService final : public ParameterService {
       }
     }
     command(Command::Kind::kWait, folder);
-    if (first()) std::filesystem::remove_all(folder);
+    if (first()) remove_tree(folder);
     return all;
   }
 
   std::string broadcast(const std::string& text) override {
     const Path path = next_file("text");
-    if (first()) write_file(path, text, Durability::kVisible);
+    const bool tells = first() && workers_ > 1;
+    if (tells) notes_.post(path.filename(), text);
     command(Command::Kind::kWait, path);
-    std::string given = read_file(path, limits::kHeaderBytes);
+    std::string given = first() ? text : notes_.read(path.filename()).value();
     command(Command::Kind::kWait, path);
-    if (first()) std::filesystem::remove(path);
+    if (tells) notes_.remove(path.filename());
     return given;
   }
 
@@ -189,7 +195,7 @@ class ClusterService final : public ParameterService {
   }
 
   void command(Command::Kind kind, const Path& path) {
-    command({.kind = kind, .path = std::filesystem::absolute(path)});
+    command({.kind = kind, .path = absolute_path(path)});
   }
 
   void command(Command given) {
@@ -215,9 +221,11 @@ class ClusterService final : public ParameterService {
   size_t tables_;
   ParameterSpecs specs_;
   bool scripts_save_;
+  NoteClient notes_;
   CoordinatorLink link_;
   RemoteTransport transport_;
   WorkerDriver driver_;
+  Poll count_progress_ = [this] { ++link_.mailbox().progress_counter(); };
   bool waiting_ = false;
   bool has_dense_ = false;  // The latest exchange has brought the dense parameters.
   uint64_t files_ = 0;

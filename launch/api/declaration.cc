@@ -1,28 +1,25 @@
 #include "launch/api/declaration.h"
 
-#include <thread>
-
+#include "common/core/storage/storage.h"
+#include "launch/run/work_folder.h"
+#include "launch/runtime/note_client.h"
 #include "launch/runtime/supervised_run.h"
 
 namespace oarlock {
 namespace {
 
-void declare_job(CoordinatorLink& link, const Job& job, const ScriptModel& model,
-                 const Poll& poll) {
-  const Path& run = link.self().run;
-  const Poll count_progress = [&] {
-    ++link.mailbox().progress_counter();
-    poll();
-  };
+Setup declared_job(const ChildOptions& self, const Job& job, const ScriptModel& model,
+                   const Poll& poll) {
   Log log;
-  const PreparedRun prepared = prepare(run, job, &model, available_cores(), log, count_progress);
+  const PreparedRun prepared = prepare(self.run, job, &model, available_cores(), log, poll);
   if (prepared.write_start) prepared.write_start();
-  const Setup launched = read_setup(run);
+  const Setup launched = setup_for(self);
   Setup setup{prepared.spec, static_cast<const Deployment&>(launched)};
   setup.overrides = launched.overrides;  // The script gives its own again at each start.
   require_replicas_fit(setup.job, setup.replicas);
+  if (self.sharers > 0) share_caches(setup);  // An agent has started it.
   log.info(setup.first_step < setup.steps ? describe_start(setup) : "the run is finished");
-  write_setup(setup, declaration_path(run));
+  return setup;
 }
 
 }  // namespace
@@ -30,15 +27,23 @@ void declare_job(CoordinatorLink& link, const Job& job, const ScriptModel& model
 Setup join_declared_job(CoordinatorLink& link, const Job& job, const ScriptModel& model,
                         const Poll& poll) {
   const ChildOptions& self = link.self();
-  if (self.node.rank == 0 && !path_exists(declaration_path(self.run)))
-    declare_job(link, job, model, poll);
+  const Poll count_progress = [&] {
+    ++link.mailbox().progress_counter();
+    poll();
+  };
+  const StorageWait wait(count_progress);
+  NoteClient client(self);
+  if (self.node.rank == 0 && !client.read(notes::kDeclaration))
+    client.post(notes::kDeclaration, setup_to_json(declared_job(self, job, model, count_progress)));
   // The coordinator's deadlines bound this wait.
-  while (!path_exists(script_program_path(self.run))) {
+  client.await(notes::kProgram, [&] {
     link.require_coordinator();
     poll();
-    std::this_thread::sleep_for(Millis(10));
-  }
-  Setup setup = read_setup(self.run);
+    return true;
+  });
+  Setup setup = setup_for(self);
+  for (Path* cache : {&setup.data, &setup.valid_data, &setup.candidate_data})
+    fetch_cache(setup.run, *cache, count_progress);
   link.mailbox().start_monitoring(setup, self.node, &link.network());
   if (setup.program != program_to_json(model.program) ||
       setup.data.empty() != model.rows.has_value() ||

@@ -7,7 +7,7 @@
 #include "launch/api/script_checkpoints.h"
 #include "launch/api/start.h"
 #include "launch/config/job_file.h"
-#include "launch/run/script_notes.h"
+#include "launch/runtime/note_client.h"
 
 namespace oarlock {
 namespace {
@@ -80,7 +80,8 @@ ExternalSession::ExternalSession(ExternalOptions options)
   } else {
     claim_.emplace(options_.run, options_.resume);
   }
-  options_.run = std::filesystem::absolute(options_.run);
+  options_.run = absolute_path(options_.run);
+  if (claim_) status_file_.emplace(status_path(run()));
   had_checkpoints_ = !CheckpointFolder(run()).steps().empty();
   if (const std::optional<Program> saved = saved_program(run())) {
     program_ = external_program(options_, saved->specs().seed);
@@ -104,31 +105,36 @@ ExternalSession::ExternalSession(ExternalOptions options)
 ExternalSession::~ExternalSession() = default;
 
 void ExternalSession::refuse(const std::string& message) const {
-  if (launched_) refuse_launch(run(), message);
+  if (launched_) refuse_launch(message);
   throw InputError("{}", message);
 }
 
 void ExternalSession::join() {
   if (!claim_rank(*launched_))
     throw InputError("a worker of `oarlock launch` can train only one model");
-  if (const auto reason = bar_to_sessions(run())) refuse(*reason);
+  NoteClient client(*launched_);
+  if (const auto reason = client.read(notes::kBar)) refuse(*reason);
   if (!setup_->job.init_from.empty()) {
     refuse(
         "--init-from does not reach a script's own optimizer; call oarlock.torch.load before "
         "you make the Optimizer");
   }
-  // The servers go by this file, which is there already if the scripts have been started again.
-  const Path path = script_program_path(run());
+  // The servers go by this note, which is there already if the scripts have been started again.
+  std::string posted;
   const auto adopt_seed = [&] {
-    program_ = external_program(options_, load_program(path).specs().seed);
+    const std::optional<std::string> text = client.read(notes::kProgram);
+    if (!text) return;
+    const Program first = program_from_json(*text, "worker 0's program");
+    posted = program_to_json(first);
+    program_ = external_program(options_, first.specs().seed);
   };
-  if (path_exists(path)) adopt_seed();
+  adopt_seed();
   service_ = make_cluster_service(program_, *setup_, *launched_, pool_, [this] {
     if (is_ending_) show_progress();
     options_.poll();
   });
   adopt_seed();
-  if (program_to_json(program_) != program_to_json(load_program(path))) {
+  if (program_to_json(program_) != posted) {
     throw InputError("{} has other parameters, tables or `tables` than worker 0",
                      to_string(launched_->node));
   }
@@ -232,7 +238,8 @@ void ExternalSession::report(const std::string& state) {
   if (!claim_) return;
   try {
     claim_->require_folder();
-    write_status(run(), {.state = state, .step = step_, .samples = samples_, .workers = 1});
+    const Status status{.state = state, .step = step_, .samples = samples_, .workers = 1};
+    status_file_->replace(status_to_json(status) + "\n");
   } catch (const Error&) {
     // The status is only a report. If the cause lasts, the next checkpoint names it.
   }
@@ -240,6 +247,7 @@ void ExternalSession::report(const std::string& state) {
 
 void ExternalSession::release(const std::string& state) {
   report(state);
+  status_file_.reset();
   claim_.reset();
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "common/core/storage/late_writer.h"
 #include "launch/api/service.h"
 #include "launch/run/prepare.h"
 #include "worker/node/external_gradient.h"
@@ -83,7 +84,8 @@ class ExternalSession {
   std::optional<ChildOptions> launched_;
   std::optional<Setup> setup_;  // Set if `launched_` is.
   CheckpointOptions checkpoints_;
-  std::optional<RunClaim> claim_;  // Only if nothing has launched the script.
+  std::optional<RunClaim> claim_;          // Only if nothing has launched the script.
+  std::optional<ReportFile> status_file_;  // Set if `claim_` is.
   Program program_;
   ThreadPool pool_;
   ExternalGradient gradient_;

@@ -1,6 +1,7 @@
 #include "launch/api/in_process_run.h"
 
 #include "common/core/process.h"
+#include "common/core/storage/storage.h"
 #include "launch/run/prepare.h"
 
 namespace oarlock {
@@ -9,6 +10,7 @@ InProcessRun::InProcessRun(const Path& run, const Job& job, const ScriptModel& m
                            const Poll& poll)
     : pool_(job.script_threads) {
   require_metrics_address(job);
+  StorageWait::set_default_patience(job.deadlines.stall);
   const PreparedRun prepared = prepare(run, job, &model, available_cores(), log_, poll);
   setup_ = {prepared.spec, Deployment{.job_id = random_id(), .build = own_build()}};
   begin_run(setup_, prepared.write_start);

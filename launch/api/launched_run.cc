@@ -4,6 +4,7 @@
 #include "common/formats/checkpoint_folder.h"
 #include "launch/api/start.h"
 #include "launch/run/script_notes.h"
+#include "launch/runtime/note_client.h"
 #include "launch/runtime/warm_start.h"
 
 namespace oarlock {
@@ -35,10 +36,10 @@ bool LaunchedRun::keeps_warm_start(const std::string& name) const {
 
 void LaunchedRun::require_no_second_warm_start(const Path& path) const {
   if (!has_untrained_warm_start() || saved_.contains(subject_of(path))) return;
-  refuse_launch(setup_.run,
-                fmt::format("the script loads {} before its first step, which would undo "
-                            "--init-from {}; keep one of them",
-                            path.string(), setup_.job.init_from.string()));
+  refuse_launch(
+      fmt::format("the script loads {} before its first step, which would undo "
+                  "--init-from {}; keep one of them",
+                  path.string(), setup_.job.init_from.string()));
 }
 
 void LaunchedRun::record(const Call& call) {
@@ -52,7 +53,8 @@ void LaunchedRun::record(const CommitDecision& decision) {
 }
 
 void LaunchedRun::record_prior(const PriorSteps& prior) const {
-  if (is_first_worker_) note_prior_steps(setup_.run, prior);
+  if (is_first_worker_)
+    NoteClient(launched_as().value()).post(notes::kPriorSteps, prior_steps_note(prior));
 }
 
 uint64_t subject_of(const Path& path) { return hash_text(path.native()); }

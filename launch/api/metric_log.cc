@@ -13,6 +13,7 @@ namespace oarlock {
 MetricLog::MetricLog(const Path& folder, bool with_events)
     : folder_(folder), with_events_(with_events) {
   const Path path = history_path(folder);
+  if (is_url(path)) remote_ = std::make_unique<LateWriter>(path);
   if (!path_exists(path)) return;
   refuse_long_lines(path);
   std::istringstream file(read_file(path, SIZE_MAX));
@@ -47,7 +48,7 @@ void MetricLog::rewrite() {
     places_[lines_[i].first] = i;
     text += lines_[i].second + "\n";
   }
-  write_file(history_path(folder_), text, Durability::kVisible);
+  remote_ ? remote_->replace(text) : write_file(history_path(folder_), text, Durability::kVisible);
   is_cut_ = false;
 }
 
@@ -60,6 +61,8 @@ void MetricLog::add(uint64_t step, const Values& values) {
   if (std::exchange(lines_[place->second].second, text) == text) return;
   if (!is_new || is_cut_) {
     rewrite();
+  } else if (remote_) {
+    remote_->append(text + "\n");
   } else if (AppendFile file(history_path(folder_)); !file.append(text + "\n")) {
     is_cut_ = true;
     throw Error("{}", file.problem());
@@ -70,7 +73,7 @@ void MetricLog::add(uint64_t step, const Values& values) {
     // these have a folder of their own, beside the coordinator's files.
     const auto now = std::chrono::system_clock::now().time_since_epoch().count();
     const Path own = events_folder(folder_) / "script";
-    std::filesystem::create_directories(own);
+    make_folder(own);
     events_.emplace(own / fmt::format("events.out.tfevents.{}.oarlock", now));
   }
   if (const auto from = std::exchange(restart_, std::nullopt)) events_->start_from(*from);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/core/storage/late_writer.h"
 #include "launch/monitor/tensorboard.h"
 
 namespace oarlock {
@@ -31,6 +32,7 @@ class MetricLog {
 
   Path folder_;
   bool with_events_;
+  std::unique_ptr<LateWriter> remote_;  // Set if the folder is in an object store.
   std::vector<std::pair<Key, std::string>> lines_;
   std::map<Key, size_t> places_;     // In `lines_`.
   bool is_cut_ = false;              // A kill has left part of a line.

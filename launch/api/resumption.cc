@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "launch/run/script_notes.h"
+#include "launch/runtime/note_client.h"
 
 namespace oarlock {
 namespace {
@@ -122,9 +122,10 @@ void Resumption::refuse_read(uint64_t step) const {
 }
 
 void Resumption::refuse(const std::string& reason) const {
-  refuse_launch(run_, fmt::format("the script cannot go on from step {} of {}: {}; begin its loop "
-                                  "at the step that executor.resume() returns",
-                                  calls_.back().step, run_.string(), reason));
+  refuse_launch(
+      fmt::format("the script cannot go on from step {} of {}: {}; begin its loop "
+                  "at the step that executor.resume() returns",
+                  calls_.back().step, run_.string(), reason));
 }
 
 }  // namespace oarlock

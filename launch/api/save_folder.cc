@@ -14,6 +14,7 @@
 namespace oarlock {
 
 void keep_private(const Path& folder, std::span<const Path> sources) {
+  if (is_url(folder)) return;
   const Path checkpoints = CheckpointFolder(folder).path();
   std::error_code ignored;  // The save reports it.
   std::filesystem::create_directories(checkpoints, ignored);
@@ -24,6 +25,11 @@ Path script_state_path(const Path& checkpoint) { return checkpoint / "script.pt"
 
 SaveFolder::SaveFolder(Path folder) : folder_(std::move(folder)) {
   const CheckpointFolder checkpoints(folder_);
+  if (is_url(folder_)) {
+    while (!lease_) lease_ = Lease::acquire(folder_ / ".saving");  // A refusal takes a second.
+    checkpoints.remove_pending();
+    return;
+  }
   try {
     std::filesystem::create_directories(checkpoints.path());
     lock_ = open((folder_ / ".saving").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
@@ -38,7 +44,9 @@ SaveFolder::SaveFolder(Path folder) : folder_(std::move(folder)) {
   }
 }
 
-SaveFolder::~SaveFolder() { close(lock_); }
+SaveFolder::~SaveFolder() {
+  if (lock_ >= 0) close(lock_);
+}
 
 Path SaveFolder::pending(const Path& folder) { return CheckpointFolder(folder).pending(0); }
 

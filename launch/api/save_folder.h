@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "common/core/storage/lease.h"
 #include "common/formats/manifest.h"
 
 namespace oarlock {
@@ -36,6 +37,7 @@ class SaveFolder {
  private:
   Path folder_;
   int lock_ = -1;
+  std::unique_ptr<Lease> lease_;  // For an object store, in place of `lock_`.
 };
 
 }  // namespace oarlock

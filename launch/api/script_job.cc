@@ -16,7 +16,7 @@ JobSource source_of(const ScriptOptions& options, const std::optional<ChildOptio
   if (!launched)
     return job_source(options.job_file, options.overrides, options.resume ? options.run : Path());
   std::vector<std::string> overrides = options.overrides;
-  std::ranges::copy(read_setup(launched->run).overrides, std::back_inserter(overrides));
+  std::ranges::copy(setup_for(*launched).overrides, std::back_inserter(overrides));
   return job_source(options.job_file, overrides, {});
 }
 
@@ -80,7 +80,7 @@ void ScriptJob::start(std::vector<std::span<const float>> initial, std::optional
   model_.rows = rows;
   WorkerTransport* transport = nullptr;
   if (launched_) {
-    link_.emplace(read_setup(launched_->run), *launched_);
+    link_.emplace(setup_for(*launched_), *launched_);
     try {
       setup_ = join_declared_job(*link_, job_, model_, options_.poll);
     } catch (...) {

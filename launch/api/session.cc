@@ -23,7 +23,7 @@
 #include "launch/api/service.h"
 #include "launch/api/start.h"
 #include "launch/run/prepare.h"
-#include "launch/run/script_notes.h"
+#include "launch/runtime/note_client.h"
 #include "worker/backend/feeds.h"
 #include "worker/graph/checks.h"
 #include "worker/graph/graph_runner.h"
@@ -259,10 +259,8 @@ class Session::Impl {
   void open_logs() {
     const Path& folder = options_.log_dir;
     if (served) logs_.emplace_back(setup_->run, setup_->job.monitor.tensorboard);
-    std::error_code absent;
-    if (folder.empty() || (served && std::filesystem::equivalent(folder, setup_->run, absent)))
-      return;
-    refuse_url(folder);
+    if (folder.empty() || (served && is_same_file(folder, setup_->run))) return;
+    refuse_unknown_url(folder);
     if (path_exists(setup_path(folder)))
       throw InputError("log_dir {} is a run folder; log somewhere else", folder.string());
     logs_.emplace_back(folder, true);
@@ -286,10 +284,10 @@ class Session::Impl {
 
   void require_place_in_run() const {
     if (!launched_ || served || options_.local) return;
-    refuse_launch(launched_->run,
-                  "the run's servers hold another model, so this Executor's training would not be "
-                  "saved; to change the rate use set_lr, and for a model of the worker's own pass "
-                  "local=True");
+    refuse_launch(
+        "the run's servers hold another model, so this Executor's training would not be "
+        "saved; to change the rate use set_lr, and for a model of the worker's own pass "
+        "local=True");
   }
 
   Result repeat(const Call& past, const Inputs& inputs, std::span<const size_t> fetch) {
@@ -605,7 +603,7 @@ void Session::save(const std::filesystem::path& folder) {
     throw InputError("{} is a run folder or one of its checkpoints; save somewhere else",
                      folder.string());
   }
-  refuse_url(folder);
+  refuse_unknown_url(folder);
   if (impl().pass_over(Call::Kind::kSave, subject_of(folder)) != nullptr) return;
   keep_private(folder, impl().sources);
   impl().service->save(folder,
@@ -653,7 +651,7 @@ void Session::load(const std::filesystem::path& path, bool with_state, bool last
   impl().samples = with_state ? model.checkpoint.manifest().samples : 0;
   impl().prior = with_state ? model.checkpoint.manifest().prior : PriorSteps();
   if (skipped.empty()) impl().sources.clear();
-  impl().sources.push_back(std::filesystem::absolute(part_path(model.checkpoint.folder(), 0)));
+  impl().sources.push_back(absolute_path(part_path(model.checkpoint.folder(), 0)));
   if (impl().served) impl().served->record_prior(impl().prior);
   impl().record(Call::Kind::kLoad, subject_of(path));
 }

@@ -2,6 +2,7 @@
 
 #include "common/formats/checkpoint_folder.h"
 #include "launch/run/script_notes.h"
+#include "launch/runtime/note_client.h"
 #include "launch/runtime/preparation.h"
 #include "launch/runtime/warm_start.h"
 
@@ -28,27 +29,29 @@ std::optional<Manifest> newest_manifest(const Path& run) {
 }
 
 std::optional<Manifest> find_start(const Setup& setup, const Program& program) {
-  if (const auto reason = bar_to_sessions(setup.run)) refuse_launch(setup.run, *reason);
+  if (const auto reason = NoteClient(launched_as().value()).read(notes::kBar))
+    refuse_launch(*reason);
   std::optional<Manifest> manifest = newest_manifest(setup.run);
   if (manifest && program_to_json(program_from_json(manifest->program, setup.run.string())) !=
                       program_to_json(program)) {
-    refuse_launch(setup.run,
-                  fmt::format("cannot resume {}: the script's program or its optimizer is not the "
-                              "run's; launch it into another --out, with --init-from this one",
-                              setup.run.string()));
+    refuse_launch(
+        fmt::format("cannot resume {}: the script's program or its optimizer is not the "
+                    "run's; launch it into another --out, with --init-from this one",
+                    setup.run.string()));
   }
   return manifest;
 }
 
-void prepare_start(const Setup& setup, const Program& program, const Poll& poll) {
+void prepare_start(const Setup& setup, const Program& program, NoteClient& client,
+                   const Poll& poll) {
   try {
     if (!setup.job.init_from.empty() && !newest_manifest(setup.run))
       write_warm_start(setup, program, poll);
   } catch (const InputError& error) {
-    refuse_launch(setup.run, error.what());
+    refuse_launch(error.what());
   }
   if (const auto manifest = newest_manifest(setup.run))
-    note_prior_steps(setup.run, manifest->prior);
+    client.post(notes::kPriorSteps, prior_steps_note(manifest->prior));
 }
 
 }  // namespace oarlock

@@ -7,6 +7,7 @@
 
 #include "common/formats/manifest.h"
 #include "launch/run/setup.h"
+#include "launch/runtime/note_client.h"
 #include "worker/graph/program.h"
 
 namespace oarlock {
@@ -20,6 +21,7 @@ std::optional<Manifest> find_start(const Setup& setup, const Program& program);
 
 // Worker 0 calls it before the servers start. If the run has no checkpoint, and is to begin from
 // another model, this writes that model as the checkpoint of step 0.
-void prepare_start(const Setup& setup, const Program& program, const Poll& poll);
+void prepare_start(const Setup& setup, const Program& program, NoteClient& client,
+                   const Poll& poll);
 
 }  // namespace oarlock

@@ -14,6 +14,7 @@ oarlock_part(commands
     score.cc
     scoring.cc
     serve.cc
+    spill_estimate.cc
     train.cc
   PUBLIC oarlock_hosts oarlock_serve
   PRIVATE CLI11::CLI11)

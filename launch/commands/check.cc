@@ -12,16 +12,20 @@
 #include "launch/commands/column_report.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/output.h"
+#include "launch/commands/spill_estimate.h"
 #include "launch/online/follower.h"
 #include "launch/run/prepare.h"
 #include "launch/runtime/candidates.h"
+#include "launch/runtime/memory_limit.h"
 #include "launch/runtime/preparation.h"
 #include "launch/runtime/pretrained.h"
 #include "launch/runtime/reading.h"
 #include "launch/runtime/supervisor.h"
 #include "launch/runtime/warm_start.h"
 #include "pserver/store/store.h"
+#include "pserver/table/spill_index.h"
 #include "worker/backend/binding.h"
+#include "worker/backend/table_groups.h"
 #include "worker/data/column_statistics.h"
 #include "worker/data/distinct_ids.h"
 #include "worker/data/rows.h"
@@ -51,11 +55,13 @@ TableMemory table_memory(const Job& job, const ParameterSpecs& specs, size_t tab
 }
 
 // For each of the program's tables, about how many different ids an epoch looks up in it.
-std::vector<uint64_t> count_ids(const Program& program, const Dataset& data,
+// `uses` may be null.
+std::vector<uint64_t> count_ids(const Program& program, const Dataset& data, SampledUses* uses,
                                 const std::function<void(uint64_t rows)>& progress) {
   const Binding binding(program, data.schema());
   std::vector<DistinctIds> inputs(program.inputs().size());
   std::vector<DistinctIds> tables(program.specs().tables.size());
+  const TableGroups groups(program);
   std::vector<uint64_t> rows;
   BoundSamples bound;
   Feed feed;
@@ -65,6 +71,9 @@ std::vector<uint64_t> count_ids(const Program& program, const Dataset& data,
     data.read(rows, bound.samples);
     binding.bind(bound, feed);
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i].add(feed.inputs[i].ids);
+    for (size_t t = 0; uses != nullptr && t < tables.size(); ++t) {
+      for (const size_t input : groups.inputs_of[t]) uses->add(t, feed.inputs[input].ids);
+    }
     progress(first);
   }
   const std::vector<Node>& nodes = program.nodes();
@@ -217,6 +226,37 @@ void describe_model(const Job& job, const ParameterSpecs& specs, std::span<const
                       {"server_bytes", divide_up(dense_bytes + table_bytes, servers)}};
 }
 
+// `report` has the model's part already.
+void describe_spill(const Job& job, const Program& program, const SampledUses& uses, Json& report) {
+  const std::vector<TableBounds> bounds = bounds_for(job.tables, program.specs());
+  std::vector<size_t> sharers(bounds.size(), 1);  // The tables that share an entry of the index.
+  for (const std::vector<size_t>& set : tables_sharing_ids(program)) {
+    for (const size_t t : set) sharers[t] = set.size();
+  }
+  std::vector<TableCosts> tables;
+  for (size_t t = 0; t < bounds.size(); ++t) {
+    const Json& table = report["model"]["tables"][t];
+    tables.push_back({table["rows"],
+                      table["bytes"].get<double>() / std::max(1.0, table["rows"].get<double>()),
+                      SpillIndex::bytes_per_id(bounds[t].evicts() ? sharers[t] : 0) /
+                          static_cast<double>(sharers[t])});
+  }
+  Json& memory = report["memory"];
+  const size_t servers = memory["servers"];
+  const uint64_t each = job.server_memory > 0 ? job.server_memory : default_memory_limit(servers);
+  const uint64_t all = std::min(each, UINT64_MAX / servers) * servers;
+  const uint64_t room = all - std::min(all, memory["dense_bytes"].get<uint64_t>());
+  const SpillEstimate estimate = estimate_spill(
+      uses, tables, room, divide_up(report["rows"].get<uint64_t>(), job.trainer.batch));
+  memory["spill"] = {{"server_memory", each},
+                     {"memory_rows", estimate.memory_rows},
+                     {"spilled_rows", estimate.spilled_rows},
+                     {"index_bytes", estimate.index_bytes},
+                     {"disk_bytes", estimate.disk_bytes},
+                     {"miss_rate", estimate.miss_rate},
+                     {"fits", room > 0 && estimate.index_bytes <= room}};
+}
+
 std::string in_units(const Json& bytes) {
   auto size = bytes.get<double>();
   if (size < 1024) return fmt::format("{} B", size);
@@ -256,6 +296,22 @@ std::string columns_as_text(const Json& columns) {
   return text;
 }
 
+std::string spill_as_text(const Json& spill) {
+  const std::string limit = "with " + in_units(spill["server_memory"]) + " for each server";
+  if (!spill["fits"]) {
+    return fmt::format(
+        "\nspill: {} the job does not fit, since the index of spilled rows alone takes {}; raise "
+        "cluster.server_memory, or add servers",
+        limit, in_units(spill["index_bytes"]));
+  }
+  if (spill["spilled_rows"] == 0) return fmt::format("\nspill: {}, all rows stay in memory", limit);
+  return fmt::format(
+      "\nspill: {}, about {} rows in memory, and {} on disk ({}, with {} of index in memory); miss "
+      "rate about {:.1f}%",
+      limit, show(spill["memory_rows"]), show(spill["spilled_rows"]), in_units(spill["disk_bytes"]),
+      in_units(spill["index_bytes"]), 100 * spill["miss_rate"].get<double>());
+}
+
 std::string as_text(const Json& report) {
   std::string text = counted(report["rows"], "row") + " to train on";
   if (report.contains("valid_rows"))
@@ -288,6 +344,7 @@ std::string as_text(const Json& report) {
     text += fmt::format(", or {} on each of {} servers", in_units(memory["server_bytes"]),
                         show(memory["servers"]));
   }
+  if (memory.contains("spill")) text += spill_as_text(memory["spill"]);
   return text + "\n";
 }
 
@@ -334,10 +391,13 @@ void check_command(const TrainArguments& arguments, Log& log) {
       describe_columns(job, data, gather_statistics(request, data, pool, progress("values")));
   scratch.reset();  // The cache stays mapped.
 
-  const std::vector<uint64_t> ids = count_ids(program, data, progress("ids"));
+  SampledUses uses;
+  const std::vector<uint64_t> ids =
+      count_ids(program, data, job.spill.empty() ? nullptr : &uses, progress("ids"));
   log.clear_progress();
   describe_model(job, program.specs(), ids, pretrained, std::max<size_t>(1, arguments.servers),
                  report);
+  if (!job.spill.empty()) describe_spill(job, program, uses, report);
   print(arguments.json ? report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"
                        : as_text(report));
 }

@@ -323,6 +323,9 @@ class CommandLine {
     child->add_option("--advertise", child_.listening.advertised);
     child->add_option("--place", child_.place);
     child->add_option("--sharers", child_.sharers);
+    child->add_option("--job", child_.job_id)->required();
+    child->add_option("--key-file", child_.key_file)->required();
+    child->add_option("--encrypt", child_.encrypt);
     child->callback([this] {
       child_.node.role = role();
       status_ = run_child(child_);

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "common/core/process.h"
+#include "common/core/storage/storage.h"
+#include "common/core/transient_folder.h"
 #include "launch/hosts/process_cluster.h"
 #include "launch/run/prepare.h"
+#include "launch/run/work_folder.h"
 #include "launch/runtime/posix.h"
 
 namespace oarlock {
@@ -16,13 +19,15 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
       log_(log),
       info_{.job_id = random_id(),
             .build = own_build(),
-            .run = std::filesystem::absolute(arguments.run),
+            .run = absolute_path(arguments.run),
             .key_file = job.key_file,
             .encrypt = job.encrypt,
             .job = job.resolved,
             .command = command,
             .host_name = host_name(),
-            .instructions = instruction_set()} {
+            .instructions = instruction_set()},
+      spill_(job.spill) {
+  StorageWait::set_default_patience(job.deadlines.stall);
   if (!job.key_file.empty()) Key::read(job.key_file);
   if (!arguments.spread) return;
   const auto& [network, home] = *arguments.spread;
@@ -32,7 +37,8 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   info_.servers = arguments.servers * arguments.replicas;
   agents_.emplace(
       info_, address, job.deadlines,
-      Placement(info_.workers, info_.servers, job.deadlines, arguments.replicas, home.has_value()));
+      Placement(info_.workers, info_.servers, job.deadlines, arguments.replicas, home.has_value()),
+      notes_);
   info_.port = Address::parse(agents_->endpoint()).port;
   write_coordinator_info(info_);
   log.info(fmt::format("coordinating at {}, {}", agents_->endpoint(),
@@ -46,7 +52,7 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   const std::optional<Rendezvous> rendezvous = await_rendezvous(
       info_.run, own, job.deadlines.start, [this] { poll(); }, log);
   if (!rendezvous) throw Error("the coordinator cannot be reached from its own host");
-  const AgentOptions options{info_.run, *home, arguments.threads, job.deadlines};
+  const AgentOptions options{info_.run, *home, arguments.threads, job.deadlines, job.spill};
   own_agent_ = std::async(std::launch::async, [options, rendezvous] {
     const sigset_t held = stop_signals();
     pthread_sigmask(SIG_BLOCK, &held, nullptr);
@@ -61,10 +67,20 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   });
 }
 
+// A server that was killed has left its files.
+Hosts::~Hosts() { TransientFolder::sweep(spill_); }
+
 void Hosts::make_key() {
   if (!info_.key_file.empty()) return;
-  info_.key_file = key_path(info_.run);
-  Key::create(info_.key_file);
+  const Path file = key_path(arguments_.spread ? info_.run : work_folder(info_.run));
+  if (is_url(file) && storage_of(file).is_public(RunLock::path(info_.run))) {
+    throw InputError(
+        "anyone can read {}, so the job's key cannot be kept there; make the bucket private, or "
+        "give every node --key-file",
+        info_.run.string());
+  }
+  Key::random().write(file);
+  info_.key_file = file;
 }
 
 void Hosts::poll() {
@@ -85,11 +101,13 @@ Deployment Hosts::deployment() {
 }
 
 std::shared_ptr<Cluster> Hosts::start(const Setup& setup) {
+  notes_.post(notes::kSetup, setup_to_json(setup));
   if (agents_) {
+    share_caches(setup);
     agents_->gather([this] { poll(); });
     return std::shared_ptr<AgentCluster>(&*agents_, std::mem_fn(&AgentCluster::release));
   }
-  std::shared_ptr<Cluster> cluster = start_process_cluster(setup);
+  std::shared_ptr<Cluster> cluster = start_process_cluster(setup, notes_);
   const Address address = Address::parse(cluster->endpoint());
   info_.hosts = {address.host};
   info_.port = address.port;
@@ -101,6 +119,7 @@ void Hosts::dismiss(const JobEnd& end) {
   if (!agents_) return;
   info_.end = end;
   try {
+    const StorageWait brief(StorageWait::kBrief);
     // The end is written down for agents that cannot be reached. The folder may be another
     // coordinator's by now.
     if (read_coordinator_info(info_.run).value_or(CoordinatorInfo()).job_id == info_.job_id)

@@ -18,6 +18,11 @@ class Hosts {
   // If the job has agents, the constructor starts to answer them.
   Hosts(const RunArguments& arguments, const Job& job, const std::vector<std::string>& command,
         Supervisor& supervisor, Log& log);
+  ~Hosts();
+  Hosts(const Hosts&) = delete;
+  Hosts& operator=(const Hosts&) = delete;
+
+  NoteBoard& notes() { return notes_; }
 
   // Throws Interrupted if a signal has come to any host.
   void poll();
@@ -36,6 +41,8 @@ class Hosts {
   Supervisor& supervisor_;
   Log& log_;
   CoordinatorInfo info_;
+  Path spill_;
+  NoteBoard notes_;
   std::optional<AgentCluster> agents_;
   std::future<void> own_agent_;
 };

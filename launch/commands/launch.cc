@@ -1,4 +1,5 @@
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checkpoint_folder.h"
 #include "common/formats/history.h"
 #include "launch/commands/hosts.h"
@@ -23,7 +24,7 @@ void clear_if_untrained(const Setup& setup) {
   for (const Path& path :
        {script_folder(setup.run), generations_path(setup.run), call_log_path(setup.run),
         history_path(setup.run), setup_path(setup.run), folder.path()}) {
-    std::filesystem::remove_all(path);
+    remove_tree(path);
   }
 }
 
@@ -115,11 +116,12 @@ void run_scripts(const RunArguments& arguments, const Setup& setup, const Earlie
   try {
     signal = run.run(supervisor, [&] { return hosts.start(setup); });
   } catch (const Error&) {
-    const std::optional<std::string> refusal = launch_refusal(setup.run);
+    const std::optional<std::string> refusal = hosts.notes().read(notes::kRefusal);
     const bool refused = refusal || (run.setup().lockstep() && !run.started());
-    if (!refused || is_claimed(setup.run, setup.generation + 1) || !earlier.restore()) {
+    const bool is_ours = run.owns_folder();
+    if (!is_ours || !refused || is_claimed(setup.run, setup.generation + 1) || !earlier.restore()) {
       claim.keep();
-      clear_if_untrained(run.setup());
+      if (is_ours) clear_if_untrained(run.setup());
     }
     if (refusal) throw InputError("{}", *refusal);
     throw;
@@ -176,11 +178,11 @@ void launch_command(const TrainArguments& arguments, const std::vector<std::stri
     setup.server_threads = threads_for(arguments.threads, setup.servers * setup.replicas);
     const bool has_job = choose_start(setup, log, [&] { hosts.poll(); });
     const EarlierRun earlier(setup.run);
-    std::filesystem::remove_all(script_folder(setup.run));
+    remove_tree(script_folder(setup.run));
     begin_run(setup);
-    std::filesystem::create_directory(script_folder(setup.run));
+    make_folder(script_folder(setup.run));
     if (const auto reason = reason_against_sessions(setup, has_job))
-      bar_sessions(setup.run, *reason);
+      hosts.notes().post(notes::kBar, *reason);
     run_scripts(arguments, setup, earlier, claim, hosts, supervisor, log);
   });
 }

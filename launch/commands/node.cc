@@ -4,6 +4,7 @@
 
 #include "common/core/limits.h"
 #include "common/core/process.h"
+#include "common/core/storage/storage.h"
 #include "common/core/text.h"
 #include "common/formats/checkpoint_folder.h"
 #include "launch/commands/commands.h"
@@ -40,7 +41,10 @@ void join_running_job(const TrainArguments& arguments, const NodeArguments& node
                        .node = {role},
                        .coordinator = rendezvous.coordinator,
                        .threads = arguments.threads,
-                       .listening = rendezvous.listening};
+                       .listening = rendezvous.listening,
+                       .job_id = rendezvous.info.job_id,
+                       .key_file = rendezvous.info.key_file,
+                       .encrypt = rendezvous.info.encrypt};
   // Two nodes that join at once may choose the same rank, and the loser tries the next.
   for (uint32_t from = 0;; from = options.node.rank + 1) {
     options.node.rank =
@@ -120,8 +124,11 @@ void require_same_job(const TrainArguments& arguments, const std::vector<std::st
 void serve_job(const TrainArguments& arguments, const NodeArguments& node,
                const std::vector<std::string>& command, Log& log) {
   const Job own = launch_job(arguments);
-  const AgentOptions options{
-      arguments.run, {*node.role, node.rank.value_or(0)}, arguments.threads, own.deadlines};
+  const AgentOptions options{arguments.run,
+                             {*node.role, node.rank.value_or(0)},
+                             arguments.threads,
+                             own.deadlines,
+                             own.spill};
   std::optional<JobEnd> end;
   while (!end) {
     const std::optional<Rendezvous> rendezvous =
@@ -194,6 +201,7 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   const sigset_t held = stop_signals();
   pthread_sigmask(SIG_BLOCK, &held, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still need this host.
+  const StorageWait wait(poll_signals);
   // Only the coordinator need be told to resume, and its job then has the run's earlier overrides.
   arguments.resume = !CheckpointFolder(arguments.run).steps().empty();
   if (has_job) return serve_job(arguments, node, command, log);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "common/core/storage/object_names.h"
 #include "launch/run/run_files.h"
 #include "launch/run/setup.h"
 
@@ -24,7 +25,7 @@ std::vector<Path> inputs_of(const OpenModel& model) {
   const std::string& job = model.saved()->checkpoint.manifest().job;
   if (job != "null") inputs = inputs_of(parse_job(settings_from_json(job)));
   try {
-    const Path run = fs::canonical(model.path()).parent_path().parent_path();
+    const Path run = canonical_path(model.path()).parent_path().parent_path();
     std::ranges::copy(inputs_of(read_setup(run).job), std::back_inserter(inputs));
   } catch (const InputError&) {
     // The checkpoint has been copied out of its run.
@@ -38,7 +39,8 @@ bool is_part_of_run(const Path& file) {
        ++part) {
     if (file == manifest_path(folder) || file == part_path(folder, part)) return true;
   }
-  for (Path entry = file; entry.has_relative_path(); entry = entry.parent_path()) {
+  for (Path entry = file; entry.has_relative_path() && is_url(entry.parent_path()) == is_url(file);
+       entry = entry.parent_path()) {
     const Path run = entry.parent_path();
     if (std::ranges::count(run_entries(run), entry) > 0 && path_exists(setup_path(run)) &&
         path_exists(run / "generations") && (entry == file || path_exists(file))) {
@@ -72,10 +74,11 @@ void require_comma_ending(const Path& out, const std::string& command, bool one_
 
 void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenModel& model,
                               std::span<const Path> data) {
-  refuse_url(out);
+  refuse_unknown_url(out);
+  require_file_name(out);
   const auto refuse = [&](std::span<const Path> files, const char* what) {
     for (const Path& file : files) {
-      if (std::error_code absent; fs::equivalent(file, out, absent))
+      if (is_same_file(file, out))
         throw InputError("--out {} would replace {}", out.string(), what);
     }
   };
@@ -86,8 +89,9 @@ void refuse_to_replace_inputs(const Path& out, const Path& named, const OpenMode
     refuse(std::vector{named / file.name}, "a file of the published model");
   if (path_exists(out)) refuse(inputs_of(model), "a file that the model was trained from");
   std::error_code unresolved;
-  const Path resolved = fs::weakly_canonical(fs::absolute(out), unresolved);
-  if (is_part_of_run(unresolved ? fs::absolute(out) : resolved))
+  const Path whole = absolute_path(out);
+  const Path resolved = is_url(out) ? whole : fs::weakly_canonical(whole, unresolved);
+  if (is_part_of_run(unresolved ? whole : resolved))
     throw InputError("--out {} would replace a file of a run or a checkpoint", out.string());
 }
 

@@ -19,8 +19,6 @@
 namespace oarlock {
 namespace {
 
-namespace fs = std::filesystem;
-
 // The label files that the job itself pairs with these images, or that are named like MNIST's.
 std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenModel& model) {
   const Job job = model.saved() != nullptr ? job_of(model.saved()->checkpoint.manifest()) : Job();
@@ -33,11 +31,10 @@ std::vector<Path> idx_labels_for(const std::vector<Path>& images, const OpenMode
     Path found = file.parent_path() / name;
     for (const DataFiles* known : {&job.train_files, &job.valid_files}) {
       for (size_t i = 0; i < known->files.size(); ++i) {
-        if (std::error_code absent; fs::equivalent(known->files[i], file, absent))
-          found = known->label_files[i];
+        if (is_same_file(known->files[i], file)) found = known->label_files[i];
       }
     }
-    if (found.filename() == file.filename() || !fs::exists(found)) {
+    if (found.filename() == file.filename() || !path_exists(found)) {
       throw InputError("{} is an IDX file, so name its labels with --labels", file.string());
     }
     labels.push_back(found);

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <thread>
 
+#include "common/core/storage/storage.h"
 #include "common/core/text.h"
 #include "launch/commands/commands.h"
 #include "launch/http/token.h"
@@ -19,11 +20,10 @@ constexpr Millis kDrainTime{25'000};
 constexpr Millis kServeTurn{20};
 
 std::string served_name(const Path& model, const std::string& given) {
-  const Path path = std::filesystem::weakly_canonical(std::filesystem::absolute(model) / "");
+  const Path path = canonical_path(model / "");
   const Path own = path.has_filename() ? path : path.parent_path();
   std::string name =
-      !given.empty() ? given
-                     : (std::filesystem::is_directory(own) ? own.filename() : own.stem()).string();
+      !given.empty() ? given : (file_info(own) ? own.stem() : own.filename()).string();
   if (name.find('/') != name.npos)
     throw InputError("--name {}: a model's name has no slash", quote(name));
   return name;

@@ -198,8 +198,8 @@ JobSource source_of(const TrainArguments& arguments) {
         std::pair(std::string("cluster.token_file"), arguments.token_file),
         std::pair(std::string("cluster.key_file"), arguments.key_file)}) {
     if (given.empty()) continue;
-    refuse_url(given);
-    const std::string path = std::filesystem::absolute(given);
+    key.starts_with("cluster.") ? require_local(given, key) : refuse_unknown_url(given);
+    const std::string path = absolute_path(given);
     require_utf8(path, key);
     overrides.push_back(fmt::format("{}={}", key, Json(path).dump()));
   }

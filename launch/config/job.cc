@@ -125,6 +125,9 @@ void parse_supervision(Settings& s, Job& job) {
   job.max_restarts = s.whole("cluster.max_restarts", 10, 0, limits::kSteps);
   job.server_memory = parse_size(s, "cluster.server_memory");
   job.server_device = device(s, "cluster.server_device");
+  if (s.has("cluster.spill")) job.spill = s.text("cluster.spill", {});
+  if (!job.spill.empty() && job.server_device.cuda)
+    throw s.error("cluster.spill", "is for tables on the host, and not with cluster.server_device");
   job.gpu_table_memory = parse_size(s, "cluster.gpu_table_memory");
   if (s.has("cluster.key_file")) job.key_file = s.text("cluster.key_file", {});
   job.encrypt = s.flag("cluster.encrypt", true);
@@ -204,7 +207,7 @@ std::span<const std::string> job_keys() {
         Names{"to", "every_steps", "every_seconds", "hold_back", "tolerance", "hold_seconds"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep", "deltas"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
-                         "stall_seconds", "nccl_seconds", "server_memory", "server_device",
+                         "stall_seconds", "nccl_seconds", "server_memory", "spill", "server_device",
                          "gpu_table_memory", "eval_device", "key_file", "encrypt", "shared_memory",
                          "metrics", "token_file", "tensorboard", "trace"});
     return all;

@@ -80,9 +80,10 @@ struct Job {
   MonitorOptions monitor;
   Deadlines deadlines;
   size_t max_restarts = 0;
-  size_t server_memory = 0;                 // In bytes. 0: as the host allows.
-  DeviceChoice server_device;               // Where servers keep their tables.
-  size_t gpu_table_memory = 0;              // As BackendOptions::table_memory.
+  size_t server_memory = 0;     // In bytes. 0: as the host allows.
+  Path spill;                   // Where servers keep the rows beyond that. Empty: nowhere.
+  DeviceChoice server_device;   // Where servers keep their tables.
+  size_t gpu_table_memory = 0;  // As BackendOptions::table_memory.
   std::optional<DeviceChoice> eval_device;  // For validation, if not the workers' device.
   Path key_file;                            // Empty: the run makes a key.
   bool encrypt = true;                      // Between hosts.

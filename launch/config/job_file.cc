@@ -55,14 +55,19 @@ bool names_data_files(const std::string& key) {
 bool names_paths(const std::string& key) {
   return names_data_files(key) || key == "data.cache" || key == "train.init_from" ||
          key == "cluster.key_file" || key == "cluster.token_file" || key == "model.path" ||
-         key == "publish.to" || key == "train.replay" || names_vectors(key);
+         key == "publish.to" || key == "train.replay" || key == "cluster.spill" ||
+         names_vectors(key);
+}
+
+bool names_local_path(const std::string& key) {
+  return key == "data.cache" || key.starts_with("cluster.");
 }
 
 // A followed folder or pattern stands for files that are not there yet, so it is not expanded.
 Path followed_path(const Path& base, const std::string& pattern) {
   if (pattern == "-") return kStandardInput;
-  const Path path = base / pattern;
-  return is_pipe(path) ? path : fs::weakly_canonical(path);
+  const Path path = path_from(base, pattern);
+  return is_pipe(path) ? path : canonical_path(path);
 }
 
 void resolve_paths(const Path& folder, SettingMap& settings) {
@@ -78,19 +83,31 @@ void resolve_paths(const Path& folder, SettingMap& settings) {
         throw InputError("{}: {}: {} is no path: it has a NUL, or passes the limit of {} bytes",
                          setting.origin, key, quote(*pattern), PATH_MAX - 1);
       }
-      refuse_url(*pattern);
+      refuse_unknown_url(*pattern);
+      if (key == "cluster.spill" && pattern->empty()) {
+        paths.push_back(item);  // It undoes an earlier value.
+        continue;
+      }
+      if (names_local_path(key) && is_url(base) && Path(*pattern).is_relative() &&
+          !is_url(*pattern)) {
+        throw InputError("{}: {} is local, so in a job file in S3 it must begin with /",
+                         setting.origin, key);
+      }
+      // A job file in an object store may name files beside it, and local ones from the root.
+      const Path whole = path_from(base, *pattern);
+      if (names_local_path(key)) require_local(whole, fmt::format("{}: {}", setting.origin, key));
       if (key == "data.train" && follows(settings) && !pattern->empty()) {
         paths.emplace_back(followed_path(base, *pattern).string());
         continue;
       }
       const std::vector<Path> found =
-          files ? expand_pattern(base, *pattern) : std::vector{base / *pattern};
+          files ? expand_pattern(is_url(whole) == is_url(base) ? base : Path(), *pattern)
+                : std::vector{whole};
       if (found.empty()) {
-        throw InputError("{}: {}: there is no file {}", setting.origin, key,
-                         (base / *pattern).string());
+        throw InputError("{}: {}: there is no file {}", setting.origin, key, whole.string());
       }
       for (const Path& path : found) {
-        paths.emplace_back((files ? recorded_path(path) : fs::weakly_canonical(path)).string());
+        paths.emplace_back((files ? recorded_path(path) : canonical_path(path)).string());
       }
     }
     setting.items = paths;
@@ -203,7 +220,7 @@ SettingMap read_job_file(const Path& path, std::span<const std::string> override
   SettingMap settings = in_file;
   for (const std::string& text : overrides) apply_override(text, settings);
   excuse_replaced_choices(in_file, settings);
-  resolve_paths(fs::absolute(path).parent_path(), settings);
+  resolve_paths(absolute_path(path).parent_path(), settings);
   for (const auto& [key, setting] : settings) {
     for (const Scalar& item : setting.items) {
       if (const auto* text = std::get_if<std::string>(&item)) {

@@ -59,9 +59,7 @@ void parse_publish(Settings& s, Job& job) {
   if (!s.has("publish.to")) return;
   require_exact_steps(s, job, "publish.to");
   PublishOptions& publish = job.publish.emplace(PublishOptions{s.text("publish.to", {})});
-  const auto resolved = [](const Path& path) {
-    return std::filesystem::weakly_canonical(path) / "";
-  };
+  const auto resolved = [](const Path& path) { return canonical_path(path) / ""; };
   if (job.follow && !is_pipe(job.follow->source) &&
       resolved(publish.to) == resolved(job.follow->source))
     throw s.error("publish.to", "is the followed folder; name another");

@@ -278,8 +278,8 @@ void Coordinator::read_reports() {
       continue;
     }
     if (report->progress.server.full && !parting_) {
-      parting_ = {
-          fmt::format("pserver {}: {}", rank, describe_full(report->progress.server.bytes))};
+      const ServerProgress& server = report->progress.server;
+      parting_ = {fmt::format("pserver {}: {}", rank, describe_full(server.bytes, server.spill))};
       direct(Directive::kStop);
     }
     for (const SavedPart& part : report->saved) {

@@ -22,9 +22,9 @@ bool Coordinator::may_fit(size_t shards) const {
   double bytes = 0;
   uint64_t room = UINT64_MAX;
   for (const Heartbeat* report : replica_set_->in_sync_reports()) {
-    bytes += static_cast<double>(report->progress.server.bytes);
-    if (report->progress.server.lone_limit > 0)
-      room = std::min(room, report->progress.server.lone_limit);
+    const ServerProgress& server = report->progress.server;
+    bytes += static_cast<double>(server.bytes - server.spill.movable_bytes);
+    if (server.lone_limit > 0) room = std::min(room, server.lone_limit);
   }
   return shards >= plan_.shards() ||
          bytes / static_cast<double>(shards * plan_.replicas) <= kNear * static_cast<double>(room);

@@ -8,7 +8,7 @@ RUN scripts/wheel
 
 FROM debian:12-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3-venv \
+    && apt-get install -y --no-install-recommends ca-certificates libcurl4 python3-venv \
     && rm -rf /var/lib/apt/lists/*
 ARG PACKAGES=""
 COPY --from=build /source/dist/ /tmp/dist/

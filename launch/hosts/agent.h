@@ -9,6 +9,7 @@ struct AgentOptions {
   NodeId home;  // The node that the agent was started for.
   size_t threads = 0;
   Deadlines deadlines;
+  Path spill;  // As in Job.
 };
 
 // Starts and ends this host's processes as the coordinator's AgentPlan says, until the job ends.

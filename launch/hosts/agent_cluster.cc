@@ -1,12 +1,14 @@
 #include "launch/hosts/agent_cluster.h"
 
 #include "common/core/text.h"
+#include "launch/runtime/note_client.h"
 
 namespace oarlock {
 
 AgentCluster::AgentCluster(const CoordinatorInfo& info, const Address& address,
-                           const Deadlines& deadlines, Placement placement)
-    : deadlines_(deadlines),
+                           const Deadlines& deadlines, Placement placement, NoteBoard& notes)
+    : notes_(notes),
+      deadlines_(deadlines),
       network_({.job = info.job_id}, Key::read(info.key_file), info.encrypt),
       socket_(Socket::listen(network_, address)),
       endpoint_(Address{info.hosts.at(0), Address::parse(socket_.endpoint()).port}.endpoint()),
@@ -28,7 +30,7 @@ void AgentCluster::answer_while(const std::function<bool()>& busy) {
 std::vector<Envelope> AgentCluster::receive() {
   placement_.tick(steady_now());
   std::vector<Envelope> others;
-  while (std::optional<Envelope> envelope = socket_.receive()) {
+  while (std::optional<Envelope> envelope = receive_past_notes(socket_, notes_)) {
     const Identity& sender = envelope->sender;
     if (const auto* report = std::get_if<AgentReport>(&envelope->message)) {
       socket_.send(
@@ -64,7 +66,7 @@ void AgentCluster::gather(const Poll& poll) {
   if (names.empty()) return;
   throw Error(
       "{} did not come within {} s (cluster.start_seconds); each needs an `oarlock node` that "
-      "shares the run folder and can reach {}",
+      "has the same --out and can reach {}",
       first_few(names, ", "), static_cast<double>(limit.count()) / 1000, endpoint_);
 }
 

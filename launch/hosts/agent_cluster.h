@@ -17,7 +17,7 @@ class AgentCluster final : public Cluster {
  public:
   // `info` needs no port yet. Throws InputError if it cannot listen.
   AgentCluster(const CoordinatorInfo& info, const Address& address, const Deadlines& deadlines,
-               Placement placement);
+               Placement placement, NoteBoard& notes);
 
   // Waits until every agent has come. Throws Error, naming those that have not, at the deadline.
   void gather(const Poll& poll);
@@ -40,12 +40,14 @@ class AgentCluster final : public Cluster {
   std::string endpoint() const override { return endpoint_; }
   uint64_t dropped_messages() const override { return socket_.dropped() - dropped_early_; }
   const Network* network() const override { return &network_; }
+  NoteBoard* notes() override { return &notes_; }
 
  private:
   void send_changes();
   void answer_while(const std::function<bool()>& busy);
   void answer_in_background();
 
+  NoteBoard& notes_;
   Deadlines deadlines_;
   Network network_;
   Socket socket_;

@@ -79,6 +79,9 @@ void Children::start(const ChildOptions& options) {
   add("--advertise", options.listening.advertised);
   add("--place", options.place);
   add("--sharers", options.sharers);
+  add("--job", options.job_id);
+  add("--key-file", options.key_file.string());
+  add("--encrypt", options.encrypt);
   try {
     const pid_t pid = spawn_self(words);
     running_[pid] = {options.node, options.incarnation};

@@ -172,10 +172,10 @@ void require_fit(const Path& run, const CoordinatorInfo& info) {
         "OARLOCK_MAX_ISA=avx2 on every host, or use hosts of one kind",
         instruction_set(), run.string(), info.instructions);
   }
-  if (std::error_code absent; !std::filesystem::equivalent(run, info.run, absent)) {
+  if (!is_same_file(run, info.run)) {
     throw InputError(
         "the coordinator has the run folder at {}, and {} here is not that; every host must share "
-        "it, under one path",
+        "it, under one path, unless it is in S3",
         info.run.string(), run.string());
   }
 }
@@ -230,7 +230,8 @@ std::optional<Rendezvous> await_rendezvous(const Path& run, const NetworkOptions
   std::optional<CoordinatorInfo> info = read_coordinator_info(run);
   const uint64_t first_job = info ? info->job_id : 0;
   std::optional<Search> search(std::in_place, info, network);
-  for (bool said = false;; std::this_thread::sleep_for(Millis(25))) {
+  const Millis pause(is_url(run) ? 250 : 25);
+  for (bool said = false;; std::this_thread::sleep_for(pause)) {
     poll();
     if (const std::optional<Address> address = search->accepted()) {
       require_fit(run, *info);
@@ -267,8 +268,8 @@ std::optional<Rendezvous> await_rendezvous(const Path& run, const NetworkOptions
               : "if one was started, see its error");
     }
     throw NoCoordinator(
-        "no coordinator has come to {} within {} s (cluster.start_seconds); is that folder shared, "
-        "and has task 0 or a node with --role coordinator started without an error?",
+        "no coordinator has come to {} within {} s (cluster.start_seconds); is that folder shared "
+        "or in S3, and has task 0 or a node with --role coordinator started without an error?",
         run.string(), seconds);
   }
 }

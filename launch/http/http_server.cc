@@ -23,9 +23,9 @@
 #include <thread>
 
 #include "common/core/error.h"
+#include "common/core/text.h"
 #include "common/protocol/messages.h"
 #include "launch/http/token.h"
-#include "worker/data/partitions.h"
 
 namespace oarlock {
 namespace {

@@ -11,6 +11,7 @@
 namespace oarlock {
 
 std::string read_token(const Path& path) {
+  require_local(path, "the token file");
   std::string token = read_secret(path, "token");
   if (token.starts_with("\xEF\xBB\xBF")) token.erase(0, 3);  // Some editors start a file so.
   if (std::ranges::all_of(token, [](char c) { return c > ' ' && c < '\x7f'; })) return token;

@@ -42,7 +42,11 @@ void require_metrics_address(const Job& job) {
 }
 
 Monitor::Monitor(const Path& run, std::string host, Log& log)
-    : run_(run), host_(std::move(host)), log_(log), timeline_(read_timeline(run)) {
+    : run_(run),
+      host_(std::move(host)),
+      log_(log),
+      timeline_file_(timeline_path(run)),
+      timeline_(read_timeline(run)) {
   log_.copy_to(log_path(run, {}),
                fmt::format("coordinator 0 started on {}, pid {}", host_, getpid()));
 }
@@ -54,7 +58,7 @@ void Monitor::begin(const Setup& setup, const std::optional<Evaluation>& earlier
   first_generation_ = generation_ = setup.generation;
   plotted_step_ = setup.first_step;
   if (options.trace && !trace_) trace_.emplace(run_, host_);
-  tables_.reset();
+  tables_.clear();
   if (!setup.lockstep()) tables_ = program_of(setup).specs().tables;
   if (!options.metrics) return;
   {
@@ -62,8 +66,7 @@ void Monitor::begin(const Setup& setup, const std::optional<Evaluation>& earlier
     shown_ = {
         .step = setup.first_step, .steps = setup.planned_steps(), .samples = setup.first_samples};
     evaluation_ = earlier;
-    for (const TableSpec& table : tables_.value_or(std::vector<TableSpec>()))
-      shown_.tables.push_back({table.name, table.dim});
+    for (const TableSpec& table : tables_) shown_.tables.push_back({table.name, table.dim});
   }
   if (address_ == options.metrics->text()) return;
   address_ = options.metrics->text();
@@ -110,7 +113,7 @@ void Monitor::observe(const Coordinator& coordinator, const Network* network, Mi
   if (now >= upkeep_due_) {
     upkeep_due_ = now + kUpkeepEvery;
     own_.resident_bytes = memory_use().resident;
-    gather_trace();
+    if (!is_url(run_)) gather_trace();  // This thread must not wait for an object store.
   }
   if (network != nullptr) {
     own_.sent_bytes = network->sent_bytes();
@@ -139,10 +142,8 @@ void Monitor::observe(const Coordinator& coordinator, const Network* network, Mi
 }
 
 void Monitor::count_tables(const Coordinator& coordinator, Status& status) {
-  // In lockstep the scripts have written their program by the time that the job starts.
-  if (!tables_) tables_ = load_program(script_program_path(run_)).specs().tables;
   std::vector<TableStatus> tables;
-  for (const TableSpec& table : *tables_) tables.push_back({table.name, table.dim});
+  for (const TableSpec& table : tables_) tables.push_back({table.name, table.dim});
   const std::vector<const ServerProgress*> shards = coordinator.shard_reports();
   if (shards.empty() && !status.tables.empty()) return;
   for (const ServerProgress* shard : shards) {
@@ -158,7 +159,8 @@ void Monitor::count_tables(const Coordinator& coordinator, Status& status) {
 // Only this thread changes the timeline, so it may read it without the lock.
 void Monitor::save_timeline() {
   try {
-    if (std::exchange(timeline_changed_, false)) write_timeline(run_, timeline_);
+    if (std::exchange(timeline_changed_, false))
+      timeline_file_.replace(timeline_to_json(timeline_));
   } catch (const Error&) {
     // It is only a report. If the disk stays full, the status and the next checkpoint say so.
   }

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "common/core/storage/late_writer.h"
 #include "common/formats/history.h"
 #include "launch/http/http_server.h"
 #include "launch/monitor/job_stats.h"
@@ -32,6 +33,8 @@ class Monitor {
   // Call it at the start, and again if scripts declare a job. `earlier` is the run's last
   // evaluation so far. Throws InputError if the address for metrics cannot be had.
   void begin(const Setup& setup, const std::optional<Evaluation>& earlier);
+  // For scripts in lockstep, before the job starts.
+  void set_tables(std::vector<TableSpec> tables) { tables_ = std::move(tables); }
   // Plots a new evaluation, and serves it to Prometheus.
   void show(const Evaluation& evaluation);
   // Logs the event, and marks it in the trace and on the page. With a `cause` it is a warning, and
@@ -73,7 +76,8 @@ class Monitor {
   Millis point_due_{0};
   Millis timeline_due_{0};
   bool timeline_changed_ = false;
-  std::optional<std::vector<TableSpec>> tables_;  // Unset until scripts in lockstep have started.
+  ReportFile timeline_file_;
+  std::vector<TableSpec> tables_;
   std::optional<Millis> logged_at_;
   std::string logged_straggler_;
 

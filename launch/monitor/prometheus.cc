@@ -41,7 +41,7 @@ void expose_nodes(const Status& status, Exposition& out) {
     for (size_t i = 0; node.id().role != Role::kCoordinator && i < kPhaseNames.size(); ++i)
       out.add(node.seconds[i], labels_of(node) + "," + prometheus_label("phase", kPhaseNames[i]));
   }
-  const auto add_each = [&](const char* name, const char* help, uint64_t NodeStatus::*member) {
+  const auto add_each = [&](const char* name, const char* help, auto NodeStatus::*member) {
     out.metric(name, help);
     for (const NodeStatus& node : nodes) out.add(node.*member, labels_of(node));
   };
@@ -52,6 +52,10 @@ void expose_nodes(const Status& status, Exposition& out) {
   add_each("node_parameter_bytes", "Parameters and optimizer state held.",
            &NodeStatus::parameter_bytes);
   add_each("node_rows", "Table rows held.", &NodeStatus::rows);
+  add_each("node_spilled_rows", "Those of them that are on disk.", &NodeStatus::spilled_rows);
+  add_each("node_disk_bytes", "Size of the spilled rows' files.", &NodeStatus::disk_bytes);
+  add_each("node_miss_ratio", "The share of recent ids whose rows came from disk.",
+           &NodeStatus::miss_rate);
   add_each("node_sent_bytes_total", "Size of the messages sent.", &NodeStatus::sent_bytes);
   add_each("node_received_bytes_total", "Size of the messages received.",
            &NodeStatus::received_bytes);

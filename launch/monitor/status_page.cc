@@ -145,7 +145,7 @@ std::string status_page(const Path& run, const Status& status, const Timeline& t
   if (!status.message.empty())
     summary += paragraph(
         status.state == "failed" ? "`oarlock status` gives the cause" : status.message, true);
-  for (const std::string& line : online_lines(status))
+  for (const std::string& line : detail_lines(status))
     summary += paragraph(line, line.starts_with("held"));
   if (!status.straggler.empty()) summary += paragraph(straggler_line(status), true);
   return fmt::format(
@@ -157,7 +157,7 @@ std::string status_page(const Path& run, const Status& status, const Timeline& t
 {3}{4}{5}{6}{7}</body></html>
 )",
       live ? R"(<meta http-equiv="refresh" content="3">)" : "",
-      escape_html(std::filesystem::weakly_canonical(run).filename().native()), kPageStyle, summary,
+      escape_html(canonical_path(run).filename().native()), kPageStyle, summary,
       charts_html(timeline), nodes_html(status), tables_html(status), events_html(timeline));
 }
 

@@ -44,10 +44,8 @@ Timeline read_timeline(const Path& run) {
   }
 }
 
-void write_timeline(const Path& run, const Timeline& timeline) {
-  write_file(timeline_path(run),
-             Json(timeline).dump(-1, ' ', false, Json::error_handler_t::replace),
-             Durability::kVisible);
+std::string timeline_to_json(const Timeline& timeline) {
+  return Json(timeline).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace oarlock

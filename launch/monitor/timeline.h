@@ -42,6 +42,6 @@ double seconds_since_1970();
 
 // An empty one if the file is missing or damaged: it is only a report.
 Timeline read_timeline(const Path& run);
-void write_timeline(const Path& run, const Timeline& timeline);
+std::string timeline_to_json(const Timeline& timeline);
 
 }  // namespace oarlock

@@ -7,6 +7,7 @@
 
 #include "common/core/error.h"
 #include "common/core/json_fwd.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 #include "launch/run/monitor_files.h"
 #include "launch/run/status.h"
@@ -59,17 +60,17 @@ void TraceRecorder::write() const {
   if (spans.empty()) return;
   const Json part = {{"role", node_.role}, {"rank", node_.rank}, {"host", host_},
                      {"pid", getpid()},    {"whole", whole_},    {"spans", std::move(spans)}};
-  try {
+  // A missing part of the trace must not fail the job.
+  try_briefly([&] {
     write_file(trace_part_path(run_, node_, getpid()), trace_text(part), Durability::kVisible);
-  } catch (const Error&) {
-    // A missing part of the trace must not fail the job.
-  }
+  });
 }
 
 TraceJoiner::TraceJoiner(Path run, std::string host)
     : run_(std::move(run)), coordinator_{{}, std::move(host), static_cast<uint32_t>(getpid())} {
-  std::error_code ignored;
-  for (const Path& stale : trace_parts(run_)) std::filesystem::remove(stale, ignored);
+  try_briefly([this] {
+    for (const Path& stale : trace_parts(run_)) remove_file(stale);
+  });
 }
 
 void TraceJoiner::mark(const std::string& text) {
@@ -86,7 +87,7 @@ bool TraceJoiner::gather() {
 
 bool TraceJoiner::take(const Path& part) {
   const std::string text = read_file(part, kMostPartBytes);
-  std::filesystem::remove(part);
+  remove_file(part);
   const Json json = parse_json(text);
   Process process{{json.at("role"), json.at("rank")}, json.at("host"), json.at("pid")};
   for (const Json& span : json.at("spans"))

@@ -11,6 +11,7 @@
 
 #include "common/core/error.h"
 #include "common/core/file_reader.h"
+#include "common/core/ids.h"
 #include "common/formats/settings.h"
 #include "worker/data/cache_file.h"
 #include "worker/data/file_names.h"
@@ -26,6 +27,7 @@ constexpr Millis kListEvery{1000};
 // A large folder is listed less often, so that listing takes at most these shares of a core.
 constexpr int kIdleListingShare = 50;
 constexpr int kBusyListingShare = 5;
+constexpr int kRemoteListingShare = 2;  // Most of that time is spent waiting.
 constexpr Millis kEarlySettle{1000};
 constexpr int kSettlesWithoutNewline = 12;
 // So many files are remembered after they have left the folder, in case they come back.
@@ -61,12 +63,20 @@ bool ends_with_newline(const Path& path, uint64_t bytes) {
 }  // namespace
 
 FollowedFiles FollowedFiles::of(const Path& source) {
-  if (fs::is_directory(source)) return {source};
+  if (is_folder(source)) return {source};
   if (path_exists(source)) {
     throw InputError(
         "data.train: {} is a file, and data.follow takes a folder, a pattern or a pipe; name its "
         "folder or, if its writer keeps it open, pipe `tail -n +1 -F` of it to \"-\"",
         source.string());
+  }
+  if (is_url(source)) {
+    // A folder of an object store exists only once it has a file.
+    const std::string text = absolute_path(source);
+    const size_t wildcard = text.find_first_of("*?[");
+    if (wildcard == text.npos) return {text};
+    const size_t slash = text.rfind('/', wildcard);
+    return {text.substr(0, slash), text.substr(slash + 1)};
   }
   Path root = source;
   while (!fs::is_directory(root)) root = root.parent_path();
@@ -76,9 +86,9 @@ FollowedFiles FollowedFiles::of(const Path& source) {
   return {root, pattern};
 }
 
-std::vector<Path> FollowedFiles::list() const {
-  if (!fs::is_directory(root)) throw InputError("the folder {} is gone", root.string());
-  std::vector<Path> files = expand_pattern(root, pattern);
+std::vector<Path> FollowedFiles::list(std::map<Path, FileInfo>* infos) const {
+  if (!is_url(root) && !is_folder(root)) throw InputError("the folder {} is gone", root.string());
+  std::vector<Path> files = expand_pattern(root, pattern, infos);
   std::erase_if(files, [](const Path& file) {
     const Names endings = {".part",       ".partial",   ".filepart", ".crdownload",
                            ".inprogress", "._COPYING_", ".temp"};
@@ -119,6 +129,7 @@ Arrivals::Arrivals(FollowedFiles where, Millis settle, bool ends_lines, std::vec
 Arrivals::~Arrivals() { close(events_); }
 
 void Arrivals::watch(const Path& folder) {
+  if (is_url(folder)) return;
   const int number =
       inotify_add_watch(events_, folder.c_str(), IN_MOVED_TO | IN_CREATE | IN_CLOSE_WRITE);
   if (number >= 0) watched_[number] = folder;
@@ -149,9 +160,19 @@ void Arrivals::look(Millis most) {
   if (steady_now() >= listing_due_) list();
 }
 
-std::optional<Arrivals::Seen> Arrivals::see(const std::string& name) const {
-  struct statx info {};
+std::optional<Arrivals::Seen> Arrivals::see(const std::string& name,
+                                            std::optional<FileInfo> listed) const {
   const Path path = where_.root / name;
+  if (is_url(path)) {
+    if (!listed) listed = file_info(path);
+    if (!listed || listed->bytes == 0) return std::nullopt;
+    // An object cannot be renamed, and has a version in place of a time of change.
+    return Seen{{.name = name,
+                 .bytes = listed->bytes,
+                 .inode = hash_text(name),
+                 .changed = static_cast<int64_t>(hash_text(listed->version) >> 1)}};
+  }
+  struct statx info {};
   if (statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &info) != 0 ||
       !S_ISREG(info.stx_mode) || info.stx_size == 0) {
     return std::nullopt;
@@ -174,6 +195,7 @@ bool Arrivals::was_moved_in(const std::string& name) const {
 bool Arrivals::is_whole(const Seen& seen) const {
   const StreamFile& file = seen.file;
   const Path path = where_.root / file.name;
+  if (is_url(path)) return true;
   // A write sets both of a file's times, and a rename only that of change. Within one tick of the
   // system's clock it takes the event to tell.
   if (file.changed == seen.modified && !was_moved_in(file.name)) {
@@ -202,12 +224,13 @@ void Arrivals::list() {
   std::set<std::string> moved_in;
   unsettled_ = 0;
   Path folder;
-  for (const Path& path : where_.list()) {
+  std::map<Path, FileInfo> infos;
+  for (const Path& path : where_.list(&infos)) {
     if (std::ranges::any_of(ignored_, [&](const Path& own) { return lies_in(path, own); }))
       continue;
     if (path.parent_path() != folder) watch(folder = path.parent_path());
     const std::string name = path.lexically_relative(where_.root);
-    const std::optional<Seen> seen = see(name);
+    const std::optional<Seen> seen = infos.contains(path) ? see(name, infos[path]) : see(name);
     if (!seen) continue;
     const StreamFile& file = seen->file;
     const auto taken = taken_.find(name);
@@ -231,8 +254,8 @@ void Arrivals::list() {
   moved_in_ = std::move(moved_in);
   const Millis took = steady_now() - began;
   earliest_listing_ = began + kBusyListingShare * took;
-  listing_due_ =
-      began + std::max(unsettled_ > 0 ? kListEvery / 4 : kListEvery, kIdleListingShare * took);
+  const int share = is_url(where_.root) ? kRemoteListingShare : kIdleListingShare;
+  listing_due_ = began + std::max(unsettled_ > 0 ? kListEvery / 4 : kListEvery, share * took);
 }
 
 bool Arrivals::examine(StreamFile& file, const Poll& poll) {

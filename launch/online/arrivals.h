@@ -9,6 +9,7 @@
 
 #include "common/core/clock.h"
 #include "common/core/poll.h"
+#include "common/core/storage/storage.h"
 #include "launch/online/stream_log.h"
 
 namespace oarlock {
@@ -18,7 +19,8 @@ struct FollowedFiles {
   // Throws InputError unless `source` is a folder, or a pattern within one.
   static FollowedFiles of(const Path& source);
   // In the order of their names. It leaves out those whose names say that they are unfinished.
-  std::vector<Path> list() const;
+  // `infos` is as for expand_pattern.
+  std::vector<Path> list(std::map<Path, FileInfo>* infos = nullptr) const;
 
   Path root;
   std::string pattern = "*";
@@ -69,7 +71,7 @@ class Arrivals {
     uint64_t number;  // Rises with each file.
   };
 
-  std::optional<Seen> see(const std::string& name) const;
+  std::optional<Seen> see(const std::string& name, std::optional<FileInfo> listed = {}) const;
   bool is_whole(const Seen& seen) const;
   std::vector<const StreamFile*> rotated_to(const std::string& name) const;
   bool examine_as_rotated(StreamFile& file, const Poll& poll) const;

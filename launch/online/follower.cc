@@ -4,6 +4,7 @@
 #include "common/formats/checkpoint_folder.h"
 #include "common/formats/utf8.h"
 #include "launch/run/privacy.h"
+#include "launch/run/work_folder.h"
 #include "worker/data/file_names.h"
 #include "worker/data/readers.h"
 #include "worker/data/source.h"
@@ -48,14 +49,13 @@ std::vector<Path> first_followed_files(const Job& job) {
   uint64_t bytes = 0;
   for (const Path& file : FollowedFiles::of(source).list()) {
     if (is_enough_to_fit(files.size(), bytes)) break;
-    bytes += std::filesystem::file_size(files.emplace_back(file));
+    bytes += file_info(files.emplace_back(file)).value_or(FileInfo()).bytes;
   }
   if (files.empty()) throw InputError("data.train: {} has no file yet", source.string());
   return files;
 }
 
-Follower::Follower(const Path& run, const Job& job)
-    : run_(std::filesystem::weakly_canonical(std::filesystem::absolute(run))), job_(job) {
+Follower::Follower(const Path& run, const Job& job) : run_(canonical_path(run)), job_(job) {
   const FollowOptions& follow = *job.follow;
   const bool piped = is_pipe(follow.source);
   if (!follow.replay.empty()) {
@@ -70,7 +70,7 @@ Follower::Follower(const Path& run, const Job& job)
                     follow.settle, job.data.format != DataFormat::kParquet,
                     piped ? std::vector<Path>() : own);
   root_ = arrivals_->root();
-  if (std::filesystem::weakly_canonical(root_) == run_)
+  if (canonical_path(root_) == run_)
     throw InputError("--out {} is the followed folder; name another", run.string());
 }
 
@@ -133,7 +133,7 @@ void Follower::await_ready(const Poll& poll) {
 Path Follower::first_rows(CacheRequest& request, bool resumed, const std::function<Path()>& build,
                           const Poll& poll) {
   Path cache = stream_folder(run_) / "first-rows.cache";
-  request.folder = stream_folder(run_);
+  request.folder = stream_folder(work_folder(run_));
   request.files.files.clear();
   if (resumed) {
     if (path_exists(cache)) return cache;
@@ -143,11 +143,11 @@ Path Follower::first_rows(CacheRequest& request, bool resumed, const std::functi
   for (const StreamFile& file : files) require_logged_content(root_, file, poll);
   // The files may have grown since, so fitting on them again could give other transforms.
   const auto copy_replayed = [&] {
-    Path copy = stream_folder(run_) / "copy.cache";
+    Path copy = request.folder / "copy.cache";
     const Path theirs = stream_folder(job_.follow->replay) / cache.filename();
     if (!path_exists(theirs)) throw InputError("cannot replay: {} is missing", theirs.string());
-    std::filesystem::create_directories(stream_folder(run_));
-    std::filesystem::copy_file(theirs, copy, std::filesystem::copy_options::overwrite_existing);
+    make_folder(request.folder);
+    copy_whole_file(theirs, copy, permissions_from({&theirs, 1}, request.folder));
     return copy;
   };
   uint64_t bytes = 0;
@@ -188,7 +188,7 @@ Path Follower::first_rows(CacheRequest& request, bool resumed, const std::functi
     keep_as_private_as(root_ / file.name);
   }
   sync_path(built);
-  std::filesystem::rename(built, cache);
+  is_url(cache) ? copy_whole_file(built, cache) : move_file(built, cache);
   begin_stream_log(run_, files);
   return cache;
 }
@@ -218,6 +218,9 @@ void Follower::stop() {
 }
 
 void Follower::run() {
+  const StorageWait wait([this] {
+    if (closing_) throw Cancelled();
+  });
   try {
     while (!closing_) {
       if (prune_due_.exchange(false)) prune();
@@ -364,17 +367,18 @@ void Follower::prune() {
   const std::vector<uint64_t> saved = CheckpointFolder(run_).steps();
   if (!saved.empty()) segmenter_->prune(saved[std::min(job_.checkpoint.keep, saved.size()) - 1]);
   if (!spool_) return;
-  const std::vector<Path> files = FollowedFiles{root_}.list();
+  std::map<Path, FileInfo> infos;
+  const std::vector<Path> files = FollowedFiles{root_}.list(&infos);
   unpruned_bytes_ = 0;
   uint64_t bytes = 0;
   bool is_done = false;  // A file before one that was taken has been taken or set aside.
   for (size_t i = files.size(); i-- > 0;) {
     is_done |= arrivals_->has_taken(files[i].filename());
-    bytes += std::filesystem::file_size(files[i]);
+    bytes += is_url(root_) ? infos.at(files[i]).bytes : std::filesystem::file_size(files[i]);
     // The first file stays so that a pipe which starts over is known, and the newest so that its
     // number is not given again.
     if (bytes > job_.follow->spool_bytes && i > 0 && i + 1 < files.size() && is_done) {
-      std::filesystem::remove(files[i]);
+      remove_file(files[i]);
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "common/core/storage/storage.h"
 #include "launch/run/setup.h"
 #include "worker/data/compression.h"
 #include "worker/data/source.h"
@@ -30,10 +31,10 @@ PipeSpool::PipeSpool(const Path& pipe, Path folder, const DataOptions& options)
       ending_(kFormatNames[static_cast<size_t>(options.format)]) {
   if (options.format == DataFormat::kParquet)
     throw InputError("data.follow: a pipe must have lines of text, and Parquet has none");
-  std::filesystem::create_directories(folder_);
+  make_folder(folder_);
   limit_permissions(folder_, Permissions::owner_all);
-  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
-    const std::string name = entry.path().filename();
+  for (const FolderEntry& entry : list_folder(folder_)) {
+    const std::string& name = entry.name;
     uint64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number);
     files_ = std::max(files_, number);

@@ -55,6 +55,11 @@ class PublishedFolder {
     OpenModel model;
   };
 
+  void lock();
+  bool has_lock() const { return lock_ && (!is_url(folder_) || !lock_->is_lost()); }
+  void keep_lock();
+  void write_index(const PublishedIndex& index, Permissions most);
+  std::string version_of(const std::string& name) const;
   std::string new_name(const char* kind);
   Base write_base(const std::shared_ptr<const OpenModel>& model, const std::string& name,
                   const Poll& poll) const;
@@ -69,10 +74,11 @@ class PublishedFolder {
   uint64_t run_id_;
   std::optional<RunLock> lock_;
   PublishedIndex index_;
+  std::string index_version_;  // That of its file, in an object store.
   uint64_t serial_ = 0;
   std::shared_ptr<const OpenModel> model_;
-  std::map<std::string, std::filesystem::file_time_type> written_;  // Each listed file's time.
-  std::map<std::string, Millis> retired_;                           // When each is to go.
+  std::map<std::string, std::string> written_;  // Each listed file's version.
+  std::map<std::string, Millis> retired_;       // When each is to go.
 
   size_t folded_files_ = 0;  // How many of the index's files the fold replaces.
   std::atomic<bool> fold_cancelled_{false};

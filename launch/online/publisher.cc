@@ -174,6 +174,7 @@ void Publisher::run() {
   const Poll poll = [this] {
     if (closing_) throw Error("it was cancelled");
   };
+  const StorageWait wait(poll);
   Millis harm_check_due{0};
   for (std::unique_lock lock(mutex_); !closing_;) {
     changed_.wait_for(lock, failing_ ? kRetryAfter : kTidyEvery,
@@ -279,16 +280,16 @@ bool Publisher::take_delta(const Coordinator::Publication& publication) {
 
 // Removes the servers' files up to this one, with any that replicas have written twice.
 void Publisher::remove_server_files(const Coordinator::Publication& publication) const {
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator(checkpoints_.deltas(), ignored)) {
-    uint64_t generation = 0;
-    uint64_t step = 0;
-    if (std::sscanf(entry.path().filename().c_str(), "%" SCNu64 "-%" SCNu64, &generation, &step) ==
-            2 &&
-        std::pair(generation, step) <= std::pair(publication.generation, publication.step)) {
-      std::filesystem::remove(entry.path(), ignored);
+  try_briefly([&] {
+    for (const FolderEntry& entry : list_folder(checkpoints_.deltas())) {
+      uint64_t generation = 0;
+      uint64_t step = 0;
+      if (std::sscanf(entry.name.c_str(), "%" SCNu64 "-%" SCNu64, &generation, &step) == 2 &&
+          std::pair(generation, step) <= std::pair(publication.generation, publication.step)) {
+        remove_file(checkpoints_.deltas() / entry.name);
+      }
     }
-  }
+  });
 }
 
 bool Publisher::start_from_newest(uint64_t least, const Poll& poll) {
@@ -350,7 +351,7 @@ void Publisher::finish(uint64_t step, bool finished, const Poll& poll) {
     folder_.tidy();
   }
   show(status().held_back);
-  std::filesystem::remove_all(checkpoints_.deltas());
+  remove_tree(checkpoints_.deltas());
 }
 
 }  // namespace oarlock

@@ -14,15 +14,18 @@ Path spool_file(const Path& folder, uint64_t number, std::string_view ending) {
 }
 
 bool RepeatedRows::comes_next(std::string_view bytes) {
-  std::string stored(bytes.size(), '\0');
-  return file_.read(stored.data(), static_cast<std::streamsize>(stored.size())) && stored == bytes;
+  if (!rest_.starts_with(bytes)) return false;
+  rest_.remove_prefix(bytes.size());
+  return true;
 }
 
 void RepeatedRows::add(std::string_view row, std::string_view header, std::string& out) {
   bool repeats = files_ > 0;
-  if (repeats && file_.peek() == EOF) {
-    file_ = std::ifstream(spool_file(folder_, ++number_, ending_));
-    if (!file_ && number_ > 1) {
+  if (repeats && rest_.empty()) {
+    const Path next = spool_file(folder_, ++number_, ending_);
+    if (path_exists(next)) {
+      rest_ = file_.emplace(next).text();
+    } else if (number_ > 1) {
       throw InputError(
           "the pipe has started over, and data.spool_size has not kept enough of it to tell which "
           "rows are new; make its writer go on after the rows that `oarlock status` counts");
@@ -34,7 +37,7 @@ void RepeatedRows::add(std::string_view row, std::string_view header, std::strin
     out += row;
     return;
   }
-  const bool is_all = number_ == files_ && file_.peek() == EOF;
+  const bool is_all = number_ == files_ && rest_.empty();
   if (is_all) files_ = 0;
   if (is_all || ++rows_ >= kRowsBeyondChance) {
     held_.clear();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fstream>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -32,7 +32,8 @@ class RepeatedRows {
   std::string ending_;
   uint64_t files_;  // 0 once the comparison has ended.
   uint64_t number_ = 0;
-  std::ifstream file_;
+  std::optional<MappedFile> file_;
+  std::string_view rest_;  // What of it has not been compared.
   uint64_t rows_ = 0;
   std::string held_;  // The matching rows, while they are few enough to be chance.
 };

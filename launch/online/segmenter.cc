@@ -3,6 +3,7 @@
 #include <set>
 
 #include "launch/online/arrivals.h"
+#include "launch/run/work_folder.h"
 #include "worker/data/cache_file.h"
 
 namespace oarlock {
@@ -20,12 +21,12 @@ bool is_sound_cache(const Path& path, const Poll& poll) {
 
 void require_logged_content(const Path& root, const StreamFile& file, const Poll& poll) {
   const Path path = root / file.name;
-  std::error_code absent;
-  const uint64_t bytes = std::filesystem::file_size(path, absent);
-  if (absent)
-    throw InputError("the run has read {}, which is needed again under that name: {}",
-                     path.string(), absent.message());
-  if (bytes < file.bytes || (poll && hash_of_start(path, file.bytes, poll) != file.hash)) {
+  const std::optional<FileInfo> info = file_info(path);
+  if (!info) {
+    throw InputError("the run has read {}, which is needed again under that name, and is missing",
+                     path.string());
+  }
+  if (info->bytes < file.bytes || (poll && hash_of_start(path, file.bytes, poll) != file.hash)) {
     throw InputError("{} has changed since the run read it: its hash is not the logged one",
                      path.string());
   }
@@ -36,6 +37,7 @@ Segmenter::Segmenter(const Setup& setup, Path root, size_t threads, Poll poll,
     : setup_(setup),
       root_(std::move(root)),
       folder_(stream_folder(setup.run)),
+      scratch_(stream_folder(work_folder(setup.run))),
       schema_(Dataset(setup.data).schema()),
       pool_(threads),
       poll_(std::move(poll)) {
@@ -70,17 +72,17 @@ Segmenter::Segmenter(const Setup& setup, Path root, size_t threads, Poll poll,
 // A kill may have left a segment that is not logged, and a power loss a cache that is not whole.
 void Segmenter::clear_leftovers() {
   for (const uint64_t step : segment_steps(folder_)) {
-    if (step >= steps_) std::filesystem::remove(segment_path(folder_, step));
+    if (step >= steps_) remove_file(segment_path(folder_, step));
   }
-  std::set<Path> needed = {folder_ / setup_.data.filename()};
+  std::set<Path> needed = {scratch_ / setup_.data.filename()};
   for (const Waiting& waiting : waiting_) {
     needed.insert(cache_of(waiting.number));
     if (is_sound_cache(cache_of(waiting.number), poll_)) continue;
     parse_logged(waiting.file);
     std::filesystem::rename(std::exchange(parsed_, {}), cache_of(waiting.number));
   }
-  for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
-    const Path& path = entry.path();
+  for (const FolderEntry& entry : list_folder(scratch_)) {
+    const Path path = scratch_ / entry.name;
     if (path.extension() == ".cache" && !needed.contains(path)) {
       std::filesystem::remove(path);
     }
@@ -90,7 +92,7 @@ void Segmenter::clear_leftovers() {
 uint64_t Segmenter::parse(const StreamFile& file,
                           const std::function<void(const std::string&)>& warn) {
   if (!parsed_.empty()) std::filesystem::remove(std::exchange(parsed_, {}));
-  CacheRequest request{setup_.job.data, {{root_ / file.name}}, folder_, &schema_};
+  CacheRequest request{setup_.job.data, {{root_ / file.name}}, scratch_, &schema_};
   request.progress = [this](uint64_t /*done*/, uint64_t /*total*/) { poll_(); };
   request.warn = warn;
   request.schema_sources = {setup_.data};
@@ -136,10 +138,21 @@ std::vector<CacheRows> Segmenter::take_waiting(uint64_t rows) {
   return parts;
 }
 
+void Segmenter::write_segment(std::span<const CacheRows> parts, uint64_t step) const {
+  const Path path = segment_path(folder_, step);
+  if (!is_url(path)) return join_caches(parts, path, Durability::kSurvivesPowerLoss);
+  // A coordinator that has lost its lease unawares must not replace its successor's rows.
+  const Path staged = scratch_ / "segment.cache";
+  join_caches(parts, staged, Durability::kVisible);
+  if (!create_if_absent(path, MappedFile(staged).text()))
+    throw Error("another coordinator has written {}", path.string());
+  remove_file(staged);
+}
+
 void Segmenter::cut(uint64_t rows) {
   const StreamSegment segment{steps_, rows};
   const std::vector<CacheRows> parts = take_waiting(rows);
-  join_caches(parts, segment_path(folder_, segment.step), Durability::kSurvivesPowerLoss);
+  write_segment(parts, segment.step);
   log_->append(segment);
   log_->sync();
   for (const CacheRows& part : parts) {
@@ -151,7 +164,7 @@ void Segmenter::cut(uint64_t rows) {
 void Segmenter::prune(uint64_t step) const {
   const std::vector<uint64_t> steps = segment_steps(folder_);
   for (size_t i = 0; i + 1 < steps.size() && steps[i + 1] <= step; ++i)
-    std::filesystem::remove(segment_path(folder_, steps[i]));
+    remove_file(segment_path(folder_, steps[i]));
 }
 
 }  // namespace oarlock

@@ -45,14 +45,16 @@ class Segmenter {
     Millis arrived;
   };
 
-  Path cache_of(uint64_t number) const { return folder_ / fmt::format("file-{}.cache", number); }
+  Path cache_of(uint64_t number) const { return scratch_ / fmt::format("file-{}.cache", number); }
   void count(const StreamFile& file, Millis arrived);
   std::vector<CacheRows> take_waiting(uint64_t rows);
+  void write_segment(std::span<const CacheRows> parts, uint64_t step) const;
   void clear_leftovers();
 
   const Setup& setup_;
   Path root_;
   Path folder_;
+  Path scratch_;  // For the files' caches. It is `folder_`, unless that is in an object store.
   Schema schema_;
   ThreadPool pool_;
   Poll poll_;

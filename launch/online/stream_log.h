@@ -1,16 +1,18 @@
 #pragma once
 
 // RUN/stream/log.jsonl: what a run has taken from its stream, in order. docs/online.md gives the
-// format.
+// format. An object store cannot append, so there the log goes on in numbered pieces.
 
 #include <cstdint>
-#include <fstream>
+#include <istream>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "common/core/log.h"
+#include "common/core/storage/storage.h"
 
 namespace oarlock {
 
@@ -50,13 +52,18 @@ class StreamLogReader {
 
   const std::vector<StreamFile>& first_files() const { return first_files_; }
   std::optional<StreamEntry> next();
-  uint64_t bytes_read() const { return bytes_; }
 
  private:
+  friend class StreamLogWriter;
+
+  bool open(uint64_t piece);
   std::optional<std::string> next_line();
 
+  Path run_;
+  uint64_t piece_ = 0;  // The members below are about this piece, up to `first_files_`.
   Path path_;
-  std::ifstream file_;
+  std::unique_ptr<std::istream> file_;
+  Storage::Head remote_;  // All of it, if it is in an object store.
   uint64_t bytes_ = 0;
   uint64_t lines_ = 0;
   std::vector<StreamFile> first_files_;
@@ -71,8 +78,11 @@ class StreamLogWriter {
   void sync();  // Makes all entries so far survive a power loss.
 
  private:
-  Path path_;
-  AppendFile file_;
+  Path run_;
+  uint64_t piece_;
+  std::optional<AppendFile> file_;  // Unset in an object store.
+  std::string text_;                // There, the piece's lines and its stored version.
+  std::string version_;
 };
 
 }  // namespace oarlock

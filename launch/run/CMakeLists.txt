@@ -15,6 +15,7 @@ oarlock_part(run
     setup.cc
     status.cc
     status_text.cc
+    work_folder.cc
   PUBLIC oarlock_config oarlock_serving)
 target_compile_options(oarlock_run PRIVATE ${OARLOCK_COLD})
 # An Executor writes to the call log in every step.

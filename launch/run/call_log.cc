@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/run_file.h"
 #include "launch/run/script_notes.h"
 
@@ -35,8 +36,10 @@ std::string call_lines(const Call& call) {
 
 // Reads up to the first line that is not whole, as a kill or a full disk may leave one.
 std::vector<Call> read_calls(const Path& path) {
-  refuse_long_lines(path);
-  std::ifstream file(path);
+  if (!file_info(path)) return {};
+  const MappedFile copy(path);
+  refuse_long_lines(copy.local_path());
+  std::ifstream file(copy.local_path());
   std::string word;
   int version = 0;
   if (!(file >> word >> version >> std::ws) || word != kCallLogFormat) return {};
@@ -92,6 +95,11 @@ std::vector<Call> calls_up_to(const Path& run, const Manifest& manifest) {
 
 // Without the line a resume is only more cautious, so a failure to write it is ignored.
 void log_end_of_scripts(const Path& run, uint64_t step, uint64_t samples) {
+  // In an object store the log lags, and its last calls may be lost with their process.
+  if (is_url(run)) {
+    const std::vector<Call> calls = read_calls(call_log_path(run));
+    if (calls.empty() || calls.back().step != step || calls.back().samples != samples) return;
+  }
   AppendFile(call_log_path(run)).append(call_lines({Call::Kind::kEnd, 0, step, samples}));
 }
 
@@ -102,6 +110,8 @@ void CallLog::add(const Call& call) { append(call_lines(call)); }
 
 void CallLog::record_decision(const CommitDecision& decision) {
   append(decision_line(decision.loss, decision.apply, decision.save));
+  // If the log lacks a checkpoint's calls, a resume is only more cautious.
+  if (decision.save) try_briefly([this] { file_.flush(); });
 }
 
 void CallLog::append(const std::string& text) {

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "common/core/read_only_file.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 #include "common/formats/run_file.h"
 
@@ -40,9 +42,8 @@ void write_coordinator_info(const CoordinatorInfo& info) {
 std::optional<CoordinatorInfo> read_coordinator_info(const Path& run) {
   const Path path = coordinator_info_path(run);
   // Opening the folder makes NFS forget that the file was absent.
-  std::error_code absent;
-  const std::filesystem::directory_iterator listing(run, absent);
-  if (!path_exists(path)) return std::nullopt;
+  if (!is_url(run)) const ReadOnlyFile folder(run);
+  if (!file_info(path)) return std::nullopt;
   CoordinatorInfo info;
   read_json_file(path, [&](const Json& json) {
     require_version(path.string(), version_of(json), kCoordinatorInfoVersion);

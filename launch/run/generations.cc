@@ -1,13 +1,10 @@
 #include "launch/run/generations.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
 
 namespace oarlock {
 
@@ -15,9 +12,8 @@ Path generations_path(const Path& run) { return run / "generations"; }
 
 uint64_t next_generation(const Path& run) {
   uint64_t next = 0;
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(generations_path(run), absent)) {
-    const std::string name = entry.path().filename();
+  for (const FolderEntry& entry : list_folder(generations_path(run))) {
+    const std::string& name = entry.name;
     uint64_t number = 0;
     std::from_chars(name.data(), name.data() + name.size(), number);
     next = std::max(next, number + 1);
@@ -26,18 +22,14 @@ uint64_t next_generation(const Path& run) {
 }
 
 void claim_generation(const Path& run, uint64_t generation) {
-  std::filesystem::create_directory(generations_path(run));
-  const Path path = generations_path(run) / std::to_string(generation);
-  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (descriptor < 0 && errno == EEXIST) {
+  // Not with its parents: a run folder that has been removed must stay so.
+  if (!is_url(run)) std::filesystem::create_directory(generations_path(run));
+  if (!create_if_absent(generations_path(run) / std::to_string(generation), ""))
     throw Error("another coordinator has taken over {}", run.string());
-  }
-  if (descriptor < 0) throw Error("cannot create {}: {}", path.string(), system_reason());
-  close(descriptor);
 }
 
 bool is_claimed(const Path& run, uint64_t generation) {
-  return path_exists(generations_path(run) / std::to_string(generation));
+  return file_info(generations_path(run) / std::to_string(generation)).has_value();
 }
 
 }  // namespace oarlock

@@ -108,7 +108,7 @@ JobSource job_source(const Path& file, const std::vector<std::string>& overrides
                      const Path& resumed) {
   const std::optional<Setup> earlier = last_start(resumed);
   JobSource source;
-  if (!file.empty()) source = {std::filesystem::absolute(file), read_keys_of_file(file)};
+  if (!file.empty()) source = {absolute_path(file), read_keys_of_file(file)};
   // Under `launch` only the script names its job file.
   if (file.empty() && earlier && path_exists(earlier->job.source.file)) {
     source = {earlier->job.source.file, read_keys_of_file(earlier->job.source.file)};

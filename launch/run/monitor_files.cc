@@ -3,15 +3,14 @@
 #include <fmt/core.h>
 #include <fnmatch.h>
 
+#include "common/core/storage/storage.h"
+
 namespace oarlock {
 namespace {
 
 void add_matches(const Path& folder, const std::string& pattern, std::vector<Path>& found) {
-  std::error_code error;  // A folder that is absent holds nothing.
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (fnmatch(pattern.c_str(), entry->path().filename().c_str(), 0) == 0)
-      found.push_back(entry->path());
+  for (const FolderEntry& entry : list_folder(folder)) {
+    if (fnmatch(pattern.c_str(), entry.name.c_str(), 0) == 0) found.push_back(folder / entry.name);
   }
 }
 

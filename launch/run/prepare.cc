@@ -5,6 +5,7 @@
 
 #include "common/core/limits.h"
 #include "common/core/option_names.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checkpoint_folder.h"
 #include "common/formats/history.h"
 #include "launch/config/job_file.h"
@@ -29,15 +30,16 @@ bool holds_run(const Path& run) {
   return path_exists(setup_path(run)) || !CheckpointFolder(run).steps().empty();
 }
 
-const Path& refuse_strangers_files(const Path& run, bool was_ours) {
-  refuse_url(run);
-  require_utf8(fs::absolute(run).string(), fmt::format("the path of {}", option_name("--out")));
+const Path& refuse_strangers_files(const Path& run, bool is_new_or_ours) {
+  refuse_unknown_url(run);
+  require_utf8(absolute_path(run).string(), fmt::format("the path of {}", option_name("--out")));
+  if (is_new_or_ours) return run;
   std::vector<Path> paths = monitor_files(run);
   paths.insert(paths.begin(), {status_path(run), script_folder(run), generations_path(run),
                                resize_path(run), history_path(run), coordinator_info_path(run),
                                key_path(run), stream_folder(run), CheckpointFolder(run).path()});
   for (const Path& path : paths) {
-    if (was_ours || !path_exists(path)) continue;
+    if (!path_exists(path)) continue;
     throw InputError("{} is in the way, and is not from a run; choose another {}", path.string(),
                      option_name("--out"));
   }
@@ -70,7 +72,7 @@ std::optional<Manifest> clear_up_after(const Path& run, uint64_t step) {
   const CheckpointFolder folder(run);
   folder.remove_pending();
   folder.remove_parts();
-  fs::create_directory(folder.path());
+  if (!is_url(run)) fs::create_directory(folder.path());
   for (const uint64_t newer : folder.steps()) {
     if (newer <= step) break;
     try {
@@ -111,11 +113,13 @@ RunClaim::RunClaim(const Path& run, bool resume)
     : run_(run),
       made_folder_(!path_exists(run)),
       was_ours_(path_exists(RunLock::path(run)) || holds_run(run)),
-      lock_(refuse_strangers_files(run, was_ours_)),
-      held_lock_(RunLock::path(run)) {
+      lock_(refuse_strangers_files(run, made_folder_ || was_ours_)) {
   if (holds_run(run) && !resume) {
     throw InputError("{} already holds a run; add {} to continue it, or choose another {}",
                      run.string(), option_name("--resume"), option_name("--out"));
+  }
+  for (const Path& folder : {run / "cache", stream_folder(run)}) {
+    if (was_ours_) try_briefly([&] { storage_of(run).abandon_uploads(folder / ""); });
   }
   if (!path_exists(status_path(run))) return;
   // With our lock held, a killed job's last report would pass for ours.
@@ -132,31 +136,35 @@ RunClaim::RunClaim(const Path& run, bool resume)
 }
 
 void RunClaim::require_folder() const {
-  if (held_lock_.is_lost()) throw Error("the run folder {} was removed or moved", run_.string());
+  if (!lock_.is_lost()) return;
+  throw Error("the run folder {} was removed or {}", run_.string(),
+              is_url(run_) ? "taken over" : "moved");
 }
 
+// The failure that brought us here is the one to report. At worst the run then reads as killed.
 RunClaim::~RunClaim() {
-  if (held_lock_.is_lost()) return;  // What is there now is another job's.
-  try {
-    if (earlier_status_) write_status(run_, *earlier_status_);
-  } catch (const std::exception&) {
-    // The run then reads as killed. The failure that brought us here is the one to report.
-  }
+  if (lock_.is_lost()) return;  // What is there now is another job's.
+  if (earlier_status_) try_briefly([this] { write_status(run_, *earlier_status_); });
+  try_briefly([this] { clear_unless_begun(); });
+}
+
+void RunClaim::clear_unless_begun() const {
   if (path_exists(setup_path(run_)) || path_exists(CheckpointFolder(run_).path())) return;
-  std::error_code ignored;  // Folders go only if they are empty.
-  for (const Path& path : monitor_files(run_)) {
-    fs::remove(path, ignored);
+  const std::vector<Path> monitored = monitor_files(run_);
+  for (const Path& path : monitored) remove_file(path);
+  for (const Path& path : {generations_path(run_), script_folder(run_), stream_folder(run_),
+                           status_path(run_), coordinator_info_path(run_), key_path(run_)}) {
+    remove_tree(path);
+  }
+  if (is_url(run_)) return;  // Only its own conditional writes may change a Lease.
+  remove_file(RunLock::path(run_));
+  // Folders go only if they are empty.
+  for (const Path& path : monitored) {
     if (path != trace_path(run_)) rmdir(path.parent_path().c_str());
   }
-  fs::remove_all(generations_path(run_), ignored);
-  fs::remove_all(script_folder(run_), ignored);
-  fs::remove_all(stream_folder(run_), ignored);
-  for (const Path& path :
-       {status_path(run_), coordinator_info_path(run_), key_path(run_), RunLock::path(run_)})
-    fs::remove(path, ignored);
   if (!made_folder_) return;
-  fs::remove(run_ / "cache", ignored);
-  fs::remove(run_, ignored);
+  rmdir((run_ / "cache").c_str());
+  rmdir(run_.c_str());
 }
 
 Job job_of(const Manifest& manifest) {
@@ -214,7 +222,7 @@ void keep_warm_start(const Job& before, Job& job) {
 }
 
 RunSpec new_run_spec(const Path& run, const Job& job) {
-  return {.run = fs::absolute(run),
+  return {.run = absolute_path(run),
           .generation = next_generation(run),
           .job = job,
           .overrides = job.source.overrides};
@@ -336,7 +344,7 @@ void begin_run(Setup& setup, const std::function<void()>& write_start) {
   }
   keep_private(setup.run, setup.job);
   if (write_start) write_start();
-  fs::remove(resize_path(setup.run));
+  remove_file(resize_path(setup.run));
   write_setup(setup);
 }
 

@@ -7,7 +7,6 @@
 
 #include "common/core/log.h"
 #include "common/formats/run_lock.h"
-#include "launch/run/held_path.h"
 #include "launch/run/setup.h"
 #include "launch/run/status.h"
 #include "serving/saved_model.h"
@@ -33,11 +32,12 @@ class RunClaim {
   void keep() { earlier_status_.reset(); }
 
  private:
+  void clear_unless_begun() const;
+
   Path run_;
   bool made_folder_;
   bool was_ours_;
   RunLock lock_;
-  HeldPath held_lock_;
   std::optional<Status> earlier_status_;
 };
 

@@ -9,15 +9,13 @@
 namespace oarlock {
 
 void keep_private(const Path& run, const Job& job) {
-  namespace fs = std::filesystem;
+  if (is_url(run)) return;
   std::vector<Path> sources = data_files(job);
   // The files in which `oarlock.train` hands over a frame are private by our choice, not the
   // user's.
   const Path frames = job.cache.value_or(run / "cache") / "frames";
-  std::erase_if(sources, [&](const Path& file) {
-    std::error_code absent;
-    return fs::equivalent(file.parent_path(), frames, absent);
-  });
+  std::erase_if(sources,
+                [&](const Path& file) { return is_same_file(file.parent_path(), frames); });
   for (const auto& [name, rule] : job.tables.named) {
     if (!rule.init.empty()) sources.push_back(rule.init);
   }
@@ -31,7 +29,7 @@ void keep_private(const Path& run, const Job& job) {
 
 void limit_run(const Path& run, Permissions most) {
   namespace fs = std::filesystem;
-  if (most == Permissions::all) return;
+  if (most == Permissions::all || is_url(run)) return;
   const std::vector<Path> own = run_entries(run);
   for (const Path& entry : own) limit_permissions(entry, most);
   // A folder that holds other things too may be shared on purpose, as /tmp is.

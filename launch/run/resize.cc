@@ -4,6 +4,7 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/checked_json.h"
 #include "launch/run/setup.h"
 
@@ -34,13 +35,13 @@ void write_resize(const Path& run, const Resize& resize) {
 }
 
 std::optional<Resize> take_resize(const Path& run) {
-  // The file is renamed first, so that a request that comes meanwhile is not removed unread.
-  const Path taken = resize_path(run) += ".taken";
-  std::error_code absent;
-  std::filesystem::rename(resize_path(run), taken, absent);
-  if (absent) return std::nullopt;
+  Path taken = resize_path(run);
+  if (!file_info(taken)) return std::nullopt;
+  // The file is renamed first, so that a request that comes meanwhile is not removed unread. An
+  // object store might fail halfway, and a request is better taken twice than lost.
+  if (!is_url(run)) move_file(resize_path(run), taken += ".taken");
   const std::string text = read_file(taken, limits::kJobFileBytes);
-  std::filesystem::remove(taken);
+  try_briefly([&] { remove_file(taken); });
   try {
     return parse_json(text).get<Resize>();
   } catch (const Json::exception&) {

@@ -23,6 +23,39 @@ void for_each_number(auto& setup, const auto& visit) {
   visit("server_threads", setup.server_threads);
 }
 
+Setup setup_of(const Path& run, const Json& json) {
+  const auto parse = json.at("job").contains("model.type") ? parse_job : parse_lockstep_job;
+  Setup setup{RunSpec{.run = run,
+                      .job = parse(settings_from_json(json.at("job").dump())),
+                      .overrides = json.at("overrides"),
+                      .program = json.at("program").dump(),
+                      .data = json.at("data").get<std::string>(),
+                      .valid_data = json.at("valid_data").get<std::string>(),
+                      .candidate_data = json.value("candidate_data", ""),
+                      .rows = json.at("rows"),
+                      .has_start = json.at("has_start"),
+                      .prior = json.at("prior_steps")},
+              Deployment{.build = json.at("build"),
+                         .key_file = json.at("key_file").get<std::string>(),
+                         .encrypt = json.at("encrypt"),
+                         .command = json.at("command"),
+                         .replicas = json.at("replicas"),
+                         .device = json.at("device"),
+                         .instructions = json.at("instructions")}};
+  setup.job.trainer.coarse_order = version_of(json) == 1 || json.at("coarse_order");
+  if (version_of(json) > 1) {
+    setup.divisor = json.at("divisor");
+    setup.job.source = {json.at("job_file").get<std::string>(),
+                        settings_from_json(json.at("job_file_keys").dump())};
+  }
+  for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
+  for (const auto& [name, count] : {std::pair("steps_per_epoch", setup.steps_per_epoch),
+                                    std::pair("replicas", uint64_t{setup.replicas})}) {
+    if (count == 0) throw InputError("{} is damaged: its {} is 0", setup_path(run).string(), name);
+  }
+  return setup;
+}
+
 }  // namespace
 
 uint64_t own_build() { return sum_of(MappedFile("/proc/self/exe")).checksum; }
@@ -75,7 +108,6 @@ DeviceChoice validation_device(const Setup& setup) {
 }
 
 Program program_of(const RunSpec& spec) {
-  if (spec.lockstep()) return load_program(script_program_path(spec.run));
   return program_from_json(spec.program, setup_path(spec.run).string());
 }
 
@@ -89,10 +121,8 @@ ScoredNodes scored_nodes(const Job& job, const Program& program) {
 }
 
 Path script_folder(const Path& run) { return run / "launch-files"; }
-Path script_program_path(const Path& run) { return script_folder(run) / "program.json"; }
-Path declaration_path(const Path& run) { return script_folder(run) / "job.json"; }
 
-void write_setup(const Setup& setup, const Path& file) {
+std::string setup_to_json(const Setup& setup) {
   Json json = {{"format", "oarlock-run"},
                {"version", kRunFileVersion},
                {"job", Json::parse(settings_to_json(setup.job.resolved))},
@@ -116,44 +146,20 @@ void write_setup(const Setup& setup, const Path& file) {
                {"encrypt", setup.encrypt},
                {"replicas", setup.replicas}};
   for_each_number(setup, [&](const char* name, uint64_t value) { json[name] = value; });
-  write_file(file.empty() ? setup_path(setup.run) : file, json.dump() + "\n",
-             Durability::kSurvivesPowerLoss);
+  return json.dump() + "\n";
 }
 
-Setup read_setup(const Path& run, const Path& file) {
+Setup setup_from_json(const Path& run, const std::string& text) {
+  return setup_of(run, parse_json(text));
+}
+
+void write_setup(const Setup& setup) {
+  write_file(setup_path(setup.run), setup_to_json(setup), Durability::kSurvivesPowerLoss);
+}
+
+Setup read_setup(const Path& run) {
   Setup setup;
-  read_run_file(file.empty() ? setup_path(run) : file, [&](const Json& json) {
-    const auto parse = json.at("job").contains("model.type") ? parse_job : parse_lockstep_job;
-    setup = {RunSpec{.run = run,
-                     .job = parse(settings_from_json(json.at("job").dump())),
-                     .overrides = json.at("overrides"),
-                     .program = json.at("program").dump(),
-                     .data = json.at("data").get<std::string>(),
-                     .valid_data = json.at("valid_data").get<std::string>(),
-                     .candidate_data = json.value("candidate_data", ""),
-                     .rows = json.at("rows"),
-                     .has_start = json.at("has_start"),
-                     .prior = json.at("prior_steps")},
-             Deployment{.build = json.at("build"),
-                        .key_file = json.at("key_file").get<std::string>(),
-                        .encrypt = json.at("encrypt"),
-                        .command = json.at("command"),
-                        .replicas = json.at("replicas"),
-                        .device = json.at("device"),
-                        .instructions = json.at("instructions")}};
-    setup.job.trainer.coarse_order = version_of(json) == 1 || json.at("coarse_order");
-    if (version_of(json) > 1) {
-      setup.divisor = json.at("divisor");
-      setup.job.source = {json.at("job_file").get<std::string>(),
-                          settings_from_json(json.at("job_file_keys").dump())};
-    }
-    for_each_number(setup, [&](const char* name, uint64_t& value) { value = json.at(name); });
-    for (const auto& [name, count] : {std::pair("steps_per_epoch", setup.steps_per_epoch),
-                                      std::pair("replicas", uint64_t{setup.replicas})}) {
-      if (count == 0)
-        throw InputError("{} is damaged: its {} is 0", setup_path(run).string(), name);
-    }
-  });
+  read_run_file(setup_path(run), [&](const Json& json) { setup = setup_of(run, json); });
   return setup;
 }
 

@@ -24,8 +24,8 @@ struct RunSpec {
   // The overrides of this start and the earlier ones, kept for the next start.
   std::vector<std::string> overrides;
 
-  // In lockstep the program comes from worker 0, in the file `script_program_path`, and the data is
-  // the script's own.
+  // In lockstep the program comes from worker 0, as notes::kProgram, and the data is the script's
+  // own. The caches' paths are those of the host that has built them; see `fetch_cache`.
   std::string program = "null";  // JSON
   Path data;                     // The training rows' cache.
   Path valid_data;               // Empty if there is none.
@@ -68,7 +68,8 @@ struct Deployment {
   bool own_process = false;
 };
 
-// All that a node needs to take part in a run. It is kept in RUN/run.json.
+// All that a node needs to take part in a run. It comes as notes::kSetup, and RUN/run.json
+// has a copy.
 struct Setup : RunSpec, Deployment {};
 
 // A hash of this program's file.
@@ -83,7 +84,7 @@ void check_layout(size_t shards, size_t replicas);
 // Throws InputError if the job cannot have that many replicas: an asynchronous job has only one.
 void require_replicas_fit(const Job& job, size_t replicas);
 
-// The run's program. In lockstep, call it only once worker 0 has written `script_program_path`.
+// The run's program. In lockstep, call it only once worker 0's has been put into `spec`.
 Program program_of(const RunSpec& spec);
 
 // Whether dense weights and gradients are allocated in shared memory, to be sent without a copy.
@@ -101,14 +102,14 @@ ScoredNodes scored_nodes(const Job& job, const Program& program);
 // Where such a job keeps its log, its segments and its spool.
 inline Path stream_folder(const Path& run) { return run / "stream"; }
 
-// Where the scripts of `oarlock launch` leave files for each other and for the servers.
+// Where the scripts of `oarlock launch` leave weights for the servers, and the servers for them.
 Path script_folder(const Path& run);
-Path script_program_path(const Path& run);  // Its presence lets the other nodes begin.
-Path declaration_path(const Path& run);     // The setup that worker 0 proposes for its job.
 
-// Writes the setup to `file`, or to the run's `setup_path` if `file` is empty.
-void write_setup(const Setup& setup, const Path& file = {});
-// Reads the setup from `file`, or from the run's `setup_path` if `file` is empty.
-Setup read_setup(const Path& run, const Path& file = {});
+std::string setup_to_json(const Setup& setup);
+// For the text of a note, which this build has written.
+Setup setup_from_json(const Path& run, const std::string& text);
+
+void write_setup(const Setup& setup);
+Setup read_setup(const Path& run);
 
 }  // namespace oarlock

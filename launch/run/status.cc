@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
 #include "common/formats/run_file.h"
 #include "common/formats/run_lock.h"
 
@@ -28,6 +29,15 @@ void for_each_node_member(auto& node, const auto& visit) {
   visit("sent_bytes_per_second", node.sent_bytes_per_second);
   visit("received_bytes_per_second", node.received_bytes_per_second);
   visit("step_seconds", node.step_seconds);
+}
+
+// The same for those that stored runs may lack.
+void for_each_later_node_member(auto& node, const auto& visit) {
+  visit("gpu_rows", node.gpu_rows);
+  visit("spilled_rows", node.spilled_rows);
+  visit("disk_bytes", node.disk_bytes);
+  visit("movable_bytes", node.movable_bytes);
+  visit("miss_rate", node.miss_rate);
 }
 
 // Calls visit(name, member) for the members of a Status that JSON holds as they are.
@@ -67,7 +77,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PublishStatus, folder, step, time, deltas, la
 
 void to_json(Json& json, const NodeStatus& node) {
   for_each_node_member(node, member_writer(json));
-  json["gpu_rows"] = node.gpu_rows;
+  for_each_later_node_member(node, member_writer(json));
   for (size_t i = 0; i < kPhaseNames.size(); ++i) {
     json["seconds"][kPhaseNames[i]] = node.seconds[i];
     json["time"][kPhaseNames[i]] = node.time[i];
@@ -76,7 +86,8 @@ void to_json(Json& json, const NodeStatus& node) {
 
 void from_json(const Json& json, NodeStatus& node) {
   for_each_node_member(node, member_reader(json));
-  node.gpu_rows = json.value("gpu_rows", uint64_t{0});  // Stored runs may lack it.
+  for_each_later_node_member(
+      node, [&](const char* name, auto& member) { member = json.value(name, member); });
   for (size_t i = 0; i < kPhaseNames.size(); ++i) {
     node.seconds[i] = json.at("seconds").at(kPhaseNames[i]);
     node.time[i] = json.at("time").at(kPhaseNames[i]);
@@ -135,6 +146,10 @@ NodeStatus node_status(const NodeId& node, const Heartbeat& heartbeat) {
           .activity = describe(progress),
           .rows = progress.server.rows,
           .gpu_rows = progress.server.table_place == TablePlace::kGpu ? progress.server.rows : 0,
+          .spilled_rows = progress.server.spill.rows,
+          .disk_bytes = progress.server.spill.disk_bytes,
+          .movable_bytes = progress.server.spill.movable_bytes,
+          .miss_rate = progress.server.spill.miss_rate,
           .dropped_messages = progress.server.dropped_messages,
           .parameter_bytes = progress.server.bytes};
 }
@@ -154,7 +169,8 @@ Status read_status(const Path& run) {
   // The lock is checked before and after the read, so that a job that starts or ends meanwhile is
   // not taken for killed.
   const bool was_held = RunLock::is_held(run);
-  if (!std::filesystem::exists(path)) {
+  const std::optional<FileInfo> file = file_info(path);
+  if (!file) {
     if (was_held) return {};
     throw InputError("{} is not a run folder", run.string());
   }
@@ -163,12 +179,11 @@ Status read_status(const Path& run) {
   if (status.replicas == 0) throw InputError("{} is damaged: it has 0 replicas", path.string());
   const bool alive =
       status.state == "starting" || status.state == "running" || status.state == "stopping";
-  const auto age = std::chrono::duration_cast<std::chrono::seconds>(
-      std::filesystem::file_time_type::clock::now() - std::filesystem::last_write_time(path));
+  const auto age = std::chrono::duration_cast<std::chrono::seconds>(file->age);
   if (alive && !was_held && !RunLock::is_held(run)) {
     status.state = "killed";
     for (NodeStatus& node : status.nodes) node.activity = "ended";
-  } else if (alive && !status.nodes.empty() && age.count() >= 2) {
+  } else if (alive && !status.nodes.empty() && age.count() >= (is_url(run) ? 10 : 2)) {
     status.message = fmt::format("the coordinator has not reported for {} s", age.count());
   }
   return status;

@@ -31,6 +31,10 @@ struct NodeStatus {
   std::string activity;
   uint64_t rows = 0;
   uint64_t gpu_rows = 0;
+  uint64_t spilled_rows = 0;  // These four are as in SpillProgress.
+  uint64_t disk_bytes = 0;
+  uint64_t movable_bytes = 0;
+  double miss_rate = 0;
   uint64_t dropped_messages = 0;
   uint64_t parameter_bytes = 0;
   uint64_t memory_bytes = 0;
@@ -111,8 +115,8 @@ std::string bytes_text(uint64_t bytes);
 std::string rate_text(double rate);
 std::string headline(const Status& status);
 std::string straggler_line(const Status& status);
-// What a job that follows or publishes adds: a line for each.
-std::vector<std::string> online_lines(const Status& status);
+// What a job that spills, follows or publishes adds: a line for each.
+std::vector<std::string> detail_lines(const Status& status);
 // The whole status for people, with a table of the nodes.
 std::string status_to_text(const Status& status);
 

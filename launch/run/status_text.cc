@@ -65,6 +65,26 @@ std::string aligned_rows(const std::vector<TableRow>& rows) {
   return text;
 }
 
+// Nothing unless a server has spilled. Replicas count, since each has files of its own.
+std::optional<std::string> spill_line(const Status& status) {
+  NodeStatus sum;
+  size_t servers = 0;
+  for (const NodeStatus& node : status.nodes) {
+    if (node.id().role != Role::kServer) continue;
+    ++servers;
+    sum.rows += node.rows;
+    sum.parameter_bytes += node.parameter_bytes;
+    sum.spilled_rows += node.spilled_rows;
+    sum.disk_bytes += node.disk_bytes;
+    sum.miss_rate += node.miss_rate;
+  }
+  if (sum.disk_bytes == 0) return std::nullopt;
+  return fmt::format("spill: {} in memory ({}), {} on disk ({}); miss rate {:.1f}%",
+                     counted(sum.rows - std::min(sum.rows, sum.spilled_rows), "row"),
+                     bytes_text(sum.parameter_bytes), sum.spilled_rows, bytes_text(sum.disk_bytes),
+                     100 * sum.miss_rate / static_cast<double>(servers));
+}
+
 }  // namespace
 
 std::string bytes_text(uint64_t bytes) {
@@ -87,8 +107,9 @@ std::string straggler_line(const Status& status) {
   return fmt::format("straggler: {}, {}", status.straggler, status.straggler_reason);
 }
 
-std::vector<std::string> online_lines(const Status& status) {
+std::vector<std::string> detail_lines(const Status& status) {
   std::vector<std::string> lines;
+  if (const std::optional<std::string> line = spill_line(status)) lines.push_back(*line);
   if (const std::optional<StreamStatus>& stream = status.stream) {
     std::string& line = lines.emplace_back(fmt::format(
         "stream: {} from {}", counted(stream->rows, "row"), counted(stream->files, "file")));
@@ -123,7 +144,7 @@ std::vector<std::string> online_lines(const Status& status) {
 std::string status_to_text(const Status& status) {
   std::string text = headline(status) + "\n";
   if (!status.message.empty()) text += status.message + "\n";
-  for (const std::string& line : online_lines(status)) text += line + "\n";
+  for (const std::string& line : detail_lines(status)) text += line + "\n";
   if (status.nodes.empty()) return text;
   std::vector<TableRow> rows = {
       {"node", "host", "pid", "samples/s", "memory", "rows", "in/s", "out/s", "step"}};

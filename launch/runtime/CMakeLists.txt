@@ -12,11 +12,13 @@ oarlock_part(runtime
     mailbox.cc
     memory_limit.cc
     native_worker.cc
+    note_client.cc
     online_run.cc
     preparation.cc
     pretrained.cc
     reading.cc
     run_disk.cc
+    run_watch.cc
     server_links.cc
     server_node.cc
     slurm_gpus.cc

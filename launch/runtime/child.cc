@@ -10,8 +10,11 @@
 #include <thread>
 
 #include "common/core/control_group.h"
+#include "common/core/storage/storage.h"
+#include "launch/run/work_folder.h"
 #include "launch/runtime/cluster.h"
 #include "launch/runtime/native_worker.h"
+#include "launch/runtime/note_client.h"
 #include "launch/runtime/posix.h"
 #include "launch/runtime/slurm_gpus.h"
 
@@ -20,17 +23,18 @@ namespace {
 
 constexpr Millis kIdleWait{200};
 
-Dismissal serve(const Setup& first, CoordinatorLink& link) {
+Dismissal serve(Setup setup, CoordinatorLink& link) {
   const ChildOptions& options = link.self();
   Network& network = link.network();
   Mailbox& mailbox = link.mailbox();
-  // The coordinator's deadlines bound this wait.
-  while (first.lockstep() && !path_exists(script_program_path(first.run))) {
-    if (const std::optional<Dismissal> dismissal = mailbox.take_mail().dismissal) return *dismissal;
-    std::this_thread::sleep_for(Millis(10));
+  if (setup.lockstep()) {
+    // The coordinator's deadlines bound this wait.
+    const std::optional<std::string> program =
+        NoteClient(options).await(notes::kProgram, [&] { return !mailbox.has_dismissal(); });
+    if (!program) return *mailbox.take_mail().dismissal;
+    setup = setup_for(options);  // A script may have declared a job meanwhile.
+    if (setup.lockstep()) setup.program = *program;
   }
-  // In lockstep the setup is read again, since a script may have declared a job meanwhile.
-  const Setup setup = first.lockstep() ? setup_for(options) : first;
   mailbox.start_monitoring(setup, options.node, &network);
   PhaseTimer& timer = mailbox.timer();
   ThreadPool pool(setup.server_threads);
@@ -67,7 +71,8 @@ Dismissal serve(const Setup& first, CoordinatorLink& link) {
   }
 }
 
-Dismissal work(const Setup& setup, CoordinatorLink& link) {
+Dismissal work(Setup setup, CoordinatorLink& link) {
+  fetch_cache(setup.run, setup.data, [&] { ++link.mailbox().progress_counter(); });
   ThreadPool pool(setup.worker_threads);
   NativeWorker worker(setup, link.self().node.rank, pool, false);
   RemoteTransport transport(link);
@@ -77,6 +82,8 @@ Dismissal work(const Setup& setup, CoordinatorLink& link) {
 }
 
 Dismissal run_node(const Setup& setup, CoordinatorLink& link) {
+  // A wait for an object store has a deadline of its own, and a message that names the store.
+  const StorageWait wait([&] { ++link.mailbox().progress_counter(); });
   return link.self().node.role == Role::kServer ? serve(setup, link) : work(setup, link);
 }
 
@@ -90,6 +97,8 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
   setenv("OARLOCK_LAUNCHER", std::to_string(options.parent).c_str(), 1);
   setenv("OARLOCK_SHARE",
          fmt::format("{} {} {}", options.threads, options.place, options.sharers).c_str(), 1);
+  setenv("OARLOCK_JOB", fmt::format("{} {:d}", options.job_id, options.encrypt).c_str(), 1);
+  setenv("OARLOCK_KEY_PATH", options.key_file.c_str(), 1);
   // Ctrl-C does not reach a script in a process group of its own, so the script can have the usual
   // signals back. Such a group cannot read the terminal.
   setpgid(0, 0);
@@ -106,7 +115,9 @@ InputError become_script(const Setup& setup, const ChildOptions& options) {
 }  // namespace
 
 Setup setup_for(const ChildOptions& options) {
-  Setup setup = read_setup(options.run);
+  Setup setup = setup_from_json(options.run, NoteClient(options).read(notes::kSetup).value());
+  StorageWait::set_default_patience(setup.job.deadlines.stall);
+  setup.key_file = options.key_file;
   setup.own_process = true;
   setup.place = options.place;
   setup.sharers = options.sharers;
@@ -148,12 +159,17 @@ std::optional<ChildOptions> launched_as() {
                        std::stoull(incarnation)};
   if (const char* share = std::getenv("OARLOCK_SHARE"))
     std::istringstream(share) >> options.threads >> options.place >> options.sharers;
+  if (const char* job = std::getenv("OARLOCK_JOB"))
+    std::istringstream(job) >> options.job_id >> options.encrypt;
+  if (const char* key = std::getenv("OARLOCK_KEY_PATH")) options.key_file = key;
   return options;
 }
 
 bool claim_rank(const ChildOptions& self) {
-  return std::filesystem::create_directory(script_folder(self.run) /
-                                           fmt::format("process-{}", self.incarnation));
+  const Path folder = script_folder(work_folder(self.run));
+  std::filesystem::create_directory(folder);
+  return std::filesystem::create_directory(
+      folder / fmt::format("process-{:016x}-{}", self.job_id, self.incarnation));
 }
 
 int run_child(const ChildOptions& options) {

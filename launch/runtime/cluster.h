@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/net/socket.h"
+#include "common/protocol/notes.h"
 #include "launch/coordinator/membership.h"
 #include "launch/run/setup.h"
 
@@ -43,6 +44,8 @@ class Cluster {
   bool in_process() const { return endpoint().empty(); }
   virtual uint64_t dropped_messages() const { return 0; }
   virtual const Network* network() const { return nullptr; }
+  // The board whose requests `receive` answers. It outlives the cluster.
+  virtual NoteBoard* notes() { return nullptr; }
 };
 
 // One worker and one server on a thread of this process. They pass messages without copies.
@@ -67,9 +70,14 @@ struct ChildOptions {
   // unless an agent has started the node.
   size_t place = 0;
   size_t sharers = 0;
+  // What it takes to be heard by the coordinator, which tells the rest.
+  uint64_t job_id = 0;
+  Path key_file;
+  bool encrypt = false;
 };
 
-// The run's setup, with what is particular to the node that `options` describes.
+// Asks the coordinator for the run's setup, and adds what is particular to the node that `options`
+// describes.
 Setup setup_for(const ChildOptions& options);
 std::unique_ptr<Network> network_for(const Setup& setup, const Identity& self);
 

@@ -11,10 +11,24 @@
 
 namespace oarlock {
 
+bool require_launcher(const ChildOptions& self) {
+  if (self.parent != 0) {
+    if (kill(self.parent, 0) != 0 && errno == ESRCH) throw Error("the launcher has gone");
+    return true;
+  }
+  if (const int signal = pending_stop_signal()) throw Interrupted{signal};
+  return false;
+}
+
 CoordinatorLink::CoordinatorLink(const Setup& setup, ChildOptions self)
     : self_(std::move(self)),
       job_id_(setup.job_id),
       stall_(setup.job.deadlines.stall),
+      coordinator_lives_(self_.run,
+                         [this] {
+                           return RunLock::is_held(self_.run) &&
+                                  read_setup(self_.run).job_id == job_id_;
+                         }),
       network_(network_for(setup, identity())),
       socket_(Socket::connect(*network_, self_.coordinator, Socket::Traffic::kControl)) {
   mailbox_.start_monitoring(setup, self_.node, network_.get());
@@ -30,13 +44,8 @@ CoordinatorLink::~CoordinatorLink() {
 // nor a node that has joined.
 void CoordinatorLink::require_coordinator() const {
   const Millis silence = unanswered_;
-  if (silence < Millis(1000)) return;
-  if (self_.parent != 0) {
-    if (kill(self_.parent, 0) != 0 && errno == ESRCH) throw Error("the launcher has gone");
-    return;
-  }
-  if (const int signal = pending_stop_signal()) throw Interrupted{signal};
-  if (!RunLock::is_held(self_.run) || read_setup(self_.run).job_id != job_id_)
+  if (silence < Millis(1000) || require_launcher(self_)) return;
+  if (!coordinator_lives_.take().value_or(true))
     throw Error("the coordinator of {} has gone", self_.run.string());
   if (stall_.count() > 0 && silence > stall_) {
     throw Error("the coordinator at {} has not answered for cluster.stall_seconds",

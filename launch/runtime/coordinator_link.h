@@ -4,6 +4,7 @@
 #include <memory>
 #include <thread>
 
+#include "common/core/storage/lookout.h"
 #include "launch/runtime/cluster.h"
 #include "launch/runtime/mailbox.h"
 
@@ -12,6 +13,10 @@ namespace oarlock {
 // A proxy may acknowledge bytes and lose them, which TCP cannot notice. So a node makes a new
 // connection to a coordinator that has not answered for this long.
 inline constexpr Millis kReconnectAfter{4000};
+
+// Throws Error if the process that has started this node has ended, or Interrupted if none has
+// started it and a stop signal has come. Returns whether the node has such a launcher.
+bool require_launcher(const ChildOptions& self);
 
 // What every worker or server in a process of its own has: its network, its mailbox, and a thread
 // that sends the mailbox's heartbeats and posts the coordinator's answers to it. The node's working
@@ -39,6 +44,7 @@ class CoordinatorLink {
   ChildOptions self_;
   uint64_t job_id_;
   Millis stall_;
+  mutable Lookout<bool> coordinator_lives_;
   std::unique_ptr<Network> network_;
   Mailbox mailbox_;
   Socket socket_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/core/storage/storage.h"
 #include "common/formats/checkpoint_folder.h"
 #include "serving/saved_model.h"
 #include "serving/scorer.h"
@@ -166,6 +167,7 @@ void Evaluator::run() {
     advanced_ = true;
     if (closing_) throw Error("it was cancelled");
   };
+  const StorageWait wait(poll);
   std::unique_lock lock(mutex_);
   while (true) {
     changed_.wait(lock, [&] { return closing_ || !waiting_.empty(); });

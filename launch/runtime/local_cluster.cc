@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "common/core/storage/storage.h"
 #include "launch/runtime/native_worker.h"
 
 namespace oarlock {
@@ -17,6 +18,10 @@ class LocalTraining final : public LocalCluster {
 
  private:
   void run() {
+    const StorageWait wait([this] {
+      ++server_box().progress_counter();
+      ++worker_box().progress_counter();
+    });
     try {
       ThreadPool pool(setup_.worker_threads);
       NativeWorker worker(setup_, 0, pool, true);

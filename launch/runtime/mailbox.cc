@@ -80,6 +80,11 @@ void Mailbox::set_signal(int signal) {
   urgent_->raise();
 }
 
+bool Mailbox::has_dismissal() {
+  const std::lock_guard lock(mutex_);
+  return dismissal_.has_value();
+}
+
 Mailbox::Mail Mailbox::take_mail() {
   std::unique_lock lock(mutex_);
   if (std::exchange(woken_, false)) wake_.clear();

@@ -61,6 +61,7 @@ class Mailbox {
   // Reports a failure that the node cannot go on from.
   void set_failure(const Failure& failure);
   Mail take_mail();  // It also clears a wake.
+  bool has_dismissal();
   int wake_descriptor() const { return wake_.descriptor(); }
 
   // For any thread.

@@ -12,6 +12,14 @@ BackendOptions trainer_backend(const Setup& setup, uint32_t rank, const Paramete
   return options;
 }
 
+// In asynchronous mode a worker does not know its next slices, and a stream may lack their rows.
+Trainer::LookAhead look_ahead_of(const Job& job, const Backend& backend) {
+  using enum Trainer::LookAhead;
+  if (job.async) return kNone;
+  if (backend.has_device()) return job.follow ? kNone : kFeedDevice;
+  return job.spill.empty() ? kNone : kPrefetch;
+}
+
 }  // namespace
 
 NativeWorker::NativeWorker(const Setup& setup, uint32_t rank, ThreadPool& pool, bool beside_server)
@@ -27,7 +35,7 @@ NativeWorker::NativeWorker(const Setup& setup, uint32_t rank, ThreadPool& pool, 
                     ? backend_->keep_model(plane_count(setup.job.optimizers.dense))
                     : nullptr),
       trainer_(setup.job.trainer, program_, rows_, *backend_, pool,
-               !setup.job.async && !setup.job.follow, scored_),
+               look_ahead_of(setup.job, *backend_), scored_),
       client_options_{.specs = program_.specs(),
                       .clip_norm = setup.job.optimizers.clip_norm,
                       .divisor = setup.divisor,

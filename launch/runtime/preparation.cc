@@ -5,11 +5,13 @@
 #include <algorithm>
 
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/core/text.h"
 #include "common/formats/checkpoint_series.h"
 #include "launch/online/follower.h"
 #include "launch/run/prepare.h"
 #include "launch/run/privacy.h"
+#include "launch/run/work_folder.h"
 #include "launch/runtime/candidates.h"
 #include "launch/runtime/pretrained.h"
 #include "launch/runtime/reading.h"
@@ -35,7 +37,7 @@ void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& s
   if (pretrained != nullptr) bytes += pretrained->bytes(Store(options, pool));
   options.shards = std::min(bytes / kShardBytes + 1, limits::kServers);
   const CheckpointFolder folder(spec.run);
-  std::filesystem::create_directories(folder.pending(0));
+  make_folder(folder.pending(0));
   for (; options.shard < options.shards; ++options.shard) {
     Store store(options, pool);
     for (size_t p = 0; script != nullptr && p < specs.dense.size(); ++p) {
@@ -51,10 +53,10 @@ void write_start(const RunSpec& spec, Manifest manifest, const ParameterSpecs& s
 void require_separate_validation(const Job& job) {
   // By inode, so that a link is the file that it leads to.
   const auto identities = [](const std::vector<Path>& files) {
-    std::map<std::pair<dev_t, ino_t>, Path> found;
+    std::map<std::tuple<dev_t, ino_t, Path>, Path> found;
     for (const Path& file : files) {
-      if (struct stat info{}; stat(file.c_str(), &info) == 0)
-        found[{info.st_dev, info.st_ino}] = file;
+      if (struct stat info{}; is_url(file) || stat(file.c_str(), &info) == 0)
+        found[{info.st_dev, info.st_ino, is_url(file) ? absolute_path(file) : Path()}] = file;
     }
     return found;
   };
@@ -96,7 +98,8 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
         make_run_spec(run, job, program, *script->rows, manifest.data_fingerprint, from.get(), log);
   } else {
     ThreadPool pool(threads);
-    CacheRequest request = training_request(job, run / "cache");
+    const Path caches = work_folder(run) / "cache";
+    CacheRequest request = training_request(job, caches);
     if (from) schema = from->schema();
     // Any other run fits the same schema again, and so finds the cache that it began with.
     if (from && (!job.init_from.empty() || schema->rules != request.rules())) {
@@ -115,7 +118,7 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
     manifest.data_fingerprint = data.fingerprint();
     manifest.schema = schema_to_text(*schema);
     spec = make_run_spec(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
-    spec.data = std::filesystem::absolute(cache);
+    spec.data = absolute_path(cache);
     if (script == nullptr) {
       spec.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);
     }
@@ -126,13 +129,11 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
           static_cast<double>(batch) / static_cast<double>(std::min(batch, data.rows()));
       spec.steps = follower->last_step().value_or(spec.steps);
     }
-    if (const auto valid =
-            build_validation(job, run / "cache", data, from != nullptr, pool, log, poll)) {
-      spec.valid_data = std::filesystem::absolute(*valid);
+    if (const auto valid = build_validation(job, caches, data, from != nullptr, pool, log, poll)) {
+      spec.valid_data = absolute_path(*valid);
     }
-    if (const auto candidates =
-            prepare_candidates(job, program, run / "cache", data, pool, log, poll))
-      spec.candidate_data = std::filesystem::absolute(*candidates);
+    if (const auto candidates = prepare_candidates(job, program, caches, data, pool, log, poll))
+      spec.candidate_data = absolute_path(*candidates);
     // The copies of pipes would take their room on the disk until the run ends.
     job.train_files.pipes->copies.clear();
     job.valid_files.pipes->copies.clear();

@@ -8,6 +8,8 @@
 
 #include "common/core/error.h"
 #include "common/core/option_names.h"
+#include "common/core/process.h"
+#include "common/core/storage/storage.h"
 #include "pserver/store/store_io.h"
 
 namespace oarlock {
@@ -28,12 +30,14 @@ uint64_t bytes_of(const Manifest& manifest) {
   return bytes;
 }
 
-}  // namespace
-
-RunDisk::RunDisk(const Path& run, Mailbox& mailbox, ParameterSpecs specs, bool saves_changes)
-    : folder_(run), mailbox_(mailbox), specs_(std::move(specs)), saves_changes_(saves_changes) {
-  // Only a real write tells: a file server has rules of its own, which `access` may not know.
-  std::string trial = folder_.path() / "trial-XXXXXX";
+// Only a real write tells: a file server has rules of its own, which `access` may not know.
+void require_writable(const CheckpointFolder& folder) {
+  if (is_url(folder.path())) {
+    const Path trial = folder.part({.writer = random_id()});
+    write_file(trial, "", Durability::kVisible);
+    return remove_file(trial);
+  }
+  std::string trial = folder.path() / "trial-XXXXXX";
   if (mkdtemp(trial.data()) != nullptr) {
     rmdir(trial.c_str());
     return;
@@ -41,15 +45,33 @@ RunDisk::RunDisk(const Path& run, Mailbox& mailbox, ParameterSpecs specs, bool s
   const bool passing = errno == ENOSPC || errno == EDQUOT || errno == EIO;
   const std::string reason = system_reason();
   const std::string message =
-      fmt::format("cannot write checkpoints to {}: {}", folder_.path().string(), reason);
+      fmt::format("cannot write checkpoints to {}: {}", folder.path().string(), reason);
   if (passing) throw Error("{}", message);
   throw InputError("{}; let this user write there, or choose another {}", message,
                    option_name("--out"));
 }
 
+}  // namespace
+
+RunDisk::RunDisk(const RunSpec& spec, Mailbox& mailbox)
+    : folder_(spec.run),
+      mailbox_(mailbox),
+      specs_(program_of(spec).specs()),
+      saves_changes_(spec.job.checkpoint.deltas),
+      is_lockstep_(spec.lockstep()) {
+  require_writable(folder_);
+}
+
+// Empty unless the part's checkpoint will be named by its step.
+Path RunDisk::destination_of(const PartName& name, size_t shard) const {
+  if (is_lockstep_ || name.resync != 0 || name.step <= first_step_) return {};
+  return part_path(folder_.finished(name.step), shard);
+}
+
 // Null if the checkpoint is to be a full one. Each server chooses for itself, by the newest
 // checkpoint, so they nearly always agree. If they do not, the next checkpoint is full.
-std::unique_ptr<Checkpoint> RunDisk::base_for(const PartName& name, const Poll& poll) const {
+std::unique_ptr<Checkpoint> RunDisk::base_for(const PartName& name, const Range& partitions,
+                                              const Poll& poll) const {
   if (!saves_changes_ || name.resync != 0) return nullptr;
   const std::vector<uint64_t> steps = folder_.steps();
   if (steps.empty()) return nullptr;
@@ -62,7 +84,8 @@ std::unique_ptr<Checkpoint> RunDisk::base_for(const PartName& name, const Poll& 
     auto base = std::make_unique<Checkpoint>(folder_.finished(step));
     if (!is_full && 2 * bytes_of(newest) > bytes_of(base->manifest())) return nullptr;
     base->survive_lost_pages();
-    base->verify(poll);
+    // Every server would have to fetch all of it.
+    is_url(folder_.path()) ? base->verify(partitions, poll) : base->verify(poll);
     return base;
   } catch (const InputError&) {
     return nullptr;  // It is damaged, or has just been pruned.
@@ -72,7 +95,8 @@ std::unique_ptr<Checkpoint> RunDisk::base_for(const PartName& name, const Poll& 
 void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) {
   saved_ = {};
   done_ = cancelled_ = false;
-  writer_ = std::thread([this, snapshot = std::move(snapshot), name]() mutable {
+  const Path destination = destination_of(name, snapshot->store().options().shard);
+  writer_ = std::thread([this, snapshot = std::move(snapshot), name, destination]() mutable {
     // On a busy host training comes first. On Linux this is for the calling thread alone.
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 10);
     try {
@@ -80,12 +104,15 @@ void RunDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& nam
         ++mailbox_.progress_counter();
         if (cancelled_) throw Error("it was cancelled");
       };
+      const StorageWait wait(poll);
       const Path file = folder_.part(name);
-      std::filesystem::create_directory(file.parent_path());
-      const std::unique_ptr<Checkpoint> base = base_for(name, poll);
+      if (!is_url(file)) std::filesystem::create_directory(file.parent_path());
+      snapshot->let_rows_spill(poll);
+      const std::unique_ptr<Checkpoint> base =
+          base_for(name, snapshot->store().ranges().partitions, poll);
       if (base) saved_.base = base->manifest().step;
       if (!base && name.resync == 0) least_base_ = name.step;
-      saved_.sum = save_snapshot(*snapshot, file, poll, base.get());
+      saved_.sum = save_snapshot(*snapshot, file, poll, base.get(), destination);
     } catch (const std::exception&) {
       saved_.error = current_failure().message;
     }
@@ -107,8 +134,7 @@ void RunDisk::cancel_save() {
 }
 
 void RunDisk::remove(const PartName& name) {
-  std::error_code ignored;  // The coordinator clears up what is left.
-  std::filesystem::remove(folder_.part(name), ignored);
+  try_briefly([&] { remove_file(folder_.part(name)); });  // The coordinator clears up what is left.
 }
 
 void RunDisk::start_delta(Delta delta, const PartName& name, bool write) {
@@ -119,7 +145,8 @@ void RunDisk::start_delta(Delta delta, const PartName& name, bool write) {
       for (size_t t = 0; t < delta.tables.size(); ++t) delta.tables[t].sort(specs_.tables[t].dim);
       hashed_.checksum = checksum_of(delta);
       if (write) {
-        std::filesystem::create_directory(folder_.deltas());
+        const StorageWait brief(StorageWait::kBrief);
+        if (!is_url(folder_.path())) std::filesystem::create_directory(folder_.deltas());
         write_delta(delta, specs_, folder_.delta(name), Durability::kVisible);
         hashed_.written = true;
       }
@@ -143,6 +170,7 @@ void RunDisk::cancel_delta() {
 
 Totals RunDisk::load_checkpoint(Store& store, uint64_t step) {
   least_base_ = 0;
+  first_step_ = step;
   const Checkpoint checkpoint(newest_of_step(folder_, step));
   restore_store(store, checkpoint, true, [this] { ++mailbox_.progress_counter(); });
   const Manifest& manifest = checkpoint.manifest();
@@ -151,6 +179,7 @@ Totals RunDisk::load_checkpoint(Store& store, uint64_t step) {
 
 void RunDisk::load_part(Store& store, const PartName& name, const FileSum& sum) {
   least_base_ = name.step + 1;
+  first_step_ = name.step;
   restore_part(store, folder_.part(name), sum, [this] { ++mailbox_.progress_counter(); });
 }
 

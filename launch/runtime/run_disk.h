@@ -5,6 +5,7 @@
 
 #include "common/formats/checkpoint.h"
 #include "common/formats/checkpoint_folder.h"
+#include "launch/run/setup.h"
 #include "launch/runtime/mailbox.h"
 #include "pserver/node/disk.h"
 
@@ -17,9 +18,7 @@ class RunDisk final : public Disk {
   // The progress counter of `mailbox` rises for each chunk read or written, and the mailbox is
   // woken when a save has ended. Throws if this process could not write a checkpoint, so that no
   // job trains in vain.
-  // With `saves_changes`, checkpoints hold only what differs from a full one, where that is
-  // cheaper.
-  RunDisk(const Path& run, Mailbox& mailbox, ParameterSpecs specs, bool saves_changes);
+  RunDisk(const RunSpec& spec, Mailbox& mailbox);
   ~RunDisk() override {
     RunDisk::cancel_save();
     RunDisk::cancel_delta();
@@ -36,12 +35,17 @@ class RunDisk final : public Disk {
   void load_part(Store& store, const PartName& name, const FileSum& sum) override;
 
  private:
-  std::unique_ptr<Checkpoint> base_for(const PartName& name, const Poll& poll) const;
+  std::unique_ptr<Checkpoint> base_for(const PartName& name, const Range& partitions,
+                                       const Poll& poll) const;
+  Path destination_of(const PartName& name, size_t shard) const;
 
   CheckpointFolder folder_;
   Mailbox& mailbox_;
   ParameterSpecs specs_;
+  // Checkpoints hold only what differs from a full one, where that is cheaper.
   bool saves_changes_;
+  bool is_lockstep_;
+  uint64_t first_step_ = 0;  // That of the checkpoint that was loaded last.
   // No checkpoint before this step may be a base: a later full one may be about to replace it.
   uint64_t least_base_ = 0;
   std::thread writer_;

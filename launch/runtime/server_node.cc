@@ -2,6 +2,7 @@
 
 #include "launch/runtime/memory_limit.h"
 #include "pserver/store/store_io.h"
+#include "worker/backend/table_groups.h"
 
 namespace oarlock {
 namespace {
@@ -32,7 +33,8 @@ ServerOptions server_options(const Setup& setup, const Identity& self, const Sto
                 .prior = setup.prior,
                 .rounds_reads = setup.job.narrow_wire,
                 .in_shm = dense_in_shm(setup),
-                .rates = rates_for(setup.job.tables, program.specs())},
+                .rates = rates_for(setup.job.tables, program.specs()),
+                .spill = {.folder = setup.job.spill, .groups = tables_sharing_ids(program)}},
       .shard = {.slices = setup.job.trainer.slices,
                 .clip_norm = optimizers.clip_norm,
                 .divisor = setup.divisor,
@@ -64,7 +66,7 @@ ServerNode::ServerNode(const Setup& setup, const Identity& self, ThreadPool& poo
                        ResidentModel* resident)
     : mailbox_(mailbox),
       device_tables_(own_device_tables(setup, self.node.rank)),
-      disk_(setup.run, mailbox, program_of(setup).specs(), setup.job.checkpoint.deltas),
+      disk_(setup, mailbox),
       server_(
           server_options(setup, self, devices_of(resident, device_tables_.get()), mailbox.timer()),
           disk_, pool) {}

@@ -16,6 +16,7 @@
 #include "launch/run/prepare.h"
 #include "launch/run/resize.h"
 #include "launch/run/script_notes.h"
+#include "launch/run/work_folder.h"
 
 namespace oarlock {
 namespace {
@@ -67,9 +68,9 @@ SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t th
       setup_(std::move(setup)),
       manifest_(std::move(manifest)),
       log_(log),
-      checkpoints_(setup_.run),
-      lock_(RunLock::path(setup_.run)),
-      generations_(generations_path(setup_.run)),
+      checkpoints_(new_series()),
+      watch_(setup_.run),
+      status_file_(status_path(setup_.run)),
       monitor_(setup_.run, host_name(), log),
       online_(setup_, online, threads, monitor_, poll),
       status_{.step = setup_.first_step,
@@ -91,15 +92,26 @@ void SupervisedRun::show_evaluations() {
   for (const Evaluation& evaluation : evaluator_->take_evaluations()) monitor_.show(evaluation);
 }
 
-bool SupervisedRun::has_folder() const { return !lock_.is_lost() || !generations_.is_lost(); }
-
 // By now the name may be another job's, so nothing more may be written or removed under it.
 void SupervisedRun::require_folder() const {
-  if (has_folder()) return;
+  if (watch_.has_folder()) return;
   throw Error(
       "the run folder {} was removed or moved while its job ran; if it was moved, continue it "
       "there with {}",
       run_.string(), option_name("--resume"));
+}
+
+void SupervisedRun::require_generation() const {
+  if (is_claimed(setup_.run, generation_ + 1))
+    throw Error("another coordinator has taken over {}", run_.string());
+}
+
+bool SupervisedRun::owns_folder() const {
+  return watch_.has_folder() && try_briefly([this] { require_generation(); });
+}
+
+CheckpointSeries SupervisedRun::new_series() const {
+  return CheckpointSeries(setup_.run, [this] { require_generation(); });
 }
 
 bool SupervisedRun::has_work() const {
@@ -160,9 +172,11 @@ std::string SupervisedRun::name_rows(uint64_t step, const Range& slices) const {
 int SupervisedRun::run(Supervisor& supervisor,
                        const std::function<std::shared_ptr<Cluster>()>& start) {
   std::shared_ptr<Cluster> cluster = start();
+  notes_ = cluster->notes();
   Coordinator coordinator(coordinator_options(cluster->in_process()));
   const auto folder_task = [&](const Coordinator::FolderTask& task) -> std::function<void()> {
     const auto* checkpoint = std::get_if<Coordinator::CommitCheckpoint>(&task);
+    const StorageWait wait([this] { folder_task_advanced_ = true; });
     try {
       require_folder();
       if (checkpoint != nullptr) return commit(coordinator, *checkpoint);
@@ -181,22 +195,23 @@ int SupervisedRun::run(Supervisor& supervisor,
   const auto quit = [&](int signal) {
     if (signal == 0) log_.error(status_.message = coordinator.failure()->message);
     log_.clear_progress();
-    end(signal == 0 ? "failed" : "killed");
+    try_briefly([&] { end(signal == 0 ? "failed" : "killed"); });
     std::_Exit(signal == 0 ? 1 : 128 + signal);
   };
   try {
     supervisor.run(coordinator, *cluster,
                    {folder_task, [&] { report(coordinator, *cluster); }, quit});
   } catch (const Interrupted&) {
-    end("killed");
+    try_briefly([this] { end("killed"); });
     throw;
   } catch (const std::exception&) {
-    if (superseded_ || !has_folder()) throw;
+    if (superseded_ || !watch_.has_folder()) throw;
     coordinator.fail(current_failure());
   }
   cluster.reset();
   if (const std::optional<Failure> failure = coordinator.failure()) give_up(*failure);
   require_folder();
+  require_generation();
   CheckpointFolder(setup_.run).remove_parts();
   if (setup_.job.is(WorkerKind::kNative))
     log_.info(fmt::format("recent training loss {:.5g}", status_.loss));
@@ -208,11 +223,10 @@ int SupervisedRun::run(Supervisor& supervisor,
 
 std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
                                             const Coordinator::CommitCheckpoint& checkpoint) {
-  if (is_claimed(setup_.run, generation_ + 1)) throw Error("the run is no longer ours");
   const std::vector<SavedPart>& parts = checkpoint.parts;
   Manifest manifest = manifest_;
   if (repeats_start(setup_, parts[0])) return [&] { coordinator.folder_task_done(); };
-  if (setup_.lockstep()) complete_from_scripts(setup_.run, parts[0], manifest);
+  if (setup_.lockstep()) complete_from_scripts(*notes_, parts[0], manifest);
   manifest.loss_sum = parts[0].trained.loss;
   manifest.loss_count = parts[0].trained.count;
   manifest.step = parts[0].model_step;
@@ -223,16 +237,15 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
     manifest.parts.push_back({part.bytes, part.checksum});
     files.push_back({checkpoint.generation, part.step, part.writer});
   }
-  checkpoints_.collect(files);
   checkpoints_.commit(parts[0].step, manifest, setup_.job.checkpoint.keep,
-                      evaluator_ ? evaluator_->needed() : std::set<uint64_t>());
+                      evaluator_ ? evaluator_->needed() : std::set<uint64_t>(), files);
   if (evaluator_) evaluator_->saved(manifest.step);
   online_.saved();
   return [&] { coordinator.folder_task_done(); };
 }
 
 std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
-  checkpoints_ = CheckpointSeries(setup_.run);  // Damaged ones are about to be set aside.
+  checkpoints_ = new_series();  // Damaged ones are about to be set aside.
   std::vector<std::string> warnings;
   const std::unique_ptr<SavedModel> from =
       setup_.lockstep()
@@ -259,7 +272,7 @@ std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t 
 
 void SupervisedRun::take_requests(Coordinator& coordinator) {
   try {
-    const std::optional<Resize> resize = take_resize(setup_.run);
+    const std::optional<Resize> resize = watch_.take_resize();
     if (!resize) return;
     check_layout(resize->servers, setup_.replicas);
     coordinator.resize(std::min(resize->workers, limits::kWorkers), resize->servers);
@@ -275,12 +288,18 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
 // Takes on the job that a script has declared, if there is one. By then worker 0 has prepared the
 // job, and the run has a checkpoint to start from.
 void SupervisedRun::take_declaration(Coordinator& coordinator) {
-  if (!setup_.lockstep() || !path_exists(declaration_path(setup_.run)) || coordinator.failure())
-    return;
-  setup_ = read_setup(setup_.run, declaration_path(setup_.run));
+  if (!setup_.lockstep() || coordinator.failure()) return;
+  const std::optional<std::string> declaration = notes_->read(notes::kDeclaration);
+  if (!declaration) return;
+  Setup declared = setup_from_json(setup_.run, *declaration);
+  static_cast<Deployment&>(declared) = setup_;
+  setup_ = std::move(declared);
   generation_ = setup_.generation;
   begin_run(setup_);
-  checkpoints_ = CheckpointSeries(setup_.run);
+  const std::string for_nodes = setup_to_json(setup_);
+  for (Path* cache : {&setup_.valid_data, &setup_.candidate_data})
+    fetch_cache(setup_.run, *cache, {});
+  checkpoints_ = new_series();
   manifest_ = read_manifest(CheckpointFolder(setup_.run).finished(setup_.first_step));
   manifest_.parts.clear();
   manifest_.job = settings_to_json(setup_.job.resolved);
@@ -290,14 +309,18 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   const size_t slices = setup_.job.trainer.slices;
   if (setup_.workers > slices && !setup_.job.async)
     log_.warning(standby_warning(slices, setup_.workers));
-  // The other nodes wait for this file.
-  write_file(script_program_path(setup_.run), setup_.program, Durability::kVisible);
+  notes_->post(notes::kSetup, for_nodes);
+  notes_->post(notes::kProgram, setup_.program);  // The other nodes wait for this one.
 }
 
 void SupervisedRun::take_program(Coordinator& coordinator) {
-  if (!setup_.lockstep() || has_program_ || !path_exists(script_program_path(setup_.run))) return;
+  if (!setup_.lockstep() || has_program_) return;
+  const std::optional<std::string> text = notes_->read(notes::kProgram);
+  if (!text) return;
   has_program_ = true;
-  if (optimizers_of(program_of(setup_).optimizer()).scripts_save()) coordinator.let_scripts_save();
+  const Program program = program_from_json(*text, "worker 0's program");
+  monitor_.set_tables(program.specs().tables);
+  if (optimizers_of(program.optimizer()).scripts_save()) coordinator.let_scripts_save();
 }
 
 void SupervisedRun::follow_evaluations(Coordinator& coordinator) {
@@ -349,9 +372,7 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   for (const std::string& event : coordinator.take_events()) monitor_.tell(event);
   for (const std::string& event : cluster.take_events()) monitor_.tell(event);
   require_folder();
-  // `generation_` is read twice, since a folder task may claim the next generation in between.
-  const uint64_t ours = generation_;
-  if (is_claimed(setup_.run, ours + 1) && ours == generation_) {
+  if (watch_.is_superseded(generation_)) {
     superseded_ = true;
     throw Error("another coordinator has taken over {}", run_.string());
   }
@@ -362,12 +383,15 @@ void SupervisedRun::report(Coordinator& coordinator, Cluster& cluster) {
   online_.steer(coordinator, status_);
   if (folder_task_advanced_.exchange(false)) coordinator.folder_task_advanced();
   observe(coordinator, cluster);
+  constexpr uint64_t kReportsOfLongStop = 100;
+  if (coordinator.stop_signal() != 0 && ++stopping_reports_ == kReportsOfLongStop)
+    log_.info("stopping once the checkpoint is written; another signal ends the job without it");
   show_evaluations();
   try {
     // A large job's status is written less often: it is long, and this thread answers heartbeats.
     if (steady_now() >= status_due_) {
       status_due_ = steady_now() + Millis(status_.nodes.size());
-      write_status(setup_.run, status_);
+      status_file_.replace(status_to_json(status_) + "\n");
     }
   } catch (const Error& error) {
     // The status is only a report. If the disk stays full, the next checkpoint says so.
@@ -401,7 +425,7 @@ Outcome SupervisedRun::conclude(int signal, const Poll& poll) {
       for (const std::string& event : evaluator_->take_events()) log_.info(event);
       evaluator_->conclude(outcome, poll);
     } catch (const Interrupted&) {
-      end("stopped");
+      try_briefly([this] { end("stopped"); });
       throw;
     } catch (const std::exception&) {
       give_up(current_failure());
@@ -430,7 +454,7 @@ void SupervisedRun::publish_last(const Outcome& outcome, bool finished, const Po
     const uint64_t newest = CheckpointFolder(setup_.run).steps().at(0);
     online_.finish(outcome.best ? outcome.best->step : newest, finished, poll, status_);
   } catch (const Interrupted&) {
-    end("stopped");
+    try_briefly([this] { end("stopped"); });
     throw;
   } catch (const std::exception&) {
     give_up({"cannot publish the last step: " + current_failure().message});
@@ -438,28 +462,33 @@ void SupervisedRun::publish_last(const Outcome& outcome, bool finished, const Po
 }
 
 void SupervisedRun::end(const std::string& state) {
-  if (!has_folder()) return;
+  if (!watch_.has_folder()) return;
   status_.state = state;
   for (NodeStatus& node : status_.nodes) node.activity = "ended";
   show_evaluations();
   monitor_.end(status_);
-  write_status(setup_.run, status_);
+  status_file_.replace(status_to_json(status_) + "\n");
+  status_file_.flush();
 }
 
 void SupervisedRun::give_up(const Failure& failure) {
   require_folder();
   const CheckpointFolder folder(run_);
-  const std::vector<uint64_t> steps = folder.steps();
+  const StorageWait brief(StorageWait::kBrief);  // The failure may be the store's.
+  std::vector<uint64_t> steps;
+  try_briefly([&] { steps = folder.steps(); });
   status_.message = failure.message;
   if (!steps.empty() && !restart_failed_) {
     status_.message += "; the last good checkpoint is " + folder.finished(steps[0]).string();
   }
   try {
+    require_generation();
     folder.remove_pending();
     folder.remove_parts();
     end("failed");
   } catch (const std::exception& error) {
-    log_.warning(error.what());  // A full disk, say. The first failure is the one to report.
+    // A full disk, say. The first failure is the one to report.
+    if (failure.message.find(error.what()) == std::string::npos) log_.warning(error.what());
   }
   if (failure.bad_input) throw InputError("{}", status_.message);
   throw Error("{}", status_.message);

@@ -4,13 +4,14 @@
 #include <functional>
 
 #include "common/core/log.h"
+#include "common/core/storage/late_writer.h"
 #include "common/formats/checkpoint_series.h"
 #include "launch/monitor/monitor.h"
-#include "launch/run/held_path.h"
 #include "launch/run/status.h"
 #include "launch/runtime/evaluator.h"
 #include "launch/runtime/online_run.h"
 #include "launch/runtime/outcome.h"
+#include "launch/runtime/run_watch.h"
 #include "launch/runtime/supervisor.h"
 
 namespace oarlock {
@@ -46,6 +47,9 @@ class SupervisedRun {
   // Adds the trace parts of nodes in this process, which end after `conclude` has returned.
   void gather_trace() { monitor_.gather_trace(); }
 
+  // Whether the folder is known to be still this coordinator's to clear up.
+  bool owns_folder() const;
+
   const Setup& setup() const { return setup_; }
   bool started() const { return !status_.nodes.empty(); }
   bool finished() const { return status_.state == "finished"; }
@@ -62,8 +66,9 @@ class SupervisedRun {
   void follow_evaluations(Coordinator& coordinator);
   void observe(const Coordinator& coordinator, const Cluster& cluster);
   void report(Coordinator& coordinator, Cluster& cluster);
-  bool has_folder() const;
   void require_folder() const;
+  void require_generation() const;
+  CheckpointSeries new_series() const;
   void start_evaluator_and_monitor(size_t threads);
   void show_evaluations();
   void publish_last(const Outcome& outcome, bool finished, const Poll& poll);
@@ -75,9 +80,9 @@ class SupervisedRun {
   Manifest manifest_;
   Log& log_;
   CheckpointSeries checkpoints_;  // For the folder tasks, which run one at a time.
-  // While `lock_` or `generations_` is in place, the folder is the one that the job began in.
-  HeldPath lock_;
-  HeldPath generations_;
+  RunWatch watch_;
+  ReportFile status_file_;
+  NoteBoard* notes_ = nullptr;  // Set by `run`, unless the job is in one process.
   Monitor monitor_;
   std::optional<Evaluator> evaluator_;  // Not in lockstep.
   OnlineRun online_;
@@ -89,7 +94,8 @@ class SupervisedRun {
   std::atomic<bool> restart_failed_{false};
   std::atomic<bool> folder_task_advanced_{false};
   Millis status_due_{0};
-  bool has_program_ = false;  // Scripts in lockstep have written theirs.
+  bool has_program_ = false;  // Scripts in lockstep have posted theirs.
+  uint64_t stopping_reports_ = 0;
   bool status_failed_ = false;
   bool superseded_ = false;  // The folder is another coordinator's now.
 };

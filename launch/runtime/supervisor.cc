@@ -12,6 +12,7 @@
 #include <csignal>
 #include <future>
 
+#include "common/core/storage/storage.h"
 #include "launch/runtime/posix.h"
 
 namespace oarlock {
@@ -73,6 +74,12 @@ struct Supervisor::State {
   int signal = 0;
   Millis signalled_at{0};
   bool insisted = false;
+  bool has_run = false;
+  // Once the job runs, the first signal asks for a checkpoint, and that has to be waited for.
+  StorageWait storage_wait{[this] {
+    io.poll();
+    if (has_run ? insisted : signal != 0) throw Interrupted{signal};
+  }};
 };
 
 Supervisor::Supervisor(bool catch_signals) : state_(std::make_unique<State>()) {
@@ -95,6 +102,7 @@ void Supervisor::poll() {
 
 void Supervisor::run(Coordinator& coordinator, Cluster& cluster, const Hooks& hooks) {
   std::signal(SIGPIPE, SIG_IGN);  // Whoever reads the log may go, and the job still checkpoint.
+  state_->has_run = true;
   asio::io_context& io = state_->io;
   ReadWatch watch(io, cluster.descriptor());
   Outbox outbox;

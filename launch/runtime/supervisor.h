@@ -15,7 +15,8 @@ struct Interrupted {
 
 // The launcher's event loop. While it lives it catches the signals that stop a job. A command owns
 // it and calls it on the main thread; a script's InProcessRun makes one on its coordinator's
-// thread. Commands without a coordinator use it only to `poll` for signals.
+// thread. Commands without a coordinator use it only to `poll` for signals. A signal also ends its
+// thread's waits for an object store.
 class Supervisor {
  public:
   struct Hooks {

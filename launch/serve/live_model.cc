@@ -2,24 +2,24 @@
 
 #include <algorithm>
 
+#include "common/core/storage/storage.h"
 #include "common/protocol/messages.h"
 
 namespace oarlock {
 namespace {
 
+// An object store cannot hold an empty folder, so there a missing one is as good.
 bool is_empty_folder(const Path& path) {
-  std::error_code other;
-  const std::filesystem::directory_iterator entries(path, other);
-  return !other && std::all_of(entries, {}, [](const auto& entry) {
-    return entry.path().filename().native().starts_with('.');
-  });
+  return (is_url(path) ? !file_info(path) : is_folder(path)) &&
+         std::ranges::all_of(list_folder(path),
+                             [](const FolderEntry& entry) { return entry.name.starts_with('.'); });
 }
 
 }  // namespace
 
 LiveModel::LiveModel(Path path, Pick pick, std::vector<Path> candidates, const Poll& poll)
     : path_(std::move(path)), candidate_files_{std::move(candidates)} {
-  if (!path_exists(path_)) {
+  if (!is_url(path_) && !path_exists(path_)) {
     throw InputError("{} does not exist; to wait for a job to publish there, make the folder first",
                      path_.string());
   }
@@ -32,11 +32,13 @@ LiveModel::LiveModel(Path path, Pick pick, std::vector<Path> candidates, const P
   look(poll);
   if (!problem_.empty()) throw InputError("{}", problem_);
   thread_ = std::thread([this] {
+    const Poll until_closed = [this] {
+      if (closing_) throw Error("the server is stopping");
+    };
+    const StorageWait wait(until_closed);
     while (!closing_) {
-      std::this_thread::sleep_for(FolderWatcher::kPeriod);
-      look([this] {
-        if (closing_) throw Error("the server is stopping");
-      });
+      std::this_thread::sleep_for(FolderWatcher::period(path_));
+      look(until_closed);
     }
   });
 }

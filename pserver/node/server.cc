@@ -101,6 +101,7 @@ void Server::load() {
       options_.memory_limit ? options_.memory_limit(plan_.servers.size()) : SIZE_MAX;
   lone_limit_ = options_.memory_limit ? options_.memory_limit(plan_.replicas) : SIZE_MAX;
 
+  if (store_options.spill.memory == 0) store_options.spill.memory = options.memory_limit;
   auto store = std::make_unique<Store>(store_options, pool_);
   try {
     if (resync_snapshot_ && !resync_snapshot_->part.error.empty())
@@ -112,8 +113,8 @@ void Server::load() {
     } else if (plan_.first_step > 0 || options_.has_start) {
       options.trained = disk_.load_checkpoint(*store, plan_.first_step);
     }
-    too_large_ = !resync_snapshot_ && store->bytes() > options.memory_limit;
-    if (too_large_) throw Error("{}", describe_full(store->bytes()));
+    too_large_ = !resync_snapshot_ && !store->fits(options.memory_limit);
+    if (too_large_) throw Error("{}", describe_full(store->bytes(), store->spill_progress()));
   } catch (const Error& error) {
     // The file may have gone only because this plan is out of date; the coordinator knows.
     failure_ = {error.what(), false, true};

@@ -14,7 +14,9 @@ namespace oarlock {
 
 struct ServerOptions {
   Identity self;
-  StoreOptions store;  // Server::load fills in the shard and the number of shards from the plan.
+  // Server::load fills in the shard and the number of shards from the plan, and the memory to spill
+  // at unless that is set.
+  StoreOptions store;
   ShardOptions shard;  // Server::load fills in the starting point from the plan or the snapshot.
   bool async = false;
   StoreDevices devices;

@@ -17,7 +17,7 @@ bool AsyncShard::fits(const Push& push) const {
 
 void AsyncShard::handle(const NodeId& sender, Message message, Outbox& outbox) {
   if (const auto* probe = std::get_if<Probe>(&message)) return outbox.push_back({sender, *probe});
-  if (const auto* pull = std::get_if<Pull>(&message); pull != nullptr && fits_model(*pull)) {
+  if (const auto* pull = std::get_if<Pull>(&message); pull != nullptr && fits_model(pull->ids)) {
     outbox.push_back({sender, read(*pull)});
     return;
   }

@@ -43,6 +43,10 @@ void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
     on_pull(sender, std::move(*pull), outbox);
   } else if (Push* push = std::get_if<Push>(&message); push != nullptr && fits(*push)) {
     on_push(sender, std::move(*push), outbox);
+  } else if (const auto* hint = std::get_if<Prefetch>(&message);
+             hint != nullptr && fits_model(hint->ids)) {
+    if (hint->step >= step_ && hint->step <= step_ + 2 * kPrefetchSteps && !previous_.stop)
+      store_.prefetch(hint->step, hint->ids);
   } else if (Probe* probe = std::get_if<Probe>(&message)) {
     probe->held =
         probe->step == step_ && awaiting_prepared_.contains(sender) && sum_.holds(probe->slices);
@@ -67,7 +71,7 @@ bool Shard::is_early(const Message& message) const {
 
 bool Shard::fits(const Pull& pull) const {
   return (!pull.previous || (pull.previous->clip >= 0 && pull.previous->clip <= 1)) &&
-         fits_model(pull);
+         fits_model(pull.ids);
 }
 
 bool Shard::fits(const Push& push) const {

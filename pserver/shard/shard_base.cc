@@ -13,7 +13,7 @@ ShardBase::ShardBase(ShardOptions options, Store& store, ThreadPool& pool)
       step_(options_.first_step),
       samples_(options_.first_samples) {}
 
-bool ShardBase::fits_model(std::span<const Id> ids) const {
+bool ShardBase::are_own_ids(std::span<const Id> ids) const {
   if (ids.empty()) return true;
   uint64_t key = key_of(ids[0]);
   bool ascending = true;
@@ -22,10 +22,9 @@ bool ShardBase::fits_model(std::span<const Id> ids) const {
   return ascending && mine.contains(partition_of(ids[0])) && mine.contains(partition_of_key(key));
 }
 
-bool ShardBase::fits_model(const Pull& pull) const {
-  return pull.ids.size() == store_.tables().size() &&
-         std::all_of(pull.ids.begin(), pull.ids.end(),
-                     [&](const Array<Id>& ids) { return fits_model(ids); });
+bool ShardBase::fits_model(const std::vector<Array<Id>>& ids) const {
+  return ids.size() == store_.tables().size() &&
+         std::ranges::all_of(ids, [&](const Array<Id>& each) { return are_own_ids(each); });
 }
 
 bool ShardBase::fits_model(const Push& push) const {
@@ -38,13 +37,14 @@ bool ShardBase::fits_model(const Push& push) const {
   for (size_t t = 0; t < push.tables.size(); ++t) {
     const auto& [ids, values, counts] = push.tables[t];
     if (values.size() != ids.size() * store_.tables()[t].spec().dim ||
-        counts.size() != (store_.counts_ids(t) ? ids.size() : 0) || !fits_model(ids))
+        counts.size() != (store_.counts_ids(t) ? ids.size() : 0) || !are_own_ids(ids))
       return false;
   }
   return true;
 }
 
 Params ShardBase::read(const Pull& pull) {
+  store_.take_prefetched(pull.step);
   Params params = store_.read(pull.ids, pull.purpose);
   params.step = pull.step;
   params.request = pull.request;
@@ -63,7 +63,8 @@ void ShardBase::apply(const CommitDecision& decision, StepCount when, uint64_t s
 }
 
 bool ShardBase::fills_memory() {
-  return full_ |= store_.bytes() + 2 * store_.growth(sum_.gradient()) > options_.memory_limit;
+  const size_t growth = store_.spills() ? 0 : 2 * store_.growth(sum_.gradient());
+  return full_ |= !store_.fits(options_.memory_limit - std::min(growth, options_.memory_limit));
 }
 
 Progress ShardBase::progress() const {
@@ -73,7 +74,8 @@ Progress ShardBase::progress() const {
                                .dropped_messages = dropped_,
                                .bytes = store_.bytes(),
                                .full = full_,
-                               .table_place = store_.table_place()}};
+                               .table_place = store_.table_place(),
+                               .spill = store_.spill_progress()}};
   for (size_t t = 0; t < store_.tables().size(); ++t) {
     progress.server.tables.push_back({store_.rows(t), store_.table_bytes(t)});
     progress.server.rows += store_.rows(t);

@@ -57,7 +57,7 @@ class ShardBase {
   // `store` and `pool` must outlive the shard.
   ShardBase(ShardOptions options, Store& store, ThreadPool& pool);
 
-  bool fits_model(const Pull& pull) const;
+  bool fits_model(const std::vector<Array<Id>>& ids) const;
   bool fits_model(const Push& push) const;
   Params read(const Pull& pull);
   // Commits `sum_`, and counts its samples. `step` is the one that `applying` is told.
@@ -74,7 +74,7 @@ class ShardBase {
   uint64_t dropped_ = 0;
 
  private:
-  bool fits_model(std::span<const Id> ids) const;
+  bool are_own_ids(std::span<const Id> ids) const;
 
   bool full_ = false;
   Totals recent_;  // Decaying sums, for the progress line.

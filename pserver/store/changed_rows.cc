@@ -23,7 +23,8 @@ bool is_stored(const Table& table, const float* row, const StoredRows& stored, s
 ChangedRows::ChangedRows(TableImage& image, const Table& table, const Checkpoint& base,
                          const Path& scratch, const Poll& poll)
     : partitions_(table.partitions()), width_(table.width()), sizes_(partitions_.size()) {
-  FileWriter values(scratch);
+  values_.emplace(scratch);
+  Buffer<float> values;
   const bool has_table = base.has_table(table.spec());
   size_t end = partitions_.first;  // `stored` has the base's rows of the partition before this.
   StoredRows stored;
@@ -37,6 +38,8 @@ ChangedRows::ChangedRows(TableImage& image, const Table& table, const Checkpoint
     }
   };
   const auto compare = [&](std::span<const Id> ids, std::span<const float> rows) {
+    const size_t written = ids_.size();
+    values.clear();
     for (size_t i = 0; i < ids.size(); ++i) {
       move_to(partition_of(ids[i]));
       ++sizes_[end - 1 - partitions_.first];
@@ -45,16 +48,15 @@ ChangedRows::ChangedRows(TableImage& image, const Table& table, const Checkpoint
       const bool known = place < stored.ids.size() && stored.ids[place] == ids[i];
       if (known && is_stored(table, &rows[i * width_], stored, place++)) continue;
       ids_.push_back(ids[i]);
-      values.append(&rows[i * width_], width_ * sizeof(float));
+      values.append(rows.subspan(i * width_, width_));
     }
+    values_->write_at(written * width_ * sizeof(float), values.data(),
+                      values.size() * sizeof(float));
     base.forget();
     poll();
   };
   image.read(compare, poll);
   move_to(partitions_.end);
-  values.commit(Durability::kVisible);
-  values_.emplace(scratch);
-  std::filesystem::remove(scratch);
 }
 
 std::vector<uint64_t> ChangedRows::read(const Emit& emit, const Poll& /*poll*/) {

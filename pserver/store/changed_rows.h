@@ -12,7 +12,7 @@ namespace oarlock {
 class ChangedRows final : public TableImage {
  public:
   // Reads `image` through. `table` gives only the shape of its rows. The changed rows wait in a
-  // file of the name `scratch`, which is unlinked at once.
+  // TemporaryFile in the folder `scratch`.
   ChangedRows(TableImage& image, const Table& table, const Checkpoint& base, const Path& scratch,
               const Poll& poll);
 
@@ -29,7 +29,7 @@ class ChangedRows final : public TableImage {
   Range partitions_;
   size_t width_;
   Buffer<Id> ids_;
-  std::optional<FileReader> values_;
+  std::optional<TemporaryFile> values_;
   Buffer<Id> removed_;
   std::vector<uint64_t> sizes_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/core/error.h"
+#include "pserver/store/spill.h"
 
 namespace oarlock {
 
@@ -19,12 +20,16 @@ Snapshot::Snapshot(const Store& store, std::vector<std::shared_ptr<TableImage>> 
   for (const Table& table : store.all_tables()) {
     tables_.push_back(std::make_shared<TableSnapshot>(table, budget_));
   }
+  if (!store.spill_) return;
+  const std::vector<std::shared_ptr<TableImage>> in_memory(tables_.begin(), tables_.end());
+  spilled_ = store.spill_->snapshot(store.all_tables(), in_memory);
 }
 
 void Snapshot::release() noexcept {
   release_dense();
   for (const auto& table : tables_) table->release();
   on_device_.clear();
+  spilled_.reset();
   released_ = true;
 }
 

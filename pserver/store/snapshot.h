@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "pserver/store/store.h"
+#include "pserver/table/spilled_snapshot.h"
 #include "pserver/table/table_snapshot.h"
 
 namespace oarlock {
@@ -28,11 +29,17 @@ class Snapshot {
   const Rates& script_rates() const { return script_rates_; }
   std::span<const float> dense_plane(size_t plane) const { return dense_[plane]; }
   TableImage& table(size_t index) {
+    if (spilled_) return spilled_->table(index);
     return index < on_device_.size() ? *on_device_[index] : *tables_[index];
   }
 
   // The memory that old rows take now. Thread-safe.
   size_t copied_bytes() const { return budget_->used(); }
+
+  // A store that spills can move no row out until this has been called, or a table has been read.
+  void let_rows_spill(const Poll& poll) {
+    if (spilled_) spilled_->drain_memory(poll);
+  }
 
   // `release_dense` frees the dense values. `release` frees all values, and ends any wait in
   // Store::apply.
@@ -52,6 +59,7 @@ class Snapshot {
   std::shared_ptr<CopyBudget> budget_;
   std::vector<std::shared_ptr<TableSnapshot>> tables_;
   std::vector<std::shared_ptr<TableImage>> on_device_;  // The model's tables, if they are there.
+  std::unique_ptr<SpilledSnapshot> spilled_;  // If any row is spilled, it stands for `tables_`.
   bool released_ = false;
 };
 

@@ -51,8 +51,8 @@ Store::Store(StoreOptions options, ThreadPool& pool)
   std::vector<TableBounds>& bounds = options_.bounds;
   bounds.resize(states_.size());
   for (size_t t = 0; t < states_.size(); ++t) {
-    tables_.emplace_back(specs.tables[t], specs.seed,
-                         row_shape(options_.table_optimizer, bounds[t]), ranges_.partitions);
+    tables_.push_back(
+        new_table(specs.tables[t], specs.seed, row_shape(options_.table_optimizer, bounds[t])));
     evictors_.emplace_back(bounds[t].evict_after_steps, ranges_.partitions.size());
   }
   waiting_shares_.resize(states_.size());
@@ -60,7 +60,7 @@ Store::Store(StoreOptions options, ThreadPool& pool)
     if (bounds[t].admits_all()) continue;
     states_[t].admission.emplace(bounds[t].min_count);
     states_[t].counts = tables_.size();
-    tables_.emplace_back(counts_of(specs.tables[t]), 0, kCountShape, ranges_.partitions);
+    tables_.push_back(new_table(counts_of(specs.tables[t]), 0, kCountShape));
     evictors_.emplace_back(bounds[t].evict_after_steps, ranges_.partitions.size());
     std::vector<uint64_t>& shares = waiting_shares_.emplace_back();
     for (size_t p = 0; bounds[t].max_rows > 0 && p < kPartitions; ++p) {
@@ -70,6 +70,13 @@ Store::Store(StoreOptions options, ThreadPool& pool)
   if (std::ranges::none_of(bounds, &TableBounds::evicts)) evictors_.clear();
   for (Table& table : tables_) table.set_today(options_.prior.all);
   set_script_rates({});
+  if (!options_.spill.folder.empty() && !tables_.empty()) start_spilling();
+}
+
+Table Store::new_table(const TableSpec& spec, uint64_t seed, const RowShape& shape) const {
+  const SpillOptions& spill = options_.spill;
+  return {spec, seed, shape, ranges_.partitions,
+          spill.folder.empty() ? 0 : spill.memory / states_.size() + 1};
 }
 
 Store Store::fresh() const {
@@ -101,8 +108,9 @@ size_t Store::bytes() const {
 
 // A table on a device counts too, since it may have to come back.
 size_t Store::table_bytes(size_t table) const {
-  return tables_[table].bytes() + (tables_on_device() ? tables_[table].growth(rows(table)) : 0) +
-         (counts_ids(table) ? tables_[states_[table].counts].bytes() : 0);
+  const auto own = [&](size_t t) { return tables_[t].bytes() + spill_index_bytes(t); };
+  return own(table) + (tables_on_device() ? tables_[table].growth(rows(table)) : 0) +
+         (counts_ids(table) ? own(states_[table].counts) : 0);
 }
 
 size_t Store::growth(const GradientView& gradient) const {
@@ -160,6 +168,7 @@ void Store::cut_chunks(const CountIds& count_ids) {
 Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
   Params params;
   write_resident_dense();
+  bring_in(ids);
   const bool rounds = options_.rounds_reads && !is_scoring(purpose);
   if (wants_dense(purpose) && !has_resident_model())
     params.dense = rounds ? rounded_weights() : weights_->share(weights_);
@@ -200,6 +209,11 @@ Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
                       &states_[t].last_read.numbers[rows.first], absent_as_zeros(t));
     }
     if (rounds) round_to_bf16(weights, weights, rows.size() * spec.dim);
+    // No step applies anything to these rows, which is when others count as used.
+    for (size_t i = rows.first; spill_ && is_frozen_table(t) && i < rows.end; ++i) {
+      const uint32_t number = states_[t].last_read.numbers[i];
+      if (number != RowIndex::kAbsent) tables_[t].uses(number).note_use();
+    }
   });
   return params;
 }
@@ -239,10 +253,11 @@ Surplus Store::surplus(size_t table, const GradientView& gradient, uint64_t step
     use.ids.push_back(ids[i]);
     use.is_new.push_back(absent ? 1 : 0);
   }
-  return evictors_[table].surplus(ledger(table), use, max_rows);
+  return evictors_[table].surplus(tiered(table), use, max_rows);
 }
 
 std::vector<Surplus> Store::surpluses(const GradientView& gradient, uint64_t step) {
+  bring_in(gradient);
   const auto is_capped = [](const TableBounds& bounds) { return bounds.max_rows > 0; };
   std::vector<Surplus> all(std::ranges::any_of(options_.bounds, is_capped) ? states_.size() : 0);
   pool_->run(all.size(), [&](size_t t) { all[t] = surplus(t, gradient, step); });
@@ -252,6 +267,7 @@ std::vector<Surplus> Store::surpluses(const GradientView& gradient, uint64_t ste
 void Store::apply(const GradientView& gradient, const StepCount& count, double scale,
                   std::span<const RowAge> oldest_kept) {
   if (copy_budget_) copy_budget_->wait_to_start_step();
+  bring_in(gradient);
   // The candidates are found anew, since a replica that replays a step has offered none.
   pool_->run(std::min(oldest_kept.size(), states_.size()), [&](size_t t) {
     if (oldest_kept[t] == RowAge()) return;
@@ -264,6 +280,7 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
   for (Table& table : tables_) table.set_today(update.date);
   apply_on_devices(gradient, update, count.step);
   apply_on_host(gradient, update, count.step);
+  settle_step(gradient);
   move_tables_to_device();
 }
 
@@ -340,22 +357,30 @@ void Store::apply_on_host(const GradientView& gradient, const StepUpdate& update
     if (task < chunks_.size()) return update_chunk(chunks_[task].table, chunks_[task].rows);
     update_block(blocks()[task - chunks_.size()]);
   });
-  pool_->run(tracks_changes_ ? tables_.size() : evictors_.size(), [&](size_t t) {
-    if (t < first_on_host) return;
-    if (t >= states_.size()) return evict(t);
-    TableState& state = states_[t];
-    if (!evictors_.empty()) {
-      tables_[t].remove(state.leaving);
-      evictors_[t].evict(tables_[t], {}, &state.leaving);
-    }
-    note_changes(t, state.gradient.ids);
-    state.leaving.clear();
+  if (!tracks_changes_ && evictors_.empty()) return;
+  // The tables of a group share an index, so one thread takes them all.
+  const std::vector<std::vector<size_t>> groups =
+      spill_ ? table_groups() : std::vector<std::vector<size_t>>();
+  pool_->run(spill_ ? groups.size() : tables_.size() - first_on_host, [&](size_t task) {
+    if (!spill_) return evict_after_step(first_on_host + task);
+    for (const size_t t : groups[task]) evict_after_step(t);
   });
+}
+
+void Store::evict_after_step(size_t table) {
+  if (table >= states_.size()) return evict(table);
+  TableState& state = states_[table];
+  if (!evictors_.empty()) {
+    tiered(table).remove(state.leaving);
+    evictors_[table].evict(tiered(table), {}, &state.leaving);
+  }
+  note_changes(table, state.gradient.ids);
+  state.leaving.clear();
 }
 
 void Store::evict(size_t table, std::span<const uint64_t> shares) {
   if (evictors_.empty()) return;
-  evictors_[table].evict(tables_[table], shares.empty() ? waiting_shares_[table] : shares);
+  evictors_[table].evict(tiered(table), shares.empty() ? waiting_shares_[table] : shares);
 }
 
 uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {
@@ -370,7 +395,7 @@ uint64_t Store::digest(const GradientView& gradient, uint64_t step) const {
     for (size_t p = 0; p < dense_planes(); ++p) add(dense_plane(p) + offset_of(block), block.size);
   }
   for (size_t t = 0; t < tables_.size(); ++t)
-    hash += t < states_.size() ? rows(t) : tables_[t].rows();
+    hash += t < states_.size() ? rows(t) : tables_[t].rows() + spilled_rows(t);
   std::vector<std::vector<float>> weights(states_.size());
   std::vector<DeviceTables::Read> reads;
   for (size_t t = 0; t < states_.size(); ++t) {
@@ -431,17 +456,26 @@ void Store::assign_plane(size_t parameter, size_t plane, std::span<const float> 
 }
 
 void Store::assign_rows(Table& table, std::span<const Id> ids, const float* values) {
+  constexpr size_t kChunkFloats = size_t{1} << 18;
   const size_t dim = table.spec().dim;
+  const size_t chunk = divide_up(kChunkFloats, table.width());
   const auto is_ours = [&](Id id) { return ranges_.partitions.contains(partition_of(id)); };
   Buffer<Id> ours;
-  for (const Id id : ids) {
-    if (is_ours(id)) ours.push_back(id);
-  }
   Buffer<float*> rows;
-  table.find_or_create(ours, rows);
-  for (size_t i = 0, next = 0; i < ids.size(); ++i) {
-    if (is_ours(ids[i])) std::copy_n(values + i * dim, dim, rows[next++]);
+  for (size_t first = 0; first < ids.size(); first += chunk) {
+    const std::span<const Id> some = ids.subspan(first, std::min(chunk, ids.size() - first));
+    ours.clear();
+    for (const Id id : some) {
+      if (is_ours(id)) ours.push_back(id);
+    }
+    make_room(Urgency::kWhileLoading);
+    bring_in(&table - tables_.data(), ours);
+    table.find_or_create(ours, rows);
+    for (size_t i = 0, next = 0; i < some.size(); ++i) {
+      if (is_ours(some[i])) std::copy_n(values + (first + i) * dim, dim, rows[next++]);
+    }
   }
+  make_room(Urgency::kNow);
 }
 
 }  // namespace oarlock

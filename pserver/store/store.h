@@ -16,6 +16,7 @@
 #include "common/formats/delta.h"
 #include "common/protocol/resident.h"
 #include "pserver/store/optimizer.h"
+#include "pserver/store/spill_options.h"
 #include "pserver/table/admission.h"
 #include "pserver/table/copy_budget.h"
 #include "pserver/table/evictor.h"
@@ -26,6 +27,7 @@
 namespace oarlock {
 
 class Snapshot;
+class Spill;
 
 struct StoreOptions {
   ParameterSpecs specs;
@@ -38,6 +40,7 @@ struct StoreOptions {
   bool rounds_reads = false;  // Reads round the weights to bf16, unless they are for scoring.
   bool in_shm = false;        // Keeps the dense weights in shared memory, for workers on this host.
   Rates rates;                // Those of the job file. A frozen table may have no bounds.
+  SpillOptions spill;
 };
 
 // The error for a parameter that step `step` has made not finite. `gradient` may be empty.
@@ -81,6 +84,9 @@ struct StepRule {
 // With devices, the tables move to theirs once a step has been applied, and back to the host for an
 // `assign`, or for good when they outgrow it. That changes no bit. The host still decides which
 // rows a table with bounds has: it keeps the ids and dates of those rows in a ledger.
+//
+// With a folder to spill to, the tables stay on the host, and the Tables have only some of their
+// rows. That changes no bit either.
 class Store {
  public:
   // Dense parameters get their initial values; tables start empty. `pool` must outlive the store.
@@ -103,6 +109,10 @@ class Store {
   // Changes no parameter, and what it returns never changes. `ids` has an array for each table.
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
 
+  // Starts to read the spilled rows of `step`'s ids. `take_prefetched` waits for all up to `step`.
+  void prefetch(uint64_t step, std::span<const Array<Id>> ids);
+  void take_prefetched(uint64_t step);
+
   // Computes Prepared::surpluses for the gradient of `step`. Changes no parameter.
   std::vector<Surplus> surpluses(const GradientView& gradient, uint64_t step);
 
@@ -114,7 +124,7 @@ class Store {
              std::span<const RowAge> oldest_kept = {});
 
   // A hash of a sample of the state and of `gradient`, which moves on with `step`. Equal stores
-  // give equal hashes.
+  // give equal hashes. Call it after `surpluses`.
   uint64_t digest(const GradientView& gradient, uint64_t step) const;
 
   // Sets the weights of a dense parameter or a table with a fixed number of rows, given whole.
@@ -133,9 +143,22 @@ class Store {
   // empty, gives the most rows that each of the kPartitions partitions may keep.
   void evict(size_t table, std::span<const uint64_t> shares = {});
 
+  // For those who fill all_tables() directly: `bring_in` must come before the ids are given rows,
+  // and `make_room` from time to time. The tables of one group are best filled side by side.
+  // kWhileLoading is kIfFarOver, but throws Error if no more can be spilled.
+  enum class Urgency { kNow, kIfFarOver, kWhileLoading };
+  void bring_in(size_t table, std::span<const Id> ids);
+  void make_room(Urgency urgency);
+  std::vector<std::vector<size_t>> table_groups() const;
+
+  bool spills() const { return spill_ != nullptr; }
+  SpillProgress spill_progress() const;
+
   // The memory that the parameters take, with their optimizer state and the tables' indexes.
   size_t bytes() const;
   size_t table_bytes(size_t table) const;  // With the counts of its waiting ids.
+  // Whether what cannot be spilled takes at most `limit`, and the rest can be.
+  bool fits(size_t limit) const;
   // The most that applying `gradient` can add to `bytes()`.
   size_t growth(const GradientView& gradient) const;
 
@@ -182,7 +205,8 @@ class Store {
   const float* dense_plane(size_t plane) const;
   float* writable_dense_plane(size_t plane);
   size_t rows(size_t table) const {
-    return tables_on_device() ? devices_.tables->rows(table) : tables_[table].rows();
+    return tables_on_device() ? devices_.tables->rows(table)
+                              : tables_[table].rows() + spilled_rows(table);
   }
   // While the model's tables are on a device, they give their shapes here, and have no rows.
   std::span<const Table> tables() const { return all_tables().first(states_.size()); }
@@ -193,6 +217,8 @@ class Store {
   bool counts_ids(size_t table) const { return states_[table].admission.has_value(); }
 
  private:
+  friend class Snapshot;
+
   struct Rows {
     size_t table;
     Range rows;
@@ -240,6 +266,19 @@ class Store {
   void note_changes(size_t table, std::span<const Id> updated);
   TableDelta changes_of(size_t table);
 
+  // store_spill.cc
+  void start_spilling();
+  // As `ledger`, but for any of all_tables(), and with its spilled rows.
+  TieredTable tiered(size_t table);
+  size_t spilled_rows(size_t table) const;
+  size_t spill_index_bytes(size_t table) const;
+  std::vector<std::span<const Id>> with_counts(std::vector<std::span<const Id>> ids) const;
+  std::vector<std::span<const Id>> ids_of(const GradientView& gradient) const;
+  void bring_in(std::span<const Array<Id>> ids);
+  void bring_in(const GradientView& gradient);
+  void settle_step(const GradientView& gradient);
+  void clear_spilled(size_t table);
+
   // store_devices.cc
   void freeze_resident();
   void write_resident_dense();
@@ -250,6 +289,8 @@ class Store {
   void move_tables_to_host(TablePlace why);
   void clear_table(size_t table);
 
+  Table new_table(const TableSpec& spec, uint64_t seed, const RowShape& shape) const;
+  void evict_after_step(size_t table);
   Surplus surplus(size_t table, const GradientView& gradient, uint64_t step);
   void find_rows(size_t table, const GradientView& gradient);
   // Cuts the tables' ids into chunks for the pool.
@@ -276,6 +317,7 @@ class Store {
   bool tracks_changes_ = false;
   TablePlace table_place_ = TablePlace::kHost;
   std::vector<Table> tables_;
+  std::shared_ptr<Spill> spill_;  // Null unless the options name a folder. It has no other owner.
   std::shared_ptr<CopyBudget> copy_budget_;  // Shared with the latest snapshot.
 
   ObjectPool<Buffer<float>> replies_;

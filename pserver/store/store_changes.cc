@@ -17,21 +17,29 @@ TableDelta Store::changes_of(size_t table) {
   TableDelta delta;
   Buffer<Id>& ids = delta.ids = states_[table].changed.take();
   if (options_.bounds[table].evicts()) {
+    const TieredTable all = tiered(table);
     Buffer<uint32_t> numbers(ids.size());
     ledger(table).find(ids, numbers.data());
     size_t present = 0;
-    for (size_t i = 0; i < ids.size(); ++i)
-      numbers[i] == RowIndex::kAbsent ? delta.removed.push_back(ids[i])
-                                      : void(ids[present++] = ids[i]);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      const bool has_row = numbers[i] != RowIndex::kAbsent || (spill_ && all.date_of(ids[i]));
+      has_row ? void(ids[present++] = ids[i]) : delta.removed.push_back(ids[i]);
+    }
     ids.resize(present);
   }
   const size_t dim = tables_[table].spec().dim;
   delta.weights.resize(ids.size() * dim);
-  pool_->run(tables_on_device() ? 0 : divide_up(ids.size(), kPartRows), [&](size_t part) {
+  const auto read_part = [&](size_t part) {
     const size_t first = part * kPartRows;
-    tables_[table].read({&ids[first], std::min(kPartRows, ids.size() - first)},
-                        &delta.weights[first * dim]);
-  });
+    const std::span<const Id> some(&ids[first], std::min(kPartRows, ids.size() - first));
+    make_room(Urgency::kIfFarOver);
+    bring_in(table, some);
+    tables_[table].read(some, &delta.weights[first * dim]);
+  };
+  const size_t parts = tables_on_device() ? 0 : divide_up(ids.size(), kPartRows);
+  // The changed rows need not fit in memory together.
+  for (size_t part = 0; spill_ && part < parts; ++part) read_part(part);
+  if (!spill_) pool_->run(parts, read_part);
   return delta;
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/core/check.h"
+#include "pserver/store/snapshot.h"
 #include "pserver/store/store.h"
 
 namespace oarlock {
@@ -20,6 +21,7 @@ void count_progress(ThreadPool& pool) {
 
 void Store::use_devices(const StoreDevices& devices) {
   devices_ = devices;
+  if (spill_) devices_.tables = nullptr;
   if (devices_.model != nullptr) newer_ = Newer::kHost;
   if (devices_.tables != nullptr) devices_.tables->close();  // An earlier store may have used them.
   freeze_resident();
@@ -40,20 +42,22 @@ void Store::replace(Store other, const std::set<std::string>& kept) {
     std::copy_n(dense_plane(0) + offset_of(block), block.size,
                 other.writable_dense_plane(0) + offset_of(block));
   }
+  std::optional<Snapshot> own;
+  Buffer<float> weights;
   for (size_t t = 0; t < states_.size(); ++t) {
     if (!kept.contains(tables_[t].spec().name)) continue;
-    move_tables_to_host(TablePlace::kHost);
     const Table& table = tables_[t];
-    Buffer<float*> row;
-    for (size_t p = ranges_.partitions.first; p < ranges_.partitions.end;
-         p = table.neighbours(p).end) {
-      table.for_each_row(table.neighbours(p), [&](Table::Entry entry) {
-        other.tables_[t].find_or_create({&entry.id, 1}, row);
-        copy_row(entry.row, table.spec().dim, row[0]);
-      });
+    const auto copy = [&](std::span<const Id> ids, std::span<const float> rows) {
+      weights.clear();
+      for (size_t i = 0; i < ids.size(); ++i)
+        weights.append(rows.subspan(i * table.width(), table.spec().dim));
+      other.assign_rows(other.tables_[t], ids, weights.data());
       count_progress(*pool_);
-    }
+    };
+    if (!own) own.emplace(*this);
+    own->table(t).read(copy, [&] { count_progress(*pool_); });
   }
+  own.reset();
   const StoreDevices devices = devices_;
   *this = std::move(other);
   use_devices(devices);
@@ -113,7 +117,7 @@ TableChange Store::change_of(size_t table, const GradientView& gradient) {
   ledger.find_or_create(admitted, state.rows);
   for (float* row : state.rows) ledger.set_date(row, ledger.today());
   ledger.remove(state.leaving);
-  if (!evictors_.empty()) evictors_[table].evict(ledger, {}, &state.leaving);
+  if (!evictors_.empty()) evictors_[table].evict(TieredTable(ledger), {}, &state.leaving);
   return {rows, admitted, state.leaving};
 }
 
@@ -145,7 +149,8 @@ void Store::apply_on_devices(const GradientView& gradient, const StepUpdate& upd
 
 void Store::clear_table(size_t table) {
   Table& old = tables_[table];
-  Table empty(old.spec(), options_.specs.seed, old.shape(), old.partitions());
+  Table empty = new_table(old.spec(), options_.specs.seed, old.shape());
+  clear_spilled(table);
   empty.set_today(old.today());
   old = std::move(empty);
   states_[table].last_read = {};

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <numeric>
-#include <system_error>
 
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
 #include "common/core/text.h"
 #include "pserver/store/changed_rows.h"
 
@@ -81,7 +81,8 @@ std::vector<size_t> widest_first(std::span<const Table> tables) {
   return order;
 }
 
-void write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const Checkpoint* base) {
+FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const Checkpoint* base,
+                   const Path& destination) {
   const Store& store = snapshot.store();
   const std::vector<DenseSpec>& dense = store.options().specs.dense;
   const std::vector<Block> chunks = dense_chunks(store);
@@ -99,7 +100,7 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const Ch
     metadata[kBaseKey] = base->identity();
     for (const size_t t : widest_first(tables)) {
       changes[t] = std::make_unique<ChangedRows>(snapshot.table(t), tables[t], *base,
-                                                 file.string() + ".rows", poll);
+                                                 is_url(file) ? Path() : file.parent_path(), poll);
     }
     base->require_unchanged();
   }
@@ -136,7 +137,11 @@ void write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const Ch
     writer.append(first_tensors[t] - 1, changes[t]->sizes());
   }
   snapshot.release();
-  writer.commit();
+  FileWriter& whole = writer.finish();
+  const FileSum sum = sum_of(FileReader(whole.content()), poll);
+  const StorageWait wait(poll);
+  whole.commit(Durability::kSurvivesPowerLoss, destination);
+  return sum;
 }
 
 // Where a store is restored from: a whole checkpoint, or one file.
@@ -165,50 +170,87 @@ std::vector<uint64_t> shares_of(std::vector<uint64_t> sizes, uint64_t max_rows) 
   return sizes;
 }
 
-void restore_table(Store& store, size_t index, const Source& source, bool with_state,
-                   bool with_dates) {
-  Table& table = store.all_tables()[index];
-  const Range& partitions = table.partitions();
-  const size_t dim = table.spec().dim;
-  const size_t width = with_state ? table.planes() * dim : dim;
-  const size_t chunk_rows = divide_up(kChunkFloats, width);
-  Buffer<float*> rows;
-  size_t resident_rows = 0;
-  const uint64_t max_rows =
-      index < store.tables().size() ? store.options().bounds[index].max_rows : 0;
-  std::vector<uint64_t> shares;
-  if (max_rows > 0 && source.partition_sizes) {
-    shares = shares_of(source.partition_sizes(table.spec()), max_rows);
+// Restores one table, a partition at a time.
+class TableRestorer {
+ public:
+  TableRestorer(Store& store, size_t index, const Source& source,
+                const WarmStartSelection& selection)
+      : store_(store),
+        index_(index),
+        table_(store.all_tables()[index]),
+        source_(source),
+        with_state_(selection.table_state),
+        with_dates_(selection.dates) {
+    const uint64_t max_rows =
+        index < store.tables().size() ? store.options().bounds[index].max_rows : 0;
+    if (max_rows > 0 && source.partition_sizes)
+      shares_ = shares_of(source.partition_sizes(table_.spec()), max_rows);
   }
-  for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
-    const StoredRows stored = source.rows(table.spec(), partition);
-    const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
-    if ((with_state &&
-         (stored.planes != table.planes() ||
-          (!stored.ids.empty() && (stored.squares != nullptr) != table.shape().squares))) ||
-        std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
-      throw InputError("{} does not hold table {} as this job's optimizer keeps it",
-                       source.path.string(), quote(table.spec().name));
-    }
+
+  void restore(size_t partition) {
+    const size_t dim = table_.spec().dim;
+    const size_t width = with_state_ ? table_.planes() * dim : dim;
+    const size_t chunk_rows = divide_up(kChunkFloats, width);
+    const StoredRows stored = source_.rows(table_.spec(), partition);
+    require_fit(stored, partition);
     for (size_t first = 0; first < stored.ids.size(); first += chunk_rows) {
-      const size_t count = std::min(chunk_rows, stored.ids.size() - first);
-      table.find_or_create(stored.ids.subspan(first, count), rows);
-      for (size_t i = 0; i < count; ++i) {
-        std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows[i]);
-        if (with_state && table.shape().squares) rows[i][width] = stored.squares[first + i];
-        if (with_dates && table.shape().dated && stored.dates != nullptr)
-          table.set_date(rows[i], stored.dates[first + i]);
+      const std::span ids =
+          stored.ids.subspan(first, std::min(chunk_rows, stored.ids.size() - first));
+      store_.bring_in(index_, ids);
+      table_.find_or_create(ids, rows_);
+      for (size_t i = 0; i < ids.size(); ++i) {
+        std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows_[i]);
+        if (with_state_ && table_.shape().squares) rows_[i][width] = stored.squares[first + i];
+        if (with_dates_ && table_.shape().dated && stored.dates != nullptr)
+          table_.set_date(rows_[i], stored.dates[first + i]);
       }
-      resident_rows += count;
-      if (resident_rows >= chunk_rows) {
-        source.chunk_done();
-        resident_rows = 0;
-      }
+      if ((resident_rows_ += ids.size()) < chunk_rows) continue;
+      source_.chunk_done();
+      resident_rows_ = 0;
     }
     // The bounds may be tighter than when the rows were saved. Evicting after each stripe keeps the
     // surplus from ever being in memory all at once.
-    if (partition + 1 == table.neighbours(partition).end) store.evict(index, shares);
+    if (partition + 1 == table_.neighbours(partition).end) store_.evict(index_, shares_);
   }
+
+ private:
+  void require_fit(const StoredRows& stored, size_t partition) const {
+    const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
+    if ((with_state_ &&
+         (stored.planes != table_.planes() ||
+          (!stored.ids.empty() && (stored.squares != nullptr) != table_.shape().squares))) ||
+        std::any_of(stored.ids.begin(), stored.ids.end(), misplaced)) {
+      throw InputError("{} does not hold table {} as this job's optimizer keeps it",
+                       source_.path.string(), quote(table_.spec().name));
+    }
+  }
+
+  Store& store_;
+  size_t index_;
+  Table& table_;
+  const Source& source_;
+  bool with_state_;
+  bool with_dates_;
+  std::vector<uint64_t> shares_;
+  Buffer<float*> rows_;
+  size_t resident_rows_ = 0;  // Read from the source since its pages were last dropped.
+};
+
+// An id's rows of a group's tables are spilled together, so none leaves before all have come.
+void restore_group(Store& store, std::span<const size_t> group, const Source& source,
+                   const WarmStartSelection& selection) {
+  std::vector<TableRestorer> tables;
+  for (const size_t t : group) {
+    if (selection.names.contains(store.all_tables()[t].spec().name))
+      tables.emplace_back(store, t, source, selection);
+  }
+  if (tables.empty()) return;
+  const Range& partitions = store.ranges().partitions;
+  for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
+    for (TableRestorer& table : tables) table.restore(partition);
+    store.make_room(Store::Urgency::kWhileLoading);
+  }
+  store.make_room(Store::Urgency::kNow);
   source.chunk_done();
 }
 
@@ -231,27 +273,20 @@ void restore(Store& store, const Source& source, const WarmStartSelection& selec
       }
     }
   }
-  for (size_t t = 0; t < store.all_tables().size(); ++t) {
-    if (!selection.names.contains(store.all_tables()[t].spec().name)) continue;
-    restore_table(store, t, source, selection.table_state, selection.dates);
-  }
+  for (const std::vector<size_t>& group : store.table_groups())
+    restore_group(store, group, source, selection);
 }
 
 }  // namespace
 
 FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll,
-                      const Checkpoint* base) {
+                      const Checkpoint* base, const Path& destination) {
   if (snapshot.released()) throw Error("[store] a snapshot can be saved only once");
-  bool written = false;
   try {
-    write_part(
-        snapshot, file, poll ? poll : [] {}, base);
-    written = true;
-    return sum_of(FileReader(file), poll);
+    return write_part(
+        snapshot, file, poll ? poll : [] {}, base, destination);
   } catch (...) {
     snapshot.release();
-    std::error_code ignored;
-    if (written) std::filesystem::remove(file, ignored);
     throw;
   }
 }

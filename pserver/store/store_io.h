@@ -15,8 +15,9 @@ namespace oarlock {
 // not finite: such a checkpoint must never replace a good one. It leaves none either if `poll`
 // throws. However it ends, the snapshot is used up and holds training back no more. With a
 // `base`, which is a full checkpoint, the file has only the rows that differ from that.
+// `destination` is as in PutOptions.
 FileSum save_snapshot(Snapshot& snapshot, const Path& file, const Poll& poll,
-                      const Checkpoint* base = nullptr);
+                      const Checkpoint* base = nullptr, const Path& destination = {});
 
 // Durably writes the shard's file into the folder `checkpoint`, straight from a store that does not
 // change meanwhile. Throws Error, and leaves no file, if a value is not finite.

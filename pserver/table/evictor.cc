@@ -6,14 +6,14 @@
 namespace oarlock {
 namespace {
 
-bool is_current(const Table& table, const RowAge& listed) {
-  const float* row = table.find(listed.id);
-  return row != nullptr && table.date(row) == listed.date;
+bool is_current(const TieredTable& table, const RowAge& listed) {
+  return table.date_of(listed.id) == listed.date;
 }
 
 }  // namespace
 
-void Evictor::evict(Table& table, std::span<const uint64_t> shares, Buffer<Id>* removed) {
+void Evictor::evict(const TieredTable& table, std::span<const uint64_t> shares,
+                    Buffer<Id>* removed) {
   if (after_steps_ == 0 && shares.empty()) return;
   const Range& all = table.partitions();
   const auto remove_chosen = [&] {
@@ -42,7 +42,7 @@ void Evictor::evict(Table& table, std::span<const uint64_t> shares, Buffer<Id>* 
   remove_chosen();
 }
 
-Surplus Evictor::surplus(const Table& table, const Step& step, uint64_t max_rows) {
+Surplus Evictor::surplus(const TieredTable& table, const Step& step, uint64_t max_rows) {
   // Where partitions hold few rows, those that the step adds to might have none to spare, so every
   // partition offers a candidate.
   const bool all_offer = max_rows < 16 * kPartitions;
@@ -69,7 +69,7 @@ Surplus Evictor::surplus(const Table& table, const Step& step, uint64_t max_rows
   return {surplus, Array<RowAge>(std::move(candidates))};
 }
 
-size_t Evictor::find_oldest(const Table& table, size_t partition, std::span<const Id> used,
+size_t Evictor::find_oldest(const TieredTable& table, size_t partition, std::span<const Id> used,
                             size_t idle, size_t wanted, uint64_t today,
                             std::vector<RowAge>& found) {
   auto& [oldest, floor] = partitions_[partition - table.partitions().first];
@@ -98,14 +98,14 @@ size_t Evictor::find_oldest(const Table& table, size_t partition, std::span<cons
   }
 }
 
-void Evictor::list_oldest(const Table& table, const Range& neighbours, size_t least) {
+void Evictor::list_oldest(const TieredTable& table, const Range& neighbours, size_t least) {
   // Listing reads every row, so this share bounds its cost for each row that is evicted.
   constexpr size_t kSpareShare = 4;
   constexpr size_t kLeastSpare = 16;
   std::vector<std::vector<RowAge>> lists(neighbours.size());
   for (size_t i = 0; i < lists.size(); ++i) lists[i].reserve(table.rows_in(neighbours.first + i));
-  table.for_each_row(neighbours, [&](Table::Entry entry) {
-    lists[partition_of(entry.id) - neighbours.first].push_back({table.date(entry.row), entry.id});
+  table.for_each_date(neighbours, [&](const RowAge& row) {
+    lists[partition_of(row.id) - neighbours.first].push_back(row);
   });
   for (size_t i = 0; i < lists.size(); ++i) {
     std::vector<RowAge>& rows = lists[i];

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/protocol/messages.h"
-#include "pserver/table/table.h"
+#include "pserver/table/tiered_table.h"
 
 namespace oarlock {
 
@@ -32,12 +32,13 @@ class Evictor {
   // Once the step of `table.today()` has been applied, removes the rows that have expired. Unless
   // `shares` is empty, it gives the most rows that each of the kPartitions partitions may keep, and
   // the oldest beyond that are removed too. Their ids are appended to `removed`, if that is set.
-  void evict(Table& table, std::span<const uint64_t> shares = {}, Buffer<Id>* removed = nullptr);
+  void evict(const TieredTable& table, std::span<const uint64_t> shares = {},
+             Buffer<Id>* removed = nullptr);
 
   // The table's surplus over `max_rows`. Call it before `step` is applied. Each partition's
   // candidates are its oldest rows that will not have expired: one more than the step adds to it.
   // So they are the same on any cut into shards.
-  Surplus surplus(const Table& table, const Step& step, uint64_t max_rows);
+  Surplus surplus(const TieredTable& table, const Step& step, uint64_t max_rows);
 
  private:
   struct Partition {
@@ -51,11 +52,11 @@ class Evictor {
   // Appends to `found` the `wanted` oldest of a partition's idle rows that have not expired by
   // `today`, and returns how many idle rows have. The idle rows are those not in `used`; `idle`
   // counts them.
-  size_t find_oldest(const Table& table, size_t partition, std::span<const Id> used, size_t idle,
-                     size_t wanted, uint64_t today, std::vector<RowAge>& found);
+  size_t find_oldest(const TieredTable& table, size_t partition, std::span<const Id> used,
+                     size_t idle, size_t wanted, uint64_t today, std::vector<RowAge>& found);
   // Rebuilds `oldest` for each partition in `neighbours`. Each list gets the partition's expired
   // rows, `least` more, and some to spare.
-  void list_oldest(const Table& table, const Range& neighbours, size_t least);
+  void list_oldest(const TieredTable& table, const Range& neighbours, size_t least);
 
   uint64_t after_steps_;
   std::vector<Partition> partitions_;

@@ -77,6 +77,15 @@ class RowIndex {
     }
   }
 
+  // Replaces each id's row by renumber(row), and gives up the room of ids that have gone.
+  template <typename Renumber>
+  void shrink(const Renumber& renumber) {
+    for (Slot& slot : slots_) {
+      if (slot.row != kAbsent) slot.row = renumber(slot.row);
+    }
+    if (slots_.size() > 2 * size_) rehash(size_ + size_ * 3 / 4 + (size_ > 0 ? 1 : 0));
+  }
+
  private:
   struct [[gnu::packed]] Slot {
     Id id;
@@ -109,9 +118,11 @@ class RowIndex {
     return i;
   }
 
-  void grow() {
+  void grow() { rehash(std::max<size_t>(16, slots_.size() + slots_.size() / 2)); }
+
+  void rehash(size_t slots) {
     Buffer<Slot> old;
-    old.assign(std::max<size_t>(16, slots_.size() + slots_.size() / 2), {0, kAbsent});
+    old.assign(slots, {0, kAbsent});
     old.swap(slots_);
     for (const Slot& slot : old) {
       if (slot.row != kAbsent) slots_[position(slot.id, key_of(slot.id))] = slot;

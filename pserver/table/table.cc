@@ -12,7 +12,12 @@
 namespace oarlock {
 namespace {
 
-constexpr size_t kSlabFloats = size_t{1} << 20;
+size_t slab_floats(size_t spill_share) {
+  constexpr size_t kLargest = size_t{1} << 20;
+  constexpr size_t kSmallest = size_t{1} << 12;
+  return spill_share == 0 ? kLargest
+                          : std::clamp(spill_share / 64 / sizeof(float), kSmallest, kLargest);
+}
 
 // Lookups miss the cache. Starting this many at once hides most of the wait.
 constexpr size_t kBatch = 32;
@@ -21,15 +26,17 @@ int log2_ceiling(size_t value) { return std::countr_zero(std::bit_ceil(value)); 
 
 }  // namespace
 
-Table::Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions)
+Table::Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions,
+             size_t spill_share)
     : spec_(spec),
       initial_(seed, spec.name, spec.initializer),
       shape_(shape),
       width_(shape.floats(spec.dim)),
       partitions_(partitions),
       stripe_shift_(log2_ceiling(divide_up(partitions.size(), kStripes))),
-      slab_shift_(log2_ceiling(divide_up(kSlabFloats, width_))),
-      partition_rows_(partitions.size()) {}
+      slab_shift_(log2_ceiling(divide_up(slab_floats(spill_share), width_))),
+      partition_rows_(partitions.size()),
+      counts_uses_(spill_share > 0) {}
 
 bool Table::has_snapshot() const { return snapshot_ && !snapshot_->released(); }
 
@@ -66,8 +73,9 @@ void Table::read(std::span<const Id> ids, float* weights, uint32_t* numbers,
   }
 }
 
-void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
-                           const float* weights) {
+// Calls initialize(i, row) for each id that gets a new row.
+void Table::place_rows(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
+                       const auto& initialize) {
   drop_released_snapshot();
   if (places_ + ids.size() > limits::kRowsPerShard) {
     throw Error("table {} would pass the limit of {} rows on one server; use more servers",
@@ -97,8 +105,11 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
     } else {
       continue;
     }
-    start_row(numbers_[i], ids[i],
-              known != nullptr && weights != nullptr ? weights + i * spec_.dim : nullptr);
+    initialize(i, own_row(numbers_[i]));
+    if (counts_uses_) uses_[numbers_[i]] = {};
+    if (!shape_.dated) continue;
+    set_date(own_row(numbers_[i]), today_);
+    ++partition_rows_[partition_of_key(key) - partitions_.first];
   }
   if (snapshot_) {
     snapshot_->keep(ids, numbers_, lock);
@@ -106,7 +117,25 @@ void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const 
   }
   // The pointers are taken last, because the first slab moves as it grows.
   rows.resize(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) rows[i] = row(numbers_[i]);
+  for (size_t i = 0; i < ids.size(); ++i) rows[i] = own_row(numbers_[i]);
+}
+
+void Table::find_or_create(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
+                           const float* weights) {
+  place_rows(ids, rows, known, [&](size_t i, float* values) {
+    if (known != nullptr && weights != nullptr) {
+      copy_row(weights + i * spec_.dim, spec_.dim, values);
+    } else {
+      initial_.row(ids[i], {values, spec_.dim});
+    }
+    std::fill(values + spec_.dim, values + width_, 0.0F);
+  });
+  for (size_t i = 0; counts_uses_ && i < ids.size(); ++i) uses_[numbers_[i]].note_use();
+}
+
+std::span<const uint32_t> Table::adopt(std::span<const Id> ids, Buffer<float*>& rows) {
+  place_rows(ids, rows, nullptr, [](size_t /*i*/, float* /*values*/) {});
+  return numbers_;
 }
 
 void Table::take_place() {
@@ -118,19 +147,7 @@ void Table::take_place() {
     slabs_[0].resize((places_ < slab_rows / 32 ? std::bit_ceil(places_ + 1) : slab_rows) * width_);
   }
   ++places_;
-}
-
-void Table::start_row(uint32_t number, Id id, const float* initial) {
-  float* values = row(number);
-  if (initial != nullptr) {
-    copy_row(initial, spec_.dim, values);
-  } else {
-    initial_.row(id, {values, spec_.dim});
-  }
-  std::fill(values + spec_.dim, values + width_, 0.0F);
-  if (!shape_.dated) return;
-  set_date(values, today_);
-  ++partition_rows_[partition_of(id) - partitions_.first];
+  if (counts_uses_) uses_.resize(places_);
 }
 
 const float* Table::find(Id id) const {
@@ -159,7 +176,8 @@ void Table::erase(Id id) {
 
 void Table::remove(std::span<const Id> ids) {
   drop_released_snapshot();
-  for (const Id id : ids) --partition_rows_[partition_of(id) - partitions_.first];
+  for (size_t i = 0; shape_.dated && i < ids.size(); ++i)
+    --partition_rows_[partition_of(ids[i]) - partitions_.first];
   if (!snapshot_) {
     for (const Id id : ids) erase(id);
     return;
@@ -202,6 +220,41 @@ void Table::for_each_row(const Range& neighbours, const std::function<void(Entry
       if (!is_dead(number)) visit({id, row(number)});
     });
   }
+}
+
+void Table::sweep(double share, const std::function<void(Id, RowUses&)>& visit) {
+  constexpr size_t kFewestSlots = 16;
+  size_t slots = 0;
+  for (const RowIndex& stripe : stripes_) slots += stripe.slots();
+  size_t left =
+      std::min(slots, kFewestSlots + static_cast<size_t>(share * static_cast<double>(slots)));
+  while (left > 0) {
+    const RowIndex& stripe = stripes_[sweep_stripe_];
+    const size_t first = std::min(sweep_slot_, stripe.slots());
+    sweep_slot_ = std::min(stripe.slots(), first + left);
+    stripe.for_each(first, sweep_slot_, [&](Id id, uint32_t number) { visit(id, uses_[number]); });
+    left -= sweep_slot_ - first;
+    if (sweep_slot_ < stripe.slots()) continue;
+    sweep_stripe_ = (sweep_stripe_ + 1) % kStripes;
+    sweep_slot_ = 0;
+  }
+}
+
+void Table::shrink() {
+  places_ = rows();
+  const uint32_t* free = free_.begin();
+  for (RowIndex& stripe : stripes_) {
+    stripe.shrink([&](uint32_t number) {
+      if (number < places_) return number;
+      while (*free >= places_) ++free;
+      copy_row(row(number), width_, own_row(*free));
+      uses_[*free] = uses_[number];
+      return *free++;
+    });
+  }
+  free_ = {};
+  uses_.resize(places_);
+  slabs_.resize(divide_up(places_, size_t{1} << slab_shift_));
 }
 
 }  // namespace oarlock

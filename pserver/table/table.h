@@ -15,6 +15,7 @@
 #include "common/core/parameters.h"
 #include "common/core/row_shape.h"
 #include "pserver/table/row_index.h"
+#include "pserver/table/row_uses.h"
 
 namespace oarlock {
 
@@ -30,7 +31,10 @@ inline size_t row_bytes(const RowShape& shape, size_t dim) {
 // several threads at once.
 class Table {
  public:
-  Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions);
+  // A table that may spill is given its share of the memory. It counts the uses of its rows, and
+  // takes memory in smaller steps.
+  Table(const TableSpec& spec, uint64_t seed, const RowShape& shape, const Range& partitions,
+        size_t spill_share = 0);
 
   const TableSpec& spec() const { return spec_; }
   const RowShape& shape() const { return shape_; }
@@ -62,7 +66,12 @@ class Table {
   void find_or_create(std::span<const Id> ids, Buffer<float*>& rows,
                       const uint32_t* known = nullptr, const float* weights = nullptr);
 
-  // The ids must be distinct, and have rows. With a snapshot, it may wait for room for old rows.
+  // Creates rows for ids that have none, and leaves all their values to the caller. The pointers
+  // and the rows' numbers last until the next call that changes the table.
+  std::span<const uint32_t> adopt(std::span<const Id> ids, Buffer<float*>& rows);
+
+  // The ids must be distinct, and have rows. With a snapshot the rows must be dated, and it may
+  // wait for room for old rows.
   void remove(std::span<const Id> ids);
 
   // The number of rows in a partition. Only a table of dated rows keeps count.
@@ -89,6 +98,25 @@ class Table {
   // Calls `visit` with each row of the partitions `neighbours`, in no useful order.
   void for_each_row(const Range& neighbours, const std::function<void(Entry)>& visit) const;
 
+  const float* row(size_t number) const {
+    return slabs_[number >> slab_shift_].data() + (number & ((1U << slab_shift_) - 1)) * width_;
+  }
+  [[gnu::always_inline]] void prefetch_row(size_t number) const {
+    __builtin_prefetch(row(number));
+    __builtin_prefetch(row(number) + width_ - 1);
+  }
+
+  // The rest is for a table that may spill. `find_or_create` counts as a use.
+  RowUses& uses(uint32_t number) { return uses_[number]; }
+  RowUses uses(uint32_t number) const { return uses_[number]; }
+  std::span<RowUses> all_uses() { return uses_; }
+  size_t used_bytes() const { return rows() * row_bytes(shape_, spec_.dim); }
+  // Calls visit(id, uses) for about that share of the rows, going on from where it last stopped.
+  // This and `shrink` need a table without a snapshot.
+  void sweep(double share, const std::function<void(Id, RowUses&)>& visit);
+  // Gives up the places of removed rows, so that `bytes()` is `used_bytes()`. Rows get new numbers.
+  void shrink();
+
  private:
   friend class TableSnapshot;
 
@@ -103,14 +131,11 @@ class Table {
   [[gnu::always_inline]] void prefetch(Id id) const {
     stripes_[stripe_of_key(key_of(id))].prefetch(key_of(id));
   }
-  const float* row(size_t number) const {
-    return slabs_[number >> slab_shift_].data() + (number & ((1U << slab_shift_) - 1)) * width_;
-  }
-  float* row(size_t number) { return const_cast<float*>(std::as_const(*this).row(number)); }
+  float* own_row(size_t number) { return const_cast<float*>(row(number)); }
   // A snapshot reads the index, so while there is one a removed row stays in it, marked.
   // The mark takes the place of the upper half of the row's date, which is never negative.
   static constexpr float kDeadMark = -1;
-  void mark_dead(uint32_t number) { row(number)[width_ - 2] = kDeadMark; }
+  void mark_dead(uint32_t number) { own_row(number)[width_ - 2] = kDeadMark; }
   bool is_dead(uint32_t number) const { return dead_ > 0 && row(number)[width_ - 2] == kDeadMark; }
   // What the index has found, or kAbsent for a dead row.
   uint32_t unless_dead(uint32_t number) const {
@@ -122,7 +147,8 @@ class Table {
   }
   uint32_t next_place() const { return free_.empty() ? places_ : free_[free_.size() - 1]; }
   void take_place();
-  void start_row(uint32_t number, Id id, const float* initial);
+  void place_rows(std::span<const Id> ids, Buffer<float*>& rows, const uint32_t* known,
+                  const auto& initialize);
   void erase(Id id);
 
   TableSpec spec_;
@@ -141,6 +167,10 @@ class Table {
   std::vector<uint32_t> partition_rows_;
   uint64_t today_ = 0;
   std::shared_ptr<TableSnapshot> snapshot_;
+  bool counts_uses_;
+  std::vector<RowUses> uses_;  // By place.
+  size_t sweep_stripe_ = 0;
+  size_t sweep_slot_ = 0;
   // Scratch for find_or_create.
   Buffer<uint32_t> numbers_;
   Buffer<uint32_t> unknown_;

@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "common/core/storage/storage.h"
 #include "worker/graph/types.h"
 
 namespace oarlock {
@@ -38,15 +39,22 @@ inline Owned<float> to_numpy(Tensor tensor) {
   return to_numpy(std::move(tensor.values), tensor.shape);
 }
 
-template <typename Call>
-auto without_gil(const Call& call) {
-  const nanobind::gil_scoped_release released;
-  return call();
-}
-
 inline void check_signals() {
   const nanobind::gil_scoped_acquire held;
   if (PyErr_CheckSignals() != 0) throw nanobind::python_error();
+}
+
+// Other threads may run Python meanwhile, and Ctrl-C ends a wait for an object store.
+class WithoutGil {
+  nanobind::gil_scoped_release released_;
+  StorageWait wait_{Poll(check_signals)};
+};
+using Released = nanobind::call_guard<WithoutGil>;
+
+template <typename Call>
+auto without_gil(const Call& call) {
+  const WithoutGil released;
+  return call();
 }
 
 }  // namespace oarlock

@@ -11,9 +11,12 @@
 #include "common/core/error.h"
 #include "common/core/file.h"
 #include "common/core/option_names.h"
+#include "common/core/storage/object_names.h"
+#include "common/core/storage/refusal.h"
 #include "launch/config/job_file.h"
 #include "launch/run/setup.h"
 #include "launch/runtime/cluster.h"
+#include "python/bindings/arrays.h"
 #include "python/bindings/bindings.h"
 
 namespace nb = nanobind;
@@ -34,6 +37,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     set_error("NotFiniteError", error);
   } catch (const oarlock::InputError& error) {
     set_error("InputError", error);
+  } catch (const oarlock::StoreRefused& error) {
+    set_error("InputError", error);
   } catch (const oarlock::Error& error) {
     set_error("Error", error);
   } catch (const std::runtime_error& error) {  // From the file system or the CUDA plug-in.
@@ -41,19 +46,30 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-void bind_file_writer(nb::module_& module) {
+void bind_files(nb::module_& module) {
   using oarlock::FileWriter;
   using oarlock::Path;
+  module.def("is_url", oarlock::is_url);
+  module.def("refuse_unknown_url", oarlock::refuse_unknown_url);
+  module.def("require_local",
+             [](const Path& path, const std::string& what) { oarlock::require_local(path, what); });
+  module.def("path_exists", oarlock::path_exists, oarlock::Released());
+  module.def("read_file", [](const Path& path) {
+    const std::string text =
+        oarlock::without_gil([&] { return oarlock::read_file(path, SIZE_MAX); });
+    return nb::bytes(text.data(), text.size());
+  });
   nb::class_<FileWriter>(module, "FileWriter")
       .def("__init__",
            [](FileWriter* self, const Path& path, const std::vector<Path>& sources) {
+             oarlock::without_gil([&] { oarlock::require_file_name(path); });
              new (self) FileWriter(path, oarlock::permissions_from(sources, path.parent_path()),
                                    oarlock::Leftovers::kNone);
            })
       .def("append",
            [](FileWriter& file, const nb::bytes& data) { file.append(data.c_str(), data.size()); })
       .def("commit", [](FileWriter& file) {
-        const nb::gil_scoped_release release;
+        const oarlock::WithoutGil released;
         file.commit(oarlock::Durability::kSurvivesPowerLoss);
       });
 }
@@ -73,8 +89,7 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param)
     return oarlock::settings_to_json(oarlock::read_setup(run).job.resolved);
   });
   module.def("is_launched", [] { return oarlock::launched_as().has_value(); });
-  module.def("refuse_url", oarlock::refuse_url);
-  bind_file_writer(module);
+  bind_files(module);
   oarlock::bind_external_session(module);
   oarlock::bind_program(module);
   oarlock::bind_script(module);

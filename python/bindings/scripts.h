@@ -13,7 +13,6 @@
 
 namespace oarlock {
 
-using Released = nanobind::call_guard<nanobind::gil_scoped_release>;
 using Output = nanobind::ndarray<float, nanobind::c_contig, nanobind::device::cpu>;
 // Name, shape, and whether it is assigned.
 using DenseList = std::vector<std::tuple<std::string, Shape, bool>>;

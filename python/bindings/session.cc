@@ -20,7 +20,6 @@ namespace {
 namespace nb = nanobind;
 
 using Text = const std::string&;
-using Released = nb::call_guard<nb::gil_scoped_release>;
 using Packed = std::tuple<Borrowed<float>, Borrowed<Id>, std::vector<Borrowed<uint32_t>>>;
 using Floats = Owned<float>;
 

@@ -14,12 +14,19 @@ from oarlock.errors import Error, InputError
 PARTIAL_SUFFIX = ".oarlock-partial"  # As in common/core/partial_file.cc.
 
 
+def absolute(path: str | os.PathLike[str]) -> Path:
+    """pathlib joins the two slashes of a URL, and the native code takes it either way."""
+    return Path(path) if _core.is_url(path) else Path(path).absolute()
+
+
 def files_of(source: object) -> list[Path]:
     """The files that a model is read from: of a run, a checkpoint, a folder or a single file."""
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
     if not isinstance(name, str | os.PathLike):
         return []
-    path = Path(name).absolute()
+    path = absolute(name)
+    if _core.is_url(path):
+        return [path]
     pattern = "checkpoints/step-*/*" if (path / "checkpoints").is_dir() else "*"
     # Unlike Path.glob, this passes over a checkpoint that another process has just replaced.
     return [path, *(path / name for name in glob.glob(pattern, root_dir=path))]
@@ -53,10 +60,11 @@ def replacing(file: str | os.PathLike[str], sources: Sequence[Path]) -> Iterator
 
     Nobody may read it who cannot read `sources`, or the file that it replaces.
     """
-    _core.refuse_url(file)
+    _core.refuse_unknown_url(file)
     path = Path(file)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not _core.is_url(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     except OSError as error:

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from oarlock import _core
+from oarlock._files import absolute, replacing
 from oarlock.errors import Error, InputError
 
 _COLUMN_KEY = re.compile(
@@ -44,8 +46,8 @@ class FrameFiles:
         own, given = json.loads(_core.job_keys(job)), dict(_dotted(settings))
         cache = own.get("data.cache")
         usual = job.parent / cache if isinstance(cache, str) else out / "cache"
-        for folder in (out, given.get("data.cache", cache or out)):
-            _core.refuse_url(str(folder))
+        _core.refuse_unknown_url(out)
+        _core.require_local(str(given.get("data.cache", cache or "")), "data.cache")
         self._folder = Path(given.get("data.cache", usual)) / "frames"
         # A resumed run keeps the values that it was once given.
         jobs = [own | given, _stored_keys(out) if resume else {}]
@@ -87,9 +89,11 @@ class FrameFiles:
                 f"{name} is neither paths nor a table that Arrow takes: {error}"
             ) from None
 
-        self._folder.parent.mkdir(parents=True, exist_ok=True)
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+        is_remote = _core.is_url(self._folder)
+        if not is_remote:
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=None if is_remote else self._folder) as scratch:
             written = Path(scratch) / "rows"
             written.touch(mode=0o600)
             digest = hashlib.sha256()
@@ -99,9 +103,14 @@ class FrameFiles:
                 while piece := file.read(1 << 20):
                     digest.update(piece)
             path = self._folder / f"{digest.hexdigest()[:32]}.parquet"
-            if not path.exists():
+            if _core.path_exists(path):
+                return absolute(path)
+            if is_remote:
+                with written.open("rb") as source, replacing(path, []) as copy:
+                    shutil.copyfileobj(source, copy, 1 << 20)
+            else:
                 written.replace(path)
-        return path.absolute()
+        return absolute(path)
 
     def _used_part(self, pa: Any, rows: Any, training: bool) -> Any:
         """A table with the values of only those columns that the job reads."""

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from oarlock import _core
 from oarlock._checks import whole
+from oarlock._files import absolute
 from oarlock._sealed import Sealed
 from oarlock._settings import overrides
 from oarlock.batches import Batches
@@ -241,7 +242,7 @@ class Client(Sealed):
         )
         self.run = Path(self._native.run())
         self._length = (0, 0)
-        self._folder = self.run.absolute()
+        self._folder = absolute(self.run)
         self._lock = threading.RLock()
         self._dense = self._native.dense()
         self._slice: Slice | None = None

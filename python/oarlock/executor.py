@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from oarlock import _core
 from oarlock._checks import whole
+from oarlock._files import absolute
 from oarlock._sealed import Sealed
 from oarlock.errors import InputError
 from oarlock.feeding import Feeder, Packed, pack
@@ -151,7 +152,7 @@ class Executor(Sealed):
             str(device),
             str(precision),
             bool(local),
-            "" if log_dir is None else os.path.abspath(log_dir),
+            "" if log_dir is None else str(absolute(log_dir)),
         )
         dead = program._native.dead_parameters()
         self._parameters = _LiveParameters(self._session, self._lock, dead)

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from oarlock._files import absolute
 from oarlock._frame_files import FrameFiles
 from oarlock._settings import overrides
 from oarlock.errors import Error, InputError
@@ -57,7 +58,7 @@ def train(
 
     options = {"out": out, "workers": workers, "servers": servers, "init-from": init_from}
     options["replay"] = replay
-    arguments = ["train", os.path.abspath(job), "--json"]
+    arguments = ["train", str(absolute(job)), "--json"]
     arguments += [flag for flag, given in (("--resume", resume), ("--last", last)) if given]
     for option, value in options.items():
         if value is not None:

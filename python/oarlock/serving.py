@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from oarlock import _core
 from oarlock._checks import whole
 from oarlock._dense_part import DensePart
-from oarlock._files import files_of, replacing
+from oarlock._files import absolute, files_of, replacing
 from oarlock._rows import Row, RowConverter
 from oarlock.errors import Error, InputError
 from oarlock.feeding import pack
@@ -279,7 +279,9 @@ class Model:
             if error.name != "onnx":
                 raise
             raise Error("export_onnx needs the onnx package: pip install 'oarlock[onnx]'") from None
-        if os.path.exists(path) and any(s.exists() and s.samefile(path) for s in self._sources):
+        if absolute(path) in self._sources or (
+            os.path.exists(path) and any(s.exists() and s.samefile(path) for s in self._sources)
+        ):
             raise InputError(f"{os.fspath(path)} would replace the model; choose another name")
         content = _onnx.to_bytes(self._native, self._dense_part)
         with replacing(path, self._sources) as stream:

@@ -145,7 +145,8 @@ TEST(CheckpointSeries, SeldomListsManyWaitingPartsAndStillRemovesPassedOnes) {
   const int watch = watch_openings(parts);
   CheckpointSeries series(run.path());
   // The first listing leaves 658 parts, so 20 collections go without one.
-  for (uint64_t step = 1; step <= 22; ++step) series.collect(std::vector{PartName{0, step, 1}});
+  for (uint64_t step = 1; step <= 22; ++step)
+    series.commit(step, {.step = step}, 1, {}, std::vector{PartName{0, step, 1}});
   EXPECT_EQ(openings_seen(watch), 2U);
   close(watch);
   EXPECT_EQ(entries_in(parts), 2U * (330 - 22));

@@ -49,6 +49,7 @@ std::vector<Message> messages(uint64_t seed) {
   const auto floats = [&] {
     return Array<float>(list([&] { return static_cast<float>(real()); }));
   };
+  const auto chars = [&] { return Array<char>(list([&] { return static_cast<char>(n()); })); };
   const auto decision = [&] { return CommitDecision{flag(), flag(), flag(), real(), real()}; };
   const auto rows = [&] { return SparseRows{ids(), floats(), Array<uint32_t>(list(word))}; };
   const auto part = [&] {
@@ -68,13 +69,14 @@ std::vector<Message> messages(uint64_t seed) {
   const auto small = [&] { return static_cast<int>(n() % 200); };
   const auto exit_status = [&] { return ExitStatus{node(), n(), text(), maybe(small()), small()}; };
   const auto assignment = [&] { return ProcessAssignment{node(), n(), word(), word()}; };
-  const Progress progress{static_cast<Activity>(n() % 16),
-                          n(),
-                          n(),
-                          {n(), n()},
-                          {n(), real(), n(), n(), n(), n(), flag(), n(), flag(), n(),
-                           static_cast<TablePlace>(n() % 3), maybe(decision())},
-                          {real(), n(), list(word)}};
+  Progress progress{static_cast<Activity>(n() % 16),
+                    n(),
+                    n(),
+                    {n(), n()},
+                    {n(), real(), n(), n(), n(), n(), flag(), n(), flag(), n(),
+                     static_cast<TablePlace>(n() % 3), maybe(decision())},
+                    {real(), n(), list(word)}};
+  progress.server.spill = {n(), n(), n(), real(), text()};
   return {Pull{n(), n(), maybe(decision()), list(ids), static_cast<Purpose>(n() % 4)},
           Params{n(), n(), floats(), list(floats)},
           push(),
@@ -123,7 +125,10 @@ std::vector<Message> messages(uint64_t seed) {
           Replay{n(), list(push), decision()},
           Probe{n(), n(), {n(), n()}, flag()},
           AgentReport{text(), word(), list(exit_status), word(), flag(), n()},
-          AgentPlan{n(), list(assignment), maybe(small()), text()}};
+          AgentPlan{n(), list(assignment), maybe(small()), text()},
+          Prefetch{n(), list(ids)},
+          NoteRequest{n(), static_cast<NoteRequest::Kind>(n() % 4), text(), chars()},
+          NoteReply{n(), flag(), chars()}};
 }
 
 TEST(Codec, EveryMessageRoundTrips) {

@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("harness", "spread")
 from generated import write_job  # noqa: E402
 from harness import BINARY, Oarlock  # noqa: E402
 from namespaces import Network, why_no_namespaces  # noqa: E402
+from stored import PrivateHosts  # noqa: E402
 
 
 @pytest.fixture
@@ -29,5 +30,12 @@ def network(tmp_path):
     if reason := why_no_namespaces():
         pytest.skip(f"cannot make network namespaces: {reason}")
     made = Network(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def private_hosts(network, bucket, tmp_path):
+    made = PrivateHosts(network, bucket.store, tmp_path)
     yield made
     made.close()

@@ -11,7 +11,14 @@ from harness import CHECKOUT, Background, wait_for
 
 MANIFESTS = CHECKOUT / "launch/deploy/kubernetes"
 INDEX = "batch.kubernetes.io/job-completion-index"
-CONTROLLERS = ("job", "node-lifecycle", "serviceaccount", "taint-eviction")
+CONTROLLERS = (
+    "deployment",
+    "job",
+    "node-lifecycle",
+    "replicaset",
+    "serviceaccount",
+    "taint-eviction",
+)
 
 
 class ControlPlane:
@@ -138,3 +145,18 @@ def test_the_job_outlasts_an_eviction_and_an_unreachable_host(kubernetes):
     # The replacement may find no host before the run is over.
     kubernetes.report(pods[0], "Succeeded")
     kubernetes.kubectl("wait", "job/oarlock", "--for=condition=SuccessCriteriaMet")
+
+
+def test_the_deployment_keeps_its_scoring_pods_apart_from_the_jobs(kubernetes):
+    def behind(service):
+        labels = kubernetes.get("service", service)["spec"]["selector"]
+        selector = ",".join(f"{name}={value}" for name, value in labels.items())
+        found = kubernetes.get("pods", f"--selector={selector}")["items"]
+        return {pod["metadata"]["name"] for pod in found}
+
+    count = kubernetes.get("deployment", "oarlock-serve")["spec"]["replicas"]
+    kubernetes.until(lambda: len(behind("oarlock-serve")) == count, "the scoring pods")
+    lost = behind("oarlock-serve").pop()
+    kubernetes.kubectl("delete", "pod", lost)
+    kubernetes.until(lambda: len(behind("oarlock-serve") - {lost}) == count, "a replacement")
+    assert behind("oarlock") and not behind("oarlock") & behind("oarlock-serve")

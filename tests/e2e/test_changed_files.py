@@ -12,7 +12,7 @@ from generated import table, write_csv, write_job
 from harness import LOCAL, cluster, contents, only_error, overrides, steps, wait_for
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/run", "gs://b/x", "hdfs:/a/b", "https://a.test/x"])
+@pytest.mark.parametrize("url", ["s3a://bucket/run", "gs://b/x", "hdfs:/a/b", "https://a.test/x"])
 def test_a_url_is_never_taken_for_a_folder(oarlock, job, tmp_path, url):
     oarlock.train(job, "run", *steps(1))
     before = set(tmp_path.iterdir())

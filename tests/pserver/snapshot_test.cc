@@ -189,7 +189,7 @@ TEST(Snapshot, CancellingAtAnyPollLeavesNothing) {
     try {
       save_snapshot(*snapshot, server.file, [&] {
         if (++polls < when) return;
-        while_checksumming = std::filesystem::exists(server.file);
+        while_checksumming = snapshot->released();
         throw Cancelled();
       });
       break;

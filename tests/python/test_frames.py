@@ -90,7 +90,7 @@ def test_bad_input_raises_its_message(job, tmp_path):
 def test_a_url_is_refused_before_a_frame_is_stored(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     frame = pd.DataFrame({"y": [1, 0]})
-    for out, settings in (("s3://bucket/run", {}), ("run", {"data.cache": "s3://bucket/cache"})):
+    for out, settings in (("gs://bucket/run", {}), ("run", {"data.cache": "gs://bucket/cache"})):
         with pytest.raises(ol.InputError, match="is a URL"):
             ol.train(job, out, train=frame, set=settings)
     assert not (tmp_path / "s3:").exists()

@@ -147,8 +147,8 @@ def test_what_is_written_from_a_private_model_is_private(tmp_path, monkeypatch):
 
     parameters = executor.parameters
     for write in (executor.save, parameters.to_tar, parameters.to_fluid):
-        with pytest.raises(ol.InputError, match="s3://"):
-            write("s3://bucket/model")
+        with pytest.raises(ol.InputError, match="gs://"):
+            write("gs://bucket/model")
     assert not os.path.exists("s3:")
 
 

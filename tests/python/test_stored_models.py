@@ -77,6 +77,6 @@ def test_an_onnx_file_is_as_private_as_its_model_and_never_replaces_it(bundle, t
     model = ol.load(bundle)
     model.export_onnx(tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx").stat().st_mode & 0o077 == 0
-    for path, cause in ((bundle, "would replace the model"), ("s3://bucket/m.onnx", "s3://")):
+    for path, cause in ((bundle, "would replace the model"), ("gs://bucket/m.onnx", "gs://")):
         with pytest.raises(ol.InputError, match=cause):
             model.export_onnx(path)

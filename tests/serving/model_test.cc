@@ -76,7 +76,7 @@ TEST(FollowedModel, TakesUpEachSoundStepAndLeavesEarlierOnesAsTheyWere) {
   const auto publish = [&](size_t files) {
     PublishedIndex index = whole;
     index.files.resize(files);
-    write_published_index(folder, index, Permissions::all);
+    write_file(published_index_path(folder), published_index_text(index), Durability::kVisible);
   };
   const Row row = {{"price", 1}, {"user", "u1701"}, {"item", 19}};
   publish(1);

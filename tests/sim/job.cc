@@ -6,11 +6,12 @@ namespace oarlock::sim {
 namespace {
 
 constexpr Millis kBeat{100};
-constexpr std::array kNames = {"Pull",     "Params",     "Push",          "GradientBucket",
-                               "Prepared", "SliceAck",   "StaleStep",     "Probe",
-                               "Command",  "CommandAck", "ResyncRequest", "ResyncSnapshot",
-                               "Replay",   "CaughtUp",   "Heartbeat",     "HeartbeatAck",
-                               "Plan",     "Dismissal",  "AgentReport",   "AgentPlan"};
+constexpr size_t kSpillMemory = 1;  // So every row leaves after every step.
+constexpr std::array kNames = {
+    "Pull",        "Params",    "Push",      "GradientBucket", "Prepared",      "SliceAck",
+    "StaleStep",   "Probe",     "Command",   "CommandAck",     "ResyncRequest", "ResyncSnapshot",
+    "Replay",      "CaughtUp",  "Heartbeat", "HeartbeatAck",   "Plan",          "Dismissal",
+    "AgentReport", "AgentPlan", "Prefetch",  "NoteRequest",    "NoteReply"};
 static_assert(kNames.size() == std::variant_size_v<Message>);
 
 std::string summary(const Message& message) {
@@ -99,9 +100,11 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
   const bool lockstep = workers_are(WorkerKind::kLockstep);
   if (node.role == Role::kServer) {
     process.heartbeat.endpoint = "somewhere";
+    StoreOptions store = model_.store();
+    if (conditions.spills) store.spill = {std::filesystem::temp_directory_path(), kSpillMemory};
     process.server.emplace(
         ServerOptions{.self = process.self,
-                      .store = model_.store(),
+                      .store = std::move(store),
                       .shard = {.slices = model_.slices,
                                 .clip_norm = model_.clip_norm,
                                 .steps = lockstep ? UINT64_MAX : model_.steps,
@@ -208,6 +211,10 @@ void Job::beat(Process& process, bool again) {
   if (!process.alive) return;
   if (world_.now() >= process.paused_until) {
     ++process.heartbeat.number;
+    // A wait for the store counts as work, since it has a deadline of its own.
+    if (process.disk && (process.loading || process.disk->is_saving()) &&
+        world_.store_wait() > Millis(0))
+      ++process.heartbeat.work;
     send(process.self, 0, {}, process.heartbeat);
   }
   if (!again) return;
@@ -260,13 +267,15 @@ void Job::serve(Process& process) {
   }
   process.loading = server.must_load();
   if (process.loading) {
-    process.busy_until = world_.now() + world_.time_between(0, conditions.disk_time);
+    process.busy_until =
+        world_.now() + world_.store_wait() + world_.time_between(0, conditions.disk_time);
   } else {
     server.tick(world_.now(), outbox);
     if (Shard* shard = server.shard_with_command()) obey(process, *shard, outbox);
   }
   deliver(process, outbox);
   report(process, server.report());
+  if (process.heartbeat.progress.server.spill.miss_rate > 0) ++tally_["turns with spilled rows"];
   reached_.try_emplace(process.heartbeat.progress.step, world_.now());
   if (process.loading || process.new_plan || !process.inbox.empty()) schedule_turn(process);
 }
@@ -351,6 +360,8 @@ void Job::work(Process& process) {
       if (client->step() >= available) throw Error("step {} has no rows yet", client->step());
       process.ids = model_.ids(client->step(), client->slices());
       client->give_ids({process.ids}, outbox);
+      if (const uint64_t next = client->step() + 1; conditions.spills && !model_.async)
+        client->give_prefetch(next, {model_.ids(next, client->slices())}, outbox);
     } else if (client != nullptr && client->step() >= leave_step.value_or(UINT64_MAX)) {
       note(fmt::format("{} leaves its loop", to_string(process.self.node)));
       ++tally_["scripts that left their loop"];
@@ -384,6 +395,7 @@ void Job::coordinate() {
   if (world_.now() < coordinator_paused_until_) return;
   Outbox outbox;
   coordinator_->supply(available, available == model_.steps);
+  if (world_.now() < folder_task_waits_until_) coordinator_->folder_task_advanced();
   coordinator_->tick(world_.now(), outbox);
   if (publishes) publish();
   for (Outgoing& out : outbox) send({id_}, out.incarnation, {}, std::move(out.message));
@@ -399,7 +411,8 @@ void Job::coordinate() {
     }
   }
   if (std::optional<Coordinator::FolderTask> folder_task = coordinator_->take_folder_task()) {
-    world_.after(world_.time_between(0, conditions.disk_time),
+    folder_task_waits_until_ = world_.now() + world_.store_wait();
+    world_.after(world_.store_wait() + world_.time_between(0, conditions.disk_time),
                  [this, id = id_, folder_task = std::move(*folder_task)] {
                    if (id == id_) do_folder_task(folder_task);
                  });

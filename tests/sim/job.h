@@ -55,6 +55,7 @@ struct Conditions {
   Millis retry{150};
   bool buckets = true;    // Workers send GradientBuckets ahead of their pushes.
   bool in_order = false;  // Messages without a long delay all take the same time.
+  bool spills = false;    // Servers keep rows in real files, and workers send Prefetches.
 };
 
 // A slice that takes `time` longer on any worker.
@@ -139,6 +140,7 @@ class Job {
   uint64_t joined_ = kFirstJoined;
   std::unique_ptr<Coordinator> coordinator_;
   Millis coordinator_paused_until_{0};
+  Millis folder_task_waits_until_{0};
   std::deque<Process> processes_;  // The dead too, since events point to them.
   std::map<uint64_t, Process*> by_incarnation_;
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;

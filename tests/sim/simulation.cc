@@ -37,6 +37,8 @@ class Schedule {
   void run() {
     draw_conditions();
     if (model_.seed % 3 == 0) draw_stream();
+    if (model_.seed % 12 == 1 && kind_ != Kind::kSlowSlice && kind_ != Kind::kLinksCut)
+      plan_outage();
     resume();
     for (uint64_t n = world_.between(0, 25); n > 0; --n) {
       world_.after(world_.time_between(0, kFaultsEnd.count()), [this] { strike(); });
@@ -92,6 +94,7 @@ class Schedule {
          .slice_time = world_.between(2, 30),
          .disk_time = world_.between(1, 400),
          .resync_bytes = world_.chance(50) ? 2000 : SIZE_MAX};
+    c.spills = model_.seed % 16 == 5;
     draw_slow_slices();
     if (world_.chance(60)) job_.save_periods = {world_.between(1, 15)};
     // Without a deadline for silence no replica is dropped, so a sound one is there to compare
@@ -145,6 +148,14 @@ class Schedule {
           throw Error("step {} was not published while the job waited", job_.available);
       }
       supply();
+    });
+  }
+
+  // It is longer than the deadline for a stall.
+  void plan_outage() {
+    world_.after(world_.time_between(0, 1500), [this] {
+      happens("outages of the store");
+      world_.store_down_until = world_.now() + Millis(60'000);
     });
   }
 

@@ -18,6 +18,8 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
   // The schedules must keep reaching the paths that they are for.
   for (const char* what : {"asynchronous schedules",
                            "full disks",
+                           "outages of the store",
+                           "turns with spilled rows",
                            "deltas",
                            "deltas that remove rows",
                            "long waits for rows",

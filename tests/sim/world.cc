@@ -12,7 +12,7 @@ void SimDisk::start_save(std::unique_ptr<Snapshot> snapshot, const PartName& nam
 }
 
 std::optional<Disk::Saved> SimDisk::take_saved() {
-  if (!snapshot_ || world_.now() < done_at_) return std::nullopt;
+  if (!snapshot_ || world_.now() < std::max(done_at_, world_.store_down_until)) return std::nullopt;
   const std::unique_ptr<Snapshot> snapshot = std::move(snapshot_);
   if (world_.disk_full) return Saved{.error = "the disk is full"};
   return Saved{{1, (world_.parts[name_] = State::of(*snapshot)).checksum()}};

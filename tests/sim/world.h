@@ -42,6 +42,9 @@ class World {
   std::map<PartName, Delta> deltas;
   std::map<uint64_t, Checkpoint> checkpoints;
   bool disk_full = false;
+  // The run is in an object store that answers nothing until then.
+  Millis store_down_until{0};
+  Millis store_wait() const { return std::max(store_down_until - now_, Millis(0)); }
 
  private:
   struct Event {
@@ -65,6 +68,8 @@ class World {
 class SimDisk final : public Disk {
  public:
   SimDisk(World& world, uint64_t slowest) : world_(world), slowest_(slowest) {}
+
+  bool is_saving() const { return snapshot_ != nullptr; }
 
   void start_save(std::unique_ptr<Snapshot> snapshot, const PartName& name) override;
   std::optional<Saved> take_saved() override;

@@ -37,4 +37,15 @@ TableGroups::TableGroups(const Program& program)
   }
 }
 
+std::vector<std::vector<size_t>> tables_sharing_ids(const Program& program) {
+  const TableGroups all(program);
+  std::map<std::set<size_t>, std::vector<size_t>> by_inputs;
+  for (size_t t = 0; t < all.inputs_of.size(); ++t) by_inputs[all.inputs_of[t]].push_back(t);
+  std::vector<std::vector<size_t>> sets;
+  for (auto& [inputs, tables] : by_inputs) {
+    if (!inputs.empty() && tables.size() > 1) sets.push_back(std::move(tables));
+  }
+  return sets;
+}
+
 }  // namespace oarlock

@@ -24,4 +24,7 @@ struct TableGroups {
   std::vector<std::set<size_t>> inputs_of;
 };
 
+// The sets of two or more tables that the same inputs look into.
+std::vector<std::vector<size_t>> tables_sharing_ids(const Program& program);
+
 }  // namespace oarlock

@@ -37,7 +37,9 @@ BlockReader::Block::Block(const CacheFile& cache, const FileReader& file, uint64
 }
 
 BlockReader::BlockReader(const CacheFile& cache, size_t shuffle_buffer)
-    : cache_(cache), file_(cache.name), block_bits_(std::countr_zero(kShuffleBlockRows)) {
+    : cache_(cache),
+      file_(cache.mapped.local_path()),
+      block_bits_(std::countr_zero(kShuffleBlockRows)) {
   constexpr size_t kMiB = size_t{1} << 20;
   size_t in_use = std::min<uint64_t>(shuffle_buffer, cache.footer.rows) *
                   divide_up(cache.footer.file_bytes, cache.footer.rows);

@@ -9,6 +9,7 @@
 
 #include "common/core/error.h"
 #include "common/core/limits.h"
+#include "common/core/storage/storage.h"
 #include "common/core/text.h"
 #include "worker/data/cache_file.h"
 #include "worker/data/class_names.h"
@@ -24,11 +25,17 @@ namespace oarlock {
 namespace {
 
 // A file's size, inode, and times of modification and of change. Copies and archives keep a size
-// and a modification time through new content, but no program can set the time of change.
+// and a modification time through new content, but no program can set the time of change. In an
+// object store it is the size and the version.
 using FileStamp = std::array<int64_t, 6>;
 
 FileStamp stamp_of(const Path& path) {
   if (is_pipe(path)) return {};
+  if (is_url(path)) {
+    const std::optional<FileInfo> info = file_info(path);
+    if (!info) throw InputError("cannot read {}: there is no such file", path.string());
+    return {static_cast<int64_t>(info->bytes), static_cast<int64_t>(hash_text(info->version))};
+  }
   struct stat info {};
   if (stat(path.c_str(), &info) != 0) {
     throw InputError("cannot read {}: {}", path.string(), system_reason());

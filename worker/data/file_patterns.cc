@@ -35,11 +35,6 @@ std::string natural_key(const std::string& name) {
   return key;
 }
 
-bool is_folder(const Path& path) {
-  std::error_code unreadable;
-  return fs::is_directory(path.empty() ? "." : path, unreadable);
-}
-
 // The state of one `expand_pattern` call.
 class FileFinder {
  public:
@@ -59,7 +54,10 @@ class FileFinder {
     }
   }
 
-  std::vector<Path> files() const {
+  std::vector<Path> files(std::map<Path, FileInfo>* infos) const {
+    for (const auto& [path, entry] : listed_) {
+      if (infos != nullptr && entry.info) (*infos)[path] = *entry.info;
+    }
     std::vector<Path> paths;
     paths.reserve(found_.size());
     for (const auto& entry : found_) paths.emplace_back(entry.second);
@@ -77,18 +75,31 @@ class FileFinder {
 
   // Links may lead to a folder twice, or in a circle.
   bool is_new(const Path& folder, size_t parts_left) {
-    return visited_.emplace(fs::canonical(folder.empty() ? "." : folder), parts_left).second;
+    return visited_.emplace(canonical_path(folder.empty() ? "." : folder), parts_left).second;
+  }
+
+  bool is_folder(const Path& path) const {
+    return listed_.contains(path) ? listed_.at(path).is_folder : oarlock::is_folder(path);
+  }
+
+  // A link that leads nowhere counts, so that reading it says that a part is lost.
+  bool is_file(const Path& path) const {
+    std::error_code absent;
+    if (!is_url(path)) return fs::exists(fs::symlink_status(path, absent));
+    return listed_.contains(path) ? listed_.at(path).info.has_value() : file_info(path).has_value();
   }
 
   // Sorted, so that a folder which two links lead to always goes by the same one.
-  static std::set<std::string> names_in(const Path& folder) {
+  std::set<std::string> names_in(const Path& folder) {
     std::set<std::string> names;
-    std::error_code error;
-    for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end;
-         !error && entry != end; entry.increment(error)) {
-      names.insert(entry->path().filename());
+    for (const FolderEntry& entry : list_folder(folder)) {
+      names.insert(entry.name);
+      // In an object store a name may be both a file's and a folder's.
+      if (FolderEntry* known = is_url(folder) ? &listed_[folder / entry.name] : nullptr) {
+        known->is_folder |= entry.is_folder;
+        if (entry.info) known->info = entry.info;
+      }
     }
-    if (error) throw InputError("cannot read the folder {}: {}", folder.string(), error.message());
     if (names.contains("_delta_log") || names.contains(".hoodie")) {
       throw InputError(
           "{} is a {} table, whose files also hold rows that were deleted or replaced; export the "
@@ -100,9 +111,7 @@ class FileFinder {
 
   void add(const Path& path) {
     if (!is_folder(path)) {
-      // A link that leads nowhere is kept, so that reading it says that a part is lost.
-      std::error_code absent;
-      if (fs::exists(fs::symlink_status(path, absent))) found_.emplace(natural_key(path), path);
+      if (is_file(path)) found_.emplace(natural_key(path), path);
       return;
     }
     if (!is_new(path, 0)) return;
@@ -111,22 +120,30 @@ class FileFinder {
     }
   }
 
+  std::map<Path, FolderEntry> listed_;  // In an object store, where each question takes a request.
   std::set<std::pair<Path, size_t>> visited_;
   std::set<std::pair<std::string, std::string>> found_;  // Each file's sort key, and its path.
 };
 
 }  // namespace
 
-std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
+std::vector<Path> expand_pattern(const Path& base, const std::string& pattern,
+                                 std::map<Path, FileInfo>* infos) {
   if (pattern == "-" || pattern == kStandardInput) return {kStandardInput};
   if (pattern.empty()) return {};
+  if (is_url(pattern)) {
+    const std::string url = absolute_path(pattern);
+    const size_t slash = std::min(url.find('/', url.find("//") + 2), url.size());
+    return expand_pattern(url.substr(0, slash), slash < url.size() ? url.substr(slash + 1) : ".",
+                          infos);
+  }
   FileFinder finder;
-  if (path_exists(base / pattern)) {
-    finder.match(base / pattern, {});
-    if (finder.files().empty()) {
-      throw InputError("the folder {} has no file of data", (base / pattern).string());
-    }
-    return finder.files();
+  if (const Path whole = is_url(base) ? absolute_path(base / pattern) : base / pattern;
+      path_exists(whole)) {
+    finder.match(whole, {});
+    std::vector<Path> files = finder.files(infos);
+    if (files.empty()) throw InputError("the folder {} has no file of data", whole.string());
+    return files;
   }
   std::vector<std::string> parts;
   for (const Path& part : Path(pattern)) {
@@ -136,13 +153,13 @@ std::vector<Path> expand_pattern(const Path& base, const std::string& pattern) {
     parts.push_back(part.native().substr(joined ? 1 : 0));
   }
   finder.match(base, parts);
-  return finder.files();
+  return finder.files(infos);
 }
 
 std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
   std::vector<Path> files;
   for (const std::string& pattern : patterns) {
-    refuse_url(pattern);
+    refuse_unknown_url(pattern);
     const std::vector<Path> found = expand_pattern("", pattern);
     if (found.empty()) throw InputError("there is no file {}", pattern);
     files.insert(files.end(), found.begin(), found.end());
@@ -151,7 +168,8 @@ std::vector<Path> expand_patterns(const std::vector<std::string>& patterns) {
 }
 
 Path recorded_path(const Path& file) {
-  Path given = fs::absolute(file);
+  Path given = absolute_path(file);
+  if (is_url(file)) return given;
   // /dev/fd/63 and its like lead to no name, or to one that is gone.
   if (is_pipe(file) || given.parent_path() == "/dev/fd") return given;
   const Path resolved = fs::weakly_canonical(given);

@@ -5,7 +5,6 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/core/file.h"
@@ -21,8 +20,5 @@ struct Partition {
 
 // The partitions that `file` lies in, outermost first. Of two with one name, the inner one counts.
 std::vector<Partition> partitions_of(const Path& file);
-
-// Decodes each %XX, as partitions' folders and the paths of URLs have them. Any other % stays.
-std::string unescape_percents(std::string_view text);
 
 }  // namespace oarlock

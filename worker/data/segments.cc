@@ -5,6 +5,7 @@
 
 #include "common/core/check.h"
 #include "common/core/error.h"
+#include "common/core/storage/storage.h"
 #include "worker/data/cache_file.h"
 
 namespace oarlock {
@@ -15,11 +16,11 @@ Path segment_path(const Path& folder, uint64_t first_step) {
 
 std::vector<uint64_t> segment_steps(const Path& folder) {
   std::vector<uint64_t> steps;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
+  for (const FolderEntry& entry : list_folder(folder)) {
+    const std::string& name = entry.name;
     uint64_t step = 0;
     std::from_chars(name.data(), name.data() + name.size(), step);
-    if (entry.path() == segment_path(folder, step)) steps.push_back(step);
+    if (folder / name == segment_path(folder, step)) steps.push_back(step);
   }
   std::ranges::sort(steps);
   return steps;

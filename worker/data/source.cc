@@ -69,7 +69,11 @@ void PipeCopy::fill(uint64_t size, const std::function<void()>& waiting) {
 }
 
 Source::Source(const CacheRequest& request, const Path& path, std::function<void()> waiting)
-    : name_(path.string()), waiting_(std::move(waiting)) {
+    : name_(path.string()), waiting_(std::move(waiting)), folder_(request.folder) {
+  if (is_url(path)) {
+    remote_ = std::make_unique<RemoteFile>(path);
+    return;
+  }
   if (oarlock::is_pipe(path)) {
     std::shared_ptr<PipeCopy>& copy = request.files.pipes->copies[path];
     if (!copy) copy = std::make_shared<PipeCopy>(path, request.folder);
@@ -81,6 +85,7 @@ Source::Source(const CacheRequest& request, const Path& path, std::function<void
 }
 
 size_t Source::read_at(uint64_t offset, void* out, size_t size) const {
+  if (remote_) return remote_->read_at(offset, out, size);
   if (pipe_) pipe_->fill(offset + size, waiting_);
   size_t done = 0;
   while (done < size) {
@@ -94,6 +99,7 @@ size_t Source::read_at(uint64_t offset, void* out, size_t size) const {
 }
 
 uint64_t Source::size() const {
+  if (remote_) return remote_->size();
   if (pipe_) pipe_->fill(UINT64_MAX, waiting_);
   struct stat info {};
   if (fstat(descriptor(), &info) != 0) {
@@ -103,6 +109,13 @@ uint64_t Source::size() const {
 }
 
 Path Source::whole_file() const {
+  if (remote_ && !copy_) {
+    auto copy = std::make_unique<TemporaryFile>(is_folder(folder_) ? folder_ : Path());
+    const StorageWait wait(waiting_);
+    remote_->download(std::array{Range{0, remote_->size()}}, *copy);
+    copy_ = std::move(copy);
+  }
+  if (remote_) return fmt::format("/proc/{}/fd/{}", getpid(), copy_->descriptor());
   if (pipe_) pipe_->fill(UINT64_MAX, waiting_);
   // /dev/fd/3 and its like name other files in another process.
   if (!pipe_ && !name_.starts_with("/dev/fd/") && !name_.starts_with("/proc/self/")) return name_;

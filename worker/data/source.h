@@ -1,6 +1,6 @@
 #pragma once
 
-// An input's bytes as they are stored, whether in a file or in a pipe.
+// An input's bytes as they are stored, whether in a file, an object store or a pipe.
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +10,7 @@
 
 #include "common/core/file.h"
 #include "common/core/read_only_file.h"
+#include "common/core/storage/remote_file.h"
 #include "worker/data/dataset.h"
 
 namespace oarlock {
@@ -65,8 +66,11 @@ class Source {
 
   std::string name_;
   std::function<void()> waiting_;
-  std::unique_ptr<ReadOnlyFile> file_;  // Exactly one of these two is set.
+  std::unique_ptr<ReadOnlyFile> file_;  // Exactly one of these three is set.
   std::shared_ptr<PipeCopy> pipe_;
+  std::unique_ptr<RemoteFile> remote_;
+  Path folder_;
+  mutable std::unique_ptr<TemporaryFile> copy_;  // Of `remote_`, once another process needs it.
 };
 
 }  // namespace oarlock

@@ -31,6 +31,17 @@ bool all_have(const std::vector<Peer>& peers, const Peer& latest,
   return std::all_of(from, peers.end(), has) && std::all_of(peers.begin(), from, has);
 }
 
+// Each table's ids that lie in `partitions`.
+std::vector<Array<Id>> share_of(const std::vector<Array<Id>>& all, const Range& partitions) {
+  std::vector<Array<Id>> share;
+  share.reserve(all.size());
+  for (const Array<Id>& ids : all) {
+    const Range part = partitions.size() > 0 ? ids_in(ids, partitions) : Range();
+    share.push_back(ids.slice(part.first, part.size()));
+  }
+  return share;
+}
+
 }  // namespace
 
 Client::Client(ClientOptions options)
@@ -145,6 +156,11 @@ void Client::give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpos
   pull_if_able(outbox);
 }
 
+void Client::give_prefetch(uint64_t step, const std::vector<Array<Id>>& ids, Outbox& outbox) const {
+  for (const Peer& peer : peers_)
+    outbox.push_back({peer.node, Prefetch{step, share_of(ids, peer.ranges.partitions)}});
+}
+
 void Client::pull_if_able(Outbox& outbox) {
   // A lone shard reaches the commit decision by itself, so the pull can follow the push at once.
   const bool alone = plan_.servers.size() == 1 && !options_.lockstep;
@@ -152,11 +168,7 @@ void Client::pull_if_able(Outbox& outbox) {
   ++request_;
   for (Peer& peer : peers_) {
     Pull pull{step_, request_, previous_, {}, peer.reads ? purpose_ : Purpose::kTrainingRows};
-    pull.ids.reserve(ids_->size());
-    for (const Array<Id>& ids : *ids_) {
-      const Range part = peer.reads ? ids_in(ids, peer.ranges.partitions) : Range();
-      pull.ids.push_back(ids.slice(part.first, part.size()));
-    }
+    pull.ids = share_of(*ids_, peer.reads ? peer.ranges.partitions : Range());
     peer.pull = pull;
     peer.probes_before = probes_;
     outbox.push_back({peer.node, std::move(pull)});

@@ -51,6 +51,9 @@ class Client {
   // Answers Need::kIds. `ids` has, for each table, the distinct ids that slices() of step() look
   // up, in ascending order of their keys.
   void give_ids(std::vector<Array<Id>> ids, Outbox& outbox, Purpose purpose = Purpose::kTraining);
+  // Tells every replica the ids that a later step will pull. They are ordered as for `give_ids`.
+  void give_prefetch(uint64_t step, const std::vector<Array<Id>>& ids, Outbox& outbox) const;
+  bool has_rows(uint64_t step) const { return step < plan_.available; }
   // Drops the pulled parameters and goes back to Need::kIds, for other ids of the same step.
   // Outside lockstep the shards may move on meanwhile, or the plan may change; the client then
   // drops the new ids too.
@@ -97,7 +100,7 @@ class Client {
     uint64_t probes_before = 0;
   };
 
-  bool lacks_rows() const { return step_ >= plan_.available; }
+  bool lacks_rows() const { return !has_rows(step_); }
   void ask_for_ids();
   void drop_pulls();
   void find_peers();

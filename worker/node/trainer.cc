@@ -13,16 +13,16 @@ size_t loading_threads(const ThreadPool& pool) {
 }  // namespace
 
 Trainer::Trainer(const TrainerOptions& options, const Program& program, const TrainingRows& rows,
-                 Backend& backend, ThreadPool& pool, bool in_order, ScoredNodes scored)
+                 Backend& backend, ThreadPool& pool, LookAhead look_ahead, ScoredNodes scored)
     : options_(options),
       program_(program),
       rows_(rows),
       slicing_(program),
       scored_(std::move(scored)),
       backend_(backend),
-      looks_ahead_(in_order && backend.has_device()),
+      look_ahead_(look_ahead),
       loader_([this](LoadedBatch& batch, ThreadPool& own) { load(batch, own); },
-              looks_ahead_ ? loading_threads(pool) : 0, pool) {}
+              look_ahead == LookAhead::kFeedDevice ? loading_threads(pool) : 0, pool) {}
 
 void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>& deliver) {
   if (client.need() == Client::Need::kIds) {
@@ -40,6 +40,8 @@ void Trainer::serve(Client& client, Outbox& outbox, const std::function<void()>&
 
 void Trainer::give_ids(Client& client, Outbox& outbox) {
   ids_.clear();
+  for (; !prefetched_.empty() && prefetched_[0]->step <= client.step(); prefetched_.pop_front())
+    batch_ = prefetched_[0];
   if (!batch_ || batch_->step != client.step() || batch_->mine != client.slices()) {
     batch_.reset();  // So that its buffers, which are in the cache, are used again.
     try {
@@ -52,11 +54,28 @@ void Trainer::give_ids(Client& client, Outbox& outbox) {
   pulled_rows_ = !backend_.keeps_tables();
   ids_ = backend_.ids(batch_->input);
   client.give_ids(ids_, outbox);
+  if (look_ahead_ == LookAhead::kPrefetch) send_prefetches(client, outbox);
+}
+
+void Trainer::send_prefetches(const Client& client, Outbox& outbox) {
+  const uint64_t next = client.step() + 1;
+  if (!prefetched_.empty() &&
+      (prefetched_[0]->step != next || prefetched_[0]->mine != client.slices()))
+    prefetched_.clear();
+  for (uint64_t step = next + prefetched_.size();
+       step < next + kPrefetchSteps && client.has_rows(step); ++step) {
+    try {
+      prefetched_.push_back(loader_.get(step, client.slices()));
+    } catch (const std::exception&) {
+      return;  // It is thrown again if the job gets to that step.
+    }
+    client.give_prefetch(step, backend_.ids(prefetched_.back()->input), outbox);
+  }
 }
 
 void Trainer::give_gradient(Client& client, Outbox& outbox, const std::function<void()>& deliver) {
   StepWork work{batch_->step, options_.slices, batch_->mine, batch_->input};
-  if (looks_ahead_) {
+  if (look_ahead_ == LookAhead::kFeedDevice) {
     work.next = [this, step = work.step + 1, mine = work.mine]() -> SharedInput {
       try {
         next_ = loader_.get(step, mine);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "worker/graph/slicing.h"
@@ -13,14 +14,19 @@ namespace oarlock {
 
 // Supplies the ids and gradients that a Client needs, from a data set and a program. NativeWorker
 // owns one and calls it on the worker's thread. It spreads the reading of slices over the pool
-// or, if it looks ahead, has threads of its own read whole batches.
+// or, if it feeds a device, has threads of its own read whole batches.
 class Trainer {
  public:
-  // The references must outlive the trainer. `in_order` says that the worker will mostly get the
-  // same slices of step after step; if its back end has a device, the trainer then looks ahead.
-  // The back end must watch the nodes of `scored`.
+  // What the trainer does with the same slices of the coming steps.
+  enum class LookAhead {
+    kNone,
+    kFeedDevice,  // It has them ready for a back end that has a device.
+    kPrefetch,    // It tells the servers their ids. The back end must have no device.
+  };
+
+  // The references must outlive the trainer. The back end must watch the nodes of `scored`.
   Trainer(const TrainerOptions& options, const Program& program, const TrainingRows& rows,
-          Backend& backend, ThreadPool& pool, bool in_order, ScoredNodes scored);
+          Backend& backend, ThreadPool& pool, LookAhead look_ahead, ScoredNodes scored);
 
   // Meets the client's present need, if it has one. Deliver the outbox before the next call.
   // `deliver`, if set, must deliver the outbox, and may be called to send gradient buckets early.
@@ -29,6 +35,7 @@ class Trainer {
  private:
   void load(LoadedBatch& batch, ThreadPool& pool) const;
   void give_ids(Client& client, Outbox& outbox);
+  void send_prefetches(const Client& client, Outbox& outbox);
   void give_gradient(Client& client, Outbox& outbox, const std::function<void()>& deliver);
 
   TrainerOptions options_;
@@ -37,9 +44,10 @@ class Trainer {
   Slicing slicing_;
   ScoredNodes scored_;
   Backend& backend_;
-  bool looks_ahead_;
+  LookAhead look_ahead_;
   std::shared_ptr<const LoadedBatch> batch_;  // That of the client's step.
   std::shared_ptr<const LoadedBatch> next_;   // Kept alive while the back end reads it early.
+  std::deque<std::shared_ptr<const LoadedBatch>> prefetched_;  // Consecutive steps.
   std::vector<Array<Id>> ids_;
   bool pulled_rows_ = false;
   BatchLoader loader_;  // Last, because its threads use the rest.

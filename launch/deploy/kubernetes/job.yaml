@@ -35,9 +35,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 1000
         runAsGroup: 1000
-        # For the key. It seldom reaches a ReadWriteMany volume, so upload.yaml sets that one's owner.
-        fsGroup: 1000
-        fsGroupChangePolicy: OnRootMismatch
+        fsGroup: 1000 # For the key.
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -45,8 +43,8 @@ spec:
           image: oarlock:0.1.0 # Built from ../Dockerfile. Every pod needs the same build.
           args:
             - node
-            - /shared/job.toml
-            - --out=/shared/run
+            - $(PROJECT)/job.toml
+            - --out=$(PROJECT)/run
             - --servers=2
             - --workers=4
             - --threads=4
@@ -55,10 +53,18 @@ spec:
             - --key-file=/etc/oarlock/key
             # Pods may be scheduled minutes apart.
             - --set=cluster.start_seconds=600
+            # For tables beyond the pods' memory, add --set=cluster.spill=/scratch/spill, and four
+            # times a server's tables to ephemeral-storage.
+          envFrom:
+            - secretRef:
+                name: oarlock-store
+          env:
+            - {name: TMPDIR, value: /scratch}
           resources:
             requests:
               cpu: "4"
               memory: 8Gi
+              ephemeral-storage: 20Gi # The parsed data, and one checkpoint.
             limits:
               memory: 8Gi
           securityContext:
@@ -66,15 +72,14 @@ spec:
             capabilities:
               drop: [ALL]
           volumeMounts:
-            - name: shared
-              mountPath: /shared
+            - name: scratch
+              mountPath: /scratch
             - name: key
               mountPath: /etc/oarlock
               readOnly: true
       volumes:
-        - name: shared
-          persistentVolumeClaim:
-            claimName: oarlock-shared
+        - name: scratch
+          emptyDir: {}
         - name: key
           secret:
             secretName: oarlock-key

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from .. import _core
 from ..errors import InputError
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -36,7 +37,7 @@ def describe(file: File) -> str:
 def read_all(file: File) -> bytes:
     """The content of a path, or the rest of a binary file object."""
     if isinstance(file, str | os.PathLike):
-        return Path(file).read_bytes()
+        return _core.read_file(file) if _core.is_url(file) else Path(file).read_bytes()
     check_binary(file, "read")
     return file.read() or b""
 

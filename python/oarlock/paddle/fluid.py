@@ -24,6 +24,7 @@ _HEAD = 16
 
 def read(path: files.StrPath, names: Iterable[str] | None = None) -> _Arrays:
     """The variables of a folder, a tar of one, a combined file or a single record."""
+    _core.require_local(path, "Fluid's variables")
     path = Path(path)
     wanted = None if names is None else list(names)
     if isinstance(names, str) or (wanted and len(set(wanted)) != len(wanted)):
@@ -48,7 +49,7 @@ def write(
     folder: files.StrPath, arrays: Mapping[str, NDArray[np.float32]], sources: Sequence[Path]
 ) -> None:
     """Writes a file for each variable, after checking every name."""
-    _core.refuse_url(folder)
+    _core.require_local(folder, "Fluid's folder")
     root = Path(folder).resolve()
     for name in arrays:
         odd = {"", ".", ".."} & set(name.split("/")) or "\0" in name

@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from oarlock import optimizers
 from oarlock._checks import whole
+from oarlock._files import absolute
 from oarlock._settings import overrides
 from oarlock.client import AnyPath, default_run
 from oarlock.errors import InputError
@@ -67,7 +68,7 @@ class Optimizer(guards.TableOptimizer):
         script = Path(getattr(sys.modules["__main__"], "__file__", "model"))
         folder = default_run(script, resume) if out is None else Path(out)
         for earlier in list(_open):  # As when a notebook's cell is run again.
-            if earlier.model is model or Path(earlier.native.run()) == folder.absolute():
+            if earlier.model is model or Path(earlier.native.run()) == absolute(folder):
                 _close(earlier)
         parameters = Parameters(
             model, state, rule.options, folder, bool(resume), overrides(set or {}), ddp is not None

@@ -40,7 +40,7 @@ def has_restarted() -> bool:
 def join(out: AnyPath | None, resume: bool) -> None:
     """Returns once this process has the environment that `oarlock launch` would give it."""
     if out is None:
-        raise InputError("under torchrun the Optimizer needs `out`, a folder that all hosts share")
+        raise InputError("under torchrun the Optimizer needs `out`, in S3 or a shared folder")
     rank, hosts = os.environ["RANK"], os.environ["GROUP_WORLD_SIZE"]
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
 

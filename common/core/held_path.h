@@ -8,8 +8,8 @@
 
 namespace oarlock {
 
-// Tells whether a name still leads to the file or folder that it led to at first. It keeps that one
-// open, so that no other can get its inode. Thread-safe.
+// Tells whether a local name still leads to the file or folder that it led to at first. It keeps
+// that one open, so that no other can get its inode. Thread-safe.
 class HeldPath {
  public:
   explicit HeldPath(const Path& path) : path_(std::filesystem::absolute(path)), file_(path) {}
