@@ -5,6 +5,7 @@ import logistic_rows
 import recommender_rows
 import training_rows
 from driver import Rows, make_parser, run_rows
+from programs import FBGEMM
 
 ROWS: Rows = {
     **training_rows.ROWS,
@@ -12,7 +13,7 @@ ROWS: Rows = {
     **logistic_rows.ROWS,
     **exchange_rows.ROWS,
 }
-PEERS = ("torch", "tensorflow-cpu", "vowpalwabbit")
+PEERS = ("torch", FBGEMM, "tensorflow-cpu", "vowpalwabbit")
 
 if __name__ == "__main__":
     run_rows(ROWS, make_parser(__doc__, list(ROWS)).parse_args(), PEERS)

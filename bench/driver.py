@@ -1,4 +1,4 @@
-"""The command line and the run that compare.py, growth.py, reading.py and slow_link.py share."""
+"""The command line and the run that compare.py, growth.py, reading.py and hosts.py share."""
 
 import argparse
 import json

@@ -76,7 +76,7 @@ def dense(way: str, title: str, least: float, programs: Programs) -> Row:
 
 ROWS: dict[str, Callable[[Programs], Row]] = {
     "table": partial(table, "local", "in process", 3),
-    "table-tcp": partial(table, "tcp", "over TCP", 1.7),
+    "table-tcp": partial(table, "tcp", "over TCP", 4),
     "table-memory": table_memory,
     "dense-tcp": partial(dense, "tcp", "over TCP", 0.8),
     "dense-host": partial(dense, "host", "on one host", 2),

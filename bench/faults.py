@@ -247,6 +247,7 @@ def slow_worker(binary: Path, folder: Path, size: Size) -> None:
     common["data.cache"] = str(folder / "fashion-cache")
     modes: dict[str, Settings] = {
         "sync": {},
+        "sync, with a spare": {"cluster.spares": 1},
         "async": {"train.mode": "async"},
         "async, staleness 8": {"train.mode": "async", "train.staleness": 8},
         "async, staleness 1": {"train.mode": "async", "train.staleness": 1},
@@ -254,8 +255,9 @@ def slow_worker(binary: Path, folder: Path, size: Size) -> None:
     file = CHECKOUT / "examples" / "fashion_mnist.toml"
     for name, mode in modes.items():
         line = f"  {name:<20}"
+        layout = f"--workers {4 if 'cluster.spares' in mode else 3} --servers 1"
         for slowed in (False, True):
-            with training(binary, file, "--workers 3 --servers 1", common | mode) as job:
+            with training(binary, file, layout, common | mode) as job:
                 # By a descriptor, which cannot come to mean another process once this one ends.
                 victim = os.pidfd_open(job.wait_for_pid("worker", 2))
                 while job.alive():
@@ -276,7 +278,7 @@ def slow_worker(binary: Path, folder: Path, size: Size) -> None:
 
 
 def main() -> None:
-    parts = {"deaths": deaths, "checkpoint": checkpoint, "async": slow_worker}
+    parts = {"deaths": deaths, "checkpoint": checkpoint, "slow": slow_worker}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(parts))
     parser.add_argument("--quick", action="store_true", help="only to see that it works")
@@ -284,7 +286,7 @@ def main() -> None:
     arguments = parser.parse_args()
     size = QUICK if arguments.quick else FULL
     with tempfile.TemporaryDirectory() as name:
-        if arguments.only != "async":
+        if arguments.only != "slow":
             write_deepfm(size.workload, Path(name))
         for part in [arguments.only] if arguments.only else parts:
             parts[part](arguments.binaries / "oarlock", Path(name), size)

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 HERE = Path(__file__).resolve().parent
 DEADLINE_SECONDS = 900  # Only a hang comes near it.
+FBGEMM = "fbgemm-gpu-cpu"
 OUR_AVX2 = {"OARLOCK_MAX_ISA": "avx2"}
 OTHERS_AVX2 = {
     "DNNL_MAX_CPU_ISA": "AVX2",
@@ -152,13 +153,15 @@ class Programs:
         """The one that has this peer. The tests need PyTorch too, so it is in our own."""
         if package == "torch":
             return Path(sys.executable)
-        log = self.peer_venv / f"{package}.failed"
+        # FBGEMM has no release for the PyTorch of the tests, so it has an environment to itself.
+        venv = self.peer_venv.with_name("fbgemm-venv") if package == FBGEMM else self.peer_venv
+        log = venv / f"{package}.failed"
         if log.exists():
             with log.open(errors="replace") as file:
                 raise Unavailable(f"pip could not install {package}: {last_words(file)}")
-        if not (self.peer_venv / "bin/python").exists():
-            raise Unavailable(f"there is no {self.peer_venv}; scripts/bench makes it")
-        return self.peer_venv / "bin/python"
+        if not (venv / "bin/python").exists():
+            raise Unavailable(f"there is no {venv}; scripts/bench makes it")
+        return venv / "bin/python"
 
     def peer(self, *commands: Words) -> str:
         """Its processes share out the cores."""

@@ -1,4 +1,4 @@
-"""Two hosts made of namespaces, joined by a veth pair of limited rate.
+"""Hosts made of namespaces, joined by links of limited rate or with a latency.
 
 A process that waits on our pipe holds each, so they go when we do, and nothing in the machine's
 own network changes.
@@ -6,11 +6,12 @@ own network changes.
 
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from programs import Failed, Unavailable, run
+from programs import HERE, Failed, Unavailable, run
 
 NAMESPACES = ("--net", "--uts", "--mount", "--ipc")
 INTERFACE = "eth0"
@@ -21,14 +22,17 @@ class Host:
         self.pid = holder.pid
         self.enter = ("nsenter", f"--target={self.pid}", *NAMESPACES)
 
-    def bytes_carried(self) -> int:
-        """In both directions."""
+    def bytes_carried(self) -> tuple[int, int]:
+        """In and out, with the packets' headers."""
         counters = Path(f"/proc/{self.pid}/net/dev").read_text().partition(f"{INTERFACE}:")[2]
-        return int(counters.split()[0]) + int(counters.split()[8])
+        return int(counters.split()[0]), int(counters.split()[8])
 
 
 @contextmanager
 def new_host(name: str) -> Iterator[Host]:
+    for tool in ("unshare", "nsenter", "ip", "tc"):
+        if not shutil.which(tool):
+            raise Unavailable(f"there is no {tool} on the search path")
     # With its own name and /dev/shm, its processes cannot take the others for neighbours.
     script = f"hostname {name} && mount -t tmpfs shm /dev/shm && echo ready && exec cat"
     words = ["unshare", *NAMESPACES, "sh", "-c", script]
@@ -40,23 +44,48 @@ def new_host(name: str) -> Iterator[Host]:
         yield Host(holder)
 
 
+def bring_up(host: Host, number: int) -> None:
+    set_up(host, "an address", f"ip address add 10.77.1.{number}/24 dev {INTERFACE}")
+    set_up(host, "a loopback", "ip link set lo up")
+    set_up(host, "a link", f"ip link set {INTERFACE} up")
+
+
 @contextmanager
-def shaped_link(megabits: int) -> Iterator[tuple[Host, Host]]:
-    """Each direction carries so many megabits a second."""
-    for tool in ("unshare", "nsenter", "ip", "tc"):
-        if not shutil.which(tool):
-            raise Unavailable(f"there is no {tool} on the search path")
+def switched_hosts(count: int, megabits: int) -> Iterator[list[Host]]:
+    """Each has a link to one switch, which carries so many megabits a second in each direction."""
+    # The burst holds two of the kernel's largest segments, or a millisecond's bytes.
+    shape = f"root tbf rate {megabits}mbit burst {max(2**17, 125 * megabits)} latency 50ms"
+    with ExitStack() as stack:
+        switch = stack.enter_context(new_host("switch"))
+        set_up(switch, "a bridge", "ip link add name hub0 up type bridge")
+        hosts = [stack.enter_context(new_host(f"host{number}")) for number in range(count)]
+        for number, host in enumerate(hosts, 1):
+            pair = f"port{number} master hub0 up type veth peer name {INTERFACE} netns {host.pid}"
+            set_up(switch, "a veth pair", f"ip link add {pair}")
+            bring_up(host, number)
+            set_up(switch, "the tbf queue", f"tc qdisc add dev port{number} {shape}")
+            set_up(host, "the tbf queue", f"tc qdisc add dev {INTERFACE} {shape}")
+        yield hosts
+
+
+@contextmanager
+def distant_hosts(round_trip: float) -> Iterator[tuple[Host, Host]]:
+    """A packet and its answer take so many seconds."""
     with new_host("near") as near, new_host("far") as far:
-        pair = f"{INTERFACE} type veth peer name {INTERFACE} netns {far.pid}"
-        # The burst holds two of the kernel's largest segments, or a millisecond's bytes.
-        shape = f"rate {megabits}mbit burst {max(2**17, 125 * megabits)} latency 50ms"
-        set_up(near, "a veth pair", f"ip link add {pair}")
-        for number, host in enumerate((near, far), 1):
-            set_up(host, "an address", f"ip address add 10.77.1.{number}/24 dev {INTERFACE}")
-            set_up(host, "a loopback", "ip link set lo up")
-            set_up(host, "a link", f"ip link set {INTERFACE} up")
-            set_up(host, "the tbf queue", f"tc qdisc add dev {INTERFACE} root tbf {shape}")
-        yield near, far
+        words = [*near.enter, sys.executable, str(HERE / "delay_line.py"), str(round_trip / 2)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            [*words, INTERFACE, "other"], stdin=pipe, stdout=pipe, stderr=pipe, text=True
+        ) as line:
+            assert line.stdout and line.stderr
+            if line.stdout.readline() != "ready\n":
+                raise Unavailable(f"there are no tun devices: {line.stderr.read().strip()}")
+            set_up(near, "a tun device", f"ip link set other netns {far.pid} name {INTERFACE}")
+            for number, host in enumerate((near, far), 1):
+                # Large packets, since each costs the delay line two system calls.
+                set_up(host, "large packets", f"ip link set {INTERFACE} mtu 65000")
+                bring_up(host, number)
+            yield near, far
 
 
 def set_up(host: Host, what: str, command: str) -> None:

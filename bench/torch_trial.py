@@ -1,4 +1,4 @@
-"""One trial of torch_tables.py. Prints samples a second."""
+"""One trial of a PyTorch model with tables of some kind. Prints samples a second."""
 
 import argparse
 import os
@@ -106,6 +106,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("way", choices=["plain", "oarlock", "fbgemm"])
     parser.add_argument("--torchfm", type=int, metavar="BATCH")
+    parser.add_argument("--steps", type=int, default=DEEPFM.steps, help="without --torchfm")
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)
     with np.load(arguments.folder / "deepfm.npz") as arrays:
@@ -115,7 +116,7 @@ def main() -> None:
         make, inputs, steps = small, [ids % SMALL_ROWS], WARM_UP + SMALL_SAMPLES // batch
         loss_of: Any = nn.functional.binary_cross_entropy
     else:
-        make, inputs, steps = large, [ids, numbers / 100], DEEPFM.steps
+        make, inputs, steps = large, [ids, numbers / 100], arguments.steps
         loss_of = nn.functional.binary_cross_entropy_with_logits
     model, optimizers = make(arguments.way, tempfile.mkdtemp(dir=arguments.folder))
     times = []

@@ -1,13 +1,13 @@
 """The rows that train neural networks."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import machine
-from programs import HERE, Failed, Programs, Unavailable, overrides, run
+from programs import FBGEMM, HERE, Failed, Programs, Unavailable, Words, overrides, run
 from rows import OARLOCK, Figure, Ratio, Row, speed, time_taken
 from workloads import DEEPFM, GRU, WIDE, WRITERS, Workload
 
@@ -93,15 +93,25 @@ class Contest:
         words += [self.workload.name, "--precision", precision, "--steps", self.others_steps]
         return self.peer("PyTorch", lambda: programs.peer(words))
 
-    def ddp(self) -> Figure:
-        def output() -> str:
-            store = self.job.with_name("ddp-store")
-            store.unlink(missing_ok=True)
-            words = [self.programs.python("torch"), "-m", "peers.torch_ddp", self.job.parent]
-            words += [store, self.others_steps, WORKERS]
-            return self.programs.peer(*([*words, rank] for rank in range(WORKERS)))
+    def run_ddp(self, places: Sequence[Words], steps: int, interface: str) -> str:
+        """Each of `places` has the words that one process is started under."""
+        store = self.job.with_name("ddp-store")
+        store.unlink(missing_ok=True)
+        words = [self.programs.python("torch"), "-m", "peers.torch_ddp", self.job.parent]
+        words += [store, steps, len(places)]
+        commands = ([*place, *words, rank, interface] for rank, place in enumerate(places))
+        return self.programs.peer(*commands)
 
-        return self.peer("PyTorch DDP", output)
+    def ddp(self) -> Figure:
+        places = [()] * WORKERS
+        return self.peer("PyTorch DDP", lambda: self.run_ddp(places, self.others_steps, "lo"))
+
+    def fbgemm(self) -> Figure:
+        def step_seconds() -> float:
+            words = [self.programs.python(FBGEMM), HERE / "torch_trial.py", self.job.parent]
+            return self.batch / float(self.programs.peer([*words, "fbgemm", "--steps", self.steps]))
+
+        return self.figure("FBGEMM", step_seconds, peer=True)
 
     def tensorflow(self) -> Figure:
         def output() -> str:
@@ -159,33 +169,34 @@ def wide_cluster(programs: Programs) -> Row:
     contest = Contest(programs, WIDE)
     ours = contest.oarlock({"train.slices": WORKERS}, WORKERS)
     peer, limit = contest.ddp(), contest.products()
-    ratios = [speed(ours, peer, 2), time_taken(ours, limit)]
+    ratios = [speed(ours, peer), time_taken(ours, limit, 1.1)]
     return Row("Wide on 2 workers and 1 server, 128 samples a worker", [ours, peer, limit], ratios)
 
 
 def deepfm(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM)
     settings = {"train.slices": programs.cores}
-    ours, peer, limit = contest.oarlock(settings), contest.pytorch(), contest.products()
+    ours, peer, limit = contest.oarlock(settings), contest.fbgemm(), contest.products()
+    plain = contest.pytorch()
     again = contest.second_pass(settings)
     usual = replace(contest.oarlock({}), name="Oarlock, default slices")
-    ratios = [speed(ours, peer, 3), time_taken(ours, limit)]
-    ratios.append(Ratio("second pass against PyTorch", again, peer))
-    ratios.append(Ratio("default slices against PyTorch", usual, peer))
-    return Row("DeepFM in one process", [ours, peer, limit, again, usual], ratios)
+    ratios = [speed(ours, peer, 2.3, limit), speed(ours, plain), time_taken(ours, limit)]
+    ratios.append(Ratio("second pass against FBGEMM", again, peer))
+    ratios.append(Ratio("default slices against FBGEMM", usual, peer))
+    return Row("DeepFM in one process", [ours, peer, plain, limit, again, usual], ratios)
 
 
 def deepfm_cluster(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM, batches=WORKERS)
     ours, peer = contest.oarlock({"train.slices": WORKERS}, WORKERS), contest.tensorflow()
     title = "DeepFM on 2 workers and 1 server, 1024 samples a worker"
-    return Row(title, [ours, peer], [speed(ours, peer, 2)])
+    return Row(title, [ours, peer], [speed(ours, peer, 2.6)])
 
 
 def gru(programs: Programs) -> Row:
     contest = Contest(programs, GRU)
     ours, peer, limit = contest.oarlock({}), contest.pytorch(), contest.products("--gru")
-    ratios = [speed(ours, peer, 1.5), time_taken(ours, limit)]
+    ratios = [speed(ours, peer, 1.5), time_taken(ours, limit, 1.15)]
     return Row("GRU of 256 units, 35 steps, batch 64", [ours, peer, limit], ratios)
 
 

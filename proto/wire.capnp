@@ -226,6 +226,7 @@ struct Heartbeat {
   tables @35 :List(TableSize);
   recent @36 :List(Metric);
   spill @37 :Spill;
+  lateSlices @38 :List(UInt32);
 }
 
 struct Spill {

@@ -17,9 +17,10 @@ def main() -> None:
     parser.add_argument("store", type=Path, help="a new file, by which the processes meet")
     for name in ("steps", "workers", "rank"):
         parser.add_argument(name, type=int)
+    parser.add_argument("interface")
     options = parser.parse_args()
     torch.set_flush_denormal(True)
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = options.interface
     distributed.init_process_group(
         "gloo", options.store.as_uri(), world_size=options.workers, rank=options.rank
     )

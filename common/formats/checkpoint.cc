@@ -80,6 +80,7 @@ std::string table_dates_name(const std::string& table) { return "table_dates/" +
 std::string table_removed_name(const std::string& table) { return "table_removed/" + table; }
 std::string table_sizes_name(const std::string& table) { return "table_sizes/" + table; }
 TableSpec counts_of(const TableSpec& table) { return {"counts/" + table.name, 1}; }
+std::string earlier_name(const std::string& parameter) { return "earlier/" + parameter; }
 
 Metadata metadata_of(const Rates& rates) {
   if (rates.empty()) return {};
@@ -261,6 +262,10 @@ Rates Checkpoint::rates(const Poll& poll) const {
   } catch (const std::exception& error) {
     throw InputError("{} is damaged: {}", part.path().string(), reason_of(error));
   }
+}
+
+bool Checkpoint::has_tensor(const std::string& name) const {
+  return std::ranges::any_of(parts_, [&](const auto& part) { return part->reader.contains(name); });
 }
 
 bool Checkpoint::has_table(const TableSpec& table) const {

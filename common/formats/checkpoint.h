@@ -33,6 +33,9 @@ std::string table_sizes_name(const std::string& table);    // [partitions]
 inline constexpr const char* kBaseKey = "oarlock.base";
 // The table that counts the occurrences of ids that have not yet been admitted to `table`.
 TableSpec counts_of(const TableSpec& table);
+// A job with a delay also saves what the last step has overwritten: of each dense parameter and
+// table, under this name and with one plane. Such rows are never changes to a base.
+std::string earlier_name(const std::string& parameter);
 // The metadata of each shard's file, for the rates that a script has set.
 Metadata metadata_of(const Rates& rates);
 
@@ -79,6 +82,10 @@ class Checkpoint {
   // The results of `rows` and `weights` are valid while the checkpoint lives.
   StoredRows rows(const TableSpec& table, size_t partition, const Poll& poll = {}) const;
   TableRows weights(const TableSpec& table) const;
+  // The partition's rows as its own part has them, without those of a base.
+  StoredRows own_rows(const TableSpec& table, size_t partition, const Poll& poll) const;
+  // Whether any part has a tensor of that name.
+  bool has_tensor(const std::string& name) const;
   bool has_table(const TableSpec& table) const;
   uint64_t row_count(const TableSpec& table) const;
   // The table's number of rows in each partition. It verifies no file, since a server reads only
@@ -105,8 +112,6 @@ class Checkpoint {
 
   const SafetensorsReader& verified(size_t part, const Poll& poll = {}) const;
   void open_base(size_t part, uint64_t step);
-  // The partition's rows as its own part has them, and as its base has them.
-  StoredRows own_rows(const TableSpec& table, size_t partition, const Poll& poll) const;
   StoredRows base_rows(const TableSpec& table, size_t partition, const Poll& poll) const;
 
   Path folder_;

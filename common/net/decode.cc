@@ -107,7 +107,7 @@ class Decoder {
   Pull get(wire::Pull::Reader in) const {
     return {in.getStep(), in.getRequest(),
             in.hasPrevious() ? std::optional(get(in.getPrevious())) : std::nullopt,
-            arrays<Id>(in.getIds()), up_to(Purpose::kScoringRows, in.getPurpose())};
+            arrays<Id>(in.getIds()), up_to(Purpose::kEarlier, in.getPurpose())};
   }
 
   Params get(wire::Params::Reader in) const {
@@ -193,6 +193,7 @@ class Decoder {
     }
     ServerProgress& server = beat.progress.server;
     server.delta = in.getDelta();
+    for (const uint32_t slice : in.getLateSlices()) server.late_slices.push_back(slice);
     const auto spill = in.getSpill();
     server.spill = {spill.getRows(), spill.getDiskBytes(), spill.getMovableBytes(),
                     spill.getMissRate(), spill.getProblem()};

@@ -102,6 +102,7 @@ class Encoder {
     put_all(out.initDeltas(count_of(beat.deltas)), beat.deltas);
     const ServerProgress& server = beat.progress.server;
     out.setDelta(server.delta);
+    out.setLateSlices({server.late_slices.data(), server.late_slices.size()});
     put(out.initSpill(), server.spill);
     put_all(out.initTables(count_of(server.tables)), server.tables);
     auto recent = out.initRecent(count_of(server.recent));

@@ -153,7 +153,8 @@ bool is_urgent(const Heartbeat& before, const Heartbeat& now) {
     return std::tuple(routine ? Activity::kComputing : p.activity, p.server.since,
                       p.server.snapshot, p.worker.finished, p.server.full,
                       p.server.halted.has_value(), p.worker.unreached.size(), p.token,
-                      beat.saved.size(), beat.failure.has_value(), has_delta);
+                      beat.saved.size(), beat.failure.has_value(), has_delta,
+                      p.server.late_slices.size());
   };
   return gist(before) != gist(now);
 }

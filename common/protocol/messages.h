@@ -108,9 +108,17 @@ enum class Purpose : uint8_t {
   // worker has or does not need.
   kTrainingRows,
   kScoringRows,
+  // What kTraining gave one step earlier. Only the shards of a job with a delay keep that.
+  kEarlier,
 };
 
-constexpr bool wants_dense(Purpose purpose) { return purpose <= Purpose::kScoring; }
+// Whether the worker will compute a gradient from the answer.
+constexpr bool is_for_gradient(Purpose purpose) {
+  return purpose == Purpose::kTraining || purpose == Purpose::kEarlier;
+}
+constexpr bool wants_dense(Purpose purpose) {
+  return is_for_gradient(purpose) || purpose == Purpose::kScoring;
+}
 constexpr bool is_scoring(Purpose purpose) {
   return purpose == Purpose::kScoring || purpose == Purpose::kScoringRows;
 }
@@ -403,12 +411,14 @@ struct ServerProgress {
   bool full = false;        // Another step might pass the server's memory limit.
   uint64_t lone_limit = 0;  // The memory limit that the server would have if the job had one shard.
   TablePlace table_place = TablePlace::kHost;
-  // Once the server obeys Directive::kHalt, the commit decision of the step before Progress::step.
+  // Once the server obeys Directive::kFinish or kHalt, the commit decision of the step before
+  // Progress::step.
   std::optional<CommitDecision> halted;
   uint64_t delta = 0;  // The step from which the server's next delta will count.
   std::vector<TableSize> tables;
   std::map<std::string, double> recent;  // The metrics of the latest Push::scores, by name.
   SpillProgress spill;
+  std::vector<uint32_t> late_slices;  // Those that have kept holding steps up, in ascending order.
 
   bool operator==(const ServerProgress&) const = default;
 };
@@ -564,7 +574,8 @@ struct Plan {
   std::optional<uint64_t> save_after;  // Checkpoint soon, unless one later than this was made.
   std::optional<uint64_t> save_at;     // No shard will pass this step; those at it checkpoint now.
   Directive directive = Directive::kTrain;
-  // With kHalt and `save_at`, the commit decision for a shard that is one step short of `save_at`.
+  // With kFinish or kHalt, and `save_at`: the commit decision for a shard that is one step short of
+  // `save_at`.
   CommitDecision last_decision;
 
   // The steps that have their rows so far. Nodes wait at this step until it rises.

@@ -186,6 +186,8 @@ class CommandLine {
     add_role(node);
     NetworkOptions& network = node_.network;
     node->add_option("--rank", node_.rank, "Among those of its role, from 0");
+    node->add_flag("--colocate", node_.colocate,
+                   "Servers run beside the workers, and not as nodes");
     node->add_option("--coordinator", coordinator_,
                      "Where that listens; by default the run folder says")
         ->option_text("HOST:PORT")

@@ -20,6 +20,7 @@ namespace oarlock {
 struct Spread {
   NetworkOptions network;
   std::optional<NodeId> home;  // The node that this process is the agent of, if it is one too.
+  bool colocate = false;       // The workers' agents run the servers.
 };
 
 // What `train` and `launch` have in common.
@@ -71,6 +72,7 @@ struct NodeArguments {
   std::optional<Role> role;
   std::optional<uint32_t> rank;
   NetworkOptions network;
+  bool colocate = false;
 };
 
 // Runs one node of the job that a job file or a command describes. With neither, it joins a job

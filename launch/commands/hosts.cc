@@ -30,15 +30,16 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   StorageWait::set_default_patience(job.deadlines.stall);
   if (!job.key_file.empty()) Key::read(job.key_file);
   if (!arguments.spread) return;
-  const auto& [network, home] = *arguments.spread;
+  const auto& [network, home, colocate] = *arguments.spread;
   make_key();
   const Address address = place_coordinator(network, home ? 0 : network.port, info_);
   info_.workers = arguments.workers;
   info_.servers = arguments.servers * arguments.replicas;
-  agents_.emplace(
-      info_, address, job.deadlines,
-      Placement(info_.workers, info_.servers, job.deadlines, arguments.replicas, home.has_value()),
-      notes_);
+  using enum Placement::Homes;
+  const Placement::Homes homes = colocate ? kOfWorkers : (home ? kFromLauncher : kFromUser);
+  agents_.emplace(info_, address, job.deadlines,
+                  Placement(info_.workers, info_.servers, job.deadlines, arguments.replicas, homes),
+                  notes_);
   info_.port = Address::parse(agents_->endpoint()).port;
   write_coordinator_info(info_);
   log.info(fmt::format("coordinating at {}, {}", agents_->endpoint(),

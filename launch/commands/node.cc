@@ -75,11 +75,17 @@ std::optional<Rendezvous> find_running_job(const Path& run, const NetworkOptions
   }
 }
 
+// Beside the workers there is by default one server for each, so that all links carry the same.
+void choose_servers(RunArguments& arguments, bool colocate) {
+  if (arguments.servers > 0) return;
+  const size_t beside = std::min(arguments.workers, limits::kServers) / arguments.replicas;
+  arguments.servers = colocate ? std::max<size_t>(1, beside) : 1;
+}
+
 // The node that a launcher's task stands for: servers come first, and the rest are workers. It
 // fills in the counts in `arguments`.
-NodeId node_of(const LauncherTask& task, RunArguments& arguments) {
-  arguments.servers = std::max<size_t>(1, arguments.servers);
-  const size_t servers = arguments.servers * arguments.replicas;
+NodeId node_of(const LauncherTask& task, RunArguments& arguments, bool colocate) {
+  const size_t servers = colocate ? 0 : std::max<size_t>(1, arguments.servers) * arguments.replicas;
   if (!task.count && arguments.workers == 0) {
     throw InputError("{} does not say how many nodes there are; add --workers", task.launcher);
   }
@@ -95,6 +101,7 @@ NodeId node_of(const LauncherTask& task, RunArguments& arguments) {
     throw InputError("{} has started this as node {}, but the job has only {}, from 0",
                      task.launcher, task.index, count);
   arguments.workers = count - servers;
+  choose_servers(arguments, colocate);
   const bool serves = task.index < servers;
   return {serves ? Role::kServer : Role::kWorker,
           static_cast<uint32_t>(task.index - (serves ? 0 : servers))};
@@ -175,11 +182,15 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
             ? "no srun, mpirun or Kubernetes Job has started this, so it needs --role and --rank"
             : "node needs a job file or a command after --; or --role, to join a running job");
   }
+  if (node.colocate && node.role == Role::kServer)
+    throw InputError("with --colocate the workers' nodes run the servers; start no --role pserver");
+  if (node.colocate && !has_job)
+    throw InputError("--colocate is for the start of a job, and not for a node that joins one");
   if (task && task->launcher == "mpirun") leave_stand_in();
   std::optional<NodeId> home;
   if (!node.role) {
     if (node.rank) throw InputError("--rank needs --role");
-    home = node_of(*task, arguments);
+    home = node_of(*task, arguments, node.colocate);
     node.role = home->role;
     node.rank = home->rank;
   } else if (task && !node.rank) {
@@ -189,9 +200,9 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   if (node.role == Role::kCoordinator || (home && task->index == 0)) {
     if (!has_job || arguments.workers == 0)
       throw InputError("--role coordinator needs --workers, and a job file or a command");
-    arguments.servers = std::max<size_t>(1, arguments.servers);
+    choose_servers(arguments, node.colocate);
     arguments.resume |= is_requeued();
-    arguments.spread = {node.network, home};
+    arguments.spread = {node.network, home, node.colocate};
     return command.empty() ? train_command(arguments, log)
                            : launch_command(arguments, command, log);
   }

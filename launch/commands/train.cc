@@ -70,7 +70,8 @@ class Training {
   size_t threads(size_t sharers) const { return threads_for(arguments_.threads, sharers); }
 
   size_t busy_workers() const {
-    return job_.async ? setup_.workers : std::min(setup_.workers, job_.trainer.slices);
+    const size_t working = setup_.workers - std::min(job_.spares, setup_.workers - 1);
+    return job_.async ? working : std::min(working, job_.trainer.slices);
   }
 
   // Finds every fault of the input that it can before anything in the run changes.
@@ -151,10 +152,8 @@ class Training {
 
   void announce() {
     const size_t slices = job_.trainer.slices;
-    if (setup_.workers > busy_workers()) {
-      log_.warning(standby_warning(slices, setup_.workers));
-    }
-    if (job_.narrow_wire && !local() && !job_.async && slices > setup_.workers) {
+    warn_of_standby(job_, setup_.workers, log_);
+    if (job_.narrow_wire && !local() && !job_.async && slices > busy_workers()) {
       log_.warning(
           "train.wire shrinks a push only if it is of one slice; set train.slices to the number of "
           "workers");

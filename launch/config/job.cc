@@ -101,6 +101,9 @@ void parse_train(Settings& s, Job& job) {
     job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
+  if (!job.async && job.is(WorkerKind::kNative))
+    job.trainer.delay = s.whole("train.delay", 0, 0, 1);
+  if (!job.async) job.spares = s.whole("cluster.spares", 0, 0, limits::kWorkers - 1);
   parse_warm_start(s, job);
   if (!job.is(WorkerKind::kScript)) {
     parse_validation(s, job);
@@ -202,14 +205,14 @@ std::span<const std::string> job_keys() {
                        "wire", "threads", "init_from", "init_skip", "init_last", "eval_every_steps",
                        "eval_every_epochs", "early_stopping", "early_stopping_metric",
                        "early_stopping_delta"});
-    add("train", Names{"init_refit", "replay"});
+    add("train", Names{"init_refit", "replay", "delay"});
     add("publish",
         Names{"to", "every_steps", "every_seconds", "hold_back", "tolerance", "hold_seconds"});
     add("checkpoint", Names{"every_steps", "every_epochs", "every_seconds", "keep", "deltas"});
     add("cluster", Names{"start_seconds", "suspect_seconds", "max_restarts", "heartbeat_seconds",
                          "stall_seconds", "nccl_seconds", "server_memory", "spill", "server_device",
                          "gpu_table_memory", "eval_device", "key_file", "encrypt", "shared_memory",
-                         "metrics", "token_file", "tensorboard", "trace"});
+                         "metrics", "token_file", "tensorboard", "trace", "spares"});
     return all;
   }();
   return keys;

@@ -80,6 +80,7 @@ struct Job {
   MonitorOptions monitor;
   Deadlines deadlines;
   size_t max_restarts = 0;
+  size_t spares = 0;            // How many of the workers get no slices of their own.
   size_t server_memory = 0;     // In bytes. 0: as the host allows.
   Path spill;                   // Where servers keep the rows beyond that. Empty: nowhere.
   DeviceChoice server_device;   // Where servers keep their tables.

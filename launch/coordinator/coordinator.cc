@@ -220,6 +220,7 @@ void Coordinator::review(Outbox& outbox) {
   if (plan_.started && !ended() && !stalled()) gather_checkpoints();
   if (!ended() && !restarting() && (!failure_ || plan_.started)) read_reports();
   if (plan_.halts() && (running() || salvaging())) save_last_step();
+  if (plan_.directive == Directive::kFinish && plan_.started && !plan_.save_at) name_last_step();
   if (running()) {
     watch_trial();
     take_in_servers();
@@ -237,6 +238,7 @@ void Coordinator::review(Outbox& outbox) {
     if (options_.async) steer_async();
     if (!lockstep())
       reassigned = scheduler_->assign(membership_, plan_.generation, progress_.step, clock_);
+    for (std::string& event : scheduler_->take_events()) events_.push_back(std::move(event));
     if (options_.async) steer_async();
     follow_stream();
   }

@@ -216,6 +216,7 @@ class Coordinator {
   }
   void restart_all(const std::string& event);
   void on_script_end(const NodeId& node);
+  void name_last_step();
   void watch_scripts();
   bool scripts_are_busy() const;
   void finish_within(Millis delay);

@@ -27,6 +27,7 @@ struct CoordinatorOptions {
   size_t shards = 1;
   size_t replicas = 1;
   size_t slices = 1;
+  size_t spares = 0;  // So many workers get no slices of their own, unless others fail.
 
   uint64_t generation = 0;
   uint64_t first_step = 0;

@@ -17,10 +17,19 @@ constexpr int kRefused = 2;
 }  // namespace
 
 Placement::Placement(size_t workers, size_t servers, const Deadlines& deadlines, size_t replicas,
-                     bool roles_from_launcher)
-    : deadlines_(deadlines), replicas_(replicas), may_exchange_(roles_from_launcher) {
+                     Homes homes)
+    : deadlines_(deadlines), replicas_(replicas), may_exchange_(homes == Homes::kFromLauncher) {
   for (uint32_t rank = 0; rank < workers; ++rank) agents_[{Role::kWorker, rank}];
-  for (uint32_t rank = 0; rank < servers; ++rank) agents_[{Role::kServer, rank}];
+  for (uint32_t rank = 0; rank < servers; ++rank) {
+    const NodeId server{Role::kServer, rank};
+    if (homes != Homes::kOfWorkers) {
+      agents_[server];
+    } else {
+      // A shard's replicas are far apart, since launchers put neighbouring ranks on one host.
+      const size_t place = rank % replicas * (servers / replicas) + rank / replicas;
+      homes_[server] = {Role::kWorker, static_cast<uint32_t>(place * workers / servers)};
+    }
+  }
   for (const auto& [node, agent] : agents_) homes_[node] = node;
 }
 
@@ -64,9 +73,12 @@ void Placement::end_processes(Agent& agent, const std::string& how) {
 
 // A worker holds nothing, so it is simply ended, and then started at home.
 void Placement::bring_home(const NodeId& home, const std::string& host) {
-  const NodeId worker =
-      std::ranges::find(homes_, home, [](auto& entry) { return entry.second; })->first;
-  if (worker.role != Role::kWorker) return;
+  const auto is_its_worker = [&](const auto& entry) {
+    return entry.first.role == Role::kWorker && entry.second == home;
+  };
+  const auto resident = std::ranges::find_if(homes_, is_its_worker);
+  if (resident == homes_.end()) return;
+  const NodeId worker = resident->first;
   for (auto& [other, agent] : agents_) {
     const auto found = std::ranges::find(agent.plan.processes, worker, &ProcessAssignment::node);
     if (other == home || found == agent.plan.processes.end()) continue;

@@ -18,10 +18,15 @@ namespace oarlock {
 // answering the agents, one at a time.
 class Placement {
  public:
-  // `servers` counts processes. If `roles_from_launcher`, the agents have their roles from a
-  // launcher and not from the user, so two nodes may exchange their homes.
+  enum class Homes {
+    kFromUser,      // Each node has an agent, to which the user has given that role.
+    kFromLauncher,  // A launcher has given the roles, so two nodes may exchange their homes.
+    kOfWorkers,     // Only workers have agents, over which the servers are spread.
+  };
+
+  // `servers` counts processes.
   Placement(size_t workers, size_t servers, const Deadlines& deadlines, size_t replicas = 1,
-            bool roles_from_launcher = false);
+            Homes homes = Homes::kFromUser);
 
   // Advances the clock. Call it several times a second, and before the other methods.
   void tick(Millis now);

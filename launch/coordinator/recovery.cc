@@ -135,6 +135,10 @@ void Coordinator::lose(const NodeId& node, const std::string& how) {
     return;
   }
   if (ended()) return lose_after_end(node, how);
+  if (in_lockstep() && options_.scripts_save && finish_at_) {
+    phase_ = Phase::kEnded;  // Every script has saved and ended, so the servers have nothing to do.
+    return;
+  }
   const std::string event = fmt::format("{} {} at step {}", to_string(node), how, progress_.step);
   const bool holds_replica = node.role == Role::kServer && node.rank < plan_.servers.size();
   const bool last_worker = node.role == Role::kWorker && membership_.count(Role::kWorker) == 1;

@@ -106,6 +106,20 @@ void Coordinator::finish_within(Millis delay) {
   finish_at_ = std::min(finish_at_.value_or(Millis::max()), clock_ + delay);
 }
 
+// Once every shard has said where Directive::kFinish found it, tells those that are a step behind.
+void Coordinator::name_last_step() {
+  const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
+  const auto has_said = [](const Heartbeat* report) {
+    return report->progress.server.halted.has_value();
+  };
+  if (reports.size() < plan_.servers.size() || !std::ranges::all_of(reports, has_said)) return;
+  const Progress& furthest = std::ranges::max(reports, {}, [](const Heartbeat* each) {
+                               return each->progress.step;
+                             })->progress;
+  plan_.save_at = furthest.step;
+  plan_.last_decision = *furthest.server.halted;
+}
+
 // While nobody waits for anybody, scripts may take as long over their own work as they like.
 bool Coordinator::scripts_are_busy() const {
   const Membership::Members& members = membership_.members();

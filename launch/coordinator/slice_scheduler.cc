@@ -1,5 +1,7 @@
 #include "launch/coordinator/slice_scheduler.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace oarlock {
@@ -14,6 +16,11 @@ constexpr double kLeastSlowPace = 5;
 constexpr int kMostLagsCounted = 20;
 // A worker is cut off once a server has not answered it for the time of so many steps.
 constexpr int kStepsUntilCut = 2;
+// A race hides whether its worker is still late, so it ends after a while, and may begin again.
+constexpr Millis kLongestRace{10'000};
+// Until then a spare is not taken from its race for another, nor is a server's report of the
+// slice still from before the race.
+constexpr Millis kShortestRace{1000};
 
 // The lower median of the paces that are known, or 0.
 double usual_pace(const Membership& membership) {
@@ -123,9 +130,13 @@ void SliceScheduler::bench_slow(const Membership& membership, std::vector<NodeId
 std::map<NodeId, SliceAssignment> SliceScheduler::assign_slices(const Membership& membership,
                                                                 std::vector<NodeId> workers,
                                                                 Millis now) {
-  if (workers.size() > options_.slices) {
+  const size_t all = membership.count(Role::kWorker);
+  const size_t busy = std::min(options_.slices, all > options_.spares ? all - options_.spares : 1);
+  std::vector<NodeId> spares;
+  if (workers.size() > busy) {
     if (options_.deadlines.suspect.count() > 0) bench_slow(membership, workers, now);
-    workers.resize(options_.slices);
+    spares.assign(workers.begin() + static_cast<ptrdiff_t>(busy), workers.end());
+    workers.resize(busy);
     std::sort(workers.begin(), workers.end());
   }
   // If all workers are in doubt, it is likelier that the machine is slow than that they have
@@ -135,7 +146,44 @@ std::map<NodeId, SliceAssignment> SliceScheduler::assign_slices(const Membership
   for (size_t i = 0; i < workers.size(); ++i) {
     assignments[workers[i]] = {even_part(options_.slices, workers.size(), i)};
   }
+  race(membership, spares, assignments, now);
   return assignments;
+}
+
+// Gives spares the slices of the workers that the servers keep waiting for. The first push counts.
+void SliceScheduler::race(const Membership& membership, const std::vector<NodeId>& spares,
+                          std::map<NodeId, SliceAssignment>& assignments, Millis now) {
+  std::erase_if(races_, [&](const auto& entry) {
+    const auto& [spare, each] = entry;
+    return now - each.began > kLongestRace || !assignments.contains(each.rival) ||
+           std::ranges::count(spares, spare) == 0;
+  });
+  if (spares.empty()) return;
+  std::set<size_t> late;
+  for (const auto& [node, member] : membership.members()) {
+    const std::vector<uint32_t>& slices = member.progress().server.late_slices;
+    if (node.role == Role::kServer && now - member.heard.value_or(now) < kShortestRace)
+      late.insert(slices.begin(), slices.end());
+  }
+  const auto busy_since = [&](const NodeId& spare) {
+    return races_.contains(spare) ? races_.at(spare).began : Millis::min();
+  };
+  for (const auto& [worker, assignment] : assignments) {
+    const auto slice = late.lower_bound(assignment.slices.first);
+    const auto rival_of = [](const auto& entry) { return entry.second.rival; };
+    if (slice == late.end() || *slice >= assignment.slices.end ||
+        std::ranges::count(races_, worker, rival_of) > 0) {
+      continue;
+    }
+    const NodeId spare = std::ranges::min(spares, {}, busy_since);
+    if (busy_since(spare) > now - kShortestRace) break;
+    races_[spare] = {worker, now};
+    if (raced_.insert(worker).second) {
+      events_.push_back(fmt::format("{} holds steps up; {} computes its slices too",
+                                    to_string(worker), to_string(spare)));
+    }
+  }
+  for (const auto& [spare, each] : races_) assignments[spare] = assignments.at(each.rival);
 }
 
 std::map<NodeId, SliceAssignment> SliceScheduler::assign_tasks(const Membership& membership,

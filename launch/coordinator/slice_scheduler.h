@@ -3,6 +3,8 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "launch/coordinator/membership.h"
@@ -30,6 +32,7 @@ class SliceScheduler {
   // far.
   std::vector<NodeId> assign(const Membership& membership, uint64_t generation, uint64_t step,
                              Millis now);
+  std::vector<std::string> take_events() { return std::exchange(events_, {}); }
   // Whether the worker cannot reach a server, and that has lasted too long to be a slow link or
   // server.
   bool is_cut(const Member& worker, Millis now) const;
@@ -49,12 +52,20 @@ class SliceScheduler {
     int before = 0;  // Its earlier lags in this step. Each has doubled the time that it is given.
   };
 
+  // A spare computes the same slices as a worker that is late.
+  struct Race {
+    NodeId rival;
+    Millis began{0};
+  };
+
   void note_step(uint64_t step, Millis now);
   bool lags(const Member& member, double pace, Millis now);
   std::vector<NodeId> usable(const Membership& membership, uint64_t generation, Millis now);
   void bench_slow(const Membership& membership, std::vector<NodeId>& workers, Millis now);
   std::map<NodeId, SliceAssignment> assign_slices(const Membership& membership,
                                                   std::vector<NodeId> workers, Millis now);
+  void race(const Membership& membership, const std::vector<NodeId>& spares,
+            std::map<NodeId, SliceAssignment>& assignments, Millis now);
   std::map<NodeId, SliceAssignment> assign_tasks(const Membership& membership,
                                                  const std::vector<NodeId>& workers,
                                                  uint64_t generation);
@@ -67,6 +78,9 @@ class SliceScheduler {
   std::map<uint64_t, Millis> slow_since_;
   std::map<uint64_t, Lags> lags_;
   std::set<uint64_t> cut_;
+  std::map<NodeId, Race> races_;  // By the spare.
+  std::set<NodeId> raced_;        // The workers that an event has named as late.
+  std::vector<std::string> events_;
 
   uint64_t step_;
   std::optional<Millis> step_began_;

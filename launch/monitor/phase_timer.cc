@@ -30,7 +30,7 @@ void PhaseTimer::charge(Usage& usage, Clock::time_point now) const {
 }
 
 void PhaseTimer::enter(Usage::Phase phase, uint64_t step) {
-  if (phase == phase_ && step == step_) return;
+  if (held_ || (phase == phase_ && step == step_)) return;
   std::unique_lock lock(mutex_);
   const TraceRecorder::Span ended{phase_, step_, since_, Clock::now()};
   const bool counted = begun_;

@@ -31,6 +31,8 @@ class PhaseTimer {
 
   void enter(Usage::Phase phase, uint64_t step);
   void enter(Usage::Phase phase) { enter(phase, step_); }
+  // While held, the phase does not change.
+  void hold_phase(bool held) { held_ = held; }
   // Enters the phase that `message` belongs to, if any. Call it just before sending or handling the
   // message.
   void handle(const Message& message);
@@ -53,6 +55,7 @@ class PhaseTimer {
   uint64_t step_ = 0;
   Clock::time_point since_ = Clock::now();
   bool begun_ = false;  // The wait for a job to start is no part of a step.
+  bool held_ = false;
   Clock::time_point memory_due_;
   const Network* network_ = nullptr;
   std::unique_ptr<TraceRecorder> recorder_;

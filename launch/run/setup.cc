@@ -113,7 +113,8 @@ Program program_of(const RunSpec& spec) {
 
 bool dense_in_shm(const Setup& setup) {
   return setup.job.shared_memory && setup.sharers == 0 && setup.own_process && !setup.job.async &&
-         setup.job.is(WorkerKind::kNative) && !setup.job.narrow_wire;
+         setup.job.is(WorkerKind::kNative) && !setup.job.narrow_wire &&
+         setup.job.trainer.delay == 0;
 }
 
 ScoredNodes scored_nodes(const Job& job, const Program& program) {

@@ -68,6 +68,7 @@ Dismissal serve(Setup setup, CoordinatorLink& link) {
     if (envelope) continue;
     timer.enter(Usage::kWaiting);
     source.wait(mailbox, kIdleWait, &socket);
+    node.server().tick(steady_now(), outbox);  // The wait counts for the slice that was awaited.
   }
 }
 

@@ -27,6 +27,7 @@ class NativeWorker {
   TrainingRows rows_;
   ScoredNodes scored_;
   std::unique_ptr<Backend> backend_;
+  bool beside_server_;
   ResidentModel* resident_;
   Trainer trainer_;
   ClientOptions client_options_;

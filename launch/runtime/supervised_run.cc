@@ -56,10 +56,16 @@ std::string describe_start(const Setup& setup) {
                      counted(setup.steps, "step"), counted(setup.rows, "row"));
 }
 
-std::string standby_warning(size_t slices, size_t workers) {
-  return fmt::format(
-      "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all", slices,
-      workers - slices, workers);
+void warn_of_standby(const Job& job, size_t workers, Log& log) {
+  const size_t slices = job.trainer.slices;
+  if (job.spares > 0 && job.spares >= workers) {
+    log.warning(fmt::format("cluster.spares is {}, but the job has only {}, and one must compute",
+                            job.spares, counted(workers, "worker")));
+  } else if (!job.async && workers > slices + job.spares) {
+    log.warning(fmt::format(
+        "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all",
+        slices, workers - slices, workers));
+  }
 }
 
 SupervisedRun::SupervisedRun(Path run, Setup setup, Manifest manifest, size_t threads, Log& log,
@@ -126,6 +132,7 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .shards = setup_.servers,
       .replicas = setup_.replicas,
       .slices = lockstep ? setup_.workers : job.trainer.slices,
+      .spares = job.spares,
       .generation = setup_.generation,
       .first_step = setup_.first_step,
       .first_samples = setup_.first_samples,
@@ -277,9 +284,7 @@ void SupervisedRun::take_requests(Coordinator& coordinator) {
     check_layout(resize->servers, setup_.replicas);
     coordinator.resize(std::min(resize->workers, limits::kWorkers), resize->servers);
     ++status_.resizes;
-    const size_t slices = setup_.job.trainer.slices;
-    if (resize->workers > slices && !setup_.job.async)
-      log_.warning(standby_warning(slices, resize->workers));
+    if (resize->workers > 0) warn_of_standby(setup_.job, resize->workers, log_);
   } catch (const std::exception& error) {
     log_.warning(error.what());
   }
@@ -306,9 +311,7 @@ void SupervisedRun::take_declaration(Coordinator& coordinator) {
   status_ = {.step = setup_.first_step, .steps = setup_.steps, .samples = setup_.first_samples};
   start_evaluator_and_monitor(1);
   coordinator.declare(coordinator_options(false));
-  const size_t slices = setup_.job.trainer.slices;
-  if (setup_.workers > slices && !setup_.job.async)
-    log_.warning(standby_warning(slices, setup_.workers));
+  warn_of_standby(setup_.job, setup_.workers, log_);
   notes_->post(notes::kSetup, for_nodes);
   notes_->post(notes::kProgram, setup_.program);  // The other nodes wait for this one.
 }

@@ -22,7 +22,8 @@ size_t threads_for(size_t asked, size_t sharers);
 
 // "training 18 steps on 203 rows"
 std::string describe_start(const Setup& setup);
-std::string standby_warning(size_t slices, size_t workers);
+// Warns if more of `workers` will be without slices than the job asks for, or fewer.
+void warn_of_standby(const Job& job, size_t workers, Log& log);
 
 // Runs a job's nodes to their end, and keeps the run folder and the log up to date. The `train` or
 // `launch` command owns it, or a script's InProcessRun. For one thread at a time: the one that

@@ -1,5 +1,8 @@
 #include "launch/runtime/worker_driver.h"
 
+#include <atomic>
+#include <future>
+
 namespace oarlock {
 namespace {
 
@@ -33,6 +36,28 @@ bool WorkerDriver::run_until(const std::function<bool()>& done) {
 
 Client* WorkerDriver::next_work() {
   return run_until([this] { return worker_.pending_client() != nullptr; }) ? &client() : nullptr;
+}
+
+void WorkerDriver::exchange_during(const std::function<void()>& work) {
+  std::atomic<bool> ended = false;
+  timer().hold_phase(true);
+  std::future<bool> exchange = std::async(std::launch::async, [&] {
+    return run_until([&] { return ended || worker_.pending_client() != nullptr; });
+  });
+  const auto end = [&] {
+    ended = true;
+    mailbox().wake();
+    exchange.wait();
+    timer().hold_phase(false);
+  };
+  try {
+    work();
+  } catch (...) {
+    end();
+    throw;
+  }
+  end();
+  exchange.get();
 }
 
 bool WorkerDriver::pull(std::vector<Array<Id>> ids, Purpose purpose) {

@@ -32,6 +32,9 @@ class WorkerDriver {
   bool run_until(const std::function<bool()>& done);
   // Waits until the client needs ids or a gradient. Null if the worker has been dismissed.
   Client* next_work();
+  // Runs `work`, which must leave the worker alone, while another thread exchanges messages until
+  // the client needs something. The time counts for the present phase.
+  void exchange_during(const std::function<void()>& work);
   // Asks for the parameters of the client's step. Returns whether it has them, which it does not if
   // the shards have moved on or stopped meanwhile, or a plan has changed its work.
   bool pull(std::vector<Array<Id>> ids, Purpose purpose);

@@ -246,6 +246,7 @@ void Server::tick(Millis now, Outbox& outbox) {
                 outbox);
   start_due_writes(outbox);
   if (resync_source_) resync_source_->answer(outbox);
+  if (sync_ != nullptr) sync_->tick(now);
   add_token(outbox, first);
 }
 

@@ -25,13 +25,25 @@ Shard::Shard(ShardOptions options, Store& store, ThreadPool& pool)
 
 void Shard::follow(const Plan& plan) {
   if (plan.version >= plan_.version) plan_ = plan;
-  if (!barrier_ || plan_.directive != Directive::kFinish || previous_.stop) return;
+  if (barrier_ && plan_.directive == Directive::kFinish) finish();
+}
+
+// A script may have died after its commit decision had reached only some shards. So a shard that
+// is Prepared waits for the plan that says how far the furthest has got.
+void Shard::finish() {
+  if (!options_.scripts_save && !finished_after_) finished_after_ = previous_;
+  if (awaits_last_step()) {
+    if (!plan_.save_at) return;
+    if (*plan_.save_at == model_step_ + 1) commit(plan_.last_decision);
+  }
+  if (previous_.stop) return;
   step_ = barrier_->last_checkpoint_number(step_);
   wants_save_ = !options_.scripts_save;
   previous_ = {.save = wants_save_, .stop = true};
 }
 
 void Shard::handle(const NodeId& sender, Message message, Outbox& outbox) {
+  if (awaits_last_step()) return;  // Its report must stay true. The worker will ask again.
   const auto* command = std::get_if<Command>(&message);
   if (is_early(message) || (barrier_ && !barrier_->has_member(sender))) {
     ++dropped_;
@@ -238,10 +250,17 @@ void Shard::commit(const CommitDecision& decision) {
   buckets_.clear();
 }
 
+void Shard::tick(Millis now) {
+  const bool waits = plan_.started && !lockstep() && !previous_.stop && step_ < plan_.available;
+  late_.note(now, step_, waits ? sum_.first_missing_slice() : std::nullopt, sum_.held_share());
+}
+
 Progress Shard::progress() const {
   Progress progress = ShardBase::progress();
   progress.step = model_step_;
   progress.server.delta = last_delta_;
+  progress.server.halted = finished_after_;
+  progress.server.late_slices = late_.late();
   if (window_) progress.server.recent = window_->metrics();
   if (wants_save_) {
     progress.activity = Activity::kSaving;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pserver/shard/gradient_buckets.h"
+#include "pserver/shard/late_slices.h"
 #include "pserver/shard/lockstep_barrier.h"
 #include "pserver/shard/score_window.h"
 #include "pserver/shard/shard_base.h"
@@ -29,6 +30,8 @@ class Shard final : public ShardBase {
   void follow(const Plan& plan);
   void stop_at(uint64_t step, const CommitDecision& decision) override;
   Progress progress() const override;
+  // Tells the time, as LateSlices::note asks. It is used only for the report.
+  void tick(Millis now);
   const CommitDecision& previous() const { return previous_; }
 
   // While true the store does not change. The Server takes a snapshot, and calls `saved`.
@@ -59,6 +62,8 @@ class Shard final : public ShardBase {
   void restored(uint64_t model_step, uint64_t samples);
 
  private:
+  void finish();
+  bool awaits_last_step() const { return finished_after_ && prepared_ && !previous_.stop; }
   bool fits(const Pull& pull) const;
   bool fits(const Push& push) const;
   bool fits(const GradientBucket& bucket) const;
@@ -78,6 +83,7 @@ class Shard final : public ShardBase {
   std::map<NodeId, Pull> early_pulls_;  // Pulls for step_ + 1; only a lone shard gets them.
 
   std::optional<LockstepBarrier> barrier_;
+  std::optional<CommitDecision> finished_after_;  // `previous_`, when Directive::kFinish came.
 
   Plan plan_;
   uint64_t last_save_;
@@ -87,6 +93,7 @@ class Shard final : public ShardBase {
   uint64_t model_step_;
   uint64_t last_delta_;
   std::optional<ScoreWindow> window_;
+  LateSlices late_;
 };
 
 }  // namespace oarlock

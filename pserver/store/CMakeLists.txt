@@ -10,6 +10,7 @@ oarlock_part(store
     store.cc
     store_changes.cc
     store_devices.cc
+    store_earlier.cc
     store_io.cc
     store_spill.cc
   PUBLIC oarlock_formats oarlock_table

@@ -17,7 +17,8 @@ void commit_step(Store& store, const StepSum& sum, const CommitDecision& decisio
                  double divisor) {
   OARLOCK_CHECK(sum.is_finished());  // The commit rule: only a whole gradient is ever applied.
   const double count = sum.totals().count;
-  if (!decision.apply || count == 0) return;
+  if (!decision.apply) return;
+  if (count == 0) return store.set_earlier({});
   store.apply(sum.gradient(), when, decision.clip / (divisor > 0 ? divisor : count),
               decision.oldest_kept);
 }

@@ -10,7 +10,10 @@ namespace oarlock {
 Snapshot::Snapshot(const Store& store) : Snapshot(store, store.device_images()) {}
 
 Snapshot::Snapshot(const Store& store, std::vector<std::shared_ptr<TableImage>> on_device)
-    : store_(store), script_rates_(store.script_rates()), on_device_(std::move(on_device)) {
+    : store_(store),
+      script_rates_(store.script_rates()),
+      earlier_(store.earlier()),
+      on_device_(std::move(on_device)) {
   for (size_t plane = 0; plane < store.dense_planes(); ++plane) {
     dense_.emplace_back(nullptr, std::span(store.dense_plane(plane), store.ranges().floats.size()));
   }
@@ -28,6 +31,7 @@ Snapshot::Snapshot(const Store& store, std::vector<std::shared_ptr<TableImage>> 
 void Snapshot::release() noexcept {
   release_dense();
   for (const auto& table : tables_) table->release();
+  earlier_ = {};
   on_device_.clear();
   spilled_.reset();
   released_ = true;

@@ -28,6 +28,7 @@ class Snapshot {
   const Store& store() const { return store_; }
   const Rates& script_rates() const { return script_rates_; }
   std::span<const float> dense_plane(size_t plane) const { return dense_[plane]; }
+  const EarlierWeights& earlier() const { return earlier_; }
   TableImage& table(size_t index) {
     if (spilled_) return spilled_->table(index);
     return index < on_device_.size() ? *on_device_[index] : *tables_[index];
@@ -55,6 +56,7 @@ class Snapshot {
   const Store& store_;
   Rates script_rates_;
   std::vector<Array<float>> dense_;
+  EarlierWeights earlier_;
   // Shared with the store, which lets go of them on its own thread.
   std::shared_ptr<CopyBudget> budget_;
   std::vector<std::shared_ptr<TableSnapshot>> tables_;

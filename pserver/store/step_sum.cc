@@ -23,7 +23,10 @@ void StepSum::add(Push push) {
   OARLOCK_CHECK(is_slice_range(slice_range, slices_));
   const auto later = held_.upper_bound(slice_range.first);
   if (later != held_.begin() && std::prev(later)->second.slice_range.end >= slice_range.end) return;
-  held_.erase(held_.lower_bound(slice_range.first), held_.lower_bound(slice_range.end));
+  auto within = held_.lower_bound(slice_range.first);
+  for (; within != held_.end() && within->first < slice_range.end; within = held_.erase(within))
+    held_slices_ -= within->second.slice_range.size();
+  held_slices_ += slice_range.size();
   held_.emplace(slice_range.first, std::move(push));
   first_missing_ = held_until({first_missing_, slices_});
 }
@@ -45,7 +48,7 @@ std::optional<size_t> StepSum::first_missing_slice() const {
 
 void StepSum::clear() {
   held_.clear();
-  first_missing_ = 0;
+  held_slices_ = first_missing_ = 0;
   pushes_.clear();
 }
 

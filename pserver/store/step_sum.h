@@ -28,6 +28,9 @@ class StepSum {
   void add(Push push);
 
   std::optional<size_t> first_missing_slice() const;
+  double held_share() const {
+    return static_cast<double>(held_slices_) / static_cast<double>(slices_);
+  }
   bool holds(const Range& slices) const { return held_until(slices) >= slices.end; }
 
   // A resident model's push covers the whole step, and lacks what its device has yet to measure.
@@ -71,6 +74,7 @@ class StepSum {
   size_t slices_;
   ThreadPool& pool_;
   std::map<size_t, Push> held_;  // Disjoint, by first slice.
+  size_t held_slices_ = 0;
   size_t first_missing_ = 0;
   std::vector<Push> pushes_;  // `finish` moves the held pushes here.
   Measures measures_;

@@ -166,6 +166,7 @@ void Store::cut_chunks(const CountIds& count_ids) {
 }
 
 Params Store::read(std::span<const Array<Id>> ids, Purpose purpose) {
+  if (purpose == Purpose::kEarlier) return read_earlier(ids);
   Params params;
   write_resident_dense();
   bring_in(ids);
@@ -277,6 +278,7 @@ void Store::apply(const GradientView& gradient, const StepCount& count, double s
     }
   });
   const StepUpdate update = step_update(count, scale);
+  if (options_.keeps_earlier) keep_earlier(gradient, update.date);
   for (Table& table : tables_) table.set_today(update.date);
   apply_on_devices(gradient, update, count.step);
   apply_on_host(gradient, update, count.step);

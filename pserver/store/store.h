@@ -41,6 +41,15 @@ struct StoreOptions {
   bool in_shm = false;        // Keeps the dense weights in shared memory, for workers on this host.
   Rates rates;                // Those of the job file. A frozen table may have no bounds.
   SpillOptions spill;
+  bool keeps_earlier = false;  // For a job with a delay: see EarlierWeights.
+};
+
+// What the latest step has overwritten, as a read for training gave it before. Laid over the
+// present weights, it gives those of one step earlier.
+struct EarlierWeights {
+  Array<float> dense;  // The shard's part of the flat array. Empty if the step changed nothing.
+  // For each table, the ids that the step may have updated or evicted. Empty with `dense`.
+  std::vector<SparseRows> tables;
 };
 
 // The error for a parameter that step `step` has made not finite. `gradient` may be empty.
@@ -108,6 +117,10 @@ class Store {
 
   // Changes no parameter, and what it returns never changes. `ids` has an array for each table.
   Params read(std::span<const Array<Id>> ids, Purpose purpose = Purpose::kTraining);
+
+  // For checkpoints, and for a step that applies nothing.
+  const EarlierWeights& earlier() const { return earlier_; }
+  void set_earlier(EarlierWeights earlier) { earlier_ = std::move(earlier); }
 
   // Starts to read the spilled rows of `step`'s ids. `take_prefetched` waits for all up to `step`.
   void prefetch(uint64_t step, std::span<const Array<Id>> ids);
@@ -266,6 +279,11 @@ class Store {
   void note_changes(size_t table, std::span<const Id> updated);
   TableDelta changes_of(size_t table);
 
+  // store_earlier.cc
+  void keep_earlier(const GradientView& gradient, uint64_t date);
+  Array<Id> changing_ids(size_t table, std::span<const Id> updated, uint64_t date);
+  Params read_earlier(std::span<const Array<Id>> ids);
+
   // store_spill.cc
   void start_spilling();
   // As `ledger`, but for any of all_tables(), and with its spilled rows.
@@ -320,7 +338,10 @@ class Store {
   std::shared_ptr<Spill> spill_;  // Null unless the options name a folder. It has no other owner.
   std::shared_ptr<CopyBudget> copy_budget_;  // Shared with the latest snapshot.
 
+  EarlierWeights earlier_;
+
   ObjectPool<Buffer<float>> replies_;
+  ObjectPool<Buffer<float>> earlier_dense_;
   ObjectPool<Buffer<float>> roundings_;
   Array<float> rounded_;  // The present weights rounded to bf16, or empty.
   std::vector<TableState> states_;

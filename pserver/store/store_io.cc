@@ -81,6 +81,53 @@ std::vector<size_t> widest_first(std::span<const Table> tables) {
   return order;
 }
 
+void describe_earlier(const Snapshot& snapshot, std::vector<TensorInfo>& tensors) {
+  const Store& store = snapshot.store();
+  const ParameterSpecs& specs = store.options().specs;
+  const EarlierWeights& earlier = snapshot.earlier();
+  for (const Block& chunk : earlier.dense.empty() ? std::vector<Block>() : dense_chunks(store)) {
+    const std::string name = earlier_name(specs.dense[chunk.parameter].name);
+    tensors.push_back({dense_tensor_name(name), DType::kF32, {1, chunk.size}});
+  }
+  for (size_t t = 0; t < earlier.tables.size(); ++t) {
+    const std::string name = earlier_name(specs.tables[t].name);
+    const size_t rows = earlier.tables[t].ids.size();
+    tensors.push_back(
+        {table_starts_name(name), DType::kU64, {store.ranges().partitions.size() + 1}});
+    tensors.push_back({table_ids_name(name), DType::kU64, {rows}});
+    tensors.push_back({table_rows_name(name), DType::kF32, {rows, 1, specs.tables[t].dim}});
+  }
+}
+
+// Fills the tensors of `describe_earlier`, from number `tensor` on.
+void save_earlier(const Snapshot& snapshot, SafetensorsWriter& writer, size_t tensor) {
+  const Store& store = snapshot.store();
+  const EarlierWeights& earlier = snapshot.earlier();
+  for (const Block& chunk : earlier.dense.empty() ? std::vector<Block>() : dense_chunks(store))
+    writer.append(tensor++, std::span(&earlier.dense[store.offset_of(chunk)], chunk.size));
+  const Range& partitions = store.ranges().partitions;
+  for (size_t t = 0; t < earlier.tables.size(); ++t, tensor += 3) {
+    const SparseRows& rows = earlier.tables[t];
+    const size_t dim = store.options().specs.tables[t].dim;
+    std::vector<size_t> order(rows.ids.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {},
+                      [&](size_t i) { return std::pair(partition_of(rows.ids[i]), rows.ids[i]); });
+    std::vector<uint64_t> starts(partitions.size() + 1);
+    Buffer<Id> ids;
+    Buffer<float> values;
+    for (const size_t i : order) {
+      ++starts[partition_of(rows.ids[i]) - partitions.first + 1];
+      ids.push_back(rows.ids[i]);
+      values.append({&rows.values[i * dim], dim});
+    }
+    std::partial_sum(starts.begin(), starts.end(), starts.begin());
+    writer.append(tensor, std::span<const uint64_t>(starts));
+    writer.append(tensor + 1, std::span<const Id>(ids));
+    writer.append(tensor + 2, std::span<const float>(values));
+  }
+}
+
 FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const Checkpoint* base,
                    const Path& destination) {
   const Store& store = snapshot.store();
@@ -116,6 +163,8 @@ FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const
     first_tensors.push_back(tensors.size());
     describe_table(tables[t], image(t).rows(), tensors);
   }
+  const size_t first_earlier = tensors.size();
+  describe_earlier(snapshot, tensors);
 
   SafetensorsWriter writer(file, tensors, metadata);
   for (size_t i = 0; i < chunks.size(); ++i) {
@@ -136,6 +185,7 @@ FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const
     writer.append(first_tensors[t] - 2, changes[t]->removed());
     writer.append(first_tensors[t] - 1, changes[t]->sizes());
   }
+  save_earlier(snapshot, writer, first_earlier);
   snapshot.release();
   FileWriter& whole = writer.finish();
   const FileSum sum = sum_of(FileReader(whole.content()), poll);
@@ -148,7 +198,9 @@ FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const
 struct Source {
   Path path;
   // Copies a plane of a dense chunk, from the chunk's element `first` on.
-  std::function<void(const Block& chunk, size_t plane, size_t first, std::span<float>)> read_dense;
+  std::function<void(const DenseSpec&, const Block& chunk, size_t plane, size_t first,
+                     std::span<float>)>
+      read_dense;
   std::function<StoredRows(const TableSpec&, size_t partition)> rows;
   // Called when about kChunkFloats have been read, to drop them from memory and to poll.
   std::function<void()> chunk_done;
@@ -263,11 +315,12 @@ WarmStartSelection everything(const Store& store, bool with_state) {
 
 void restore(Store& store, const Source& source, const WarmStartSelection& selection) {
   for (const Block& chunk : dense_chunks(store)) {
-    if (!selection.names.contains(store.options().specs.dense[chunk.parameter].name)) continue;
+    const DenseSpec& spec = store.options().specs.dense[chunk.parameter];
+    if (!selection.names.contains(spec.name)) continue;
     for (size_t plane = 0; plane < (selection.dense_state ? store.dense_planes() : 1); ++plane) {
       float* values = store.writable_dense_plane(plane) + store.offset_of(chunk);
       for (size_t done = 0; done < chunk.size; done += kChunkFloats) {
-        source.read_dense(chunk, plane, done,
+        source.read_dense(spec, chunk, plane, done,
                           {values + done, std::min(kChunkFloats, chunk.size - done)});
         source.chunk_done();
       }
@@ -275,6 +328,59 @@ void restore(Store& store, const Source& source, const WarmStartSelection& selec
   }
   for (const std::vector<size_t>& group : store.table_groups())
     restore_group(store, group, source, selection);
+}
+
+// A source lacks the earlier weights if no step came before it, or that changed nothing.
+void restore_earlier(Store& store, const Source& source,
+                     const std::function<bool(const std::string& tensor)>& has) {
+  const ParameterSpecs& specs = store.options().specs;
+  EarlierWeights earlier;
+  std::vector<float> dense;
+  for (const Block& chunk : dense_chunks(store)) {
+    DenseSpec spec = specs.dense[chunk.parameter];
+    spec.name = earlier_name(spec.name);
+    if (!has(dense_tensor_name(spec.name))) return;
+    dense.resize(store.ranges().floats.size());
+    source.read_dense(spec, chunk, 0, 0, {&dense[store.offset_of(chunk)], chunk.size});
+  }
+  earlier.dense = Array(std::move(dense));
+  const Range& partitions = store.ranges().partitions;
+  for (TableSpec spec : specs.tables) {
+    spec.name = earlier_name(spec.name);
+    if (!has(table_ids_name(spec.name))) return;
+    std::vector<Id> ids;
+    std::vector<float> values;
+    for (size_t partition = partitions.first; partition < partitions.end; ++partition) {
+      const StoredRows stored = source.rows(spec, partition);
+      std::vector<size_t> order(stored.ids.size());
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::sort(order, {}, [&](size_t i) { return key_of(stored.ids[i]); });
+      for (const size_t i : order) {
+        const float* row = stored.values + i * stored.planes * spec.dim;
+        ids.push_back(stored.ids[i]);
+        values.insert(values.end(), row, row + spec.dim);
+      }
+    }
+    earlier.tables.push_back({Array(std::move(ids)), Array(std::move(values))});
+  }
+  store.set_earlier(std::move(earlier));
+}
+
+// `checkpoint` and `poll` must outlive the result.
+Source source_of(const Checkpoint& checkpoint, const Poll& poll) {
+  const auto read_dense = [&](const DenseSpec& spec, const Block& chunk, size_t plane, size_t first,
+                              std::span<float> to) {
+    checkpoint.read_dense(spec, plane, chunk.element + first, to, poll);
+  };
+  const auto rows = [&](const TableSpec& table, size_t partition) {
+    return checkpoint.rows(table, partition, poll);
+  };
+  const auto chunk_done = [&] {
+    checkpoint.forget();
+    if (poll) poll();
+  };
+  const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
+  return {checkpoint.folder(), read_dense, rows, chunk_done, sizes};
 }
 
 }  // namespace
@@ -303,6 +409,13 @@ void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, 
   WarmStartSelection selection = everything(store, with_state);
   for (const std::string& name : skipped) selection.names.erase(name);
   warm_start_store(store, checkpoint, std::move(selection), poll);
+  if (!with_state || !store.options().keeps_earlier) return;
+  Source source = source_of(checkpoint, poll);
+  source.rows = [&](const TableSpec& table, size_t partition) {
+    return checkpoint.own_rows(table, partition, poll);
+  };
+  restore_earlier(store, source,
+                  [&](const std::string& tensor) { return checkpoint.has_tensor(tensor); });
 }
 
 void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelection selection,
@@ -317,30 +430,19 @@ void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelec
   for (Table& table : store.all_tables()) {
     if (selection.dates && steps > 0) table.set_today(steps - 1);
   }
-  const auto read_dense = [&](const Block& chunk, size_t plane, size_t first, std::span<float> to) {
-    checkpoint.read_dense(store.options().specs.dense[chunk.parameter], plane,
-                          chunk.element + first, to, poll);
-  };
-  const auto rows = [&](const TableSpec& table, size_t partition) {
-    return checkpoint.rows(table, partition, poll);
-  };
-  const auto chunk_done = [&] {
-    checkpoint.forget();
-    if (poll) poll();
-  };
-  const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
-  restore(store, {checkpoint.folder(), read_dense, rows, chunk_done, sizes}, selection);
+  restore(store, source_of(checkpoint, poll), selection);
 }
 
 void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
   const SafetensorsReader part(file);
   verify_part(part, sum, poll);
-  const auto read_dense = [&](const Block& chunk, size_t plane, size_t first, std::span<float> to) {
-    const std::string& parameter = store.options().specs.dense[chunk.parameter].name;
-    const std::string name = dense_tensor_name(parameter);
-    if (part.shape(name) != Shape{store.dense_planes(), chunk.size}) {
+  const auto read_dense = [&](const DenseSpec& spec, const Block& chunk, size_t plane, size_t first,
+                              std::span<float> to) {
+    const std::string name = dense_tensor_name(spec.name);
+    const bool is_earlier = spec.name != store.options().specs.dense[chunk.parameter].name;
+    if (part.shape(name) != Shape{is_earlier ? 1 : store.dense_planes(), chunk.size}) {
       throw InputError("{} does not hold parameter {} as this server keeps it", file.string(),
-                       quote(parameter));
+                       quote(spec.name));
     }
     std::copy_n(&part.floats(name)[plane * chunk.size + first], to.size(), to.data());
   };
@@ -353,7 +455,9 @@ void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll
   };
   WarmStartSelection all = everything(store, true);
   for (const Table& table : store.all_tables()) all.names.insert(table.spec().name);
-  restore(store, {file, read_dense, rows, chunk_done}, all);
+  const Source source{file, read_dense, rows, chunk_done};
+  restore(store, source, all);
+  restore_earlier(store, source, [&](const std::string& tensor) { return part.contains(tensor); });
 }
 
 }  // namespace oarlock

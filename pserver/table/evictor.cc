@@ -69,6 +69,17 @@ Surplus Evictor::surplus(const TieredTable& table, const Step& step, uint64_t ma
   return {surplus, Array<RowAge>(std::move(candidates))};
 }
 
+void Evictor::list_expiring(const TieredTable& table, uint64_t date, std::vector<Id>& ids) {
+  const Range& all = table.partitions();
+  std::vector<RowAge> none;
+  for (size_t p = all.first; after_steps_ > 0 && p < all.end; ++p) {
+    // That leaves just those rows at the end of the partition's list.
+    const size_t count = find_oldest(table, p, {}, table.rows_in(p), 0, date, none);
+    for (const RowAge& row : std::span(partitions_[p - all.first].oldest).last(count))
+      ids.push_back(row.id);
+  }
+}
+
 size_t Evictor::find_oldest(const TieredTable& table, size_t partition, std::span<const Id> used,
                             size_t idle, size_t wanted, uint64_t today,
                             std::vector<RowAge>& found) {

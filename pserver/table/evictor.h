@@ -40,6 +40,9 @@ class Evictor {
   // So they are the same on any cut into shards.
   Surplus surplus(const TieredTable& table, const Step& step, uint64_t max_rows);
 
+  // Appends the ids of the rows that will expire in the step of `date`, unless it uses them.
+  void list_expiring(const TieredTable& table, uint64_t date, std::vector<Id>& ids);
+
  private:
   struct Partition {
     std::vector<RowAge> oldest;  // The very oldest last.

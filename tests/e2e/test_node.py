@@ -52,6 +52,40 @@ def test_replicas_take_tasks_too(oarlock, job):
     assert "with 1 worker and 1 server with 2 replicas each" in spread.log
 
 
+@pytest.mark.parametrize(
+    ("options", "layout"),
+    [
+        ((), "4 workers and 4 servers"),
+        (("--servers", 1), "4 workers and 1 server"),
+        (("--replicas", 2), "4 workers and 2 servers with 2 replicas each"),
+    ],
+)
+def test_with_colocate_every_task_is_a_worker(oarlock, job, options, layout):
+    spread = Spread(oarlock, job, length=None)
+    spread.tasks([srun(index, 4) for index in range(4)], "--colocate", *options, *LOOPBACK)
+    spread.assert_finishes()
+    assert f"with {layout}" in spread.log
+
+
+def test_a_server_lives_beside_its_worker_and_both_outlast_their_node(oarlock, job):
+    deadlines = {"cluster.suspect_seconds": 1, "cluster.heartbeat_seconds": 2}
+    spread = Spread(oarlock, job, deadlines | {"checkpoint.every_steps": 50})
+    spread.coordinator(2, 2, "--colocate", *LOOPBACK)
+    agents = [spread.agent(worker(rank), *LOOPBACK) for rank in range(2)]
+    for rank, agent in enumerate(agents):
+        spread.runs_under(server(rank), agent)
+    spread.kill(worker(1))
+    assert "going back" not in spread.log
+    spread.lose(agents[1])
+    spread.runs_under(server(1), agents[0])
+    spread.runs_under(worker(1), agents[0])
+    spread.runs_under(worker(1), spread.agent(worker(1), *LOOPBACK))
+    spread.advances()
+    spread.assert_undisturbed()
+    refused = oarlock.refused("node", job, "--out", "run", "--role", "pserver", "--colocate")
+    assert "start no --role pserver" in refused
+
+
 @pytest.mark.parametrize("by_address", [False, True], ids=["folder", "address"])
 def test_nodes_may_come_before_and_after_their_coordinator(oarlock, job, by_address):
     where = ("--coordinator", f"localhost:{free_port()}") if by_address else LOOPBACK

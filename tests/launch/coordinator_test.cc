@@ -118,6 +118,29 @@ TEST_F(Coordinating, DealsSlicesOnceAllHaveComeAndIgnoresStrangers) {
   EXPECT_EQ(failure(), "");
 }
 
+TEST_F(Coordinating, ASpareRacesALateWorkerForAWhileAndReplacesASilentOne) {
+  options_.workers = 3;
+  options_.spares = 1;
+  start();
+  EXPECT_EQ(plan(kWorker2).slices.size(), 0U);
+  progress(kServer1).server.late_slices = {4};
+  pass(Millis(200));
+  EXPECT_EQ(plan(kWorker1).slices, (Range{3, 5}));
+  EXPECT_EQ(plan(kWorker2).slices, (Range{3, 5}));
+  progress(kServer1).server.late_slices = {0};
+  pass(Millis(500));
+  EXPECT_EQ(plan(kWorker2).slices, (Range{3, 5}));
+  pass(seconds(1));
+  EXPECT_EQ(plan(kWorker2).slices, (Range{0, 3}));
+  progress(kServer1).server.late_slices = {};
+  pass(seconds(11));
+  EXPECT_EQ(plan(kWorker2).slices.size(), 0U);
+  nodes_[kWorker1].silent = true;
+  pass(seconds(3));
+  EXPECT_EQ(plan(kWorker0).slices, (Range{0, 3}));
+  EXPECT_EQ(plan(kWorker2).slices, (Range{3, 5}));
+}
+
 TEST_F(Coordinating, APlanIsRepeatedOnlyToANodeThatLacksIt) {
   start();
   const Node server = nodes_[kServer0];

@@ -147,7 +147,9 @@ TEST_F(Placing, AServerGoesOnlyWhereThereIsMemoryForIt) {
 // Tasks in blocks, servers first. Returns each node's host, in that order.
 std::vector<size_t> hosts_of_tasks(uint32_t servers, size_t replicas, uint32_t tasks,
                                    size_t on_a_host, bool roles_from_launcher) {
-  Placement placement(tasks - servers, servers, {}, replicas, roles_from_launcher);
+  Placement placement(
+      tasks - servers, servers, {}, replicas,
+      roles_from_launcher ? Placement::Homes::kFromLauncher : Placement::Homes::kFromUser);
   const auto node = [&](uint32_t task) {
     return task < servers ? NodeId{Role::kServer, task} : NodeId{Role::kWorker, task - servers};
   };

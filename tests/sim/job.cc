@@ -124,6 +124,7 @@ Process& Job::start(const NodeId& node, uint64_t incarnation) {
     options.async = model_.async;
     options.rank = node.rank;
     process.worker.emplace(std::move(options));
+    if (model_.delays) process.delayed.emplace();
     if (lockstep) process.script.emplace(model_, lockstep_scripts.at(node.rank));
   }
   beat(process, true);
@@ -260,6 +261,7 @@ void Job::serve(Process& process) {
   Outbox outbox;
   if (std::exchange(process.loading, false)) server.load();
   if (!process.inbox.empty()) {
+    server.tick(world_.now(), outbox);
     Envelope envelope = std::move(process.inbox.front());
     process.inbox.pop_front();
     process.heard_from[envelope.sender.node] = envelope.sender.incarnation;
@@ -339,6 +341,45 @@ void Job::compute(Process& process, Outbox& outbox) {
   ++process.heartbeat.work;
 }
 
+Millis Job::time_for(const Process& process, uint64_t step, const Range& slices) {
+  Millis time =
+      world_.time_between(1, conditions.slice_time) * slices.size() * (process.slow ? 15 : 1);
+  for (const SlowSlice& slow : slow_slices) {
+    if (slow.step == step && slices.contains(slow.slice)) time += slow.time;
+  }
+  return time;
+}
+
+// As NativeWorker does: while a gradient is computed, messages pass until the client has a need.
+void Job::work_delayed(Process& process, Outbox& outbox) {
+  DelayedSteps& delayed = *process.delayed;
+  Client* client = process.worker->pending_client();
+  if (process.due_at && world_.now() < *process.due_at) {
+    if (client != nullptr) process.busy_until = *process.due_at;
+    return;
+  }
+  if (std::exchange(process.due_at, std::nullopt)) {
+    delayed.give_gradient(
+        model_.gradient(delayed.step(), delayed.slices(), process.due_ids, delayed.parameters()));
+    ++process.heartbeat.work;
+  }
+  if (client == nullptr) return;
+  if (client->need() == Client::Need::kGradient) {
+    process.due_ids = process.ids;
+    return delayed.advance(*client, process.pulled_ids, outbox);
+  }
+  const auto [step, purpose] = delayed.wanted(*client);
+  if (purpose == Purpose::kEarlier && step > 0) ++tally_["pulls of earlier parameters"];
+  process.pulled_ids = client->has_rows(step);
+  process.ids = process.pulled_ids ? model_.ids(step, client->slices()) : Array<Id>();
+  client->give_ids({process.ids}, outbox, purpose);
+  if (!delayed.is_due()) return;
+  const Millis time = time_for(process, delayed.step(), delayed.slices());
+  process.due_at = world_.now() + time;
+  process.worker->served(Client::Need::kGradient, static_cast<double>(time.count()));
+  world_.after(time, [this, &process] { schedule_turn(process); });
+}
+
 void Job::work(Process& process) {
   Worker& worker = *process.worker;
   Outbox outbox;
@@ -356,6 +397,8 @@ void Job::work(Process& process) {
     Client* client = worker.pending_client();
     if (process.left_in) {
       // It only goes on answering, as ScriptJob::finish does.
+    } else if (process.delayed) {
+      work_delayed(process, outbox);
     } else if (client != nullptr && client->need() == Client::Need::kIds) {
       if (client->step() >= available) throw Error("step {} has no rows yet", client->step());
       process.ids = model_.ids(client->step(), client->slices());
@@ -367,12 +410,7 @@ void Job::work(Process& process) {
       ++tally_["scripts that left their loop"];
       process.left_in = process.plan.generation;
     } else if (client != nullptr) {
-      process.computing_for = world_.time_between(1, conditions.slice_time) *
-                              client->slices().size() * (process.slow ? 15 : 1);
-      for (const auto& [step, slice, time] : slow_slices) {
-        if (step == client->step() && client->slices().contains(slice))
-          *process.computing_for += time;
-      }
+      process.computing_for = time_for(process, client->step(), client->slices());
       process.busy_until = world_.now() + *process.computing_for;
     }
   }
@@ -405,8 +443,9 @@ void Job::coordinate() {
   }
   for (const std::string& event : coordinator_->take_events()) {
     note(event);
-    for (const char* kind : {"resynced", "differs", "with its replica", "sent no heartbeat",
-                             "stuck", "joined", "all scripts again", "cannot be reached"}) {
+    for (const char* kind :
+         {"resynced", "differs", "with its replica", "sent no heartbeat", "stuck", "joined",
+          "all scripts again", "cannot be reached", "holds steps up"}) {
       if (event.find(kind) != std::string::npos) ++tally_[fmt::format("event: {}", kind)];
     }
   }

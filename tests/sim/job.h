@@ -9,6 +9,7 @@
 #include "tests/sim/lockstep_script.h"
 #include "tests/sim/simulation.h"
 #include "tests/sim/world.h"
+#include "worker/node/delayed_steps.h"
 #include "worker/node/worker.h"
 
 namespace oarlock::sim {
@@ -35,7 +36,11 @@ struct Process {
   std::optional<Server> server;
   bool loading = false;
   std::optional<Worker> worker;
-  Array<Id> ids;
+  Array<Id> ids;  // Those of the latest pull.
+  std::optional<DelayedSteps> delayed;
+  bool pulled_ids = false;  // With a delay: the wanted step had its rows.
+  Array<Id> due_ids;
+  std::optional<Millis> due_at;  // When the due gradient will have been computed.
   std::optional<Millis> computing_for;
   std::optional<uint64_t> left_in;  // The generation in which a declared script left its loop.
   std::optional<LockstepScript> script;
@@ -122,6 +127,8 @@ class Job {
   void run_lockstep_script(Process& process);
   bool workers_are(WorkerKind kind) const { return coordinator_->worker_kind() == kind; }
   void compute(Process& process, Outbox& outbox);
+  Millis time_for(const Process& process, uint64_t step, const Range& slices);
+  void work_delayed(Process& process, Outbox& outbox);
   void coordinate();
   void do_folder_task(const Coordinator::FolderTask& folder_task);
   uint64_t newest_sound_step();

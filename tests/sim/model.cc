@@ -126,6 +126,15 @@ State State::of(Snapshot& snapshot) {
     };
     snapshot.table(table).read(emit, [] {});
   }
+  const EarlierWeights& earlier = snapshot.earlier();
+  if (earlier.tables.empty()) return state;
+  for (const Block& block : store.blocks()) {
+    append_bits(state.earlier_dense[block.parameter],
+                earlier.dense.slice(store.offset_of(block), block.size));
+  }
+  const auto& [ids, values, counts] = earlier.tables[0];
+  for (size_t i = 0; i < ids.size(); ++i)
+    append_bits(state.earlier_rows[ids[i]], values.slice(i * kDim, kDim));
   return state;
 }
 
@@ -144,15 +153,29 @@ void State::put_into(Store& store) const {
     store.all_tables()[table].find_or_create({&id, 1}, found);
     std::memcpy(found[0], bits.data(), bits.size() * sizeof(float));
   }
+  if (earlier_dense.empty() && earlier_rows.empty()) return;
+  std::vector<float> floats(store.ranges().floats.size());
+  for (const Block& block : store.blocks()) {
+    std::memcpy(&floats[store.offset_of(block)], earlier_dense.at(block.parameter).data(),
+                block.size * sizeof(float));
+  }
+  Sum own;
+  for (const auto& [id, bits] : earlier_rows) {
+    if (store.ranges().partitions.contains(partition_of(id)))
+      std::memcpy(own.rows[id].data(), bits.data(), kDim * sizeof(float));
+  }
+  store.set_earlier({Array(std::move(floats)), own.to_push(0, false).tables});
 }
 
 void State::merge(const State& other) {
   dense.insert(other.dense.begin(), other.dense.end());
   rows.insert(other.rows.begin(), other.rows.end());
+  earlier_dense.insert(other.earlier_dense.begin(), other.earlier_dense.end());
+  earlier_rows.insert(other.earlier_rows.begin(), other.earlier_rows.end());
 }
 
 State State::weights() const {
-  State own = *this;
+  State own{dense, rows};
   for (auto& [parameter, bits] : own.dense) bits.resize(kAlignedFloats);
   std::erase_if(own.rows, [](const auto& row) { return row.first % 2 == 1; });
   for (auto& [id, bits] : own.rows) bits.resize(kDim);
@@ -169,7 +192,7 @@ void State::apply(const Delta& delta) {
 
 uint64_t State::checksum() const {
   uint64_t hash = 0;
-  for (const auto* part : {&dense, &rows}) {
+  for (const auto* part : {&dense, &rows, &earlier_dense, &earlier_rows}) {
     for (const auto& [key, values] : *part) {
       for (const uint32_t bits : values) hash = key_of(hash + key) ^ bits;
     }
@@ -189,7 +212,11 @@ ParameterSpecs Model::specs() const {
 StoreOptions Model::store() const {
   OptimizerOptions optimizer{.lr = 1};
   if (!async) optimizer = {.type = OptimizerType::kAdam, .lr = 0.1, .warmup_steps = 5};
-  return {specs(), optimizer, optimizer, 0, 1, {bounds}};
+  return {.specs = specs(),
+          .dense_optimizer = optimizer,
+          .table_optimizer = optimizer,
+          .bounds = {bounds},
+          .keeps_earlier = delays};
 }
 
 std::optional<Rates> Model::rates_at(uint64_t step) const {
@@ -234,6 +261,8 @@ std::vector<State> Model::serial_run() const {
   Store whole(store(), pool);
   StepSum sum(whole, async ? 1 : slices, pool);
   std::vector<State> states;
+  // With a delay each step's parameters are read before the step that precedes it is applied.
+  Params ahead = whole.read(std::vector{ids(0, {0, slices})});
   for (uint64_t step = 0;; ++step) {
     Snapshot now(whole);
     states.push_back(State::of(now));
@@ -242,7 +271,9 @@ std::vector<State> Model::serial_run() const {
     for (size_t i = 0; i < (async ? slices : 1); ++i) {
       const Range range = async ? Range{i, i + 1} : Range{0, slices};
       const std::vector pulled = {ids(step, range)};
-      const Params params = whole.read(pulled);
+      const Params params =
+          delays ? std::exchange(ahead, whole.read(std::vector{ids(step + 1, range)}))
+                 : whole.read(pulled);
       Push push =
           gradient(step, range, pulled[0], {params.dense.data(), {params.rows[0].data()}})[0];
       push.slice_range = {0, range.size()};

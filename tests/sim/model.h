@@ -28,6 +28,9 @@ struct State {
   // The values' bits, by dense parameter and by id. A waiting id's count is under the id plus 1.
   std::map<size_t, std::vector<uint32_t>> dense;
   std::map<Id, std::vector<uint32_t>> rows;
+  // The same for the store's EarlierWeights.
+  std::map<size_t, std::vector<uint32_t>> earlier_dense;
+  std::map<Id, std::vector<uint32_t>> earlier_rows;
 };
 
 struct Model {
@@ -55,6 +58,7 @@ struct Model {
   uint64_t first_ids = 5;  // That the first step draws from. Each later one has one more.
   std::optional<uint64_t> staleness;
   std::optional<uint64_t> nan_step;  // One value of one slice is NaN there.
+  bool delays = false;               // Gradients are computed on the parameters of a step earlier.
   uint64_t rates_every = 0;          // The steps between two changes of rates. 0: never.
 };
 

@@ -9,6 +9,7 @@ namespace oarlock::sim {
 namespace {
 
 constexpr Millis kFaultsEnd{6000};
+constexpr Millis kTimeToPublish{3000};
 constexpr Millis kMostTime{1'000'000};
 
 // The kinds of schedule. All but kAnything and kAsync promise more than the right bits.
@@ -56,6 +57,7 @@ class Schedule {
       throw Error("the job rolled back");
     }
     ++tally_[model_.async ? "asynchronous schedules" : "synchronous schedules"];
+    if (model_.delays) ++tally_["schedules with a delay"];
     if (options_.is(WorkerKind::kScript)) ++tally_["schedules of declared scripts"];
   }
 
@@ -80,6 +82,8 @@ class Schedule {
       model.bounds = {static_cast<uint32_t>(world_.between(1, 3)), world_.between(0, 6),
                       world_.between(0, 2) * 600};
     }
+    model.delays =
+        !model.async && seed % 5 < 2 && kind_ != Kind::kScriptsLeave && kind_ != Kind::kSlowSlice;
     if (kind_ == Kind::kNan) model.nan_step = world_.between(0, model.steps - 1);
     return model;
   }
@@ -110,7 +114,9 @@ class Schedule {
                 .async = model_.async,
                 .staleness = model_.staleness};
     if (kind_ == Kind::kScriptsLeave) job_.leave_step = world_.between(1, model_.steps - 1);
-    if (job_.leave_step || world_.chance(35)) options_.worker_kind = WorkerKind::kScript;
+    if (job_.leave_step || (world_.chance(35) && !model_.delays))
+      options_.worker_kind = WorkerKind::kScript;
+    if (!model_.async && model_.seed % 7 < 3) options_.spares = 1 + model_.seed % 2;
     // Making up for a lost evaluation is a rollback.
     const bool loses_replicas = kind_ == Kind::kReplicasFail || kind_ == Kind::kLinksCut;
     if (!job_.save_periods.empty() && !loses_replicas && world_.chance(50)) {
@@ -142,7 +148,9 @@ class Schedule {
     const bool is_long = world_.now() > kFaultsEnd && kind_ != Kind::kLinksCut &&
                          !model_.nan_step && !std::exchange(has_idled_, true);
     world_.after(is_long ? Millis(45'000) : world_.time_between(0, 2500), [this, is_long] {
-      if (is_long && job_.coordinator().settled() && job_.coordinator().waits_for_rows()) {
+      // A node that hung may have kept the job from that step until just now.
+      if (is_long && job_.coordinator().settled() && job_.coordinator().waits_for_rows() &&
+          world_.now() - job_.reached().rbegin()->second > kTimeToPublish) {
         ++tally_["long waits for rows"];
         if (options_.publish_every.count() > 0 && job_.published_step() != job_.available)
           throw Error("step {} was not published while the job waited", job_.available);

@@ -27,6 +27,9 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
                            "new generations",
                            "event: differs",
                            "event: joined",
+                           "event: holds steps up",
+                           "schedules with a delay",
+                           "pulls of earlier parameters",
                            "event: resynced",
                            "event: sent no heartbeat",
                            "event: with its replica",
@@ -46,6 +49,17 @@ TEST_P(Simulation, EveryScheduleEndsWithTheSerialRunsBits) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Parts, Simulation, testing::Range<uint64_t>(0, 4));
+
+TEST(Simulator, AScriptDiesWhenOnlySomeShardsHaveItsDecision) {
+  Tally tally;
+  EXPECT_NO_THROW(simulate(10488, tally));
+  EXPECT_EQ(tally["lockstep jobs that failed"], 1U);
+}
+
+TEST(Simulator, AServerDiesAsScriptsThatSaveByThemselvesEnd) {
+  Tally tally;
+  EXPECT_NO_THROW(simulate(16424, tally));
+}
 
 TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
   Tally tally;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "tests/support/helpers.h"
+#include "tests/worker/cases.h"
 #include "tests/worker/trial.h"
 #include "worker/backend/cpu_backend.h"
 #include "worker/graph/memory_plan.h"
@@ -166,6 +167,51 @@ TEST(CpuBackend, GivesTheSameBitsOnAnyThreadsAndReusesItsBuffers) {
     const std::vector<Push> again = run(runner);
     EXPECT_TRUE(again == expected) << threads;
     EXPECT_EQ(again[2].dense.data(), place);
+  }
+}
+
+TEST(CpuBackend, ThreadsThatShareOutSequencesChangeNoBit) {
+  size_t tried = 0;
+  for (const Case& c : cases()) {
+    if (!c.name.starts_with("gru") && !c.name.starts_with("lstm")) continue;
+    Program program;
+    build(c, program);
+    const Trial trial(program, 70, 1);
+    const Feed feed = trial.feed();
+    const auto run = [&](size_t threads) {
+      ThreadPool pool(threads);
+      CpuBackend backend(program, pool);
+      const ParameterView view = trial.view();
+      backend.load(view, trial.ids());
+      return backend.gradient({0, 1, {0, 1}, backend.prepare({&feed, 1}, pool)});
+    };
+    for (const size_t threads : {2, 3}) EXPECT_TRUE(run(threads) == run(1)) << c.name;
+    ++tried;
+  }
+  EXPECT_GT(tried, 8U);
+}
+
+TEST(CpuBackend, BucketsAreFinalPartsOfTheLastPush) {
+  Program program;
+  program.set_loss(fc(fc(fc(program.input("x", dense_vector(3)), 1030), 1030), 1030));
+  const Trial trial(program, 2, 1);
+  const std::vector<Feed> feeds(3, trial.feed());
+  const ParameterView view = trial.view();
+  ThreadPool pool(1);
+  for (const bool rounds : {false, true}) {
+    CpuBackend backend(program, pool, {.rounds_slices = rounds});
+    backend.load(view, {});
+    StepWork work{0, 4, {1, 4}, backend.prepare(feeds, pool)};
+    const std::vector<Push> expected = backend.gradient(work);
+    size_t buckets = 0;
+    work.early = [&, end = expected[1].dense.size()](const GradientBucket& bucket) mutable {
+      EXPECT_EQ(bucket.slice_range, (Range{2, 4}));
+      EXPECT_TRUE(bucket.values == expected[1].dense.slice(bucket.first, end - bucket.first));
+      end = bucket.first;
+      ++buckets;
+    };
+    EXPECT_TRUE(backend.gradient(work) == expected);
+    EXPECT_EQ(buckets, 2U);
   }
 }
 

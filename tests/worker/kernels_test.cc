@@ -63,6 +63,33 @@ TEST(MatMul, TiledProductsAreRightAndTheSameOnAnyThreads) {
   }
 }
 
+TEST(MatMul, APackedOperandGivesTheSameBits) {
+  std::mt19937 random(2);
+  ThreadPool pool(3);
+  for (int trial = 0; trial < 24; ++trial) {
+    const size_t m = 1 + random() % 60;
+    const size_t n = 1 + random() % (trial % 3 == 0 ? 1200 : 70);
+    const size_t k = 1 + random() % (trial % 4 < 2 ? 1100 : 40);
+    const bool turned = trial % 2 == 0;
+    const std::vector<float> a = random_floats(m * k, 1);
+    const std::vector<float> b = random_floats((k + 1) * (n + 1), 2);
+    const MatrixView plain{b.data(), (turned ? k : n) + 1, turned};
+    for_each_target([&] {
+      for (const Precision precision : {Precision::kF32, Precision::kBf16}) {
+        CpuKernels kernels(pool, precision);
+        const auto product = [&](const MatrixView& right) {
+          std::vector<float> c(m * n);
+          kernels.matmul({m, n, k, {a.data(), k}, right, c.data(), n});
+          return c;
+        };
+        Buffer<float> room(kernels.packed_floats(k, n));
+        ASSERT_TRUE(product(kernels.pack(plain, k, n, room.data())) == product(plain))
+            << m << " x " << n << " x " << k;
+      }
+    });
+  }
+}
+
 // Small whole numbers make every sum exact, in either precision and any order.
 TEST(MatMul, IsExactOnEveryEdgeOfItsBlocks) {
   std::mt19937 random(1);

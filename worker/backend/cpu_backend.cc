@@ -12,6 +12,8 @@ namespace {
 // for each thread would cost too much memory, and the matrix products are large enough to share out
 // instead.
 constexpr size_t kSmallModelFloats = size_t{1} << 22;
+// The fewest values that are sent ahead of their push.
+constexpr size_t kBucketFloats = size_t{1} << 20;
 
 }  // namespace
 
@@ -27,13 +29,31 @@ CpuBackend::CpuBackend(const Program& program, ThreadPool& pool, const BackendOp
       fetcher_(program, kernels_) {}
 
 void CpuBackend::push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
-                               std::shared_ptr<Gradient> gradient, size_t slices) {
+                               std::shared_ptr<Gradient> gradient, size_t slices,
+                               const Gradient::Part& part) {
   while (!open.empty() && are_siblings(open.back()->slice_range, gradient->slice_range, slices)) {
-    open.back()->add(*gradient, pool_);
+    open.back()->add(*gradient, pool_, part);
     gradient = std::move(open.back());
     open.pop_back();
   }
   open.push_back(std::move(gradient));
+}
+
+// Does for those dense values of the worker's last slice what is later done for the others.
+void CpuBackend::send_bucket(const std::vector<std::shared_ptr<Gradient>>& open,
+                             std::shared_ptr<Gradient> gradient, const Range& floats,
+                             const StepWork& work) {
+  const Gradient::Part part{floats, false};
+  if (rounds_slices_) gradient->round(pool_, part);
+  SliceRange joined = gradient->slice_range;
+  for (auto left = open.rbegin();
+       left != open.rend() && are_siblings((*left)->slice_range, joined, work.slices); ++left) {
+    (*left)->add(*gradient, pool_, part);
+    gradient = *left;
+    joined.first = gradient->slice_range.first;
+  }
+  work.early({work.step, joined, floats.first,
+              Gradient::dense_of(gradient).slice(floats.first, floats.size())});
 }
 
 SharedInput CpuBackend::prepare(std::span<const Feed> feeds, ThreadPool& pool) {
@@ -74,20 +94,30 @@ std::vector<Push> CpuBackend::gradient(const StepWork& work) {
         for (const size_t node : watched_) values.push_back(context.runner.value(node).values);
         work.watch(i, values);
       }
-      context.runner.backward(gradient->target());
-      if (rounds_slices_) gradient->round(pool_);
-      const Operand& terms = context.runner.value(*program_.loss());
       gradient->slice_range = {first + i, first + i + 1};
+      GradientTarget target = gradient->target();
+      Gradient::Part unsent{{0, dense_floats_}};
+      // Servers read a gradient in shared memory where it lies, so there is nothing to send.
+      if (work.early && !in_shm_ && contexts == 1 && i + 1 == feeds.size()) {
+        target.finished = [&](size_t offset) {
+          if (offset == 0 || unsent.dense.end - offset < kBucketFloats) return;
+          send_bucket(context.open, gradient, {offset, unsent.dense.end}, work);
+          unsent.dense.end = offset;
+        };
+      }
+      context.runner.backward(target);
+      if (rounds_slices_) gradient->round(pool_, unsent);
+      const Operand& terms = context.runner.value(*program_.loss());
       gradient->totals =
           totals_of({terms.values, terms.size()}, context.runner.term_weights(), feeds[i].samples);
-      push_and_join(context.open, std::move(gradient), work.slices);
+      push_and_join(context.open, std::move(gradient), work.slices, unsent);
     }
   });
 
   std::vector<std::shared_ptr<Gradient>> slice_ranges;
   for (size_t l = 0; l < contexts; ++l) {
     for (std::shared_ptr<Gradient>& slice_range : contexts_[l]->open)
-      push_and_join(slice_ranges, std::move(slice_range), work.slices);
+      push_and_join(slice_ranges, std::move(slice_range), work.slices, {});
   }
   std::vector<Push> pushes;
   for (const std::shared_ptr<Gradient>& slice_range : slice_ranges) {

@@ -48,7 +48,9 @@ class CpuBackend final : public Backend {
     return *static_cast<IndexedInput&>(*input).index;
   }
   void push_and_join(std::vector<std::shared_ptr<Gradient>>& open,
-                     std::shared_ptr<Gradient> gradient, size_t slices);
+                     std::shared_ptr<Gradient> gradient, size_t slices, const Gradient::Part& part);
+  void send_bucket(const std::vector<std::shared_ptr<Gradient>>& open,
+                   std::shared_ptr<Gradient> gradient, const Range& floats, const StepWork& work);
 
   const Program& program_;
   size_t dense_floats_;

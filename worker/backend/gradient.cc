@@ -54,17 +54,20 @@ void Gradient::reset(const ParameterSpecs& specs, size_t dense_floats,
 }
 
 template <typename OnTable, typename OnDense>
-void Gradient::in_parts(ThreadPool& pool, const OnTable& on_table, const OnDense& on_dense) {
-  pool.run(sums_.size() + divide_up(dense_.size(), kChunk), [&](size_t task) {
-    if (task < sums_.size()) return on_table(task, specs_->tables[task].dim);
-    const size_t first = (task - sums_.size()) * kChunk;
-    on_dense(first, std::min(kChunk, dense_.size() - first));
+void Gradient::in_parts(ThreadPool& pool, const Part& part, const OnTable& on_table,
+                        const OnDense& on_dense) {
+  const size_t tables = part.rest ? sums_.size() : 0;
+  const size_t end = std::min(part.dense.end, dense_.size());
+  pool.run(tables + divide_up(end - part.dense.first, kChunk), [&](size_t task) {
+    if (task < tables) return on_table(task, specs_->tables[task].dim);
+    const size_t first = part.dense.first + (task - tables) * kChunk;
+    on_dense(first, std::min(kChunk, end - first));
   });
 }
 
-void Gradient::round(ThreadPool& pool) {
+void Gradient::round(ThreadPool& pool, const Part& part) {
   in_parts(
-      pool,
+      pool, part,
       [&](size_t table, size_t dim) {
         for (const uint32_t row : std::span(sums_[table].touched, sums_[table].count)) {
           float* values = sums_[table].values + row * dim;
@@ -76,13 +79,15 @@ void Gradient::round(ThreadPool& pool) {
       });
 }
 
-void Gradient::add(const Gradient& right, ThreadPool& pool) {
+void Gradient::add(const Gradient& right, ThreadPool& pool, const Part& part) {
   in_parts(
-      pool, [&](size_t table, size_t dim) { add_row_sums(sums_[table], right.sums_[table], dim); },
+      pool, part,
+      [&](size_t table, size_t dim) { add_row_sums(sums_[table], right.sums_[table], dim); },
       [&](size_t first, size_t count) {
         float* values = dense_.data() + first;
         add_floats(values, right.dense_.data() + first, values, count);
       });
+  if (!part.rest) return;
   slice_range.end = right.slice_range.end;
   totals += right.totals;
 }
@@ -90,7 +95,7 @@ void Gradient::add(const Gradient& right, ThreadPool& pool) {
 Push Gradient::to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids) {
   Push push{.slice_range = gradient->slice_range,
             .totals = gradient->totals,
-            .dense = gradient->dense_.share(gradient)};
+            .dense = dense_of(gradient)};
   push.tables.reserve(ids.size());
   for (size_t t = 0; t < ids.size(); ++t) {
     TableBuffers& table = gradient->tables_[t];

@@ -33,11 +33,21 @@ class Gradient {
 
   GradientTarget target() { return {dense_.data(), sums_}; }
 
-  // Rounds every value to bf16.
-  void round(ThreadPool& pool);
+  // `round` and `add` work on all of the gradient, or on a part of it.
+  struct Part {
+    Range dense{0, SIZE_MAX};
+    bool rest = true;  // The tables, the totals and the slice range.
+  };
+
+  // Rounds the values to bf16.
+  void round(ThreadPool& pool, const Part& part);
 
   // this += right
-  void add(const Gradient& right, ThreadPool& pool);
+  void add(const Gradient& right, ThreadPool& pool, const Part& part);
+
+  static Array<float> dense_of(const std::shared_ptr<Gradient>& gradient) {
+    return gradient->dense_.share(gradient);
+  }
 
   // A push that shares the gradient's memory. The gradient is of no further use until `reset`.
   static Push to_push(const std::shared_ptr<Gradient>& gradient, std::span<const Array<Id>> ids);
@@ -56,7 +66,8 @@ class Gradient {
   // Runs on_table(table, dim) for each table, and on_dense(first, count) for each chunk of the
   // dense array, as tasks of the pool.
   template <typename OnTable, typename OnDense>
-  void in_parts(ThreadPool& pool, const OnTable& on_table, const OnDense& on_dense);
+  void in_parts(ThreadPool& pool, const Part& part, const OnTable& on_table,
+                const OnDense& on_dense);
 
   const ParameterSpecs* specs_ = nullptr;
   ShmFloats dense_;

@@ -12,6 +12,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -50,6 +51,7 @@ struct MatrixView {
   const float* data;
   size_t stride;  // Between stored rows.
   bool transposed = false;
+  bool packed = false;  // It comes from Kernels::pack, and the rest means what that wants.
 };
 
 // c[m, n] = activation(a[m, k] b[k, n] + bias[n] + (accumulate ? c : 0))
@@ -207,6 +209,19 @@ class Kernels {
   virtual bool wants_steady_sizes() const { return false; }
 
   virtual void matmul(const MatMul& product) = 0;
+  // For a [k, n] matrix that will be `b` of many products: a view that gives the same bits sooner.
+  // It may use `packed_floats` of `room`, which must be aligned to a cache line.
+  virtual size_t packed_floats(size_t /*k*/, size_t /*n*/) const { return 0; }
+  virtual MatrixView pack(const MatrixView& b, size_t /*k*/, size_t /*n*/, float* /*room*/) {
+    return b;
+  }
+
+  // How many independent series of kernels could now run side by side.
+  virtual size_t free_threads() const { return 1; }
+  // Calls series(0) ... series(count - 1), which may call kernels, in any order or at once.
+  virtual void run_each(size_t count, const std::function<void(size_t)>& series) {
+    for (size_t i = 0; i < count; ++i) series(i);
+  }
   // Computes several products of one shape, with the result of running them one after another.
   virtual void matmul_each(const MatMul& first, const Repeats& repeats);
 

@@ -2,6 +2,7 @@ oarlock_part(worker
   SOURCES
     batch_loader.cc
     client.cc
+    delayed_steps.cc
     divisor.cc
     external_gradient.cc
     external_lookups.cc

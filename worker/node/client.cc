@@ -303,8 +303,7 @@ void Client::on_prepared(Peer& peer, Prepared prepared, Outbox& outbox) {
   const bool ours = !previous_ && prepared.step + 1 == step_;
   // A shard answers a pull with Prepared if other workers have completed the step that this one was
   // to compute.
-  const bool spared =
-      previous_ && peer.pull && purpose_ == Purpose::kTraining && prepared.step == step_;
+  const bool spared = previous_ && peer.pull && is_for_gradient(purpose_) && prepared.step == step_;
   if (options_.async || !(ours || spared)) return;
   peer.prepared = std::move(prepared);
   if (!all_have(peers_, peer, &Peer::prepared)) return;
@@ -363,7 +362,7 @@ void Client::on_params(Peer& peer, Params params) {
   if (lacks_rows()) return;
   assemble();
   need_ = Need::kGradient;
-  at_work_ |= purpose_ == Purpose::kTraining && slices_.size() > 0;
+  at_work_ |= is_for_gradient(purpose_) && slices_.size() > 0;
 }
 
 void Client::assemble() {
@@ -381,6 +380,16 @@ void Client::assemble() {
     parameters_.tables[t] = join(
         rows_[t], [&](const Params& p) -> const auto& { return p.rows[t]; });
   }
+}
+
+void Client::keep_parameters(KeptParameters& kept) {
+  OARLOCK_CHECK(need_ == Need::kGradient);
+  kept.view = parameters_;
+  kept.replies.clear();
+  for (const Peer& peer : peers_) kept.replies.push_back(*peer.params);
+  kept.dense.swap(dense_);
+  kept.rows.resize(rows_.size());
+  kept.rows.swap(rows_);
 }
 
 bool Client::awaits(const Peer& peer) const {

@@ -25,6 +25,14 @@ struct ClientOptions {
   Rates rates;        // Those of the job file. The gradients of frozen tables are not sent.
 };
 
+// Pulled parameters that outlast the client's step. `view` points into the rest.
+struct KeptParameters {
+  ParameterView view;
+  std::vector<Params> replies;
+  Buffer<float> dense;
+  std::vector<Buffer<float>> rows;
+};
+
 // A worker's side of the protocol with the shards, for one generation. It owns no socket, clock,
 // thread or model: it says what it needs, and its driver supplies that, hands over replies and
 // delivers the outbox. A Worker owns it, and only the thread that drives that Worker calls it.
@@ -46,6 +54,7 @@ class Client {
   Need need() const { return need_; }
   uint64_t step() const { return step_; }
   const Range& slices() const { return slices_; }
+  uint64_t generation() const { return plan_.generation; }
   uint64_t task() const { return task_; }  // In asynchronous mode, the Plan::task at hand.
 
   // Answers Need::kIds. `ids` has, for each table, the distinct ids that slices() of step() look
@@ -65,6 +74,8 @@ class Client {
 
   // The pulled parameters. Valid while the need is kGradient.
   const ParameterView& parameters() const { return parameters_; }
+  // Hands them over, and takes the buffers that `kept` had. `parameters` is void from then on.
+  void keep_parameters(KeptParameters& kept);
   // Sends a bucket of the whole model's dense gradient ahead of its push. Call it only while the
   // need is kGradient.
   void give_bucket(const GradientBucket& bucket, Outbox& outbox);

@@ -23,6 +23,7 @@ struct TrainerOptions {
   // Selects SampleOrder's coarse shuffle. A run keeps the order that it began with.
   bool coarse_order = false;
   size_t negatives = 0;  // For a retrieval program: how many each step has, or kAllNegatives.
+  uint64_t delay = 0;    // How many steps old the parameters of a gradient are: 0 or 1.
 };
 
 class RowsGone : public Error {

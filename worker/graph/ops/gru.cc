@@ -66,21 +66,34 @@ class Gru {
     } else {
       k_.fill(0, before_, running(0) * size_);
     }
-    for (size_t t = 0; running(t) > 0; ++t) {
-      step_forward(t);
-      copy_all(c_, at(states_, t), at(before_, t + 1), running(t + 1) * size_);
-    }
+    prepare_recurrent(false);
+    packing_.for_each_share([&](const Range& sequences) {
+      for (size_t t = 0; running(t) > sequences.first; ++t) {
+        const Range now = packing_.places_of(sequences, t);
+        const Range next = packing_.places_of(sequences, t + 1);
+        step_forward(now);
+        copy_all(c_, at(states_, now), at(before_, next), next.size() * size_);
+      }
+    });
     packing_.unpack(states_, size_, c_.out.values);
   }
 
   void backward() {
     packing_.recall();
     packing_.pack(c_.out.gradient, size_, states_);
-    for (size_t t = packing_.steps(); t-- > 0;) {
-      k_.arithmetic(Arithmetic::kAdd, Broadcast::same(running(t + 1) * size_), at(states_, t),
-                    at(states_, t + 1), at(states_, t));
-      step_backward(t);
-    }
+    prepare_recurrent(true);
+    packing_.for_each_share([&](const Range& sequences) {
+      // The output's gradient has been gathered, so it is free.
+      float* const spare = c_.out.gradient + sequences.first * size_;
+      for (size_t t = packing_.steps(); t-- > 0;) {
+        const Range now = packing_.places_of(sequences, t);
+        const Range next = packing_.places_of(sequences, t + 1);
+        if (now.size() == 0) continue;
+        k_.arithmetic(Arithmetic::kAdd, Broadcast::same(next.size() * size_), at(states_, now),
+                      at(states_, next), at(states_, now));
+        step_backward(now, spare);
+      }
+    });
     weight_gradients();
     if (state_ != nullptr && state_->gradient != nullptr) {
       packing_.unpack_first(states_, size_, state_->gradient);
@@ -93,13 +106,26 @@ class Gru {
 
  private:
   size_t running(size_t t) const { return packing_.running(t); }
-  float* at(float* array, size_t t) const { return array + packing_.first_place(t) * size_; }
-  GruStep step(size_t t) const {
-    return {running(t), size_, gates_ + packing_.first_place(t) * 2 * size_};
+  float* at(float* array, const Range& places) const { return array + places.first * size_; }
+  GruStep step(const Range& places) const {
+    return {places.size(), size_, gates_ + places.first * 2 * size_};
   }
   size_t columns(Input weights) const { return c_.in[weights].type->shape[1]; }
-  MatrixView recurrent(Input weights, bool transposed) const {
-    return {c_.in[weights].values + inputs_ * columns(weights), columns(weights), transposed};
+  const MatrixView& recurrent(Input weights) const {
+    return recurrent_[weights == kGateWeights ? 0 : 1];
+  }
+
+  void prepare_recurrent(bool transposed) {
+    for (size_t i = 0; const Input weights : {kGateWeights, kCandidateWeights}) {
+      const size_t n = columns(weights);
+      MatrixView view{c_.in[weights].values + inputs_ * n, n, transposed};
+      if (packing_.reuses_weights())
+        view = k_.pack(view, transposed ? n : size_, transposed ? size_ : n, packed_[i]);
+      recurrent_[i++] = view;
+    }
+  }
+  float* room_for_packed(size_t n) {
+    return scratch_.take(std::max(k_.packed_floats(size_, n), k_.packed_floats(n, size_)));
   }
 
   void from_inputs(Input weights, Input bias, float* to) {
@@ -127,39 +153,39 @@ class Gru {
                accumulate});
   }
 
-  void step_forward(size_t t) {
-    const GruStep s = step(t);
-    const float* before = at(before_, t);
-    float* candidate = at(candidates_, t);
+  void step_forward(const Range& places) {
+    const GruStep s = step(places);
+    const float* before = at(before_, places);
+    float* candidate = at(candidates_, places);
     k_.matmul({s.rows,
                2 * size_,
                size_,
                {before, size_},
-               recurrent(kGateWeights, false),
+               recurrent(kGateWeights),
                s.gates,
                2 * size_,
                true,
                nullptr,
                Activation::kSigmoid});
-    const MatrixView weights = recurrent(kCandidateWeights, false);
+    const MatrixView weights = recurrent(kCandidateWeights);
     if (reset_ == Reset::kAfter) {
       k_.matmul({s.rows,
                  size_,
                  size_,
                  {before, size_},
                  weights,
-                 at(extra_, t),
+                 at(extra_, places),
                  size_,
                  false,
                  c_.in[kRecurrentBias].values});
-      k_.gru_reset(s, at(extra_, t), true, candidate);
+      k_.gru_reset(s, at(extra_, places), true, candidate);
       k_.activate(Activation::kTanh, candidate, candidate, s.rows * size_);
     } else {
-      if (reset_ == Reset::kBefore) k_.gru_reset(s, before, false, at(extra_, t));
+      if (reset_ == Reset::kBefore) k_.gru_reset(s, before, false, at(extra_, places));
       k_.matmul({s.rows,
                  size_,
                  size_,
-                 {reset_ == Reset::kBefore ? at(extra_, t) : before, size_},
+                 {reset_ == Reset::kBefore ? at(extra_, places) : before, size_},
                  weights,
                  candidate,
                  size_,
@@ -167,26 +193,25 @@ class Gru {
                  nullptr,
                  Activation::kTanh});
     }
-    k_.gru_blend(s, before, candidate, at(states_, t));
+    k_.gru_blend(s, before, candidate, at(states_, places));
   }
 
-  // Turns the gradient of step t's result into that of the state before it, in place.
-  void step_backward(size_t t) {
-    const GruStep s = step(t);
-    float* dh = at(states_, t);
-    float* candidate = at(candidates_, t);
+  // Turns the gradient of a step's result into that of the state before it, in place.
+  void step_backward(const Range& places, float* spare) {
+    const GruStep s = step(places);
+    float* dh = at(states_, places);
+    float* candidate = at(candidates_, places);
     const auto back = [&](Input weights, const float* slope, float* to, bool accumulate) {
       const size_t n = columns(weights);
-      k_.matmul({s.rows, size_, n, {slope, n}, recurrent(weights, true), to, size_, accumulate});
+      k_.matmul({s.rows, size_, n, {slope, n}, recurrent(weights), to, size_, accumulate});
     };
-    k_.gru_blend_backward(s, at(before_, t), candidate, dh);
-    float* spare = c_.out.gradient;  // The output's gradient has been gathered, so it is free.
+    k_.gru_blend_backward(s, at(before_, places), candidate, dh);
     if (reset_ == Reset::kBefore) {
       back(kCandidateWeights, candidate, spare, false);
-      k_.gru_reset_backward(s, at(before_, t), spare, true, dh);
+      k_.gru_reset_backward(s, at(before_, places), spare, true, dh);
     } else if (reset_ == Reset::kAfter) {
-      k_.gru_reset_backward(s, at(extra_, t), candidate, false, at(extra_, t));
-      back(kCandidateWeights, at(extra_, t), dh, true);
+      k_.gru_reset_backward(s, at(extra_, places), candidate, false, at(extra_, places));
+      back(kCandidateWeights, at(extra_, places), dh, true);
     } else {
       k_.fill(0, spare, s.rows * size_);
       k_.copy(spare, size_, s.gates, 2 * size_, s.rows, size_);
@@ -236,6 +261,9 @@ class Gru {
   float* states_ = scratch_.take(places_ * size_);
   // With reset = "before": r h, which the backward pass keeps. With "after": what r multiplies.
   float* extra_ = scratch_.take(reset_ == Reset::kNone ? 0 : places_ * size_);
+  // The part of the gates' and of the candidate's weights that multiplies the state.
+  std::array<float*, 2> packed_{room_for_packed(2 * size_), room_for_packed(size_)};
+  std::array<MatrixView, 2> recurrent_{};
 };
 
 template <bool kUnit>

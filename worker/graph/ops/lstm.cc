@@ -33,6 +33,7 @@ class Lstm {
 
   Lstm(const Context& c, const TimePacking& packing) : c_(c), packing_(packing) {
     for (float*& gate : gates_) gate = states();
+    for (float*& packed : packed_) packed = scratch_.take(k_.packed_floats(size_, size_));
   }
 
   size_t scratch_floats() const { return scratch_.floats(); }
@@ -51,16 +52,28 @@ class Lstm {
                  false,
                  c_.in[kBias].values + g * size_});
     }
-    k_.fill(0, h_before_, count(0));
-    k_.fill(0, c_before_, count(0));
-    for (size_t t = 0; count(t) > 0; ++t) step_forward(t);
+    k_.fill(0, h_before_, packing_.running(0) * size_);
+    k_.fill(0, c_before_, packing_.running(0) * size_);
+    prepare_recurrent(false);
+    packing_.for_each_share([&](const Range& sequences) {
+      for (size_t t = 0; packing_.running(t) > sequences.first; ++t)
+        step_forward(packing_.places_of(sequences, t), packing_.places_of(sequences, t + 1),
+                     at(work_, sequences));
+    });
     packing_.unpack(h_, size_, c_.out.values);
   }
 
   void backward() {
     packing_.recall();
     packing_.pack(c_.out.gradient, size_, h_);
-    for (size_t t = packing_.steps(); t-- > 0;) step_backward(t);
+    prepare_recurrent(true);
+    packing_.for_each_share([&](const Range& sequences) {
+      for (size_t t = packing_.steps(); t-- > 0;) {
+        const Range now = packing_.places_of(sequences, t);
+        if (now.size() > 0)
+          step_backward(now, packing_.places_of(sequences, t + 1), at(work_, sequences));
+      }
+    });
     for (size_t g = 0; g < kGates; ++g) parameter_gradients(g);
     if (c_.in[kX].gradient == nullptr) return;
     for (size_t g = 0; g < kGates; ++g)
@@ -75,76 +88,79 @@ class Lstm {
   static Activation function(size_t gate) {
     return gate == kCandidate ? Activation::kTanh : Activation::kSigmoid;
   }
-  size_t count(size_t t) const { return packing_.running(t) * size_; }
-  float* at(float* array, size_t t) const { return array + packing_.first_place(t) * size_; }
+  size_t count(const Range& places) const { return places.size() * size_; }
+  float* at(float* array, const Range& places) const { return array + places.first * size_; }
   MatrixView weights(size_t first_row, size_t gate, bool transposed = false) const {
     return {c_.in[kWeights].values + (first_row * kGates + gate) * size_, kGates * size_,
             transposed};
   }
   float* states() { return scratch_.take(places_ * size_); }
 
-  void multiply(size_t t, const float* a, const float* b, float* y) {
-    k_.arithmetic(Arithmetic::kMultiply, Broadcast::same(count(t)), a, b, y);
-  }
-  void add_to(size_t t, float* y, const float* x) {
-    k_.arithmetic(Arithmetic::kAdd, Broadcast::same(count(t)), y, x, y);
+  void prepare_recurrent(bool transposed) {
+    for (size_t g = 0; g < kGates; ++g) {
+      recurrent_[g] = weights(inputs_, g, transposed);
+      if (packing_.reuses_weights())
+        recurrent_[g] = k_.pack(recurrent_[g], size_, size_, packed_[g]);
+    }
   }
 
-  void step_forward(size_t t) {
+  void multiply(const Range& now, const float* a, const float* b, float* y) {
+    k_.arithmetic(Arithmetic::kMultiply, Broadcast::same(count(now)), a, b, y);
+  }
+  void add_to(const Range& now, float* y, const float* x) {
+    k_.arithmetic(Arithmetic::kAdd, Broadcast::same(count(now)), y, x, y);
+  }
+
+  // `now` has the places of some sequences in one step, and `next` those in the step after it.
+  void step_forward(const Range& now, const Range& next, float* work) {
     for (size_t g = 0; g < kGates; ++g) {
-      k_.matmul({packing_.running(t),
+      k_.matmul({now.size(),
                  size_,
                  size_,
-                 {at(h_before_, t), size_},
-                 weights(inputs_, g),
-                 at(gates_[g], t),
+                 {at(h_before_, now), size_},
+                 recurrent_[g],
+                 at(gates_[g], now),
                  size_,
                  true,
                  nullptr,
                  function(g)});
     }
-    float* cell = at(cells_, t);
-    multiply(t, at(gates_[kForget], t), at(c_before_, t), cell);
-    multiply(t, at(gates_[kInput], t), at(gates_[kCandidate], t), work_);
-    add_to(t, cell, work_);
-    copy_all(c_, cell, at(c_before_, t + 1), count(t + 1));
-    k_.activate(Activation::kTanh, cell, cell, count(t));
-    multiply(t, at(gates_[kOutput], t), cell, at(h_, t));
-    copy_all(c_, at(h_, t), at(h_before_, t + 1), count(t + 1));
+    float* cell = at(cells_, now);
+    multiply(now, at(gates_[kForget], now), at(c_before_, now), cell);
+    multiply(now, at(gates_[kInput], now), at(gates_[kCandidate], now), work);
+    add_to(now, cell, work);
+    copy_all(c_, cell, at(c_before_, next), count(next));
+    k_.activate(Activation::kTanh, cell, cell, count(now));
+    multiply(now, at(gates_[kOutput], now), cell, at(h_, now));
+    copy_all(c_, at(h_, now), at(h_before_, next), count(next));
   }
 
   // Turns each gate into its gradient before its function. The gradients of the states before the
   // step replace `h_` and `cells_`.
-  void step_backward(size_t t) {
-    const auto gate = [&](Gate g) { return at(gates_[g], t); };
+  void step_backward(const Range& now, const Range& next, float* work) {
+    const auto gate = [&](Gate g) { return at(gates_[g], now); };
     const auto finish = [&](Gate g, const float* slope) {
-      k_.activate_backward(function(g), gate(g), slope, gate(g), count(t));
+      k_.activate_backward(function(g), gate(g), slope, gate(g), count(now));
     };
-    float* dh = at(h_, t);
-    float* cell = at(cells_, t);
-    add_to(t + 1, dh, at(h_, t + 1));
-    multiply(t, dh, cell, work_);
-    multiply(t, dh, gate(kOutput), dh);
-    finish(kOutput, work_);
+    float* dh = at(h_, now);
+    float* cell = at(cells_, now);
+    add_to(next, dh, at(h_, next));
+    multiply(now, dh, cell, work);
+    multiply(now, dh, gate(kOutput), dh);
+    finish(kOutput, work);
     float* dc = cell;
-    k_.activate_backward(Activation::kTanh, cell, dh, dc, count(t));
-    add_to(t + 1, dc, at(cells_, t + 1));
-    multiply(t, dc, gate(kCandidate), work_);
-    multiply(t, dc, gate(kInput), dh);
-    finish(kInput, work_);
+    k_.activate_backward(Activation::kTanh, cell, dh, dc, count(now));
+    add_to(next, dc, at(cells_, next));
+    multiply(now, dc, gate(kCandidate), work);
+    multiply(now, dc, gate(kInput), dh);
+    finish(kInput, work);
     finish(kCandidate, dh);
-    multiply(t, dc, at(c_before_, t), work_);
-    multiply(t, dc, gate(kForget), dc);
-    finish(kForget, work_);
+    multiply(now, dc, at(c_before_, now), work);
+    multiply(now, dc, gate(kForget), dc);
+    finish(kForget, work);
     for (size_t g = 0; g < kGates; ++g) {
-      k_.matmul({packing_.running(t),
-                 size_,
-                 size_,
-                 {at(gates_[g], t), size_},
-                 weights(inputs_, g, true),
-                 dh,
-                 size_,
-                 g > 0});
+      k_.matmul(
+          {now.size(), size_, size_, {at(gates_[g], now), size_}, recurrent_[g], dh, size_, g > 0});
     }
   }
 
@@ -181,6 +197,9 @@ class Lstm {
   float* cells_ = states();  // tanh(c')
   float* work_ = states();
   std::array<float*, kGates> gates_{};
+  // The part of each gate's weights that multiplies the state.
+  std::array<float*, kGates> packed_{};
+  std::array<MatrixView, kGates> recurrent_{};
 };
 
 }  // namespace

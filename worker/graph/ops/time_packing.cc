@@ -98,6 +98,26 @@ size_t TimePacking::steps() const {
   return count;
 }
 
+// With fewer sequences a thread would spend its time on reading the weights. The threads then share
+// each product instead.
+size_t TimePacking::shares() const {
+  constexpr size_t kFewestSequences = 8;
+  const size_t threads = c_.kernels.free_threads();
+  return running(0) >= threads * kFewestSequences ? threads : 1;
+}
+
+size_t TimePacking::share_start(size_t share, size_t shares) const {
+  if (share == 0 || share == shares) return share == 0 ? 0 : running(0);
+  size_t sequence = 0;
+  // The sequences are longest first, so the length of each is found from that of the last.
+  for (size_t items = 0, length = steps(); items * shares < share * first_place(steps());
+       ++sequence) {
+    while (running(length - 1) <= sequence) --length;
+    items += length;
+  }
+  return sequence;
+}
+
 void TimePacking::pack(const float* items, size_t width, float* packed) const {
   c_.kernels.gather(items, {item_of_, places_}, width, packed);
 }

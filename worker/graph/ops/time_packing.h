@@ -1,5 +1,9 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
+
+#include "common/core/layout.h"
 #include "worker/graph/operator.h"
 
 namespace oarlock {
@@ -28,6 +32,23 @@ class TimePacking {
   size_t first_place(size_t t) const { return step_starts_[t]; }
   size_t running(size_t t) const { return step_starts_[t + 1] - step_starts_[t]; }
 
+  // Calls run(sequences) for ranges that together cover all, side by side if the kernels can. They
+  // count the sequences in the packed order, and have about as many items each.
+  template <typename Run>
+  void for_each_share(const Run& run) const {
+    const auto run_share = [&, count = shares()](size_t i) {
+      run(Range{share_start(i, count), share_start(i + 1, count)});
+    };
+    c_.kernels.run_each(shares(), std::cref(run_share));
+  }
+  // The places of those of `sequences` that still run in step `t`.
+  Range places_of(const Range& sequences, size_t t) const {
+    return {first_place(t) + std::min(sequences.first, running(t)),
+            first_place(t) + std::min(sequences.end, running(t))};
+  }
+  // Whether it pays to pack weights that each step multiplies by.
+  bool reuses_weights() const { return running(0) > 0 && running(1) > 0; }
+
   // These move rows of `width` floats between the items' order and the packed one.
   void pack(const float* items, size_t width, float* packed) const;
   void unpack(const float* packed, size_t width, float* items) const;
@@ -41,6 +62,8 @@ class TimePacking {
   size_t length(size_t sequence) const {
     return sequences_.first(sequence + 1) - sequences_.first(sequence);
   }
+  size_t shares() const;
+  size_t share_start(size_t share, size_t shares) const;
   void plan_padded();
   void plan_packed();
 

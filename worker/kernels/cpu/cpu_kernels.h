@@ -13,8 +13,15 @@ class CpuKernels final : public Kernels {
   explicit CpuKernels(ThreadPool& pool, Precision precision = Precision::kF32)
       : pool_(pool), precision_(precision) {}
 
+  size_t free_threads() const override { return pool_.free_threads(); }
+  void run_each(size_t count, const std::function<void(size_t)>& series) override {
+    pool_.run(count, series);
+  }
+
   // matmul.cc
   void matmul(const MatMul& product) override;
+  size_t packed_floats(size_t k, size_t n) const override;
+  MatrixView pack(const MatrixView& b, size_t k, size_t n, float* room) override;
 
   // elementwise.cc
   void fill(float value, float* y, size_t count) override;

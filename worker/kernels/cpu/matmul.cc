@@ -34,6 +34,22 @@ TileShape tile_shape(const MatMul& p, size_t threads) {
 
 }  // namespace
 
+size_t CpuKernels::packed_floats(size_t k, size_t n) const {
+  return k * round_up(n, kPanelColumns);
+}
+
+MatrixView CpuKernels::pack(const MatrixView& b, size_t k, size_t n, float* room) {
+  if (k == 0 || !has_packed_products()) return b;
+  pool_.run(divide_up(n, kPanelColumns), [&](size_t i) {
+    const size_t column = i * kPanelColumns;
+    MatrixView part = b;
+    part.data += b.transposed ? column * b.stride : column;
+    pack_operand(part, k, std::min(kPanelColumns, n - column), precision_, room + column * k);
+  });
+  // As in a transposed matrix, a tile's columns begin k floats further for each column before them.
+  return {room, k, true, true};
+}
+
 void CpuKernels::matmul(const MatMul& product) {
   if (product.m == 0 || product.n == 0) return;
   const TileShape shape = tile_shape(product, pool_.free_threads());

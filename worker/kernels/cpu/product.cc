@@ -175,6 +175,16 @@ class Multiplier {
         words_(panels_ + kPanelsFloats),
         strips_(words_ + kPartFloats) {}
 
+  void pack_into(float* panels) {
+    for (size_t k = 0; k < p_.k; k += depth_) {
+      const Patch block = patch(p_.b, p_.b.transposed, k);
+      for (size_t j = 0; j < p_.n; j += kPanel) {
+        pack_panel(to_words<kWord>(block.part(j, std::min(kPanel, p_.n - j)), words_),
+                   panels + j * p_.k + k * kPanel);
+      }
+    }
+  }
+
   void run() {
     for (size_t column = 0; column < p_.n; column += columns_) {
       for (size_t k = 0; k < p_.k; k += depth_) multiply_block(k, column);
@@ -203,19 +213,26 @@ class Multiplier {
     // For a few rows, as in serving, packing would take longer than the product.
     const bool few = kWord == Word::kFloat && !b.k_along && p_.m <= kStripRows;
     const size_t unpacked = few ? columns / kPanel * kPanel : 0;
-    for (size_t j = unpacked; j < columns; j += kPanel) {
+    const bool packed = p_.b.packed;
+    const float* const panels = packed ? p_.b.data + column * p_.k + k * kPanel : panels_;
+    const size_t panel_depth = packed ? p_.k : depth;
+    for (size_t j = unpacked; !packed && j < columns; j += kPanel) {
       pack_panel(to_words<kWord>(b.part(j, std::min(kPanel, columns - j)), words_),
                  panels_ + j * depth);
     }
     const bool last = k + depth_ >= p_.k;
     std::array<Lookahead, 3> ahead;
-    if (!few) ahead[2] = Lookahead(last ? of_b(0, column + columns_) : of_b(k + depth_, column));
+    if (!few && !packed)
+      ahead[2] = Lookahead(last ? of_b(0, column + columns_) : of_b(k + depth_, column));
     for (size_t row = 0; row < p_.m; row += kBandRows) {
       const Patch a = to_words<kWord>(of_a(row, k), words_);
       ahead[1] = Lookahead(row + kBandRows < p_.m ? of_a(row + kBandRows, k) : of_a(0, k + depth_));
       if (!a.k_along) pack_strips(a, strips_);
-      for (size_t i = 0; i < a.breadth(); i += kStripRows) {
-        const size_t rows = std::min(kStripRows, a.breadth() - i);
+      for (size_t i = 0, rows = 0; i < a.breadth(); i += rows) {
+        // A strip of under four rows has too few sums to keep the multipliers busy.
+        const size_t left = a.breadth() - i;
+        const bool halves = a.k_along && left > kStripRows && left < kStripRows + 4;
+        rows = halves ? divide_up(left, 2) : std::min(kStripRows, left);
         float* const c = p_.c + (row + i) * p_.c_stride + column;
         Cell cell = a.k_along ? Cell{a.data + i * a.stride, a.stride, 1}
                               : Cell{strips_ + i * depth, 1, kStripRows};
@@ -227,7 +244,7 @@ class Multiplier {
         ahead[0] =
             Lookahead({c + (below > 0 ? rows * p_.c_stride : 0), p_.c_stride, below, columns});
         for (size_t j = 0; j < columns; j += kPanel) {
-          cell.b = j < unpacked ? b.data + j : panels_ + j * depth;
+          cell.b = j < unpacked ? b.data + j : panels + j * panel_depth;
           cell.b_step = b.stride;
           cell.c = c + j;
           cell.columns = std::min(kPanel, columns - j);
@@ -257,19 +274,36 @@ class Multiplier {
   float* strips_;
 };
 
+constexpr bool kHasVectors = HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+// Calls `use` with the Multiplier for `precision`.
+template <typename Use>
+void with_multiplier([[maybe_unused]] const MatMul& product, [[maybe_unused]] Precision precision,
+                     [[maybe_unused]] Buffer<float>& scratch, [[maybe_unused]] const Use& use) {
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  scratch.resize(Multiplier<Word::kFloat>::kScratchFloats);
+  if (precision != Precision::kBf16) return use(Multiplier<Word::kFloat>(product, scratch.data()));
+#if HWY_TARGET == HWY_AVX3
+  if (has_bf16_products()) return use(Multiplier<Word::kPair>(product, scratch.data()));
+#endif
+  use(Multiplier<Word::kRounded>(product, scratch.data()));
+#endif
+}
+
 }  // namespace
 
+bool has_packed_products() { return kHasVectors; }
+
 void multiply_tile(const MatMul& product, Precision precision, Buffer<float>& scratch) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  multiply_portably(product, precision, block_depth(product.k, 1), scratch);
-#else
-  scratch.resize(Multiplier<Word::kFloat>::kScratchFloats);
-  if (precision != Precision::kBf16) return Multiplier<Word::kFloat>(product, scratch.data()).run();
-#if HWY_TARGET == HWY_AVX3
-  if (has_bf16_products()) return Multiplier<Word::kPair>(product, scratch.data()).run();
-#endif
-  Multiplier<Word::kRounded>(product, scratch.data()).run();
-#endif
+  if (!kHasVectors)
+    return multiply_portably(product, precision, block_depth(product.k, 1), scratch);
+  with_multiplier(product, precision, scratch,
+                  [](auto&& multiplier) HWY_ATTR { multiplier.run(); });
+}
+
+void pack_operand(const MatMul& product, Precision precision, Buffer<float>& scratch) {
+  with_multiplier(product, precision, scratch,
+                  [&](auto&& multiplier) HWY_ATTR { multiplier.pack_into(product.c); });
 }
 
 }  // namespace oarlock::HWY_NAMESPACE
@@ -278,11 +312,28 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace oarlock {
 
+HWY_EXPORT(has_packed_products);
 HWY_EXPORT(multiply_tile);
+HWY_EXPORT(pack_operand);
+
+namespace {
+
+Buffer<float>& product_scratch() {
+  thread_local Buffer<float> scratch;
+  return scratch;
+}
+
+}  // namespace
+
+bool has_packed_products() { return HWY_DYNAMIC_DISPATCH(has_packed_products)(); }
 
 void multiply_tile(const MatMul& product, Precision precision) {
-  thread_local Buffer<float> scratch;
-  HWY_DYNAMIC_DISPATCH(multiply_tile)(product, precision, scratch);
+  HWY_DYNAMIC_DISPATCH(multiply_tile)(product, precision, product_scratch());
+}
+
+void pack_operand(const MatrixView& b, size_t k, size_t n, Precision precision, float* panels) {
+  HWY_DYNAMIC_DISPATCH(pack_operand)
+  ({.n = n, .k = k, .b = b, .c = panels}, precision, product_scratch());
 }
 
 }  // namespace oarlock
