@@ -48,6 +48,9 @@ def bring_up(host: Host, number: int) -> None:
     set_up(host, "an address", f"ip address add 10.77.1.{number}/24 dev {INTERFACE}")
     set_up(host, "a loopback", "ip link set lo up")
     set_up(host, "a link", f"ip link set {INTERFACE} up")
+    # Linux's own default, whatever this machine has. BBR spreads each message over a round trip.
+    route = f"10.77.1.0/24 dev {INTERFACE} congctl cubic"
+    set_up(host, "CUBIC", f"ip route replace {route}")
 
 
 @contextmanager

@@ -189,8 +189,9 @@ def deepfm(programs: Programs) -> Row:
 def deepfm_cluster(programs: Programs) -> Row:
     contest = Contest(programs, DEEPFM, batches=WORKERS)
     ours, peer = contest.oarlock({"train.slices": WORKERS}, WORKERS), contest.tensorflow()
+    limit = contest.products()
     title = "DeepFM on 2 workers and 1 server, 1024 samples a worker"
-    return Row(title, [ours, peer], [speed(ours, peer, 2.6)])
+    return Row(title, [ours, peer, limit], [speed(ours, peer, 2.6, limit), time_taken(ours, limit)])
 
 
 def gru(programs: Programs) -> Row:

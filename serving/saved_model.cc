@@ -76,7 +76,10 @@ Path find_checkpoint(const Path& path, Pick pick) {
 }
 
 SavedModel::SavedModel(const Path& path, const Poll& poll, Pick pick)
-    : checkpoint(open_checkpoint(path, pick, poll)),
+    : SavedModel(open_checkpoint(path, pick, poll)) {}
+
+SavedModel::SavedModel(Checkpoint opened)
+    : checkpoint(std::move(opened)),
       program(program_from_json(checkpoint.manifest().program,
                                 manifest_path(checkpoint.folder()).string())) {}
 

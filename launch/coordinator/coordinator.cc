@@ -42,6 +42,7 @@ void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
                                   wanted_shards_, wanted_shards_ == 1 ? "shard" : "shards"));
   }
   folder_task_taken_ = false;
+  start_ = must_verify() || step == 0 ? Start::kVerified : Start::kUnverified;
   if (restarting()) phase_ = Phase::kTraining;
   next_review_ = {};
   if (leave_at_ && step < *leave_at_) {
@@ -276,6 +277,10 @@ void Coordinator::read_reports() {
       continue;
     }
     if (report->failure && report->failure->of_replica) {
+      if (start_ == Start::kUnverified && !plan_.started && !report->progress.server.full) {
+        start_ = Start::kInDoubt;
+        return roll_back();
+      }
       on_failure({Role::kServer, static_cast<uint32_t>(rank)}, Failure(*report->failure));
       continue;
     }
@@ -416,7 +421,7 @@ std::vector<ProcessAction> Coordinator::take_actions() {
 std::optional<Coordinator::FolderTask> Coordinator::take_folder_task() {
   if (folder_task_taken_ || (complete_.empty() && !restarting())) return std::nullopt;
   folder_task_taken_ = true;
-  if (complete_.empty()) return Restore{plan_.generation + 1};
+  if (complete_.empty()) return Restore{plan_.generation + 1, must_verify()};
   CommitCheckpoint commit{plan_.generation, std::move(complete_.front())};
   complete_.pop_front();
   return commit;

@@ -30,6 +30,7 @@ class Coordinator {
   // Find the newest sound checkpoint, claim this generation, and call `begin`.
   struct Restore {
     uint64_t generation = 0;
+    bool verify = true;  // Otherwise a checkpoint passes for sound if its headers are.
   };
   // Work on the run folder, for the driver. The driver gets one task at a time.
   using FolderTask = std::variant<CommitCheckpoint, Restore>;
@@ -210,6 +211,7 @@ class Coordinator {
 
   // scripts.cc
   // Until the first step's plan, any node of a script's job can be started again.
+  bool must_verify() const { return !options_.servers_verify || start_ == Start::kInDoubt; }
   bool in_lockstep() const { return lockstep() && started(); }
   bool cannot_restart() const {
     return in_lockstep() && (!options_.scripts_save || stop_signal_ != 0 || finish_at_);
@@ -244,6 +246,8 @@ class Coordinator {
   // The parts of each checkpoint that awaits its commit, oldest first.
   std::deque<std::vector<SavedPart>> complete_;
   bool folder_task_taken_ = false;
+  // What is known of the checkpoint that the generation starts from.
+  enum class Start { kVerified, kUnverified, kInDoubt } start_ = Start::kUnverified;
   std::optional<uint64_t> final_step_;  // In asynchronous mode, where the generation is to end.
 
   uint64_t wanted_save_ = 0;

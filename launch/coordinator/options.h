@@ -56,6 +56,8 @@ struct CoordinatorOptions {
   // survives the loss of a node, by starting all nodes again with empty servers.
   bool scripts_save = false;
   bool in_process = false;  // The nodes run in this process, so none can be started again.
+  // A checkpoint's values are verified beforehand only once a server has failed to load it.
+  bool servers_verify = false;
 
   // Says which rows of the data some slices of a step hold.
   std::function<std::string(uint64_t step, const Range& slices)> name_rows;

@@ -11,7 +11,7 @@ namespace {
 
 bool is_sound_cache(const Path& path, const Poll& poll) {
   try {
-    return CacheFile(path).rows_are_sound([&](double /*share*/) { poll(); });
+    return CacheFile(path).rows_are_sound(1, [&](double /*share*/) { poll(); });
   } catch (const Error&) {
     return false;
   }

@@ -177,14 +177,22 @@ Optimizers optimizers_of(const Manifest& manifest, const Program& program) {
   return manifest.job != "null" ? job_of(manifest).optimizers : optimizers_of(program.optimizer());
 }
 
+bool servers_verify(const Path& run, const Job& job) {
+  return is_url(run) && job.is(WorkerKind::kNative) && !job.follow && !job.publish &&
+         !job.evaluation.keeps_best;
+}
+
 std::unique_ptr<SavedModel> newest_sound_checkpoint(
-    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll) {
+    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll,
+    Verify verify) {
   const CheckpointFolder folder(run);
   const std::vector<uint64_t> steps = folder.steps();
   std::unique_ptr<SavedModel> model;
   for (size_t i = 0; i < steps.size() && !model; ++i) {
     try {
-      model = std::make_unique<SavedModel>(folder.finished(steps[i]), poll);
+      const Path path = folder.finished(steps[i]);
+      model = verify == Verify::kAll ? std::make_unique<SavedModel>(path, poll)
+                                     : std::make_unique<SavedModel>(Checkpoint(path));
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
@@ -200,8 +208,8 @@ std::unique_ptr<SavedModel> newest_sound_checkpoint(
 
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
-                                              const Poll& poll) {
-  std::unique_ptr<SavedModel> model = newest_sound_checkpoint(run, warn, poll);
+                                              const Poll& poll, Verify verify) {
+  std::unique_ptr<SavedModel> model = newest_sound_checkpoint(run, warn, poll, verify);
   if (!model) return nullptr;
   const std::vector<std::string> changes =
       changes_to_training(job_of(model->checkpoint.manifest()), job);

@@ -47,15 +47,24 @@ Job job_of(const Manifest& manifest);
 // The optimizers that trained a checkpoint: its job's or, for an Executor's, those of `program`.
 Optimizers optimizers_of(const Manifest& manifest, const Program& program);
 
+// Whether a start leaves it to the servers to verify the checkpoint, each its own parts as it loads
+// them. Otherwise the coordinator would first fetch all of it from an object store. Jobs whose
+// coordinator or scripts read the checkpoint themselves gain nothing by that.
+bool servers_verify(const Path& run, const Job& job);
+
+// With kHeaders, damage to a file's values goes unnoticed.
+enum class Verify { kAll, kHeaders };
+
 // The run's newest sound checkpoint, or null if it has none at all. Damaged ones are named to
 // `warn`. Throws InputError if all are damaged.
 std::unique_ptr<SavedModel> newest_sound_checkpoint(
-    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll);
+    const Path& run, const std::function<void(const std::string&)>& warn, const Poll& poll,
+    Verify verify = Verify::kAll);
 // Returns newest_sound_checkpoint, and also throws InputError if `job` would not continue the same
 // training.
 std::unique_ptr<SavedModel> find_resume_point(const Path& run, const Job& job,
                                               const std::function<void(const std::string&)>& warn,
-                                              const Poll& poll);
+                                              const Poll& poll, Verify verify);
 
 // A run keeps the model that it began from, whether or not the command names it again. Copies the
 // warm start's keys from `before` to `job`. Throws InputError if `job` names another.

@@ -4,6 +4,7 @@
 
 #include "common/core/storage/storage.h"
 #include "common/formats/checkpoint_folder.h"
+#include "launch/run/prepare.h"
 #include "serving/saved_model.h"
 #include "serving/scorer.h"
 
@@ -81,8 +82,9 @@ Evaluator::Evaluator(const Setup& setup, size_t threads, std::function<void()> r
 bool Evaluator::set_aside_if_damaged(uint64_t step, Log& log) const {
   const CheckpointFolder folder(setup_.run);
   try {
-    // The checkpoint that the run resumes from has just been verified.
-    if (step != setup_.first_step) Checkpoint(folder.finished(step)).verify();
+    // The checkpoint that the run resumes from has just been verified, unless the servers will.
+    if (step != setup_.first_step || servers_verify(setup_.run, setup_.job))
+      Checkpoint(folder.finished(step)).verify();
     return false;
   } catch (const NewerFormat&) {
     throw;

@@ -76,8 +76,12 @@ void require_separate_validation(const Job& job) {
 PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t threads, Log& log,
                     const Poll& poll, Follower* follower) {
   keep_private(run, job);
-  const std::unique_ptr<SavedModel> from = find_resume_point(
-      run, job, [&](const std::string& text) { log.warning(text); }, poll);
+  const auto resume_point = [&](Verify verify) {
+    return find_resume_point(
+        run, job, [&](const std::string& text) { log.warning(text); }, poll, verify);
+  };
+  std::unique_ptr<SavedModel> from =
+      resume_point(servers_verify(run, job) ? Verify::kHeaders : Verify::kAll);
   // A run that began with version 1 could have unused keys, and must still resume.
   if (!from || !from->checkpoint.manifest().coarse_order) refuse_unused_keys(job);
   if (from) keep_warm_start(job_of(from->checkpoint.manifest()), job);
@@ -118,6 +122,11 @@ PreparedRun prepare(const Path& run, Job job, const ScriptModel* script, size_t 
     manifest.data_fingerprint = data.fingerprint();
     manifest.schema = schema_to_text(*schema);
     spec = make_run_spec(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
+    // No server will load the checkpoint of a run that is finished.
+    if (servers_verify(run, job) && spec.first_step >= spec.steps) {
+      from = resume_point(Verify::kAll);
+      spec = make_run_spec(run, job, program, data.rows(), data.fingerprint(), from.get(), log);
+    }
     spec.data = absolute_path(cache);
     if (script == nullptr) {
       spec.divisor = gradient_divisor(program, data, job.trainer, job.async, pool, poll);

@@ -150,6 +150,7 @@ CoordinatorOptions SupervisedRun::coordinator_options(bool local) const {
       .staleness = job.staleness,
       .worker_kind = job.worker_kind,
       .in_process = local,
+      .servers_verify = servers_verify(setup_.run, job),
       .name_rows = [this](uint64_t step, const Range& slices) { return name_rows(step, slices); }};
   online_.configure(options);
   return options;
@@ -187,7 +188,7 @@ int SupervisedRun::run(Supervisor& supervisor,
     try {
       require_folder();
       if (checkpoint != nullptr) return commit(coordinator, *checkpoint);
-      return restart(coordinator, std::get<Coordinator::Restore>(task).generation);
+      return restart(coordinator, std::get<Coordinator::Restore>(task));
     } catch (const std::exception&) {
       restart_failed_ = checkpoint == nullptr;
       const std::string what = checkpoint == nullptr
@@ -251,7 +252,9 @@ std::function<void()> SupervisedRun::commit(Coordinator& coordinator,
   return [&] { coordinator.folder_task_done(); };
 }
 
-std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t generation) {
+std::function<void()> SupervisedRun::restart(Coordinator& coordinator,
+                                             const Coordinator::Restore& restore) {
+  const uint64_t generation = restore.generation;
   checkpoints_ = new_series();  // Damaged ones are about to be set aside.
   std::vector<std::string> warnings;
   const std::unique_ptr<SavedModel> from =
@@ -259,7 +262,8 @@ std::function<void()> SupervisedRun::restart(Coordinator& coordinator, uint64_t 
           ? nullptr
           : find_resume_point(
                 setup_.run, setup_.job, [&](const std::string& text) { warnings.push_back(text); },
-                [&] { folder_task_advanced_ = true; });
+                [&] { folder_task_advanced_ = true; },
+                restore.verify ? Verify::kAll : Verify::kHeaders);
   const uint64_t step = from ? from->checkpoint.manifest().step : 0;
   const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
   generation_ = generation;

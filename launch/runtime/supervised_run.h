@@ -60,7 +60,7 @@ class SupervisedRun {
   std::string name_rows(uint64_t step, const Range& slices) const;
   std::function<void()> commit(Coordinator& coordinator,
                                const Coordinator::CommitCheckpoint& checkpoint);
-  std::function<void()> restart(Coordinator& coordinator, uint64_t generation);
+  std::function<void()> restart(Coordinator& coordinator, const Coordinator::Restore& restore);
   void take_requests(Coordinator& coordinator);
   void take_declaration(Coordinator& coordinator);
   void take_program(Coordinator& coordinator);

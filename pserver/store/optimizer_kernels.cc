@@ -150,6 +150,8 @@ HWY_INLINE float sum_of_row(size_t count, const Term& term) {
   return ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
 }
 
+constexpr size_t kAhead = 24;  // How many rows before its update a row is fetched.
+
 template <class Body>
 HWY_INLINE void with_rule(const Update& u, const Body& body) {
   switch (u.type) {
@@ -180,7 +182,6 @@ bool update_dense(const Update u, const float* gradient, float* weights, float* 
 
 bool update_rows(const Update u, const float* gradient, float* const* rows, size_t count,
                  size_t dim) {
-  constexpr size_t kAhead = 8;
   FiniteCheck check;
   with_rule(u, [&](auto rule) HWY_ATTR {
     using Rule = decltype(rule);
@@ -194,7 +195,6 @@ bool update_rows(const Update u, const float* gradient, float* const* rows, size
 
 bool update_rows_rowwise(const Update u, const float* gradient, float* const* rows, size_t count,
                          size_t dim) {
-  constexpr size_t kAhead = 8;
   FiniteCheck check;
   for (size_t r = 0; r < count; ++r, gradient += dim) {
     if (r + kAhead < count) prefetch_floats(rows[r + kAhead], dim + 1);

@@ -249,7 +249,8 @@ class TableRestorer {
       const std::span ids =
           stored.ids.subspan(first, std::min(chunk_rows, stored.ids.size() - first));
       store_.bring_in(index_, ids);
-      table_.find_or_create(ids, rows_);
+      // With its state all of a row is overwritten, so its initial values need not be drawn.
+      with_state_ ? void(table_.adopt(ids, rows_)) : table_.find_or_create(ids, rows_);
       for (size_t i = 0; i < ids.size(); ++i) {
         std::copy_n(stored.values + (first + i) * stored.planes * dim, width, rows_[i]);
         if (with_state_ && table_.shape().squares) rows_[i][width] = stored.squares[first + i];

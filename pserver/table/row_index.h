@@ -72,9 +72,7 @@ class RowIndex {
   // slot until `slots()` changes or one is erased.
   template <typename Visit>
   void for_each(size_t first, size_t end, const Visit& visit) const {
-    for (const Slot& slot : std::span(slots_.data() + first, end - first)) {
-      if (slot.row != kAbsent) visit(slot.id, slot.row);
-    }
+    for_each_taken({slots_.data() + first, end - first}, visit);
   }
 
   // Replaces each id's row by renumber(row), and gives up the room of ids that have gone.
@@ -93,6 +91,20 @@ class RowIndex {
   };
 
   static constexpr size_t kWindow = 4;
+
+  // A branch on whether each slot is taken would be unpredictable, so a mask of 64 is made first.
+  template <typename Visit>
+  static void for_each_taken(std::span<const Slot> slots, const Visit& visit) {
+    for (size_t first = 0; first < slots.size(); first += 64) {
+      uint64_t taken = 0;
+      for (size_t i = std::min<size_t>(64, slots.size() - first); i-- > 0;)
+        taken = 2 * taken + (slots[first + i].row != kAbsent ? 1 : 0);
+      for (; taken != 0; taken &= taken - 1) {
+        const Slot& slot = slots[first + std::countr_zero(taken)];
+        visit(slot.id, slot.row);
+      }
+    }
+  }
 
   // The first slot to probe, taken from the key's low bits. Ids arrive sorted by the high bits, and
   // would pile up if the slot came from those.
@@ -124,9 +136,7 @@ class RowIndex {
     Buffer<Slot> old;
     old.assign(slots, {0, kAbsent});
     old.swap(slots_);
-    for (const Slot& slot : old) {
-      if (slot.row != kAbsent) slots_[position(slot.id, key_of(slot.id))] = slot;
-    }
+    for_each_taken(old, [&](Id id, uint32_t row) { slots_[position(id, key_of(id))] = {id, row}; });
   }
 
   Buffer<Slot> slots_;

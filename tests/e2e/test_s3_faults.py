@@ -9,8 +9,8 @@ import time
 from urllib.parse import parse_qs
 
 import pytest
-from generated import HEADER, table
-from harness import ENDLESS, cluster, only_error, overrides, steps, wait_for
+from generated import HEADER, table, write_job
+from harness import ENDLESS, LOCAL, cluster, only_error, overrides, steps, wait_for
 from logs import log, write_log_job
 from running import PATIENT, nodes, server
 from spread import srun
@@ -57,6 +57,33 @@ def test_a_checkpoint_that_is_refused_for_now_is_not_taken_for_damaged(oarlock, 
     words = ("train", job, "--out", bucket / "run", "--resume", *steps(30))
     assert "access is denied" in oarlock.refused(*words)
     assert bucket.names("run/checkpoints/") == saved
+
+
+@pytest.mark.parametrize("layout", [LOCAL, cluster(2, 2)], ids=["local", "2x2"])
+@pytest.mark.parametrize("length", [18, 30], ids=["finished", "longer"])
+def test_a_resume_passes_over_damaged_values(oarlock, job, bucket, layout, length):
+    oarlock.train(job, bucket / "run", *overrides({"checkpoint.every_steps": 6}), *layout)
+    part = "run/checkpoints/step-000000018/shard-0.safetensors"
+    sound = bucket.get(part)
+    bucket.put(part, sound[:-1] + bytes([sound[-1] ^ 1]))
+    resumed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(length), *layout)
+    assert "checksum does not match; using the checkpoint before it, of step 12" in resumed.stderr
+    assert oarlock.export(bucket / "run") == oarlock.trained(job, *steps(length))
+
+
+def test_a_resume_fetches_its_checkpoint_once(oarlock, tmp_path, bucket, proxy):
+    job = write_job(tmp_path, {"model.hidden": [700, 700]})
+    oarlock.train(job, bucket / "run", *steps(2))
+    size = len(bucket.get("run/checkpoints/step-000000002/shard-0.safetensors"))
+    ranges = []
+
+    def note(request):
+        if request.command == "GET" and "step-000000002/shard" in request.path:
+            ranges.append(request.headers["Range"].removeprefix("bytes=").split("-"))
+
+    proxy.rule = note
+    oarlock.train(job, bucket / "run", "--resume", *steps(4), *cluster(1, 1))
+    assert size <= sum(int(last) + 1 - int(first) for first, last in ranges) < 1.3 * size
 
 
 def test_a_wait_for_a_silent_store_is_announced_and_ends_with_a_signal(oarlock, job, proxy, bucket):

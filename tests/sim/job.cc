@@ -50,9 +50,9 @@ void Job::note(const std::string& what) {
   if (trace_) fmt::print("{:>7} {}\n", world_.now().count(), what);
 }
 
-uint64_t Job::newest_sound_step() {
+uint64_t Job::newest_sound_step(bool verify) {
   auto& checkpoints = world_.checkpoints;
-  while (!checkpoints.empty() && checkpoints.rbegin()->second.torn) {
+  while (verify && !checkpoints.empty() && checkpoints.rbegin()->second.torn) {
     checkpoints.erase(checkpoints.rbegin()->first);
     ++tally_["torn checkpoints passed over"];
   }
@@ -66,7 +66,8 @@ void Job::resume(CoordinatorOptions options) {
   lasting_cuts_.clear();
   const uint64_t id = ++id_;
   options.generation = generations_++;
-  options.first_step = newest_sound_step();
+  options.first_step =
+      newest_sound_step(!options.servers_verify || world_.checkpoints.contains(model_.steps));
   reached_ = {{options.first_step, world_.now()}};
   options.first_samples = options.first_step * model_.slices;
   options.available = available;
@@ -501,7 +502,7 @@ void Job::publish() {
 void Job::do_folder_task(const Coordinator::FolderTask& folder_task) {
   const auto* checkpoint = std::get_if<Coordinator::CommitCheckpoint>(&folder_task);
   if (checkpoint == nullptr) {
-    const uint64_t step = newest_sound_step();
+    const uint64_t step = newest_sound_step(std::get<Coordinator::Restore>(folder_task).verify);
     ++tally_["new generations"];
     begin_publishing(step);
     return coordinator_->begin(generations_++, step, step * model_.slices);

@@ -131,7 +131,7 @@ class Job {
   void work_delayed(Process& process, Outbox& outbox);
   void coordinate();
   void do_folder_task(const Coordinator::FolderTask& folder_task);
-  uint64_t newest_sound_step();
+  uint64_t newest_sound_step(bool verify);
   void begin_publishing(uint64_t step);
   void publish();
 

@@ -38,6 +38,7 @@ class Schedule {
   void run() {
     draw_conditions();
     if (model_.seed % 3 == 0) draw_stream();
+    options_.servers_verify = model_.seed % 3 == 1 && options_.is(WorkerKind::kNative);
     if (model_.seed % 12 == 1 && kind_ != Kind::kSlowSlice && kind_ != Kind::kLinksCut)
       plan_outage();
     resume();

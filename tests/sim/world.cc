@@ -38,6 +38,7 @@ Totals SimDisk::load_checkpoint(Store& store, uint64_t step) {
   const auto found = world_.checkpoints.find(step);
   if (found == world_.checkpoints.end())
     throw InputError("there is no checkpoint of step {}", step);
+  if (found->second.torn) throw InputError("the checkpoint of step {} is damaged", step);
   found->second.state.put_into(store);
   return {};
 }

@@ -7,6 +7,7 @@
 
 #include "common/core/error.h"
 #include "common/core/option_names.h"
+#include "common/core/thread_pool.h"
 
 namespace oarlock {
 namespace {
@@ -126,28 +127,39 @@ CacheFile::CacheFile(const Path& path) : name(path.string()), mapped(path) {
   }
 }
 
-bool CacheFile::rows_are_sound(const std::function<void(double)>& progress) const {
-  size_t forgotten = 0;
-  for (uint64_t row = 0; row < footer.rows; ++row) {
-    size_t done = 0;
-    try {
-      const char* entries = entries_of(row);
-      const std::string_view bytes = record(entries, row);
-      verify(bytes, entries, row);
-      // The entry that ends a group has no record.
-      const bool ends_group = (row + 1) % kGroupRows == 0 || row + 1 == footer.rows;
-      const char* next = entries + (row % kGroupRows + 1) * sizeof(RowEntry);
-      if (ends_group && load<RowEntry>(next).checksum != 0) return false;
-      done = bytes.data() - mapped.text().data();
-    } catch (const Error&) {
-      return false;
-    }
-    if (done < forgotten + kCheckBytes && row + 1 < footer.rows) continue;
-    mapped.forget(forgotten, done - forgotten);
+bool CacheFile::are_sound(const Range& rows) const try {
+  std::optional<size_t> forgotten;
+  for (uint64_t row = rows.first; row < rows.end; ++row) {
+    const char* entries = entries_of(row);
+    const std::string_view bytes = record(entries, row);
+    verify(bytes, entries, row);
+    // The entry that ends a group has no record.
+    const bool ends_group = (row + 1) % kGroupRows == 0 || row + 1 == footer.rows;
+    const char* next = entries + (row % kGroupRows + 1) * sizeof(RowEntry);
+    if (ends_group && load<RowEntry>(next).checksum != 0) return false;
+    const size_t done = bytes.data() - mapped.text().data();
+    if (!forgotten) forgotten = done;
+    if (done < *forgotten + kCheckBytes && row + 1 < rows.end) continue;
+    mapped.forget(*forgotten, done - *forgotten);
     forgotten = done;
-    progress(static_cast<double>(row + 1) / static_cast<double>(footer.rows));
   }
   return true;
+} catch (const Error&) {
+  return false;
+}
+
+bool CacheFile::rows_are_sound(size_t threads, const std::function<void(double)>& progress) const {
+  ThreadPool pool(std::min(threads, divide_up(footer.file_bytes, kCheckBytes)));
+  const size_t rounds = divide_up(footer.file_bytes, kCheckBytes * pool.threads());
+  std::atomic<bool> sound = true;
+  for (size_t round = 0; round < rounds && sound; ++round) {
+    pool.run(pool.threads(), [&](size_t i) {
+      if (!are_sound(even_part(footer.rows, rounds * pool.threads(), round * pool.threads() + i)))
+        sound = false;
+    });
+    progress(static_cast<double>(round + 1) / static_cast<double>(rounds));
+  }
+  return sound;
 }
 
 std::string CacheFile::damage_message() const {

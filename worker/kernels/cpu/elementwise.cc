@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/core/buffer.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
 
 // clang-format off
@@ -69,6 +70,19 @@ void arithmetic(Arithmetic operation, const float* a, size_t a_stride, const flo
 
 float sum(const float* x, size_t count) {
   return sum_vectors(count, [&](auto d, size_t i) HWY_ATTR { return hn::LoadU(d, x + i); });
+}
+
+// Adds each column's values in order. It takes a few rows at a time, to store its sums less often.
+void sum_rows(const float* x, size_t stride, size_t rows, size_t columns, float* y) {
+  constexpr size_t kRows = 8;
+  for (size_t first = 0; first < rows; first += kRows) {
+    const size_t end = std::min(rows, first + kRows);
+    for_each_vector(columns, [&](auto d, size_t i) HWY_ATTR {
+      auto total = hn::LoadU(d, y + i);
+      for (size_t r = first; r < end; ++r) total = hn::Add(total, hn::LoadU(d, x + r * stride + i));
+      hn::StoreU(total, d, y + i);
+    });
+  }
 }
 
 void activate(Activation function, const float* x, float* y, size_t count) {
@@ -167,6 +181,7 @@ namespace oarlock {
 HWY_EXPORT(affine);
 HWY_EXPORT(arithmetic);
 HWY_EXPORT(sum);
+HWY_EXPORT(sum_rows);
 HWY_EXPORT(activate);
 HWY_EXPORT(activate_backward);
 HWY_EXPORT(words_to_mask);
@@ -214,6 +229,15 @@ void CpuKernels::arithmetic(Arithmetic operation, const Broadcast& shape, const 
 void CpuKernels::sum_to(const Broadcast& shape, const float* x, float* b) {
   const Broadcast::Axis& inner = shape.axes[0];
   std::fill_n(b, shape.b_count, 0.0F);
+  if (shape.rank == 2 && inner.b_stride == 1 && shape.axes[1].b_stride == 0) {
+    constexpr size_t kColumns = 128;
+    return pool_.run(divide_up(inner.size, kColumns), [&](size_t part) {
+      const size_t first = part * kColumns;
+      HWY_DYNAMIC_DISPATCH(sum_rows)
+      (x + first, inner.size, shape.axes[1].size, std::min(kColumns, inner.size - first),
+       b + first);
+    });
+  }
   shape.for_each_stretch([&](size_t at, size_t /*a_at*/, size_t b_at) {
     if (inner.b_stride == 0) {
       b[b_at] += HWY_DYNAMIC_DISPATCH(sum)(x + at, inner.size);

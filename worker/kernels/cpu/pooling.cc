@@ -67,18 +67,21 @@ HWY_INLINE void add_to_row(RowSums& sums, uint32_t row, size_t dim, const Term& 
 // Whether each segment is one looked-up row as it stands, or nothing, as with most columns of ids.
 HWY_INLINE bool is_plain(const Pooling& p) {
   if (p.slots == nullptr || p.weights != nullptr || p.segments.starts == nullptr) return false;
-  uint32_t lengths = 0;
-  for (size_t s = 0; s < p.segments.count; ++s) {
-    lengths |= p.segments.starts[s + 1] - p.segments.starts[s];
-  }
+  const uint32_t* starts = p.segments.starts;
+  const hn::ScalableTag<uint32_t> d;
+  auto lanes = hn::Zero(d);
+  size_t s = 0;
+  for (; s + hn::Lanes(d) <= p.segments.count; s += hn::Lanes(d))
+    lanes = hn::Or(lanes, hn::Sub(hn::LoadU(d, starts + s + 1), hn::LoadU(d, starts + s)));
+  uint32_t lengths = hn::GetLane(hn::MaxOfLanes(d, lanes));
+  for (; s < p.segments.count; ++s) lengths |= starts[s + 1] - starts[s];
   return lengths == 1;
 }
 
 // `pool_plain` and `scatter_plain` serve poolings for which `is_plain` holds. They avoid a branch
-// on whether a segment is empty.
+// on whether a segment is empty. They copy their descriptors, which then stay in registers.
 template <typename Dim>
-HWY_INLINE void pool_plain(const Pooling& p, Dim dim, const float* rows, float* y,
-                           size_t y_stride) {
+HWY_INLINE void pool_plain(const Pooling p, Dim dim, const float* rows, float* y, size_t y_stride) {
   const uint32_t* starts = p.segments.starts;
   const size_t last = p.segments.items() - 1;
   for (size_t s = 0; s < p.segments.count; ++s) {
@@ -95,8 +98,8 @@ HWY_INLINE void pool_plain(const Pooling& p, Dim dim, const float* rows, float* 
 }
 
 template <typename Dim>
-HWY_INLINE void scatter_plain(const Pooling& p, Dim dim, const float* dy, size_t dy_stride,
-                              RowSums& sums) {
+HWY_INLINE size_t scatter_plain(const Pooling p, Dim dim, const float* dy, size_t dy_stride,
+                                RowSums sums) {
   const uint32_t* starts = p.segments.starts;
   const size_t last = p.segments.items() - 1;
   std::array<uint32_t, 256> owners;
@@ -111,6 +114,7 @@ HWY_INLINE void scatter_plain(const Pooling& p, Dim dim, const float* dy, size_t
                  [&](auto d, size_t k) HWY_ATTR { return hn::LoadU(d, row + k); });
     }
   }
+  return sums.count;
 }
 
 }  // namespace
@@ -167,7 +171,7 @@ void pool_backward(const Pooling p, const float* dy, float* dx) {
 
 size_t scatter(const Pooling p, const float* dy, size_t dy_stride, RowSums sums) {
   with_dim(p.dim, [&](auto dim) HWY_ATTR {
-    if (is_plain(p)) return scatter_plain(p, dim, dy, dy_stride, sums);
+    if (is_plain(p)) return void(sums.count = scatter_plain(p, dim, dy, dy_stride, sums));
     RowFetcher fetcher{sums.values, p.slots, p.segments.items()};
     for (size_t s = 0; s < p.segments.count; ++s) {
       const size_t first = p.segments.first(s);
@@ -244,9 +248,11 @@ HWY_EXPORT(interact);
 HWY_EXPORT(interact_backward);
 
 void CpuKernels::gather(const float* x, std::span<const uint32_t> rows, size_t width, float* y) {
-  for (const uint32_t row : rows) {
-    y = row == kNoRow ? std::fill_n(y, width, 0.0F) : std::copy_n(x + row * width, width, y);
-  }
+  split(rows.size(), width, [&](size_t first, size_t count) {
+    float* to = y + first * width;
+    for (const uint32_t row : rows.subspan(first, count))
+      to = row == kNoRow ? std::fill_n(to, width, 0.0F) : std::copy_n(x + row * width, width, to);
+  });
 }
 
 void CpuKernels::pool(const Pooling& pooling, const float* rows, float* y, size_t y_stride) {
