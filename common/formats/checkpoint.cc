@@ -178,7 +178,11 @@ void Checkpoint::verify(const Poll& poll) const {
 }
 
 void Checkpoint::verify(const Range& partitions, const Poll& poll) const {
-  for (size_t p = partitions.first; p < partitions.end; ++p) verified(part_of_partition_[p], poll);
+  for (size_t p = partitions.first; p < partitions.end; ++p) {
+    verified(part_of_partition_[p], poll);
+    if (const Checkpoint* base = parts_[part_of_partition_[p]]->base)
+      base->verify({p, p + 1}, poll);
+  }
 }
 
 void Checkpoint::read_dense(const DenseSpec& parameter, size_t plane, size_t first,

@@ -69,7 +69,7 @@ class Checkpoint {
 
   // Checks every file now.
   void verify(const Poll& poll = {}) const;
-  // The same for only those parts of a full checkpoint that have rows of `partitions`.
+  // The same for only those files that have rows of `partitions`.
   void verify(const Range& partitions, const Poll& poll) const;
 
   // The rates that a script had set.

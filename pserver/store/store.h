@@ -102,6 +102,7 @@ class Store {
   Store(StoreOptions options, ThreadPool& pool);
 
   const StoreOptions& options() const { return options_; }
+  ThreadPool& pool() const { return *pool_; }
   void set_prior(const PriorSteps& prior) { options_.prior = prior; }
   // The rates that a script has set. Unlike those of the options, they are saved with the store.
   const Rates& script_rates() const { return script_rates_; }

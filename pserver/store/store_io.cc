@@ -1,6 +1,8 @@
 #include "pserver/store/store_io.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <numeric>
 
 #include "common/core/error.h"
@@ -194,16 +196,23 @@ FileSum write_part(Snapshot& snapshot, const Path& file, const Poll& poll, const
   return sum;
 }
 
-// Where a store is restored from: a whole checkpoint, or one file.
+// Where a store is restored from: a whole checkpoint, or one file. Any thread may read it.
 struct Source {
+  void chunk_done() const {
+    forget();
+    if (poll) poll();
+  }
+
   Path path;
   // Copies a plane of a dense chunk, from the chunk's element `first` on.
   std::function<void(const DenseSpec&, const Block& chunk, size_t plane, size_t first,
                      std::span<float>)>
       read_dense;
   std::function<StoredRows(const TableSpec&, size_t partition)> rows;
-  // Called when about kChunkFloats have been read, to drop them from memory and to poll.
-  std::function<void()> chunk_done;
+  // Drops what has been read from memory. It is called after about kChunkFloats, as is `poll`.
+  std::function<void()> forget;
+  Poll poll;
+  bool has_changes = false;  // Then `rows` has to merge them with a base, which takes time.
   // The rows in each of all partitions. Unset if the source is sure to keep to max_rows.
   std::function<std::vector<uint64_t>(const TableSpec&)> partition_sizes;
 };
@@ -243,6 +252,7 @@ class TableRestorer {
     const size_t dim = table_.spec().dim;
     const size_t width = with_state_ ? table_.planes() * dim : dim;
     const size_t chunk_rows = divide_up(kChunkFloats, width);
+    if (partition == table_.neighbours(partition).first) reserve(table_.neighbours(partition));
     const StoredRows stored = source_.rows(table_.spec(), partition);
     require_fit(stored, partition);
     for (size_t first = 0; first < stored.ids.size(); first += chunk_rows) {
@@ -267,6 +277,14 @@ class TableRestorer {
   }
 
  private:
+  void reserve(const Range& partitions) {
+    if (store_.spills() || !shares_.empty() || source_.has_changes || table_.has_snapshot()) return;
+    size_t rows = 0;
+    for (size_t p = partitions.first; p < partitions.end; ++p)
+      rows += source_.rows(table_.spec(), p).ids.size();
+    table_.reserve(partitions, rows);
+  }
+
   void require_fit(const StoredRows& stored, size_t partition) const {
     const auto misplaced = [&](Id id) { return partition_of(id) != partition; };
     if ((with_state_ &&
@@ -307,6 +325,35 @@ void restore_group(Store& store, std::span<const size_t> group, const Source& so
   source.chunk_done();
 }
 
+void restore_groups(Store& store, const Source& source, const WarmStartSelection& selection) {
+  const std::vector<std::vector<size_t>> groups = store.table_groups();
+  if (store.spills() || groups.size() <= 1 || store.pool().threads() == 1) {
+    for (const std::vector<size_t>& group : groups) restore_group(store, group, source, selection);
+    return;
+  }
+  // Only this thread may poll, so it takes no table itself, and polls while the others get on.
+  std::atomic<bool> advanced = false;
+  std::atomic<bool> cancelled = false;
+  Source shared = source;
+  shared.poll = [&] {
+    advanced = true;
+    if (cancelled) throw Error("it was cancelled");
+  };
+  std::future<void> done = std::async(std::launch::async, [&] {
+    store.pool().run(groups.size(),
+                     [&](size_t g) { restore_group(store, groups[g], shared, selection); });
+  });
+  try {
+    while (done.wait_for(Millis(20)) != std::future_status::ready) {
+      if (advanced.exchange(false) && source.poll) source.poll();
+    }
+  } catch (...) {
+    cancelled = true;
+    throw;
+  }
+  done.get();
+}
+
 WarmStartSelection everything(const Store& store, bool with_state) {
   WarmStartSelection selection{{}, with_state, with_state, with_state};
   for (const DenseSpec& spec : store.options().specs.dense) selection.names.insert(spec.name);
@@ -327,8 +374,7 @@ void restore(Store& store, const Source& source, const WarmStartSelection& selec
       }
     }
   }
-  for (const std::vector<size_t>& group : store.table_groups())
-    restore_group(store, group, source, selection);
+  restore_groups(store, source, selection);
 }
 
 // A source lacks the earlier weights if no step came before it, or that changed nothing.
@@ -367,21 +413,26 @@ void restore_earlier(Store& store, const Source& source,
   store.set_earlier(std::move(earlier));
 }
 
-// `checkpoint` and `poll` must outlive the result.
-Source source_of(const Checkpoint& checkpoint, const Poll& poll) {
+// `checkpoint` and `poll` must outlive the result. The parts that hold `partitions` are verified
+// here, where that can poll.
+Source source_of(const Checkpoint& checkpoint, const Range& partitions, const Poll& poll) {
+  checkpoint.verify(partitions, poll);
   const auto read_dense = [&](const DenseSpec& spec, const Block& chunk, size_t plane, size_t first,
                               std::span<float> to) {
     checkpoint.read_dense(spec, plane, chunk.element + first, to, poll);
   };
   const auto rows = [&](const TableSpec& table, size_t partition) {
-    return checkpoint.rows(table, partition, poll);
+    return checkpoint.rows(table, partition);
   };
-  const auto chunk_done = [&] {
-    checkpoint.forget();
-    if (poll) poll();
-  };
+  const auto forget = [&] { checkpoint.forget(); };
   const auto sizes = [&](const TableSpec& table) { return checkpoint.partition_sizes(table); };
-  return {checkpoint.folder(), read_dense, rows, chunk_done, sizes};
+  return {checkpoint.folder(),
+          read_dense,
+          rows,
+          forget,
+          poll,
+          !checkpoint.manifest().bases.empty(),
+          sizes};
 }
 
 }  // namespace
@@ -411,7 +462,7 @@ void restore_store(Store& store, const Checkpoint& checkpoint, bool with_state, 
   for (const std::string& name : skipped) selection.names.erase(name);
   warm_start_store(store, checkpoint, std::move(selection), poll);
   if (!with_state || !store.options().keeps_earlier) return;
-  Source source = source_of(checkpoint, poll);
+  Source source = source_of(checkpoint, store.ranges().partitions, poll);
   source.rows = [&](const TableSpec& table, size_t partition) {
     return checkpoint.own_rows(table, partition, poll);
   };
@@ -431,7 +482,7 @@ void warm_start_store(Store& store, const Checkpoint& checkpoint, WarmStartSelec
   for (Table& table : store.all_tables()) {
     if (selection.dates && steps > 0) table.set_today(steps - 1);
   }
-  restore(store, source_of(checkpoint, poll), selection);
+  restore(store, source_of(checkpoint, store.ranges().partitions, poll), selection);
 }
 
 void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll& poll) {
@@ -450,13 +501,10 @@ void restore_part(Store& store, const Path& file, const FileSum& sum, const Poll
   const auto rows = [&](const TableSpec& table, size_t partition) {
     return rows_in_part(part, store.ranges().partitions, table, partition);
   };
-  const auto chunk_done = [&] {
-    part.file().forget(0, part.file().bytes().size());
-    if (poll) poll();
-  };
+  const auto forget = [&] { part.file().forget(0, part.file().bytes().size()); };
   WarmStartSelection all = everything(store, true);
   for (const Table& table : store.all_tables()) all.names.insert(table.spec().name);
-  const Source source{file, read_dense, rows, chunk_done};
+  const Source source{file, read_dense, rows, forget, poll};
   restore(store, source, all);
   restore_earlier(store, source, [&](const std::string& tensor) { return part.contains(tensor); });
 }

@@ -61,6 +61,11 @@ class RowIndex {
     --size_;
   }
 
+  // Makes room for `expected` ids in all, which saves growing on the way there.
+  void reserve(size_t expected) {
+    if (4 * expected > 3 * slots_.size()) rehash(expected + expected / 2 + 1);
+  }
+
   // Removes all ids, and leaves room for `expected` new ones.
   void clear(size_t expected) {
     slots_ = {};

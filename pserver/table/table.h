@@ -95,6 +95,10 @@ class Table {
   };
   // The partitions that share a stripe of the index with `partition`, and so are listed together.
   Range neighbours(size_t partition) const;
+  // Says that those partitions will have so many rows. The table must have no snapshot.
+  void reserve(const Range& neighbours, size_t rows) {
+    stripes_[stripe_of(neighbours.first)].reserve(rows);
+  }
   // Calls `visit` with each row of the partitions `neighbours`, in no useful order.
   void for_each_row(const Range& neighbours, const std::function<void(Entry)>& visit) const;
 
