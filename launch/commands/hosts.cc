@@ -33,6 +33,7 @@ Hosts::Hosts(const RunArguments& arguments, const Job& job, const std::vector<st
   const auto& [network, home, colocate] = *arguments.spread;
   make_key();
   const Address address = place_coordinator(network, home ? 0 : network.port, info_);
+  info_.colocate = colocate;
   info_.workers = arguments.workers;
   info_.servers = arguments.servers * arguments.replicas;
   using enum Placement::Homes;

@@ -143,6 +143,8 @@ void serve_job(const TrainArguments& arguments, const NodeArguments& node,
     if (!rendezvous) return log.info(arguments.run.string() + " is finished");
     const CoordinatorInfo& info = rendezvous->info;
     require_same_job(arguments, command, info);
+    if (node.colocate && !info.colocate)
+      throw InputError("this node has --colocate, but the coordinator was started without it");
     const auto secret_in = [](const Path& file) { return Key::read(file).derive(0, "comparison"); };
     if (!own.key_file.empty() && secret_in(own.key_file) != secret_in(info.key_file)) {
       throw InputError(

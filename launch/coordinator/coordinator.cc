@@ -326,7 +326,9 @@ void Coordinator::gather_checkpoints() {
     const std::vector<SavedPart>& parts = gathered->parts;
     const SavedPart& first = parts[0];
     if (gathered->diverged) return diverged(*gathered->diverged, first.step);
-    const auto of_that_step = [&](const SavedPart& part) { return part.step == first.step; };
+    const auto of_that_step = [&](const SavedPart& part) {
+      return part.step == first.step && part.model_step == first.model_step;
+    };
     OARLOCK_CHECK(parts.size() == plan_.shards() && std::ranges::all_of(parts, of_that_step));
     OARLOCK_CHECK(first.step > plan_.acknowledged);
     // A checkpoint that is to be evaluated has been lost with the only replica that had written it.

@@ -107,6 +107,7 @@ void Coordinator::finish_within(Millis delay) {
 }
 
 // Once every shard has said where Directive::kFinish found it, tells those that are a step behind.
+// Their `subject` is the step on the wire, which also counts those that applied nothing.
 void Coordinator::name_last_step() {
   const std::vector<const Heartbeat*> reports = replica_set_->in_sync_reports();
   const auto has_said = [](const Heartbeat* report) {
@@ -114,9 +115,9 @@ void Coordinator::name_last_step() {
   };
   if (reports.size() < plan_.servers.size() || !std::ranges::all_of(reports, has_said)) return;
   const Progress& furthest = std::ranges::max(reports, {}, [](const Heartbeat* each) {
-                               return each->progress.step;
+                               return each->progress.subject;
                              })->progress;
-  plan_.save_at = furthest.step;
+  plan_.save_at = furthest.subject;
   plan_.last_decision = *furthest.server.halted;
 }
 

@@ -32,7 +32,8 @@ void write_coordinator_info(const CoordinatorInfo& info) {
                {"job", Json::parse(settings_to_json(info.job))},
                {"command", info.command},
                {"host_name", info.host_name},
-               {"instructions", info.instructions}};
+               {"instructions", info.instructions},
+               {"colocate", info.colocate}};
   if (info.end) json["end"] = {{"status", info.end->status}, {"reason", info.end->reason}};
   write_file(coordinator_info_path(info.run),
              json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n",
@@ -60,7 +61,8 @@ std::optional<CoordinatorInfo> read_coordinator_info(const Path& run) {
             settings_from_json(json.at("job").dump()),
             json.at("command"),
             json.at("host_name"),
-            json.at("instructions")};
+            json.at("instructions"),
+            json.value("colocate", false)};
     if (json.contains("end")) info.end = JobEnd{json["end"].at("status"), json["end"].at("reason")};
   });
   return info;

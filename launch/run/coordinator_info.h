@@ -37,6 +37,7 @@ struct CoordinatorInfo {
   std::string host_name;  // The coordinator's host.
   // The coordinator's instruction_set().
   std::string instructions;
+  bool colocate = false;  // The workers' agents run the servers.
   std::optional<JobEnd> end;
 };
 

@@ -303,8 +303,8 @@ RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, u
   spec.program = manifest.program;
   spec.first_step = manifest.step;
   spec.first_samples = manifest.samples;
-  spec.has_start = manifest.step == 0 || !job.init_from.empty() || job.follow || job.publish ||
-                   job.is(WorkerKind::kScript);
+  // A rollback gets to step 0 only by a checkpoint of it, which may hold any values.
+  spec.has_start = true;
   spec.prior = manifest.prior;
   spec.job.trainer.coarse_order = manifest.coarse_order;
   const uint64_t planned = steps_of(job_of(manifest), spec.steps_per_epoch);

@@ -89,6 +89,7 @@ bool Evaluator::set_aside_if_damaged(uint64_t step, Log& log) const {
   } catch (const NewerFormat&) {
     throw;
   } catch (const InputError& error) {
+    if (step == setup_.first_step) return true;  // The servers will find it so, and roll back.
     log.warning(fmt::format("{}; it is set aside, and cannot be the best", error.what()));
     folder.set_aside(step);
     return true;

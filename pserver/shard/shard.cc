@@ -28,13 +28,13 @@ void Shard::follow(const Plan& plan) {
   if (barrier_ && plan_.directive == Directive::kFinish) finish();
 }
 
-// A script may have died after its commit decision had reached only some shards. So a shard that
-// is Prepared waits for the plan that says how far the furthest has got.
+// A script may have died after its commit decision had reached only some shards. So each shard
+// first reports its step and falls silent, until the plan says how far the furthest has got.
 void Shard::finish() {
   if (!options_.scripts_save && !finished_after_) finished_after_ = previous_;
   if (awaits_last_step()) {
     if (!plan_.save_at) return;
-    if (*plan_.save_at == model_step_ + 1) commit(plan_.last_decision);
+    stop_at(*plan_.save_at, plan_.last_decision);
   }
   if (previous_.stop) return;
   step_ = barrier_->last_checkpoint_number(step_);
@@ -262,9 +262,10 @@ Progress Shard::progress() const {
   progress.server.halted = finished_after_;
   progress.server.late_slices = late_.late();
   if (window_) progress.server.recent = window_->metrics();
+  if (finished_after_) progress.subject = step_;  // For Coordinator::name_last_step.
   if (wants_save_) {
     progress.activity = Activity::kSaving;
-  } else if (held_) {
+  } else if (held_ || awaits_last_step()) {
     progress.activity = Activity::kHeld;
   } else if (previous_.stop) {
     progress.activity = previous_.apply ? Activity::kStopped : Activity::kNotFinite;

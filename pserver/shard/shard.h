@@ -63,7 +63,7 @@ class Shard final : public ShardBase {
 
  private:
   void finish();
-  bool awaits_last_step() const { return finished_after_ && prepared_ && !previous_.stop; }
+  bool awaits_last_step() const { return finished_after_ && !previous_.stop; }
   bool fits(const Pull& pull) const;
   bool fits(const Push& push) const;
   bool fits(const GradientBucket& bucket) const;

@@ -12,6 +12,7 @@ oarlock_part(store
     store_devices.cc
     store_earlier.cc
     store_io.cc
+    store_restore.cc
     store_spill.cc
   PUBLIC oarlock_formats oarlock_table
   PRIVATE deps::hwy)

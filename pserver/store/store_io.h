@@ -11,6 +11,12 @@
 
 namespace oarlock {
 
+// About so many values are written or read between two polls.
+inline constexpr size_t kFileChunkFloats = size_t{1} << 18;
+
+// The store's blocks, with those of one parameter joined. Each is a tensor of its file.
+std::vector<Block> dense_chunks(const Store& store);
+
 // Writes the shard's file, durably, on any thread. Throws Error, and leaves no file, if a value is
 // not finite: such a checkpoint must never replace a good one. It leaves none either if `poll`
 // throws. However it ends, the snapshot is used up and holds training back no more. With a

@@ -5,7 +5,7 @@ import socket
 import pytest
 from harness import wait_for
 from running import COORDINATOR, nodes, server, worker
-from spread import LOOPBACK, Spread, free_port, host_of, srun, variables
+from spread import LOOPBACK, Spread, error_of, free_port, host_of, srun, variables
 
 
 def open_mpi(index, count):
@@ -65,6 +65,13 @@ def test_with_colocate_every_task_is_a_worker(oarlock, job, options, layout):
     spread.tasks([srun(index, 4) for index in range(4)], "--colocate", *options, *LOOPBACK)
     spread.assert_finishes()
     assert f"with {layout}" in spread.log
+
+
+def test_colocate_on_a_worker_alone_is_refused(oarlock, job):
+    spread = Spread(oarlock, job)
+    spread.coordinator(1, 1, *LOOPBACK)
+    alone = spread.extra("--role", "worker", "--rank", 0, "--colocate", *LOOPBACK)
+    assert "the coordinator was started without it" in error_of(alone)
 
 
 def test_a_server_lives_beside_its_worker_and_both_outlast_their_node(oarlock, job):

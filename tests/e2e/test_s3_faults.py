@@ -9,7 +9,7 @@ import time
 from urllib.parse import parse_qs
 
 import pytest
-from generated import HEADER, table, write_job
+from generated import HEADER, IDS, table, write_csv, write_job
 from harness import ENDLESS, LOCAL, cluster, only_error, overrides, steps, wait_for
 from logs import log, write_log_job
 from running import PATIENT, nodes, server
@@ -59,16 +59,40 @@ def test_a_checkpoint_that_is_refused_for_now_is_not_taken_for_damaged(oarlock, 
     assert bucket.names("run/checkpoints/") == saved
 
 
+def damage(bucket, step):
+    part = f"run/checkpoints/step-{step:09}/shard-0.safetensors"
+    sound = bucket.get(part)
+    bucket.put(part, sound[:-1] + bytes([sound[-1] ^ 1]))
+
+
 @pytest.mark.parametrize("layout", [LOCAL, cluster(2, 2)], ids=["local", "2x2"])
 @pytest.mark.parametrize("length", [18, 30], ids=["finished", "longer"])
 def test_a_resume_passes_over_damaged_values(oarlock, job, bucket, layout, length):
     oarlock.train(job, bucket / "run", *overrides({"checkpoint.every_steps": 6}), *layout)
-    part = "run/checkpoints/step-000000018/shard-0.safetensors"
-    sound = bucket.get(part)
-    bucket.put(part, sound[:-1] + bytes([sound[-1] ^ 1]))
+    damage(bucket, 18)
     resumed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(length), *layout)
     assert "checksum does not match; using the checkpoint before it, of step 12" in resumed.stderr
     assert oarlock.export(bucket / "run") == oarlock.trained(job, *steps(length))
+
+
+def test_a_resume_that_goes_back_to_step_0_keeps_its_vectors(oarlock, tmp_path, bucket):
+    write_csv(tmp_path / "vectors.csv", [[word, 1, 2, 3, 4, 5] for word in IDS], list("wabcde"))
+    job = write_job(tmp_path, {"tables.item.init": "vectors.csv"})
+    oarlock.train(job, bucket / "run", *steps(5))
+    damage(bucket, 5)
+    oarlock.train(job, bucket / "run", "--resume", *steps(9))
+    assert oarlock.export(bucket / "run") == oarlock.trained(job, *steps(9))
+
+
+def test_a_run_whose_only_checkpoint_is_damaged_does_not_begin_again(oarlock, tmp_path, bucket):
+    keys = {"data.valid_fraction": 0.2, "train.eval_every_steps": 5, "checkpoint.keep": 1}
+    job = write_job(tmp_path, keys)
+    oarlock.train(job, bucket / "run", *steps(10))
+    damage(bucket, 10)
+    bucket.remove("run/metrics.jsonl")
+    failed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(20), expect=2)
+    assert "there is no earlier checkpoint" in only_error(failed.stderr)
+    assert list(bucket.checkpoints("run")) == [10]
 
 
 def test_a_resume_fetches_its_checkpoint_once(oarlock, tmp_path, bucket, proxy):
