@@ -104,7 +104,10 @@ def logistic(cached: bool, programs: Programs) -> Row:
     return Row(
         f"Logistic regression on {logs.rows:,} rows, from {'the cache' if cached else 'text'}",
         [ours, peer, our_loss, its_loss],
-        [speed(ours, peer, 4 if cached else 3), Ratio("loss against Vowpal Wabbit", our_loss, its_loss, most=1)],
+        [
+            speed(ours, peer, 4 if cached else 3),
+            Ratio("loss against Vowpal Wabbit", our_loss, its_loss, most=1),
+        ],
     )
 
 

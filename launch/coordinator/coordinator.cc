@@ -36,7 +36,7 @@ Coordinator::Coordinator(CoordinatorOptions options)
 }
 
 void Coordinator::begin(uint64_t generation, uint64_t step, uint64_t samples) {
-  if (started() && !lockstep()) {
+  if ((started() && !lockstep()) || (start_ == Start::kInDoubt && step < progress_.step)) {
     events_.push_back(fmt::format("going {} step {} with {} {}",
                                   step < progress_.step ? "back to" : "on from", step,
                                   wanted_shards_, wanted_shards_ == 1 ? "shard" : "shards"));

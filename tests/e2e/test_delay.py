@@ -129,4 +129,6 @@ def test_what_cannot_have_a_delay_is_refused(oarlock, tmp_path):
         assert "train.delay" in oarlock.refused("train", job, "--out", "no", *overrides(settings))
     oarlock.train(job, "run", *steps(3))
     without = overrides({"train.delay": 0})
-    assert "train.delay was 1" in oarlock.refused("train", job, "--out", "run", "--resume", *without)
+    assert "train.delay was 1" in oarlock.refused(
+        "train", job, "--out", "run", "--resume", *without
+    )

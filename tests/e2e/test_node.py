@@ -1,5 +1,7 @@
 """`oarlock node` on one host: how nodes learn their roles, and find each other."""
 
+import os
+import signal
 import socket
 
 import pytest
@@ -81,7 +83,10 @@ def test_a_server_lives_beside_its_worker_and_both_outlast_their_node(oarlock, j
     agents = [spread.agent(worker(rank), *LOOPBACK) for rank in range(2)]
     for rank, agent in enumerate(agents):
         spread.runs_under(server(rank), agent)
-    spread.kill(worker(1))
+    lost = nodes(spread.runs_under(worker(1), agents[1]))[worker(1)]["pid"]
+    os.kill(lost, signal.SIGKILL)
+    spread.replaces(worker(1), lost)
+    spread.advances()
     assert "going back" not in spread.log
     spread.lose(agents[1])
     spread.runs_under(server(1), agents[0])

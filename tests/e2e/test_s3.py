@@ -174,7 +174,7 @@ def test_a_killed_job_resumes_past_damage_and_leaves_no_upload(oarlock, job, buc
     bucket.put(part, bucket.get(part)[:-4] + b"oops")
     bucket.begin_upload(part.replace(f"{newest:09}", f"{newest + 500:09}"))
     result = oarlock.run("train", job, "--out", run, "--resume", *steps(newest + 7))
-    assert f"resuming from step {sound} " in result.stderr
+    assert f"going back to step {sound} " in result.stderr
     assert oarlock.export(run) == oarlock.trained(job, *steps(newest + 7))
     assert not bucket.uploads()
 

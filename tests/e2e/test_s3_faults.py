@@ -70,7 +70,9 @@ def damage(bucket, step):
 def test_a_resume_passes_over_damaged_values(oarlock, job, bucket, layout, length):
     oarlock.train(job, bucket / "run", *overrides({"checkpoint.every_steps": 6}), *layout)
     damage(bucket, 18)
-    resumed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(length), *layout)
+    resumed = oarlock.run(
+        "train", job, "--out", bucket / "run", "--resume", *steps(length), *layout
+    )
     assert "checksum does not match; using the checkpoint before it, of step 12" in resumed.stderr
     assert oarlock.export(bucket / "run") == oarlock.trained(job, *steps(length))
 
@@ -90,7 +92,7 @@ def test_a_run_whose_only_checkpoint_is_damaged_does_not_begin_again(oarlock, tm
     oarlock.train(job, bucket / "run", *steps(10))
     damage(bucket, 10)
     bucket.remove("run/metrics.jsonl")
-    failed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(20), expect=2)
+    failed = oarlock.run("train", job, "--out", bucket / "run", "--resume", *steps(20), expect=1)
     assert "there is no earlier checkpoint" in only_error(failed.stderr)
     assert list(bucket.checkpoints("run")) == [10]
 
