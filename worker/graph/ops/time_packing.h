@@ -36,10 +36,11 @@ class TimePacking {
   // count the sequences in the packed order, and have about as many items each.
   template <typename Run>
   void for_each_share(const Run& run) const {
-    const auto run_share = [&, count = shares()](size_t i) {
+    const size_t count = shares();  // Once only: another thread may take the pool at any moment.
+    const auto run_share = [&](size_t i) {
       run(Range{share_start(i, count), share_start(i + 1, count)});
     };
-    c_.kernels.run_each(shares(), std::cref(run_share));
+    c_.kernels.run_each(count, std::cref(run_share));
   }
   // The places of those of `sequences` that still run in step `t`.
   Range places_of(const Range& sequences, size_t t) const {
