@@ -8,6 +8,8 @@
 #include "tests/support/targets.h"
 #include "tests/worker/reference_kernels.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
+#include "worker/kernels/cpu/product.h"
+#include "worker/kernels/cpu/sparse_product.h"
 
 namespace oarlock {
 namespace {
@@ -88,6 +90,84 @@ TEST(MatMul, APackedOperandGivesTheSameBits) {
       }
     });
   }
+}
+
+// Values of about `size`, of which all but that percentage are zeros of either sign.
+std::vector<float> mostly_zeros(size_t count, size_t percentage, float size, std::mt19937& random) {
+  std::vector<float> values = random_floats(count, random());
+  for (float& value : values) value *= random() % 100 < percentage ? size : 0;
+  return values;
+}
+
+bool have_same_bits(const std::vector<float>& one, const std::vector<float>& other) {
+  return std::ranges::equal(std::as_bytes(std::span(one)), std::as_bytes(std::span(other)));
+}
+
+TEST(MatMul, SkippingZerosGivesTheSameBits) {
+  const FlushSubnormals flush;
+  std::mt19937 random(3);
+  for (int trial = 0; trial < 96; ++trial) {
+    const size_t m = 1 + random() % (trial % 5 == 0 ? 600 : 40);
+    const size_t n = 1 + random() % (trial % 7 == 0 ? 600 : 140);
+    const size_t k = 1 + random() % (trial % 3 == 0 ? 800 : 70);
+    const bool a_turned = (trial & 1) != 0;
+    const bool b_turned = (trial & 2) != 0;
+    const bool a_is_sparse = (trial & 4) != 0;
+    // Products of tiny values underflow, to zeros of either sign.
+    const bool tiny = (trial & 8) != 0;
+    const float size = tiny ? 1e-19F : 1;
+    const size_t percentage = random() % 6 * 20;
+    const auto a = mostly_zeros((m + 1) * (k + 1), a_is_sparse ? percentage : 90, size, random);
+    const auto b = mostly_zeros((k + 1) * (n + 1), a_is_sparse ? 90 : percentage, size, random);
+    const std::vector<float> bias = random_floats(n, 3);
+    for_each_target([&] {
+      if (!has_packed_products()) return;
+      std::vector<float> dense = random_floats(m * (n + 1), 4);
+      std::vector<float> sparse = dense;
+      MatMul product{.m = m,
+                     .n = n,
+                     .k = k,
+                     .a = {a.data(), (a_turned ? m : k) + 1, a_turned},
+                     .b = {b.data(), (b_turned ? k : n) + 1, b_turned},
+                     .c = dense.data(),
+                     .c_stride = n + 1,
+                     .bias = tiny ? nullptr : bias.data(),
+                     .activation = tiny ? Activation::kNone : Activation::kTanh};
+      multiply_tile(product, Precision::kF32);
+      product.c = sparse.data();
+      ASSERT_TRUE(
+          multiply_sparse_tile(product, a_is_sparse ? SparseOperand::kA : SparseOperand::kB));
+      ASSERT_TRUE(have_same_bits(dense, sparse)) << m << " x " << n << " x " << k;
+    });
+  }
+}
+
+TEST(MatMul, SkipsTheZerosOfTheSparserOperandButNeverHidesAnInfinity) {
+  constexpr size_t kSize = 200;
+  std::mt19937 random(4);
+  std::vector<float> sparse = mostly_zeros(kSize * kSize, 20, 1, random);
+  std::vector<float> full = random_floats(kSize * kSize, 1);
+  std::vector<float> c(kSize * kSize);
+  const auto of = [&](const std::vector<float>& a, const std::vector<float>& b) {
+    return MatMul{kSize, kSize, kSize, {a.data(), kSize}, {b.data(), kSize}, c.data(), kSize};
+  };
+  full.back() = INFINITY;
+  sparse.back() = 0;
+  ThreadPool pool(3);
+  for_each_target([&] {
+    if (has_packed_products()) {
+      EXPECT_EQ(choose_sparse_operand(of(sparse, full), Precision::kF32), SparseOperand::kA);
+      EXPECT_EQ(choose_sparse_operand(of(full, sparse), Precision::kF32), SparseOperand::kB);
+    }
+    EXPECT_EQ(choose_sparse_operand(of(full, full), Precision::kF32), SparseOperand::kNeither);
+    EXPECT_EQ(choose_sparse_operand(of(sparse, full), Precision::kBf16), SparseOperand::kNeither);
+    for (const MatMul& product : {of(sparse, full), of(full, sparse)}) {
+      c.back() = 0;
+      CpuKernels(pool).matmul(product);
+      EXPECT_THAT(c.back(), IsNan());
+      EXPECT_TRUE(std::isfinite(c[0]));
+    }
+  });
 }
 
 // Small whole numbers make every sum exact, in either precision and any order.

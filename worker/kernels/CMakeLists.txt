@@ -9,6 +9,7 @@ oarlock_part(kernels
     cpu/pooling.cc
     cpu/portable_product.cc
     cpu/product.cc
+    cpu/sparse_product.cc
     gpu/chain.cc
     gpu/gpu_kernels.cc
     gpu/lookups.cc

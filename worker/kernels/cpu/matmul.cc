@@ -3,6 +3,7 @@
 #include "common/core/buffer.h"
 #include "worker/kernels/cpu/cpu_kernels.h"
 #include "worker/kernels/cpu/product.h"
+#include "worker/kernels/cpu/sparse_product.h"
 
 namespace oarlock {
 namespace {
@@ -54,6 +55,7 @@ void CpuKernels::matmul(const MatMul& product) {
   if (product.m == 0 || product.n == 0) return;
   const TileShape shape = tile_shape(product, pool_.free_threads());
   const size_t across = divide_up(product.n, shape.columns);
+  const SparseOperand sparse = choose_sparse_operand(product, precision_);
   pool_.run(divide_up(product.m, shape.rows) * across, [&](size_t index) {
     const size_t row = index / across * shape.rows;
     const size_t column = index % across * shape.columns;
@@ -65,6 +67,7 @@ void CpuKernels::matmul(const MatMul& product) {
     if (tile.k > 0) {
       tile.a.data += tile.a.transposed ? row : row * tile.a.stride;
       tile.b.data += tile.b.transposed ? column * tile.b.stride : column;
+      if (sparse != SparseOperand::kNeither && multiply_sparse_tile(tile, sparse)) return;
       return multiply_tile(tile, precision_);
     }
     for (size_t i = 0; !tile.accumulate && i < tile.m; ++i) {

@@ -47,6 +47,53 @@ struct Patch {
   bool k_along = false;
 };
 
+// An operand from `k` on, for `depth`. Its breadth is given by `part`.
+inline Patch patch_of(const MatrixView& view, bool k_along, size_t k, size_t depth) {
+  return {view.data + (k_along ? k : k * view.stride), view.stride, depth, depth, k_along};
+}
+
+// Fetches a patch into the second-level cache, a line at a time, while the products go on.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  explicit Lookahead(const Patch& patch)
+      : row_(patch.data), stride_(patch.stride), rows_(patch.rows), columns_(patch.columns) {}
+
+  // How many more steps it has, at most.
+  size_t lines() const { return rows_ * (divide_up(columns_, kAlignedFloats) + 1); }
+  bool done() const { return rows_ == 0; }
+  HWY_INLINE void step() {
+    __builtin_prefetch(row_ + std::min(column_, columns_ - 1), 0, 2);
+    if (column_ < columns_ - 1) {
+      column_ += kAlignedFloats;
+      return;
+    }
+    column_ = 0;
+    row_ += stride_;
+    --rows_;
+  }
+
+ private:
+  const float* row_ = nullptr;
+  size_t stride_ = 0;
+  size_t rows_ = 0;
+  size_t columns_ = 0;
+  size_t column_ = 0;
+};
+
+// Stores a block's sums in the first `count` values of `c`, or adds them. A sum that has
+// underflowed to -0 keeps its sign only if later terms of zero are skipped, so the sign is dropped
+// here.
+HWY_INLINE void store_block_sum(hn::Vec<Whole> sum, bool accumulate, size_t count, float* c) {
+  const Whole d;
+  sum = hn::Add(sum, hn::Zero(d));
+  if (HWY_LIKELY(count == kLanes))
+    return hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, c), sum) : sum, d, c);
+  HWY_ALIGN std::array<float, kLanes> lanes;
+  hn::Store(sum, d, lanes.data());
+  for (size_t i = 0; i < count; ++i) c[i] = accumulate ? c[i] + lanes[i] : lanes[i];
+}
+
 #if HWY_TARGET == HWY_AVX3
 // Highway has no target for these instructions, so they are spelled out.
 HWY_INLINE hn::Vec<Whole> add_pair_products(hn::Vec<Whole> a, hn::Vec<Whole> b,
@@ -138,39 +185,43 @@ HWY_INLINE void turn(const float* from, size_t from_stride, float* to, size_t to
   store(__builtin_shufflevector(b, d, 2, 3, 10, 11, 6, 7, 14, 15), 3);
 }
 
-// Packs a patch of breadth at most kPanel as [depth, kPanel], with zeros up to the end of its last
-// vector.
-HWY_INLINE void pack_panel(const Patch& from, float* panel) {
-  const Whole d;
-  const size_t depth = from.depth();
-  const size_t breadth = from.breadth();
-  for (size_t k = 0; breadth % kLanes != 0 && k < depth; ++k) {
-    hn::Store(hn::Zero(d), d, panel + k * kPanel + breadth / kLanes * kLanes);
-  }
-  if (!from.k_along) {
-    for (size_t k = 0; k < depth; ++k) {
-      for_each_vector(breadth, [&](auto tag, size_t i) HWY_ATTR {
-        hn::StoreU(hn::LoadU(tag, from.data + k * from.stride + i), tag, panel + k * kPanel + i);
+// Copies a patch to rows that lie `stride` apart: as it is stored, or transposed.
+HWY_INLINE void copy_patch(const Patch& from, bool transposes, float* to, size_t stride) {
+  if (!transposes) {
+    for (size_t r = 0; r < from.rows; ++r) {
+      for_each_vector(from.columns, [&](auto d, size_t i) HWY_ATTR {
+        hn::StoreU(hn::LoadU(d, from.data + r * from.stride + i), d, to + r * stride + i);
       });
     }
     return;
   }
-  // One cache line of the panel's width at a time, so that each is filled while it is in the cache.
-  for (size_t first = 0; first < breadth; first += kAlignedFloats) {
-    const size_t end = std::min(breadth, first + kAlignedFloats);
+  // One cache line of the copy's width at a time, so that each is filled while it is in the cache.
+  for (size_t first = 0; first < from.rows; first += kAlignedFloats) {
+    const size_t end = std::min(from.rows, first + kAlignedFloats);
     const size_t turned = first + (end - first) / 4 * 4;
-    size_t k = 0;
-    for (; k + 8 <= depth; k += 8) {
-      for (size_t j = first; j < turned; j += 4) {
-        turn(from.data + j * from.stride + k, from.stride, panel + k * kPanel + j, kPanel);
+    size_t column = 0;
+    for (; column + 8 <= from.columns; column += 8) {
+      for (size_t r = first; r < turned; r += 4) {
+        turn(from.data + r * from.stride + column, from.stride, to + column * stride + r, stride);
       }
     }
-    for (size_t j = first; j < end; ++j) {
-      for (size_t i = j < turned ? k : 0; i < depth; ++i) {
-        std::memcpy(panel + i * kPanel + j, from.data + j * from.stride + i, sizeof(float));
+    for (size_t r = first; r < end; ++r) {
+      for (size_t i = r < turned ? column : 0; i < from.columns; ++i) {
+        std::memcpy(to + i * stride + r, from.data + r * from.stride + i, sizeof(float));
       }
     }
   }
+}
+
+// Packs a patch of breadth at most kPanel as [depth, kPanel], with zeros up to the end of its last
+// vector.
+HWY_INLINE void pack_panel(const Patch& from, float* panel) {
+  const Whole d;
+  const size_t breadth = from.breadth();
+  for (size_t k = 0; breadth % kLanes != 0 && k < from.depth(); ++k) {
+    hn::Store(hn::Zero(d), d, panel + k * kPanel + breadth / kLanes * kLanes);
+  }
+  copy_patch(from, from.k_along, panel, kPanel);
 }
 
 // Writes a patch whose k runs down its columns as strips, each [depth, kStripRows].

@@ -22,40 +22,7 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::HWY_NAMESPACE {
 namespace {
 
-constexpr size_t kMostDepth = 256;            // The most words along k in one block.
 constexpr size_t kBandRows = 8 * kStripRows;  // The rows of `a` that are packed at once.
-
-// How many of an element's k terms are in one block, where a word holds `per_word` values.
-constexpr size_t block_depth(size_t k, size_t per_word) {
-  return round_up(divide_up(k, divide_up(k, kMostDepth * per_word)), 8 * per_word);
-}
-
-// Fetches a patch into the second-level cache, a line at a time, while the products go on.
-class Lookahead {
- public:
-  Lookahead() = default;
-  explicit Lookahead(const Patch& patch)
-      : row_(patch.data), stride_(patch.stride), rows_(patch.rows), columns_(patch.columns) {}
-
-  bool done() const { return rows_ == 0; }
-  HWY_INLINE void step() {
-    __builtin_prefetch(row_ + std::min(column_, columns_ - 1), 0, 2);
-    if (column_ < columns_ - 1) {
-      column_ += kAlignedFloats;
-      return;
-    }
-    column_ = 0;
-    row_ += stride_;
-    --rows_;
-  }
-
- private:
-  const float* row_ = nullptr;
-  size_t stride_ = 0;
-  size_t rows_ = 0;
-  size_t columns_ = 0;
-  size_t column_ = 0;
-};
 
 // A strip of `a` times a panel of `b`.
 struct Cell {
@@ -122,23 +89,12 @@ void multiply_cell(const Cell& cell) {
   const bool accumulate = cell.accumulate;
   float* const c = cell.c;
   const size_t c_stride = cell.c_stride;
-  HWY_ALIGN std::array<float, kRows * kLanes> ends;
 #pragma GCC unroll 6
   for (size_t r = 0; r < kRows; ++r) {
 #pragma GCC unroll 4
     for (size_t v = 0; v < kVectors; ++v) {
-      float* to = c + r * c_stride + v * kLanes;
-      if (v + 1 == kVectors && last < kLanes) {
-        hn::Store(sums[r][v], d, &ends[r * kLanes]);
-      } else {
-        hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, to), sums[r][v]) : sums[r][v], d, to);
-      }
-    }
-  }
-  for (size_t r = 0; last < kLanes && r < kRows; ++r) {
-    float* to = c + r * c_stride + (kVectors - 1) * kLanes;
-    for (size_t i = 0; i < last; ++i) {
-      to[i] = accumulate ? to[i] + ends[r * kLanes + i] : ends[r * kLanes + i];
+      store_block_sum(sums[r][v], accumulate, v + 1 < kVectors ? kLanes : last,
+                      c + r * c_stride + v * kLanes);
     }
   }
 }
@@ -202,8 +158,7 @@ class Multiplier {
     return patch(p_.b, p_.b.transposed, k).part(column, std::min(columns_, p_.n - column));
   }
   Patch patch(const MatrixView& view, bool k_along, size_t k) const {
-    const size_t depth = std::min(depth_, p_.k - k);
-    return {view.data + (k_along ? k : k * view.stride), view.stride, depth, depth, k_along};
+    return patch_of(view, k_along, k, std::min(depth_, p_.k - k));
   }
 
   void multiply_block(size_t k, size_t column) {
@@ -316,14 +271,10 @@ HWY_EXPORT(has_packed_products);
 HWY_EXPORT(multiply_tile);
 HWY_EXPORT(pack_operand);
 
-namespace {
-
 Buffer<float>& product_scratch() {
   thread_local Buffer<float> scratch;
   return scratch;
 }
-
-}  // namespace
 
 bool has_packed_products() { return HWY_DYNAMIC_DISPATCH(has_packed_products)(); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/core/buffer.h"
 #include "worker/kernels/kernels.h"
 
 namespace oarlock {
@@ -15,6 +16,16 @@ void multiply_tile(const MatMul& product, Precision precision);
 // whose `b` is marked as packed reads them in place. Call it only if `has_packed_products`.
 void pack_operand(const MatrixView& b, size_t k, size_t n, Precision precision, float* panels);
 bool has_packed_products();
+
+inline constexpr size_t kMostDepth = 256;  // The most words of 32 bits along k in one block.
+
+// How many of an element's k terms are in one block, where a word holds `per_word` values.
+constexpr size_t block_depth(size_t k, size_t per_word) {
+  return round_up(divide_up(k, divide_up(k, kMostDepth * per_word)), 8 * per_word);
+}
+
+// The calling thread's room for packed operands.
+Buffer<float>& product_scratch();
 
 // A tile whose columns and rows are multiples of these sizes wastes no part of the innermost loop.
 inline constexpr size_t kPanelColumns = 64;
