@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -152,6 +153,28 @@ HWY_INLINE float sum_of_row(size_t count, const Term& term) {
 
 constexpr size_t kAhead = 24;  // How many rows before its update a row is fetched.
 
+// Rows of one value are copied side by side, a group at a time, so that they fill whole vectors.
+template <class Rule>
+HWY_INLINE void apply_to_single_values(const Update& u, const float* gradient, float* const* rows,
+                                       size_t count, FiniteCheck& check) {
+  constexpr size_t kGroup = 64;
+  std::array<float, Rule::kPlanes * kGroup> planes;
+  for (size_t first = 0; first < count; first += kGroup) {
+    const size_t size = std::min(kGroup, count - first);
+    for (size_t i = 0; i < size; ++i) {
+      __builtin_prefetch(rows[std::min(first + i + kGroup, count - 1)]);
+#pragma GCC unroll 3
+      for (size_t p = 0; p < Rule::kPlanes; ++p) planes[p * kGroup + i] = rows[first + i][p];
+    }
+    apply_rule<Rule>(u, gradient + first, planes.data(), planes.data() + kGroup, kGroup, size,
+                     check);
+    for (size_t i = 0; i < size; ++i) {
+#pragma GCC unroll 3
+      for (size_t p = 0; p < Rule::kPlanes; ++p) rows[first + i][p] = planes[p * kGroup + i];
+    }
+  }
+}
+
 template <class Body>
 HWY_INLINE void with_rule(const Update& u, const Body& body) {
   switch (u.type) {
@@ -185,6 +208,7 @@ bool update_rows(const Update u, const float* gradient, float* const* rows, size
   FiniteCheck check;
   with_rule(u, [&](auto rule) HWY_ATTR {
     using Rule = decltype(rule);
+    if (dim == 1) return apply_to_single_values<Rule>(u, gradient, rows, count, check);
     for (size_t r = 0; r < count; ++r) {
       if (r + kAhead < count) prefetch_floats(rows[r + kAhead], Rule::kPlanes * dim);
       apply_rule<Rule>(u, gradient + r * dim, rows[r], rows[r] + dim, dim, dim, check);

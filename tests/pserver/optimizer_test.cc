@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <map>
 #include <random>
 
@@ -68,6 +69,34 @@ TEST_P(Optimizer, BitsDoNotDependOnPosition) {
       for (size_t i = 0; i < planes.size(); ++i) ASSERT_EQ(planes[i], planes[i - i % kCount]) << i;
     }
   });
+}
+
+// Shards cut a table's rows at any place, and rows of one value share vectors.
+TEST(SingleValues, GetTheSameBitsTogetherAndAloneAndInAWideRow) {
+  constexpr size_t kRows = 150;
+  for (const OptimizerOptions& options : every_optimizer()) {
+    for_each_target([&] {
+      const size_t planes = plane_count(options);
+      std::vector<float> together(kRows * planes, 0.5F);
+      std::vector<float> alone = together;
+      std::vector<float> wide = together;
+      std::vector<float*> rows(kRows);
+      for (size_t r = 0; r < kRows; ++r) rows[r] = &together[r * planes];
+      std::mt19937 random(1);
+      for (uint64_t step = 0; step < 5; ++step) {
+        std::vector<float> gradient(kRows);
+        for (float& g : gradient) g = std::normal_distribution<float>()(random);
+        const Update u = table_update(options, step, 0.25);
+        update_rows(u, gradient.data(), rows, 1);
+        for (size_t r = 0; r < kRows; ++r)
+          update_rows(u, &gradient[r], std::array{&alone[r * planes]}, 1);
+        update_rows(u, gradient.data(), std::array{wide.data()}, kRows);
+      }
+      EXPECT_EQ(together, alone);
+      for (size_t i = 0; i < together.size(); ++i)
+        ASSERT_EQ(together[i], wide[i % planes * kRows + i / planes]) << i;
+    });
+  }
 }
 
 TEST_P(Optimizer, ARateOfZeroLeavesTheWeights) {
