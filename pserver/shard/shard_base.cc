@@ -1,6 +1,7 @@
 #include "pserver/shard/shard_base.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <utility>
 
@@ -11,7 +12,8 @@ ShardBase::ShardBase(ShardOptions options, Store& store, ThreadPool& pool)
       store_(store),
       sum_(store, options_.slices, pool),
       step_(options_.first_step),
-      samples_(options_.first_samples) {}
+      samples_(options_.first_samples),
+      pool_(pool) {}
 
 bool ShardBase::are_own_ids(std::span<const Id> ids) const {
   if (ids.empty()) return true;
@@ -22,9 +24,18 @@ bool ShardBase::are_own_ids(std::span<const Id> ids) const {
   return ascending && mine.contains(partition_of(ids[0])) && mine.contains(partition_of_key(key));
 }
 
+template <typename IdsOf>
+bool ShardBase::are_own_ids(size_t tables, const IdsOf& ids_of) const {
+  std::atomic<bool> own = true;
+  pool_.run(tables, [&](size_t t) {
+    if (!are_own_ids(ids_of(t))) own = false;
+  });
+  return own;
+}
+
 bool ShardBase::fits_model(const std::vector<Array<Id>>& ids) const {
   return ids.size() == store_.tables().size() &&
-         std::ranges::all_of(ids, [&](const Array<Id>& each) { return are_own_ids(each); });
+         are_own_ids(ids.size(), [&](size_t t) -> std::span<const Id> { return ids[t]; });
 }
 
 bool ShardBase::fits_model(const Push& push) const {
@@ -37,10 +48,11 @@ bool ShardBase::fits_model(const Push& push) const {
   for (size_t t = 0; t < push.tables.size(); ++t) {
     const auto& [ids, values, counts] = push.tables[t];
     if (values.size() != ids.size() * store_.tables()[t].spec().dim ||
-        counts.size() != (store_.counts_ids(t) ? ids.size() : 0) || !are_own_ids(ids))
+        counts.size() != (store_.counts_ids(t) ? ids.size() : 0))
       return false;
   }
-  return true;
+  return are_own_ids(push.tables.size(),
+                     [&](size_t t) -> std::span<const Id> { return push.tables[t].ids; });
 }
 
 Params ShardBase::read(const Pull& pull) {

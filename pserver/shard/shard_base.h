@@ -75,7 +75,10 @@ class ShardBase {
 
  private:
   bool are_own_ids(std::span<const Id> ids) const;
+  template <typename IdsOf>
+  bool are_own_ids(size_t tables, const IdsOf& ids_of) const;
 
+  ThreadPool& pool_;
   bool full_ = false;
   Totals recent_;  // Decaying sums, for the progress line.
 };
