@@ -14,10 +14,11 @@ struct TileShape {
 };
 
 // Each tile packs its own columns of b, so columns are shared out before rows are.
-TileShape tile_shape(const MatMul& p, size_t threads) {
+TileShape tile_shape(const MatMul& p, SparseOperand sparse, size_t threads) {
   constexpr size_t kLeastWork = size_t{1} << 19;  // Multiply-adds worth waking a thread for.
   constexpr size_t kMostRows = 2048;  // Keeps tasks short, so the progress counter rises.
-  const size_t widest = p.k <= 256 ? 1024 : 512;  // Wider tiles gain nothing.
+  // Wider tiles gain nothing, except that each finds the zeros of `a` for itself.
+  const size_t widest = sparse == SparseOperand::kA ? 2048 : p.k <= 256 ? 1024 : 512;
   const size_t sharers = std::clamp<size_t>(p.m * p.n * p.k / kLeastWork, 1, threads);
   const auto even = [](size_t total, size_t parts, size_t unit) {
     return round_up(divide_up(total, parts), unit);
@@ -53,9 +54,9 @@ MatrixView CpuKernels::pack(const MatrixView& b, size_t k, size_t n, float* room
 
 void CpuKernels::matmul(const MatMul& product) {
   if (product.m == 0 || product.n == 0) return;
-  const TileShape shape = tile_shape(product, pool_.free_threads());
-  const size_t across = divide_up(product.n, shape.columns);
   const SparseOperand sparse = choose_sparse_operand(product, precision_);
+  const TileShape shape = tile_shape(product, sparse, pool_.free_threads());
+  const size_t across = divide_up(product.n, shape.columns);
   pool_.run(divide_up(product.m, shape.rows) * across, [&](size_t index) {
     const size_t row = index / across * shape.rows;
     const size_t column = index % across * shape.columns;
