@@ -11,7 +11,8 @@ namespace {
 
 bool is_sound_cache(const Path& path, const Poll& poll) {
   try {
-    return CacheFile(path).rows_are_sound(1, [&](double /*share*/) { poll(); });
+    ThreadPool alone(1);
+    return CacheFile(path).rows_are_sound(alone, [&](double /*share*/) { poll(); });
   } catch (const Error&) {
     return false;
   }

@@ -174,7 +174,7 @@ void check_request(const CacheRequest& request) {
 }
 
 // The warnings of the cache at `path`, which may be none; or nothing if it cannot be used.
-std::optional<std::string> reuse(const Path& path, size_t threads,
+std::optional<std::string> reuse(const Path& path, ThreadPool& pool,
                                  const std::function<void(double)>& progress) {
   std::optional<CacheFile> cache;
   try {
@@ -182,7 +182,7 @@ std::optional<std::string> reuse(const Path& path, size_t threads,
   } catch (const Error&) {
     return std::nullopt;
   }
-  if (!cache->rows_are_sound(threads, progress)) return std::nullopt;
+  if (!cache->rows_are_sound(pool, progress)) return std::nullopt;
   return cache->warning;
 }
 
@@ -396,7 +396,7 @@ Path build_cache(const CacheRequest& request, ThreadPool& pool) {
     if (request.progress) request.progress(std::min(done, total), total);
   };
 
-  std::optional<std::string> warning = reuse(path, pool.threads(), [&](double share) {
+  std::optional<std::string> warning = reuse(path, pool, [&](double share) {
     report(static_cast<uint64_t>(share * static_cast<double>(total)));
   });
   if (!warning) {

@@ -7,7 +7,6 @@
 
 #include "common/core/error.h"
 #include "common/core/option_names.h"
-#include "common/core/thread_pool.h"
 
 namespace oarlock {
 namespace {
@@ -148,8 +147,8 @@ bool CacheFile::are_sound(const Range& rows) const try {
   return false;
 }
 
-bool CacheFile::rows_are_sound(size_t threads, const std::function<void(double)>& progress) const {
-  ThreadPool pool(std::min(threads, divide_up(footer.file_bytes, kCheckBytes)));
+bool CacheFile::rows_are_sound(ThreadPool& pool,
+                               const std::function<void(double)>& progress) const {
   const size_t rounds = divide_up(footer.file_bytes, kCheckBytes * pool.threads());
   std::atomic<bool> sound = true;
   for (size_t round = 0; round < rounds && sound; ++round) {

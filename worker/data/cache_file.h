@@ -19,6 +19,7 @@
 
 #include "common/core/file.h"
 #include "common/core/range.h"
+#include "common/core/thread_pool.h"
 #include "worker/data/record.h"
 #include "worker/data/schema.h"
 
@@ -105,7 +106,7 @@ struct CacheFile {
   void verify(std::string_view record, const char* entries, uint64_t row) const;
 
   // Reads all the rows to compare their checksums, and tells `progress` the share that is done.
-  bool rows_are_sound(size_t threads, const std::function<void(double)>& progress) const;
+  bool rows_are_sound(ThreadPool& pool, const std::function<void(double)>& progress) const;
   bool are_sound(const Range& rows) const;
   std::string damage_message() const;
   [[noreturn]] void refuse() const;
