@@ -70,7 +70,7 @@ class Training {
   size_t threads(size_t sharers) const { return threads_for(arguments_.threads, sharers); }
 
   size_t busy_workers() const {
-    const size_t working = setup_.workers - std::min(job_.spares, setup_.workers - 1);
+    const size_t working = without_spares(setup_.workers, job_.spares);
     return job_.async ? working : std::min(working, job_.trainer.slices);
   }
 

@@ -19,6 +19,11 @@ inline constexpr Millis kTimeToStep{2000};
 // How long scripts in lockstep get to complete a step that is under way, once the job has failed.
 inline constexpr Millis kTimeToCommit{500};
 
+// How many of `workers` are not kept as spares. One always computes.
+inline size_t without_spares(size_t workers, size_t spares) {
+  return workers > spares ? workers - spares : 1;
+}
+
 struct CoordinatorOptions {
   bool is(WorkerKind kind) const { return worker_kind == kind; }
   bool publishes() const { return publish_period > 0 || publish_every.count() > 0; }

@@ -131,7 +131,7 @@ std::map<NodeId, SliceAssignment> SliceScheduler::assign_slices(const Membership
                                                                 std::vector<NodeId> workers,
                                                                 Millis now) {
   const size_t all = membership.count(Role::kWorker);
-  const size_t busy = std::min(options_.slices, all > options_.spares ? all - options_.spares : 1);
+  const size_t busy = std::min(options_.slices, without_spares(all, options_.spares));
   std::vector<NodeId> spares;
   if (workers.size() > busy) {
     if (options_.deadlines.suspect.count() > 0) bench_slow(membership, workers, now);

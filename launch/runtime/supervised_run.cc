@@ -61,7 +61,7 @@ void warn_of_standby(const Job& job, size_t workers, Log& log) {
   if (job.spares > 0 && job.spares >= workers) {
     log.warning(fmt::format("cluster.spares is {}, but the job has only {}, and one must compute",
                             job.spares, counted(workers, "worker")));
-  } else if (!job.async && workers > slices + job.spares) {
+  } else if (!job.async && without_spares(workers, job.spares) > slices) {
     log.warning(fmt::format(
         "train.slices is {}, so {} of the {} workers will stand by; raise it to use them all",
         slices, workers - slices, workers));
