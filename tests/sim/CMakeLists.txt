@@ -1,5 +1,6 @@
 add_library(oarlock_sim STATIC
-  job.cc large.cc lockstep.cc lockstep_script.cc model.cc simulation.cc world.cc)
+  job.cc job_coordinator.cc job_workers.cc large.cc lockstep.cc lockstep_script.cc model.cc
+  simulation.cc world.cc)
 target_link_libraries(oarlock_sim PUBLIC oarlock_coordinator oarlock_server oarlock_worker)
 
 add_executable(simulate main.cc)

@@ -123,12 +123,16 @@ class Job {
   void schedule_turn(Process& process);
   void serve(Process& process);
   void obey(Process& process, Shard& shard, Outbox& outbox);
+  bool workers_are(WorkerKind kind) const { return coordinator_->worker_kind() == kind; }
+
+  // job_workers.cc
   void work(Process& process);
   void run_lockstep_script(Process& process);
-  bool workers_are(WorkerKind kind) const { return coordinator_->worker_kind() == kind; }
   void compute(Process& process, Outbox& outbox);
   Millis time_for(const Process& process, uint64_t step, const Range& slices);
   void work_delayed(Process& process, Outbox& outbox);
+
+  // job_coordinator.cc
   void coordinate();
   void do_folder_task(const Coordinator::FolderTask& folder_task);
   uint64_t newest_sound_step(bool verify);
