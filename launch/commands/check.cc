@@ -217,7 +217,9 @@ void describe_model(const Job& job, const ParameterSpecs& specs, std::span<const
     parameters += rows * spec.dim;
     table_bytes += bytes;
   }
-  const uint64_t dense_bytes = dense * sizeof(float) * plane_count(job.optimizers.dense);
+  // With a delay the servers also keep the weights of one step earlier.
+  const size_t planes = plane_count(job.optimizers.dense) + job.trainer.delay;
+  const uint64_t dense_bytes = dense * sizeof(float) * planes;
   report["model"] = {{"parameters", parameters}, {"dense_parameters", dense}, {"tables", tables}};
   report["memory"] = {{"dense_bytes", dense_bytes},
                       {"table_bytes", table_bytes},

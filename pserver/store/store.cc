@@ -100,8 +100,13 @@ void Store::set_script_rates(Rates rates) {
   freeze_resident();
 }
 
+size_t Store::dense_bytes() const {
+  const size_t planes = dense_planes() + (options_.keeps_earlier ? 1 : 0);
+  return planes * ranges_.floats.size() * sizeof(float);
+}
+
 size_t Store::bytes() const {
-  size_t bytes = dense_planes() * ranges_.floats.size() * sizeof(float);
+  size_t bytes = dense_bytes();
   for (size_t t = 0; t < states_.size(); ++t) bytes += table_bytes(t);
   return bytes;
 }

@@ -170,6 +170,7 @@ class Store {
 
   // The memory that the parameters take, with their optimizer state and the tables' indexes.
   size_t bytes() const;
+  size_t dense_bytes() const;              // With any earlier weights.
   size_t table_bytes(size_t table) const;  // With the counts of its waiting ids.
   // Whether what cannot be spilled takes at most `limit`, and the rest can be.
   bool fits(size_t limit) const;

@@ -121,8 +121,7 @@ void Store::settle_step(const GradientView& gradient) {
 
 void Store::make_room(Urgency urgency) {
   if (!spill_) return;
-  const size_t dense = dense_planes() * ranges_.floats.size() * sizeof(float);
-  const size_t limit = options_.spill.memory - std::min(dense, options_.spill.memory);
+  const size_t limit = options_.spill.memory - std::min(dense_bytes(), options_.spill.memory);
   if (urgency != Urgency::kNow && !spill_->is_far_over(tables_, limit)) return;
   if (urgency == Urgency::kWhileLoading && !spill_->progress().problem.empty())
     throw Error("{}", describe_full(bytes(), spill_progress()));

@@ -45,6 +45,8 @@ def test_shows_the_rows_and_foretells_the_model(oarlock, tmp_path):
     expected = sum(t["rows"] * (8 * t["dim"] + 24) for t in trained.values())
     assert memory["table_bytes"] == pytest.approx(expected, rel=0.02)
     assert memory["server_bytes"] * 2 == memory["total_bytes"]
+    delayed = oarlock.json("check", job, "--set", "train.delay=1")
+    assert delayed["memory"]["dense_bytes"] == 12 * dense
 
 
 def test_takes_the_other_formats(oarlock, tmp_path):

@@ -244,6 +244,14 @@ TEST(Bounds, EndlessNewIdsTakeNoMoreMemoryEvenDuringSaves) {
   EXPECT_LE(store.bytes(), settled + settled / 50);
 }
 
+TEST(Bounds, TheEarlierWeightsOfADelayCountAsMemory) {
+  ThreadPool pool(1);
+  StoreOptions options{.specs = {.dense = {{"w", {1024}}}}};
+  const size_t usual = Store(options, pool).bytes();
+  options.keeps_earlier = true;
+  EXPECT_EQ(Store(options, pool).bytes(), usual + 1024 * sizeof(float));
+}
+
 TEST(Bounds, AWaitingIdReadsAsZerosAndThenStartsFromItsInitialValues) {
   ThreadPool pool(1);
   Store store({{.tables = {{"t", 3, {.center = 5}}}}, {}, {.lr = 1}, 0, 1, {{2}}}, pool);
