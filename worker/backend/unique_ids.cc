@@ -29,21 +29,26 @@ Array<Id> UniqueIds::find(std::span<const std::span<const Id>> lists) {
   hashed_.assign(mask + 1, kEmpty);
   slots_.resize(total);
   seen_.resize(total);
+  if (total > 0) seen_[0] = 0;  // An empty place reads it, and masks it away.
 
   uint32_t* const hashed = hashed_.data();
   Id* const seen = seen_.data();
   uint32_t* slot = slots_.data();
   uint32_t count = 0;
+  // A branch on whether an id is new would be unpredictable, so a mask of all ones or 0 says
+  // whether its place in the hash table is empty. GCC would make a branch of a comparison.
+  static_assert(limits::kIdsPerStep <= INT32_MAX);
+  const auto empty_at = [&](size_t at) {
+    return static_cast<uint64_t>(int64_t{static_cast<int32_t>(hashed[at])} >> 63);
+  };
   for (const std::span<const Id> ids : lists) {
     for (const Id id : ids) {
-      // A branch on whether the id is new would be unpredictable. So an empty place in the hash
-      // table is read as pointing at `seen[count]`, which holds the id itself.
-      seen[count] = id;
       size_t at = key_of(id) & mask;
-      while (seen[std::min(hashed[at], count)] != id) at = (at + 1) & mask;
-      const uint32_t number = std::min(hashed[at], count);
-      *slot++ = hashed[at] = number;
-      count += number == count ? 1 : 0;
+      while (((seen[hashed[at] & ~empty_at(at)] ^ id) & ~empty_at(at)) != 0) at = (at + 1) & mask;
+      const auto is_new = static_cast<uint32_t>(empty_at(at));
+      seen[count] = id;
+      *slot++ = hashed[at] = (hashed[at] & ~is_new) | (count & is_new);
+      count += is_new & 1;
     }
   }
   seen_.resize(count);
