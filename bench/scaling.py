@@ -120,7 +120,8 @@ def measure(command: Path, rows: int, folder: Path) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs=2, default=[1_000_000, 10_000_000])
+    # A worker reads a cache of under 100 MB in place, and copies a shuffle window of a larger one.
+    parser.add_argument("--rows", type=int, nargs=2, default=[2_000_000, 20_000_000])
     parser.add_argument("--oarlock", type=Path, default=CHECKOUT / "build/bin/oarlock")
     options = parser.parse_args()
 
