@@ -21,6 +21,9 @@ Value sampled(Parts p, size_t nesting, bool corrects) {
                               correction);
 }
 
+// A sequence whose rows repeat, which a recurrent layer then multiplies once each.
+Value few_tokens(Parts p) { return embedding(p.fresh(sequence_of(integer_value(2))), p.table(5)); }
+
 Case model_case(const std::string& name, ModelType type, Loss loss, const Schema& schema) {
   return {name, [=](Parts p) {
             p.program = build_model({type, loss, 3, {5, 4}, "tanh", {0.25, 0.25}, 0.1}, schema, 1);
@@ -205,6 +208,11 @@ std::vector<Case> cases() {
       {"sampled_softmax_of_items", [](Parts p) { return sampled(p, 1, false); }},
       {"lstm", [](Parts p) { return lstm(p.rows(2, 1), 9); }},
       {"lstm_reversed", [](Parts p) { return lstm(p.rows(2, 2), 3, "", true); }},
+      {"lstm_of_few_tokens", [](Parts p) { return lstm(few_tokens(p), 9); }},
+      {"gru_of_few_tokens",
+       [](Parts p) {
+         return gru(few_tokens(p), 9, {"g", "after"});
+       }},
       {"gru_reversed", [](Parts p) { return gru(p.rows(2, 1), 3, {.reverse = true}); }},
       {"fc_sparse", [](Parts p) { return fc(p.fresh(sparse_float_vector(6)), 3, {"tanh"}); }},
       {"fc_integer", [](Parts p) { return fc(p.fresh(sequence_of(integer_value(6))), 3); }},

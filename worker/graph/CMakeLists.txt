@@ -25,6 +25,7 @@ oarlock_part(graph
     ops/losses.cc
     ops/lstm.cc
     ops/matmul.cc
+    ops/recurrent_input.cc
     ops/reduce.cc
     ops/sampled_softmax.cc
     ops/sequences.cc

@@ -198,7 +198,8 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // The default `allocate`, `place` and `read` suit a back end that works in the host's memory.
+  // Whether the host may touch its floats. The default `allocate`, `place` and `read` need that.
+  virtual bool works_in_host_memory() const { return true; }
   virtual std::shared_ptr<float> allocate(size_t floats);
   // Returns the host's `values` at an address where kernels can read them until the step ends.
   virtual const float* place(std::span<const float> values) { return values.data(); }

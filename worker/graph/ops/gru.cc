@@ -10,6 +10,7 @@
 #include <array>
 
 #include "worker/graph/ops/ops.h"
+#include "worker/graph/ops/recurrent_input.h"
 #include "worker/graph/ops/time_packing.h"
 
 namespace oarlock {
@@ -57,10 +58,9 @@ class Gru {
   size_t scratch_floats() const { return scratch_.floats(); }
 
   void forward() {
-    packing_.plan();
-    packing_.pack(c_.in[kX].values, inputs_, x_);
-    from_inputs(kGateWeights, kGateBias, gates_);
-    from_inputs(kCandidateWeights, kCandidateBias, candidates_);
+    x_.plan();
+    x_.project(of_inputs(kGateWeights), 2 * size_, c_.in[kGateBias].values, gates_);
+    x_.project(of_inputs(kCandidateWeights), size_, c_.in[kCandidateBias].values, candidates_);
     if (state_ != nullptr) {
       packing_.pack_first(state_->values, size_, before_);
     } else {
@@ -79,7 +79,7 @@ class Gru {
   }
 
   void backward() {
-    packing_.recall();
+    x_.recall();
     packing_.pack(c_.out.gradient, size_, states_);
     prepare_recurrent(true);
     packing_.for_each_share([&](const Range& sequences) {
@@ -99,9 +99,9 @@ class Gru {
       packing_.unpack_first(states_, size_, state_->gradient);
     }
     if (c_.in[kX].gradient == nullptr) return;
-    to_inputs(kGateWeights, gates_, false);
-    to_inputs(kCandidateWeights, candidates_, true);
-    packing_.unpack(x_, inputs_, c_.in[kX].gradient);
+    x_.add_gradient(gates_, 2 * size_, of_inputs(kGateWeights), true);
+    x_.add_gradient(candidates_, size_, of_inputs(kCandidateWeights), false);
+    x_.unpack_gradient();
   }
 
  private:
@@ -111,6 +111,7 @@ class Gru {
     return {places.size(), size_, gates_ + places.first * 2 * size_};
   }
   size_t columns(Input weights) const { return c_.in[weights].type->shape[1]; }
+  MatrixView of_inputs(Input weights) const { return {c_.in[weights].values, columns(weights)}; }
   const MatrixView& recurrent(Input weights) const {
     return recurrent_[weights == kGateWeights ? 0 : 1];
   }
@@ -126,31 +127,6 @@ class Gru {
   }
   float* room_for_packed(size_t n) {
     return scratch_.take(std::max(k_.packed_floats(size_, n), k_.packed_floats(n, size_)));
-  }
-
-  void from_inputs(Input weights, Input bias, float* to) {
-    const size_t n = columns(weights);
-    k_.matmul({places_,
-               n,
-               inputs_,
-               {x_, inputs_},
-               {c_.in[weights].values, n},
-               to,
-               n,
-               false,
-               c_.in[bias].values});
-  }
-
-  void to_inputs(Input weights, const float* slope, bool accumulate) {
-    const size_t n = columns(weights);
-    k_.matmul({places_,
-               inputs_,
-               n,
-               {slope, n},
-               {c_.in[weights].values, n, true},
-               x_,
-               inputs_,
-               accumulate});
   }
 
   void step_forward(const Range& places) {
@@ -221,25 +197,21 @@ class Gru {
   }
 
   void weight_gradients() {
-    const auto weights = [&](Input input, const float* slope, const float* states,
-                             const float* state_slope) {
-      float* gradient = c_.in[input].gradient;
+    const auto of_layer = [&](Input weights, Input bias, const float* slope, const float* states,
+                              const float* state_slope) {
+      float* gradient = c_.in[weights].gradient;
+      const size_t n = columns(weights);
+      x_.parameter_gradients(slope, n, gradient, n, c_.in[bias].gradient);
       if (gradient == nullptr) return;
-      const size_t n = columns(input);
-      k_.matmul({inputs_, n, places_, {x_, inputs_, true}, {slope, n}, gradient, n});
       k_.matmul(
           {size_, n, places_, {states, size_, true}, {state_slope, n}, gradient + inputs_ * n, n});
     };
-    const auto bias = [&](Input input, const float* slope) {
-      const Operand& b = c_.in[input];
-      if (b.gradient != nullptr) k_.sum_to({{places_, 1}, {b.width, b.width}}, slope, b.gradient);
-    };
-    weights(kGateWeights, gates_, before_, gates_);
-    weights(kCandidateWeights, candidates_, reset_ == Reset::kBefore ? extra_ : before_,
-            reset_ == Reset::kAfter ? extra_ : candidates_);
-    bias(kGateBias, gates_);
-    bias(kCandidateBias, candidates_);
-    if (reset_ == Reset::kAfter) bias(kRecurrentBias, extra_);
+    of_layer(kGateWeights, kGateBias, gates_, before_, gates_);
+    of_layer(kCandidateWeights, kCandidateBias, candidates_,
+             reset_ == Reset::kBefore ? extra_ : before_,
+             reset_ == Reset::kAfter ? extra_ : candidates_);
+    if (reset_ == Reset::kAfter && c_.in[kRecurrentBias].gradient != nullptr)
+      k_.sum_to({{places_, 1}, {size_, size_}}, extra_, c_.in[kRecurrentBias].gradient);
   }
 
   const Context& c_;
@@ -254,7 +226,7 @@ class Gru {
   ScratchArrays scratch_{c_};
   // These arrays are packed by time. The backward pass overwrites each with its gradient, except
   // `before_`.
-  float* x_ = scratch_.take(places_ * inputs_);
+  RecurrentInput x_{c_, packing_, scratch_, 2 * size_};
   float* gates_ = scratch_.take(places_ * 2 * size_);
   float* candidates_ = scratch_.take(places_ * size_);
   float* before_ = scratch_.take(places_ * size_);

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "worker/graph/ops/ops.h"
+#include "worker/graph/ops/recurrent_input.h"
 #include "worker/graph/ops/time_packing.h"
 
 namespace oarlock {
@@ -39,19 +40,9 @@ class Lstm {
   size_t scratch_floats() const { return scratch_.floats(); }
 
   void forward() {
-    packing_.plan();
-    packing_.pack(c_.in[kX].values, inputs_, x_);
-    for (size_t g = 0; g < kGates; ++g) {
-      k_.matmul({places_,
-                 size_,
-                 inputs_,
-                 {x_, inputs_},
-                 weights(0, g),
-                 gates_[g],
-                 size_,
-                 false,
-                 c_.in[kBias].values + g * size_});
-    }
+    x_.plan();
+    for (size_t g = 0; g < kGates; ++g)
+      x_.project(weights(0, g), size_, c_.in[kBias].values + g * size_, gates_[g]);
     k_.fill(0, h_before_, packing_.running(0) * size_);
     k_.fill(0, c_before_, packing_.running(0) * size_);
     prepare_recurrent(false);
@@ -64,7 +55,7 @@ class Lstm {
   }
 
   void backward() {
-    packing_.recall();
+    x_.recall();
     packing_.pack(c_.out.gradient, size_, h_);
     prepare_recurrent(true);
     packing_.for_each_share([&](const Range& sequences) {
@@ -76,10 +67,8 @@ class Lstm {
     });
     for (size_t g = 0; g < kGates; ++g) parameter_gradients(g);
     if (c_.in[kX].gradient == nullptr) return;
-    for (size_t g = 0; g < kGates; ++g)
-      k_.matmul(
-          {places_, inputs_, size_, {gates_[g], size_}, weights(0, g, true), x_, inputs_, g > 0});
-    packing_.unpack(x_, inputs_, c_.in[kX].gradient);
+    for (size_t g = 0; g < kGates; ++g) x_.add_gradient(gates_[g], size_, weights(0, g), g == 0);
+    x_.unpack_gradient();
   }
 
  private:
@@ -165,21 +154,20 @@ class Lstm {
   }
 
   void parameter_gradients(size_t g) {
-    const MatrixView slope{gates_[g], size_};
-    if (float* gradient = c_.in[kWeights].gradient) {
-      const size_t stride = kGates * size_;
-      gradient += g * size_;
-      k_.matmul({inputs_, size_, places_, {x_, inputs_, true}, slope, gradient, stride});
-      k_.matmul({size_,
-                 size_,
-                 places_,
-                 {h_before_, size_, true},
-                 slope,
-                 gradient + inputs_ * stride,
-                 stride});
-    }
-    if (float* gradient = c_.in[kBias].gradient)
-      k_.sum_to({{places_, 1}, {size_, size_}}, gates_[g], gradient + g * size_);
+    const auto gradient_of = [&](size_t input) {
+      return c_.in[input].gradient != nullptr ? c_.in[input].gradient + g * size_ : nullptr;
+    };
+    float* const gradient = gradient_of(kWeights);
+    const size_t stride = kGates * size_;
+    x_.parameter_gradients(gates_[g], size_, gradient, stride, gradient_of(kBias));
+    if (gradient == nullptr) return;
+    k_.matmul({size_,
+               size_,
+               places_,
+               {h_before_, size_, true},
+               {gates_[g], size_},
+               gradient + inputs_ * stride,
+               stride});
   }
 
   const Context& c_;
@@ -190,7 +178,7 @@ class Lstm {
   size_t size_ = c_.out.width;
 
   ScratchArrays scratch_{c_};
-  float* x_ = scratch_.take(places_ * inputs_);
+  RecurrentInput x_{c_, packing_, scratch_, size_};
   float* h_before_ = states();
   float* c_before_ = states();
   float* h_ = states();

@@ -39,8 +39,8 @@ TimePacking TimePacking::largest(const Context& c, bool unit) {
   return {c, unit, 0, c.out.rows * (may_pad ? kMostPlacesPerItem : 1)};
 }
 
-void TimePacking::plan() {
-  c_.numbers.resize(2 * items_ + 2 * places_ + 2 + sequences_.count);
+void TimePacking::plan(size_t extra_numbers) {
+  c_.numbers.resize(2 * items_ + 2 * places_ + 2 + sequences_.count + extra_numbers);
   recall();
   padded_length_ > 0 ? plan_padded() : plan_packed();
 }

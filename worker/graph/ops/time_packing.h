@@ -24,8 +24,10 @@ class TimePacking {
   // Reads only sizes, and has as many places as any feed of them can need.
   static TimePacking largest(const Context& c, bool unit);
 
-  void plan();    // In the forward pass.
-  void recall();  // In the backward pass.
+  void plan(size_t extra_numbers);  // In the forward pass.
+  void recall();                    // In the backward pass.
+  // The part of Context::numbers that `plan` has left to its caller.
+  uint32_t* extra_numbers() const { return rank_of_ + sequences_.count; }
 
   size_t places() const { return places_; }  // For the items and any padding.
   size_t steps() const;

@@ -50,6 +50,7 @@ class GpuKernels final : public Kernels, private NarrowKernels {
   void end_scatters();
 
   NarrowKernels* narrow() override { return precision_ == Precision::kBf16 ? this : nullptr; }
+  bool works_in_host_memory() const override { return false; }
   bool wants_steady_sizes() const override { return true; }
 
   // gpu_kernels.cc
