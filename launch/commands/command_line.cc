@@ -175,6 +175,18 @@ class CommandLine {
     return role_ == to_string(Role::kServer) ? Role::kServer : Role::kWorker;
   }
 
+  // A node that joins a running job takes the job as it is.
+  static void refuse_options_of_a_start(const CLI::App& node) {
+    const Names own = {"--out",         "--role",      "--rank",      "--threads",
+                       "--coordinator", "--advertise", "--interface", "--port"};
+    for (const CLI::Option* option : node.parse_order()) {
+      if (std::ranges::count(own, option->get_name()) == 0) {
+        throw InputError("{} is for the start of a job, and not for a node that joins one",
+                         option->get_name());
+      }
+    }
+  }
+
   void add_node() {
     CLI::App* node = app_.add_subcommand("node", "Be one node of a job on several hosts");
     node->footer(
@@ -203,8 +215,10 @@ class CommandLine {
                      "For a server to listen on; by default any that is free")
         ->check(CLI::Range(1, 65535))
         ->option_text("PORT");
-    node->callback([this] {
+    node->callback([this, node] {
       if (!role_.empty()) node_.role = role();
+      if (train_.job.empty() && command_.empty() && node_.role && node_.role != Role::kCoordinator)
+        refuse_options_of_a_start(*node);
       if (!coordinator_.empty()) node_.network.coordinator = Address::parse(coordinator_);
       node_command(train_, node_, command_, log_);
     });

@@ -161,6 +161,8 @@ void serve_job(const TrainArguments& arguments, const NodeArguments& node,
       throw InputError("the job starts with {} {}s, so --rank must be from 0 to {}", count,
                        to_string(*node.role), count - 1);
     }
+    if (info.colocate && node.role == Role::kServer)
+      throw InputError("the coordinator has --colocate, so the workers' nodes run the servers");
     log.info(fmt::format("{}, with the coordinator at {}", to_string(options.home),
                          rendezvous->coordinator));
     end = run_agent(options, *rendezvous, log);
@@ -186,8 +188,6 @@ void node_command(TrainArguments arguments, const NodeArguments& given,
   }
   if (node.colocate && node.role == Role::kServer)
     throw InputError("with --colocate the workers' nodes run the servers; start no --role pserver");
-  if (node.colocate && !has_job)
-    throw InputError("--colocate is for the start of a job, and not for a node that joins one");
   if (task && task->launcher == "mpirun") leave_stand_in();
   std::optional<NodeId> home;
   if (!node.role) {

@@ -101,9 +101,13 @@ void parse_train(Settings& s, Job& job) {
     job.precision = static_cast<Precision>(s.choice("train.precision", 0, kPrecisionNames));
     job.narrow_wire = s.choice("train.wire", 0, Names{"f32", "bf16"}) == 1;
   }
-  if (!job.async && job.is(WorkerKind::kNative))
-    job.trainer.delay = s.whole("train.delay", 0, 0, 1);
-  if (!job.async) job.spares = s.whole("cluster.spares", 0, 0, limits::kWorkers - 1);
+  const auto if_synchronous = [&](const char* key, uint64_t most) {
+    const uint64_t value = !job.async || s.has(key) ? s.whole(key, 0, 0, most) : 0;
+    if (job.async && value > 0) throw s.error(key, "needs train.mode = \"sync\"");
+    return value;
+  };
+  if (job.is(WorkerKind::kNative)) job.trainer.delay = if_synchronous("train.delay", 1);
+  job.spares = if_synchronous("cluster.spares", limits::kWorkers - 1);
   parse_warm_start(s, job);
   if (!job.is(WorkerKind::kScript)) {
     parse_validation(s, job);

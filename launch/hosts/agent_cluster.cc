@@ -66,7 +66,7 @@ void AgentCluster::gather(const Poll& poll) {
   if (names.empty()) return;
   throw Error(
       "{} did not come within {} s (cluster.start_seconds); each needs an `oarlock node` that "
-      "has the same --out and can reach {}",
+      "has the same --out and can reach {}, and one that has another job says so in its own output",
       first_few(names, ", "), static_cast<double>(limit.count()) / 1000, endpoint_);
 }
 

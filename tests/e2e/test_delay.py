@@ -125,8 +125,12 @@ def test_a_stored_run_with_a_delay_resumes_from_its_earlier_weights(oarlock, tmp
 
 def test_what_cannot_have_a_delay_is_refused(oarlock, tmp_path):
     job = write_job(tmp_path, DELAY)
-    for settings in ({"train.delay": 2}, {"train.mode": "async"}):
-        assert "train.delay" in oarlock.refused("train", job, "--out", "no", *overrides(settings))
+    for settings, named in [
+        ({"train.delay": 2}, "train.delay"),
+        ({"train.mode": "async"}, 'train.delay needs train.mode = "sync"'),
+    ]:
+        assert named in oarlock.refused("train", job, "--out", "no", *overrides(settings))
+    oarlock.json("check", job, *overrides({"train.mode": "async", "train.delay": 0}))
     oarlock.train(job, "run", *steps(3))
     without = overrides({"train.delay": 0})
     assert "train.delay was 1" in oarlock.refused(

@@ -109,6 +109,11 @@ def test_a_job_file_does_not_join_a_job_of_scripts(oarlock, spread):
     assert "it runs `sleep 600`" in error_of(spread.extra(*WORKER))
 
 
+def test_a_server_is_told_that_the_workers_run_the_servers(spread):
+    spread.coordinator(2, 2, "--colocate", *LOOPBACK)
+    assert "has --colocate" in error_of(spread.extra("--role", "pserver", "--rank", 0))
+
+
 def test_those_that_never_come_are_named(oarlock, job, taken):
     hasty = STEADY | {"cluster.start_seconds": 3}
     alone = Spread(oarlock, job, hasty, run="alone").extra(*WORKER)

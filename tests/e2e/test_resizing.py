@@ -119,6 +119,9 @@ def test_refusals_leave_the_job_alone(oarlock, job):
         ((*NODE, "pserver", "--rank", 1), "already has a pserver 1"),
         ((*NODE, "worker", "--rank", 4096), "worker 4096"),
         ((*NODE, "worker", "--rank", -1), "--rank"),
+        ((*NODE, "worker", "--set", "train.delay=1"), "--set is for the start of a job"),
+        ((*NODE, "worker", "--colocate"), "--colocate is for the start of a job"),
+        ((*NODE, "pserver", "--servers", 2), "--servers is for the start of a job"),
     ]:
         assert named in oarlock.refused(*command)
     after = running.advances()
