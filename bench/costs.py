@@ -106,7 +106,7 @@ data = {{ train = "log.csv", header = false, label = 0, sparse = ["1-{columns}"]
 model = {{ type = "mlp", loss = "logistic", dim = {DIM}, hidden = {hidden} }}
 optimizer = {{ type = "adagrad", lr = 0.01 }}
 train = {{ batch = {batch}, slices = {workers}, steps = 1000000 }}
-cluster = {{ suspect_seconds = 0, heartbeat_seconds = 0 }}
+cluster = {{ encrypt = false, suspect_seconds = 0, heartbeat_seconds = 0 }}
 """)
 
     def different(drawn: int) -> float:

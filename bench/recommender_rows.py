@@ -46,7 +46,7 @@ def model_row(name: str, programs: Programs) -> Row:
     if name not in WIDTHS:
         return Row(title, [ours, peer], [speed(ours, peer, 2)])
     limit = Figure("the products", "samples/s", products, step=batch)
-    return Row(title, [ours, peer, limit], [speed(ours, peer, 2, limit), time_taken(ours, limit)])
+    return Row(title, [ours, peer, limit], [speed(ours, peer, 2), time_taken(ours, limit)])
 
 
 ROWS = {name: partial(model_row, name) for name in JOBS}

@@ -9,7 +9,7 @@ from programs import Failed, Unavailable
 
 OARLOCK = "Oarlock"
 
-Verdict = Literal["met", "short", "beyond the limit", "not judged"]
+Verdict = Literal["met", "short", "not judged"]
 
 
 @dataclass
@@ -48,7 +48,6 @@ class Ratio:
     bottom: Figure | None = None
     least: float | None = None
     most: float | None = None
-    limit: Figure | None = None  # The target holds only where this would reach it.
 
     @property
     def value(self) -> float | None:
@@ -70,16 +69,11 @@ class Ratio:
             return "not judged"
         if self.most is not None and value > self.most:
             return "short"
-        if self.least is None or value >= self.least:
-            return "met"
-        best = Ratio("", self.limit, self.bottom).value if self.limit else None
-        return "beyond the limit" if best is not None and best < self.least else "short"
+        return "met" if self.least is None or value >= self.least else "short"
 
 
-def speed(
-    ours: Figure, other: Figure, least: float | None = None, limit: Figure | None = None
-) -> Ratio:
-    return Ratio(f"speed against {other.name}", ours, other, least=least, limit=limit)
+def speed(ours: Figure, other: Figure, least: float | None = None) -> Ratio:
+    return Ratio(f"speed against {other.name}", ours, other, least=least)
 
 
 def time_taken(ours: Figure, other: Figure, most: float | None = None) -> Ratio:

@@ -137,7 +137,7 @@ def loopback_only() -> list[str]:
 def wide(programs: Programs) -> Row:
     contest = Contest(programs, WIDE)
     ours, peer, limit = contest.oarlock({"train.slices": 1}), contest.pytorch(), contest.products()
-    ratios = [speed(ours, peer, 1.8, limit), time_taken(ours, limit, 1.25)]
+    ratios = [speed(ours, peer, 1.8), time_taken(ours, limit, 1.25)]
     return Row("Wide in one process and one slice, f32", [ours, peer, limit], ratios)
 
 
@@ -180,7 +180,7 @@ def deepfm(programs: Programs) -> Row:
     plain = contest.pytorch()
     again = contest.second_pass(settings)
     usual = replace(contest.oarlock({}), name="Oarlock, default slices")
-    ratios = [speed(ours, peer, 2.3, limit), speed(ours, plain), time_taken(ours, limit)]
+    ratios = [speed(ours, peer, 2.3), speed(ours, plain), time_taken(ours, limit)]
     ratios.append(Ratio("second pass against FBGEMM", again, peer))
     ratios.append(Ratio("default slices against FBGEMM", usual, peer))
     return Row("DeepFM in one process", [ours, peer, plain, limit, again, usual], ratios)
@@ -191,7 +191,7 @@ def deepfm_cluster(programs: Programs) -> Row:
     ours, peer = contest.oarlock({"train.slices": WORKERS}, WORKERS), contest.tensorflow()
     limit = contest.products()
     title = "DeepFM on 2 workers and 1 server, 1024 samples a worker"
-    return Row(title, [ours, peer, limit], [speed(ours, peer, 2.6, limit), time_taken(ours, limit)])
+    return Row(title, [ours, peer, limit], [speed(ours, peer, 2.6), time_taken(ours, limit)])
 
 
 def gru(programs: Programs) -> Row:

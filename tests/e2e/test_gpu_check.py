@@ -49,6 +49,7 @@ def test_the_bundle_needs_only_the_c_libraries_and_nvidias(bundle, tmp_path):
         assert SYSTEM.match(name) or name.startswith(("ld-linux", "libcublas", "libnccl."))
 
 
+@pytest.mark.long
 def test_a_rehearsal_runs_every_part_and_gives_no_speed(bundle):
     output = gpu_check(bundle, "--rehearse", "--sanitizer", sanitizer(bundle.parent, "true"))
     parts = "start", "operators", "nccl", "curves", "repeats", "metrics", "speed", "memory"

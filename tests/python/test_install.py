@@ -26,7 +26,7 @@ print(executor.parameters["fc_0.b_0"].tobytes().hex())
 """
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_a_clean_environment_gets_the_module_and_the_command(run, tmp_path, source):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")

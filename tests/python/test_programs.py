@@ -133,7 +133,7 @@ def test_the_wide_network_as_a_job(run, command):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_shakespeare(run, command, exported, shared_data):
     data = f"data.train={shared_data / 'shakespeare/input.txt'}"
     train = command, "train", EXAMPLES / "shakespeare.toml", "--set", data, "--json"

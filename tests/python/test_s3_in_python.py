@@ -60,7 +60,7 @@ def test_a_launched_executor_is_stopped_and_resumed(run, command, exported, buck
     assert exported(bucket / "run") == exported("alone")
 
 
-@pytest.mark.parametrize("front", ["connect", "torch"])
+@pytest.mark.parametrize("front", ["connect", pytest.param("torch", marks=pytest.mark.long)])
 def test_a_script_gives_the_local_bits(run, command, exported, tmp_path, bucket, front):
     (tmp_path / "job.toml").write_text(JOB)
     script = SCRIPT.format(inside="pass", after="") if front == "connect" else TORCH_SCRIPT
