@@ -65,6 +65,13 @@ HWY_INLINE void exponentiate(float* x, size_t count, float shift) {
     hn::StoreU(exp_of(d, hn::Sub(hn::LoadU(d, x + j), hn::Set(d, shift))), d, x + j);
 }
 
+// The floats that `exponentiate` may touch for a sequence. It belongs with the code for each
+// instruction set, since a vector's length is known only there.
+size_t room_for_weights(const Attention& a, size_t sequence) {
+  const size_t items = a.sequences.first(sequence + 1) - a.sequences.first(sequence);
+  return items + hn::Lanes(hn::ScalableTag<float>());
+}
+
 // Calls visit(the query's number among all items' heads, the first key's offset, the keys).
 template <typename Visit>
 HWY_INLINE void for_each_query(const Attention& a, size_t sequence, const Visit& visit) {
@@ -79,8 +86,9 @@ HWY_INLINE void for_each_query(const Attention& a, size_t sequence, const Visit&
 
 }  // namespace
 
-// `weights` has room for the sequence's items and one more vector.
-void attend_in(const Attention a, size_t sequence, float* weights) {
+void attend_in(const Attention a, size_t sequence, Buffer<float>& scratch) {
+  scratch.resize(room_for_weights(a, sequence));
+  float* const weights = scratch.data();
   const float scale = 1 / std::sqrt(static_cast<float>(a.dim));
   for_each_query(a, sequence, [&](size_t query, size_t keys, Attended items) HWY_ATTR {
     dot_with_each(a.q + query * a.dim, a.k + keys, items, scale, weights);
@@ -94,7 +102,11 @@ void attend_in(const Attention a, size_t sequence, float* weights) {
 }
 
 void attend_backward_in(const Attention a, const AttentionGradients g, size_t sequence,
-                        float* weights, float* slopes) {
+                        Buffer<float>& scratch) {
+  const size_t room = room_for_weights(a, sequence);
+  scratch.resize(2 * room);
+  float* const weights = scratch.data();
+  float* const slopes = weights + room;
   const float scale = 1 / std::sqrt(static_cast<float>(a.dim));
   const size_t first = a.sequences.first(sequence) * a.heads * a.dim;
   const size_t end = a.sequences.first(sequence + 1) * a.heads * a.dim;
@@ -130,31 +142,20 @@ size_t usual_floats(const Attention& a) {
   return a.sequences.count > 0 ? a.sequences.items() / a.sequences.count * a.heads * a.dim : 0;
 }
 
-size_t room_for_weights(const Attention& a, size_t sequence) {
-  return a.sequences.first(sequence + 1) - a.sequences.first(sequence) + HWY_MAX_BYTES;
-}
-
 }  // namespace
 
 void CpuKernels::attend(const Attention& a) {
   split(a.sequences.count, usual_floats(a), [&](size_t first, size_t count) {
-    thread_local Buffer<float> weights;
-    for (size_t s = first; s < first + count; ++s) {
-      weights.resize(room_for_weights(a, s));
-      HWY_DYNAMIC_DISPATCH(attend_in)(a, s, weights.data());
-    }
+    thread_local Buffer<float> scratch;
+    for (size_t s = first; s < first + count; ++s) HWY_DYNAMIC_DISPATCH(attend_in)(a, s, scratch);
   });
 }
 
 void CpuKernels::attend_backward(const Attention& a, const AttentionGradients& gradients) {
   split(a.sequences.count, usual_floats(a), [&](size_t first, size_t count) {
-    thread_local Buffer<float> weights;
-    for (size_t s = first; s < first + count; ++s) {
-      const size_t room = room_for_weights(a, s);
-      weights.resize(2 * room);
-      HWY_DYNAMIC_DISPATCH(attend_backward_in)
-      (a, gradients, s, weights.data(), weights.data() + room);
-    }
+    thread_local Buffer<float> scratch;
+    for (size_t s = first; s < first + count; ++s)
+      HWY_DYNAMIC_DISPATCH(attend_backward_in)(a, gradients, s, scratch);
   });
 }
 
