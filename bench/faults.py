@@ -20,7 +20,7 @@ from typing import Any
 from workloads import DEEPFM, ID_COLUMNS, Workload, write_deepfm, write_sweep
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-DEADLINE = 200  # Seconds for one job.
+DEADLINE = 300  # Seconds for one job.
 Settings = dict[str, object]
 
 
@@ -189,6 +189,8 @@ def watch_save(job: Job, step: int, lead: int) -> None:
     Path(f"/proc/{server}/clear_refs").write_text("5")  # Forgets the peak so far.
     # The snapshot comes before the file and before the report of its step, so stop well short.
     calm = watch_worker(job, lambda now: now >= step - lead // 4)
+    if calm.steps == 0:
+        sys.exit(f"the save before that of step {step} lasted too long to time a step without one")
     before = peak_bytes(server)
     began: list[float] = []
 
@@ -219,7 +221,8 @@ def watch_save(job: Job, step: int, lead: int) -> None:
 def checkpoint(binary: Path, folder: Path, size: Size) -> None:
     workload = size.workload
     share = write_sweep(workload, folder)
-    period = share // workload.batch + 2 * workload.steps
+    # Long enough that a save ends well before the next, even where steps are quick.
+    period = share // workload.batch + 6 * workload.steps
     # The sweep must not come round again before the last save has ended.
     passes = (size.saves + 1) * period // workload.steps
     settings: Settings = {
