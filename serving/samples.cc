@@ -29,21 +29,28 @@ double dense_value(const Schema& schema, size_t row, size_t column) {
 }
 
 // Small numbers are ids that many models know, so the samples also reach their tables.
+std::string id_text(const ColumnReading& reading, size_t number) {
+  if (!reading.time_format.empty()) return fmt::format("2024-01-0{}", number);
+  // A column with ids such as 007 refuses a number that is shorter than all of its training ids.
+  const size_t width = std::min(reading.shortest, reading.padded_length);
+  return fmt::format("{:0{}}", number, std::max<size_t>(width, 1));
+}
+
 Row table_row(const Schema& schema, size_t row) {
   Row fields;
   for (size_t i = 0; i < schema.sparse_names.size(); ++i) {
     const IdSource& source = schema.id_source(i);
-    Field& field = fields[schema.sparse_names[i]] = std::to_string(small_number(row, i));
-    if (!schema.reading(schema.sparse_names[i]).time_format.empty())
-      field = fmt::format("2024-01-0{}", small_number(row, i));
+    const std::string& name = schema.sparse_names[i];
+    Field& field = fields[name] = id_text(schema.reading(name), small_number(row, i));
     if (const std::vector<double>& cuts = source.boundaries; !cuts.empty()) {
       const size_t at = row * cuts.size() / kSampleRows;
       field = (cuts[at] + (at + 1 < cuts.size() ? cuts[at + 1] : cuts[at] + 1)) / 2;
     }
-    if (!source.weights_name.empty()) fields[source.weights_name] = 0.5;
+    // A column of weights or of dense values may be an id as well, and then keeps its id.
+    if (!source.weights_name.empty()) fields.try_emplace(source.weights_name, 0.5);
   }
   for (const auto& [name, first, length] : schema.dense_columns()) {
-    fields.try_emplace(name, dense_value(schema, row, first));  // It may be an id as well.
+    fields.try_emplace(name, dense_value(schema, row, first));
     if (length == 0) continue;
     // As text, because a list of floats would not keep every bit on its way through Python.
     IdList vector;

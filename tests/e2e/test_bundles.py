@@ -74,6 +74,39 @@ def test_it_scores_as_its_run_does_and_stands_alone(oarlock, tmp_path, write, da
     assert len({tuple(sample["scores"]) for sample in samples}) > 1
 
 
+# By name: a column's values, its keys, and the lists of the job that name it.
+UNUSUAL_COLUMNS = {
+    "postcodes": (["00501", "10027"], {}, ["sparse"]),
+    "hexadecimal": (["05271934", "68fd1e64"], {}, ["sparse"]),
+    "prices": (["4.20", "1.10"], {}, ["sparse"]),
+    "padded lists": (["007|012", "120"], {"split": "|"}, ["sparse"]),
+    "padded and weighted": (["007:2", "120"], {"split": "|", "weight_separator": ":"}, ["sparse"]),
+    "padded and dense": (["007", "120"], {}, ["sparse", "dense"]),
+    "padded weights of another": (["4.50", "1.25"], {}, ["sparse", "weights"]),
+    "numbers": (["007", "1.10"], {"type": "number"}, ["sparse"]),
+    "times": (["31/01/2024", "01/02/2024"], {"time_format": "%d/%m/%Y"}, ["sparse", "dense"]),
+    "vectors": (["1|2", "3|5"], {"split": "|", "length": 2}, ["dense"]),
+    "buckets": (["007", "120"], {"boundaries": [50]}, ["sparse"]),
+}
+
+
+@pytest.mark.parametrize("kind", UNUSUAL_COLUMNS)
+def test_samples_fit_whatever_a_column_takes(oarlock, tmp_path, kind):
+    values, keys, uses = UNUSUAL_COLUMNS[kind]
+    rows = [[i % 2, values[i % 2], f"shop{i % 3}"] for i in range(12)]
+    write_csv(tmp_path / "rows.csv", rows, ["y", "x", "shop"])
+    settings = {"data.train": "rows.csv", "data.label": "y"}
+    settings["data.sparse"] = ["x", "shop"] if "sparse" in uses else ["shop"]
+    settings["data.dense"] = ["x"] if "dense" in uses else []
+    if "weights" in uses:
+        settings["data.columns.shop.weights"] = "x"
+    settings |= {f"data.columns.x.{key}": value for key, value in keys.items()}
+    settings |= {"model.type": "linear", "model.loss": "logistic", "train.epochs": 1}
+    oarlock.train(write_toml(tmp_path / "job.toml", settings), "run")
+    bundle(oarlock, "run")
+    assert len(oarlock.json("inspect", "model.bundle")["sample_rows"]) == 8
+
+
 def test_damage_is_refused_by_name(oarlock, tmp_path):
     sound = (FIXTURES / "bundle-v1.safetensors").read_bytes()
     start = 8 + struct.unpack_from("<Q", sound)[0]
