@@ -135,7 +135,8 @@ void Job::cut(uint64_t one, uint64_t other, Millis time) {
 }
 
 bool Job::has_lasting_cut(const NodeId& worker) const {
-  return std::ranges::count(lasting_cuts_, worker, &std::pair<NodeId, NodeId>::first) > 0;
+  return std::ranges::any_of(lasting_cuts_,
+                             [&](const auto& cut) { return cut.first.first == worker; });
 }
 
 bool Job::is_cut(const Identity& from, uint64_t to) const {

@@ -85,7 +85,7 @@ class Job {
   void cut(uint64_t one, uint64_t other, Millis time);  // By incarnation; 0 is the coordinator.
   // Between whichever processes hold those ranks, until the job is resumed.
   void cut_for_good(const NodeId& worker, const NodeId& server) {
-    lasting_cuts_.emplace(worker, server);
+    lasting_cuts_.try_emplace({worker, server}, world_.now());
   }
   bool has_lasting_cut(const NodeId& worker) const;
   void pause_coordinator(Millis time) { coordinator_paused_until_ = world_.now() + time; }
@@ -134,6 +134,7 @@ class Job {
 
   // job_coordinator.cc
   void coordinate();
+  void expect_a_worker_to_reach_the_rest();
   void do_folder_task(const Coordinator::FolderTask& folder_task);
   uint64_t newest_sound_step(bool verify);
   void begin_publishing(uint64_t step);
@@ -155,7 +156,7 @@ class Job {
   std::deque<Process> processes_;  // The dead too, since events point to them.
   std::map<uint64_t, Process*> by_incarnation_;
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
-  std::set<std::pair<NodeId, NodeId>> lasting_cuts_;
+  std::map<std::pair<NodeId, NodeId>, Millis> lasting_cuts_;  // With the time that each began.
   std::map<uint64_t, Millis> reached_;
   bool saved_part_of_a_step_ = false;
   State published_;

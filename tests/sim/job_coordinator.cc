@@ -30,6 +30,7 @@ void Job::coordinate() {
   }
   for (const std::string& event : coordinator_->take_events()) {
     note(event);
+    if (event.find("cannot be reached") != std::string::npos) expect_a_worker_to_reach_the_rest();
     for (const char* kind :
          {"resynced", "differs", "with its replica", "sent no heartbeat", "stuck", "joined",
           "all scripts again", "cannot be reached", "holds steps up"}) {
@@ -43,6 +44,22 @@ void Job::coordinate() {
                    if (id == id_) do_folder_task(folder_task);
                  });
   }
+}
+
+// Dropping a server that the workers cannot reach must let one of them go on, as far as anyone can
+// know by now.
+void Job::expect_a_worker_to_reach_the_rest() {
+  constexpr Millis kTimeToNotice{2500};
+  const std::vector<Replica>& servers = coordinator_->plan().servers;
+  const auto is_still_cut = [&](const Process* worker) {
+    return std::ranges::any_of(lasting_cuts_, [&](const auto& cut) {
+      const auto& [from, server] = cut.first;
+      return from == worker->self.node && world_.now() - cut.second > kTimeToNotice &&
+             servers.at(server.rank).state == Replica::State::kInSync;
+    });
+  };
+  if (std::ranges::all_of(living(Role::kWorker), is_still_cut))
+    throw Error("a server was dropped, but no worker reaches all the others");
 }
 
 void Job::begin_publishing(uint64_t step) {

@@ -42,6 +42,10 @@ std::vector<Array<Id>> share_of(const std::vector<Array<Id>>& all, const Range& 
   return share;
 }
 
+// Takes a server's rank and its unanswered probes. A second probe goes out only after the first has
+// been unanswered for `retry`.
+bool is_unreached(const std::pair<const uint32_t, size_t>& server) { return server.second > 1; }
+
 }  // namespace
 
 Client::Client(ClientOptions options)
@@ -407,11 +411,13 @@ void Client::tick(Millis now, Outbox& outbox) {
   send_probes(outbox);
 }
 
-// A silent server is probed even if no reply is due from it, to learn when its link is back.
+// A silent server is probed even if no reply is due from it, to learn when its link is back. So are
+// all the others meanwhile, since the coordinator may drop it if this worker reaches them.
 void Client::send_probes(Outbox& outbox) {
   ++probes_;
+  const bool any_unreached = std::ranges::any_of(unanswered_, is_unreached);
   for (const Peer& peer : peers_) {
-    if (!awaits(peer) && !unanswered_.contains(peer.node.rank)) continue;
+    if (!any_unreached && !awaits(peer) && !unanswered_.contains(peer.node.rank)) continue;
     ++unanswered_[peer.node.rank];
     Probe probe{probes_, UINT64_MAX};
     if (const std::vector<Push>& pushes = peer.pushes; !pushes.empty()) {
@@ -447,9 +453,8 @@ Progress Client::progress() const {
   Progress progress = activity();
   progress.worker.finished = finished_;
   progress.token = plan_.token();
-  for (const auto& [rank, probes] : unanswered_) {
-    // A second probe goes out only after the first has been unanswered for `retry`.
-    if (probes > 1) progress.worker.unreached.push_back(rank);
+  for (const auto& server : unanswered_) {
+    if (is_unreached(server)) progress.worker.unreached.push_back(server.first);
   }
   return progress;
 }
