@@ -58,7 +58,9 @@ void Job::expect_a_worker_to_reach_the_rest() {
              servers.at(server.rank).state == Replica::State::kInSync;
     });
   };
-  if (std::ranges::all_of(living(Role::kWorker), is_still_cut))
+  // The coordinator may not yet know that the last worker has died.
+  const std::vector<Process*> workers = living(Role::kWorker);
+  if (!workers.empty() && std::ranges::all_of(workers, is_still_cut))
     throw Error("a server was dropped, but no worker reaches all the others");
 }
 

@@ -395,8 +395,14 @@ class Schedule {
         const auto awake = [&](const Process* p) {
           return p->paused_until + Millis(500) < world_.now();
         };
-        const bool whole = job_.coordinator().settled() && servers.size() == plan.servers.size() &&
-                           std::all_of(servers.begin(), servers.end(), awake);
+        // A server that a worker's last report names may yet be dropped, so its fault is not over.
+        const auto misses_a_server = [](const auto& entry) {
+          return !entry.second.progress().worker.unreached.empty();
+        };
+        const bool whole =
+            job_.coordinator().settled() && servers.size() == plan.servers.size() &&
+            std::all_of(servers.begin(), servers.end(), awake) &&
+            std::ranges::none_of(job_.coordinator().membership().members(), misses_a_server);
         return harm(any(whole ? Role::kServer : Role::kWorker));
       }
       case Kind::kBitsFlip:
