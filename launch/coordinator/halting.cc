@@ -56,7 +56,10 @@ void Coordinator::watch_stop() {
 }
 
 void Coordinator::save_last_step() {
-  if (!plan_.save_at) {
+  // Once the job's whole length is saved, no server is awaited. The loss of one would begin a
+  // generation at that step, which would train past the end.
+  const bool complete = plan_.acknowledged >= options_.steps;
+  if (!complete && !plan_.save_at) {
     std::vector<const Progress*> shards;
     for (size_t rank = 0; rank < plan_.servers.size(); ++rank) {
       if (plan_.servers[rank].state != Replica::State::kInSync) continue;
@@ -77,7 +80,7 @@ void Coordinator::save_last_step() {
           chosen.step));
     }
   }
-  if (plan_.acknowledged < *plan_.save_at) return;
+  if (!complete && plan_.acknowledged < *plan_.save_at) return;
   phase_ = Phase::kEnded;
   if (parting_) fail(*parting_);
 }

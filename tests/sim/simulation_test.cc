@@ -61,6 +61,12 @@ TEST(Simulator, AServerDiesAsScriptsThatSaveByThemselvesEnd) {
   EXPECT_NO_THROW(simulate(16424, tally));
 }
 
+TEST(Simulator, AServerHangsOnceASignalledJobHasSavedItsFinalStep) {
+  Tally tally;
+  EXPECT_NO_THROW(simulate(709396, tally));
+  EXPECT_EQ(tally["event: stuck"], 0U);
+}
+
 TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
   Tally tally;
   simulate_large(500, 50, 1, tally);
