@@ -54,6 +54,7 @@ void Job::resume(CoordinatorOptions options) {
   for (Process* process : living()) process->alive = false;
   by_incarnation_.clear();
   lasting_cuts_.clear();
+  furthest_at_drop_.reset();
   const uint64_t id = ++id_;
   options.generation = generations_++;
   options.first_step =

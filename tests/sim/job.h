@@ -94,6 +94,10 @@ class Job {
   void expect_servers_at(uint64_t step);
   // When a server first got to each step, since the job was last resumed.
   const std::map<uint64_t, Millis>& reached() const { return reached_; }
+  // Whether only a replica that was then dropped as unreachable has got to that step.
+  bool went_with_a_replica(uint64_t step) const {
+    return step == furthest_at_drop_ && furthest_in_sync() < step;
+  }
   // Whether a checkpoint of asynchronous work has held more than whole steps.
   bool saved_part_of_a_step() const { return saved_part_of_a_step_; }
   // The step that the deltas and checkpoints so far have taken the published model to.
@@ -135,6 +139,7 @@ class Job {
   // job_coordinator.cc
   void coordinate();
   void expect_a_worker_to_reach_the_rest();
+  uint64_t furthest_in_sync() const;
   void do_folder_task(const Coordinator::FolderTask& folder_task);
   uint64_t newest_sound_step(bool verify);
   void begin_publishing(uint64_t step);
@@ -158,6 +163,7 @@ class Job {
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
   std::map<std::pair<NodeId, NodeId>, Millis> lasting_cuts_;  // With the time that each began.
   std::map<uint64_t, Millis> reached_;
+  std::optional<uint64_t> furthest_at_drop_;
   bool saved_part_of_a_step_ = false;
   State published_;
   uint64_t published_step_ = 0;

@@ -30,7 +30,10 @@ void Job::coordinate() {
   }
   for (const std::string& event : coordinator_->take_events()) {
     note(event);
-    if (event.find("cannot be reached") != std::string::npos) expect_a_worker_to_reach_the_rest();
+    if (event.find("cannot be reached") != std::string::npos) {
+      expect_a_worker_to_reach_the_rest();
+      furthest_at_drop_ = reached_.rbegin()->first;
+    }
     for (const char* kind :
          {"resynced", "differs", "with its replica", "sent no heartbeat", "stuck", "joined",
           "all scripts again", "cannot be reached", "holds steps up"}) {
@@ -62,6 +65,15 @@ void Job::expect_a_worker_to_reach_the_rest() {
   const std::vector<Process*> workers = living(Role::kWorker);
   if (!workers.empty() && std::ranges::all_of(workers, is_still_cut))
     throw Error("a server was dropped, but no worker reaches all the others");
+}
+
+uint64_t Job::furthest_in_sync() const {
+  uint64_t step = 0;
+  for (const Replica& replica : coordinator_->plan().servers) {
+    if (replica.state == Replica::State::kInSync)
+      step = std::max(step, by_incarnation_.at(replica.incarnation)->heartbeat.progress.step);
+  }
+  return step;
 }
 
 void Job::begin_publishing(uint64_t step) {

@@ -195,7 +195,8 @@ class Schedule {
   void judge_early_end(const std::string& failure) {
     const auto& [furthest, reached_at] = *job_.reached().rbegin();
     const uint64_t saved = world_.checkpoints.empty() ? 0 : world_.checkpoints.rbegin()->first;
-    if (saved != (model_.async ? job_.coordinator().progress().step : furthest))
+    const uint64_t held = job_.went_with_a_replica(furthest) ? furthest - 1 : furthest;
+    if (saved != (model_.async ? job_.coordinator().progress().step : held))
       throw Error("the job got to step {}, and saved step {}", furthest, saved);
     if (job_.coordinator().plan().halts()) ++tally_["last steps saved without the workers"];
     if (!failure.starts_with("no progress")) return;

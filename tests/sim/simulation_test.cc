@@ -67,6 +67,13 @@ TEST(Simulator, AServerHangsOnceASignalledJobHasSavedItsFinalStep) {
   EXPECT_EQ(tally["event: stuck"], 0U);
 }
 
+TEST(Simulator, TheLastLinkIsCutJustAsAReplicaThatIsAheadIsDropped) {
+  Tally tally;
+  EXPECT_NO_THROW(simulate(958818, tally));
+  EXPECT_EQ(tally["event: cannot be reached"], 1U);
+  EXPECT_EQ(tally["stalls"], 1U);
+}
+
 TEST(Simulator, ALargeJobEndsWithTheSerialRunsBitsAndSendsFewPlans) {
   Tally tally;
   simulate_large(500, 50, 1, tally);
