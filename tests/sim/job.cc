@@ -183,6 +183,8 @@ void Job::arrive(uint64_t to, Envelope envelope) {
     process.heartbeat.plan = plan->version;
     process.new_plan = std::move(*plan);
   } else {
+    const auto cut = lasting_cuts_.find({process.self.node, envelope.sender.node});
+    if (cut != lasting_cuts_.end()) cut->second = world_.now();
     process.inbox.push_back(std::move(envelope));
   }
   schedule_turn(process);

@@ -161,7 +161,8 @@ class Job {
   std::deque<Process> processes_;  // The dead too, since events point to them.
   std::map<uint64_t, Process*> by_incarnation_;
   std::map<std::pair<uint64_t, uint64_t>, Millis> cut_until_;
-  std::map<std::pair<NodeId, NodeId>, Millis> lasting_cuts_;  // With the time that each began.
+  // With the time that each began, or that its worker last got a message that was sent before.
+  std::map<std::pair<NodeId, NodeId>, Millis> lasting_cuts_;
   std::map<uint64_t, Millis> reached_;
   std::optional<uint64_t> furthest_at_drop_;
   bool saved_part_of_a_step_ = false;
