@@ -32,6 +32,28 @@ std::optional<uint64_t> step_in(std::string_view name, std::string_view suffix) 
   return name == name_of(step, suffix) ? std::optional(step) : std::nullopt;
 }
 
+// The suffix of the folder in which the coordinator of this generation collects parts.
+std::string pending_suffix(uint64_t generation) {
+  return fmt::format(".{}{}", generation, kPending);
+}
+
+// Nothing unless `name` is that of a pending folder, with or without a generation.
+std::optional<uint64_t> pending_step_in(std::string_view name) {
+  if (const std::optional<uint64_t> step = step_in(name, kPending)) return step;
+  uint64_t generation = 0;
+  std::from_chars(name.data() + (name.find('.') + 1), name.end(), generation);
+  return step_in(name, pending_suffix(generation));
+}
+
+// A folder that is gone is no failure: a coordinator that is being replaced may have finished or
+// pruned it since it was listed.
+void rename_if_present(const Path& from, const Path& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (error && error != std::errc::no_such_file_or_directory)
+    throw Error("cannot rename {}: {}", from.string(), error.message());
+}
+
 // Each file of an object store takes a few round trips, and a checkpoint may have a thousand.
 void for_each_side_by_side(size_t count, const std::function<void(size_t)>& work) {
   constexpr size_t kThreads = 16;
@@ -66,7 +88,7 @@ void discard(const Path& folder) {
                                  [&](size_t i) { remove_file(folder / files[i].name); });
   }
   const Path old = fmt::format("{}.{:08x}{}", folder.string(), std::random_device()(), kOld);
-  fs::rename(folder, old);
+  rename_if_present(folder, old);
   std::error_code busy;
   fs::remove_all(old, busy);
 }
@@ -138,15 +160,20 @@ void CheckpointFolder::finish(uint64_t number, const Manifest& manifest, uint64_
                               std::span<const PartName> parts, const Poll& require_run) const {
   require_run();
   if (is_url(path_)) return upload(number, manifest, step, parts, require_run);
-  if (!parts.empty()) fs::create_directory(pending(number));
+  const Path folder = parts.empty() ? pending(number)
+                                    : path_ / name_of(number, pending_suffix(parts[0].generation));
+  if (!parts.empty()) fs::create_directory(folder);
   for (size_t shard = 0; shard < parts.size(); ++shard)
-    fs::rename(part(parts[shard]), part_path(pending(number), shard));
-  write_manifest(pending(number), manifest);
+    fs::rename(part(parts[shard]), part_path(folder, shard));
+  write_manifest(folder, manifest);
   // A checkpoint is as private as this folder, also when it is copied out of it.
   const Permissions most = fs::status(path_).permissions() | Permissions::owner_all;
-  for (const fs::directory_entry& entry : fs::directory_iterator(pending(number)))
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder))
     limit_permissions(entry.path(), most);
-  fs::rename(pending(number), finished(step));
+  // A successor that comes after this check finds the folder, and either removes it or sees it
+  // finished. So no checkpoint appears behind its back.
+  require_run();
+  fs::rename(folder, finished(step));
   sync_path(path_);
 }
 
@@ -178,7 +205,7 @@ void CheckpointFolder::remove(uint64_t step) const { discard(finished(step)); }
 void CheckpointFolder::set_aside(uint64_t step) const {
   const Path aside = path_ / name_of(step, ".damaged");
   if (path_exists(aside)) discard(aside);
-  if (!is_url(path_)) return fs::rename(finished(step), aside);
+  if (!is_url(path_)) return rename_if_present(finished(step), aside);
   // In the order of their names the manifest is first, so no half of the checkpoint ever counts.
   for (const FolderEntry& entry : list_folder(finished(step), Storage::Depth::kAllFiles))
     move_file(finished(step) / entry.name, aside / entry.name);
@@ -188,7 +215,7 @@ void CheckpointFolder::remove_pending(uint64_t step) const {
   const std::vector<uint64_t> whole = is_url(path_) ? steps() : std::vector<uint64_t>();
   for (const FolderEntry& entry : list_folder(path_)) {
     const Path path = path_ / entry.name;
-    std::optional<uint64_t> left = step_in(entry.name, kPending);
+    std::optional<uint64_t> left = pending_step_in(entry.name);
     if (const std::optional<uint64_t> own = is_url(path_) ? step_in(entry.name, "") : std::nullopt;
         own && std::ranges::count(whole, *own) == 0 && !file_info(manifest_path(path))) {
       left = own;

@@ -23,9 +23,9 @@ struct PartName {
 std::string checkpoint_name(uint64_t step);  // That of its folder.
 
 // Manages RUN/checkpoints. Servers write their parts into its parts.tmp. The coordinator's process
-// moves them into a pending folder, adds the manifest and renames the folder. So a folder with a
-// final name is always whole. An object store cannot rename a folder. There the files go straight
-// into the final one, which counts as pending until the manifest is written.
+// moves them into a pending folder of its generation, adds the manifest and renames the folder. So
+// a folder with a final name is always whole. An object store cannot rename a folder. There the
+// files go straight into the final one, which counts as pending until the manifest is written.
 //
 // The object holds only a path, so any thread makes one where it needs it.
 class CheckpointFolder {

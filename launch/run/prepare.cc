@@ -332,8 +332,7 @@ RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, u
   return spec;
 }
 
-void begin_generation(const Path& run, uint64_t generation, uint64_t step) {
-  claim_generation(run, generation);
+void prepare_rollback(const Path& run, uint64_t step) {
   if (const std::optional<Manifest> later = clear_up_after(run, step)) {
     throw Error("another coordinator has saved step {} of {}", later->step, run.string());
   }

@@ -84,9 +84,9 @@ Program program_for(const Job& job, const Schema& schema);
 RunSpec make_run_spec(const Path& run, const Job& job, const Program& program, uint64_t rows,
                       const std::string& fingerprint, const SavedModel* from, Log& log);
 
-// Claims a generation that starts at `step`, and clears away what earlier ones have left. Throws
+// Clears away what earlier generations have left, for a claimed one that starts at `step`. Throws
 // Error if a later checkpoint is sound: another coordinator has written it meanwhile.
-void begin_generation(const Path& run, uint64_t generation, uint64_t step);
+void prepare_rollback(const Path& run, uint64_t step);
 
 // Begins the setup's generation, and writes the setup last. If an earlier coordinator has made
 // another checkpoint meanwhile, the setup starts there. `write_start`, if set, writes the

@@ -268,12 +268,12 @@ std::function<void()> SupervisedRun::restart(Coordinator& coordinator,
   const uint64_t samples = from ? from->checkpoint.manifest().samples : 0;
   generation_ = generation;
   try {
-    setup_.lockstep() ? claim_generation(setup_.run, generation)
-                      : begin_generation(setup_.run, generation, step);
+    claim_generation(setup_.run, generation);
   } catch (const Error&) {
     --generation_;
     throw;
   }
+  if (!setup_.lockstep()) prepare_rollback(setup_.run, step);
   online_.begin(generation);
   return [=, this, &coordinator] {
     for (const std::string& warning : warnings) log_.warning(warning);
@@ -482,6 +482,10 @@ void SupervisedRun::give_up(const Failure& failure) {
   require_folder();
   const CheckpointFolder folder(run_);
   const StorageWait brief(StorageWait::kBrief);  // The failure may be the store's.
+  // A successor clears away a commit that is under way, so the failure may be only a symptom.
+  bool is_replaced = false;
+  try_briefly([&] { is_replaced = is_claimed(setup_.run, generation_ + 1); });
+  if (is_replaced) require_generation();
   std::vector<uint64_t> steps;
   try_briefly([&] { steps = folder.steps(); });
   status_.message = failure.message;
