@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "common/core/limits.h"
 #include "common/core/option_names.h"
 #include "common/core/storage/storage.h"
@@ -196,6 +198,9 @@ std::unique_ptr<SavedModel> newest_sound_checkpoint(
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
+      // A coordinator that is about to be replaced may have pruned it for a newer one.
+      if (std::ranges::count(folder.steps(), steps[i]) == 0)
+        return newest_sound_checkpoint(run, warn, poll, verify);
       if (i + 1 == steps.size()) {
         throw InputError("{}, and there is no earlier checkpoint to resume from", error.what());
       }
