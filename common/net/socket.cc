@@ -189,7 +189,9 @@ struct Socket::State {
   Handshake handshake = Handshake::kNone;
   std::map<NodeId, uint64_t> latest;       // Each node's incarnation last heard from.
   std::map<uint64_t, std::string> routes;  // By incarnation.
-  std::set<int> trusted;  // The descriptors of connections that have brought a sound message.
+  // The descriptor and route of each connection that has brought a sound message. A descriptor
+  // alone would not do: it may serve another connection before the cut of the first is read.
+  std::set<std::pair<int, std::string>> trusted;
   MessageFramer framer{network.shared_memory};
   uint64_t dropped = 0;
   uint64_t received_bytes = 0;
@@ -291,7 +293,7 @@ std::optional<Envelope> Socket::receive() {
     state.network.received_bytes += shm_bytes;
     if (!answer.empty()) state.send_frames(route, answer);
     if (!envelope && !malformed) {
-      if (state.listening) state.trusted.insert(parts.back().get(ZMQ_SRCFD));
+      if (state.listening) state.trusted.insert({parts.back().get(ZMQ_SRCFD), route});
       continue;
     }
     if (envelope && envelope->sender.job == state.network.self.job) {
@@ -301,7 +303,7 @@ std::optional<Envelope> Socket::receive() {
         const auto old = state.routes.find(before);
         if (old != state.routes.end() && old->second != route) state.framer.forget(old->second);
         state.routes[envelope->sender.incarnation] = route;
-        state.trusted.insert(parts.back().get(ZMQ_SRCFD));
+        state.trusted.insert({parts.back().get(ZMQ_SRCFD), route});
       }
       return std::move(envelope);
     }
@@ -309,7 +311,12 @@ std::optional<Envelope> Socket::receive() {
   }
   while (const std::optional<Event> cut =
              state.listening ? read_event(state.monitor) : std::nullopt) {
-    if (state.trusted.erase(cut->descriptor) == 0) ++state.dropped;
+    const auto oldest = state.trusted.lower_bound({cut->descriptor, ""});
+    if (oldest != state.trusted.end() && oldest->first == cut->descriptor) {
+      state.trusted.erase(oldest);
+    } else {
+      ++state.dropped;
+    }
   }
   return std::nullopt;
 }

@@ -3,6 +3,7 @@
 
 #include <numeric>
 #include <random>
+#include <thread>
 #include <zmq.hpp>
 
 #include "common/core/limits.h"
@@ -260,6 +261,21 @@ TEST_F(Sockets, DropAndCountWhatIsNotTheirsAndStillServe) {
     ASSERT_EQ(server_.dropped(), sent + 1);
   }
   expect_service();
+}
+
+// Each of these connections tends to get the descriptor of the one before it.
+TEST_F(Sockets, DoNotCountSoundPeersThatCameAndWentWhileTheListenerWasBusy) {
+  for (int peers = 0; peers < 10; ++peers) {
+    {
+      Socket peer = Socket::connect(workers_, server_.endpoint());
+      peer.send({kServer.node, Plan()});
+      Socket::wait(std::array{&server_}, -1, Millis(30'000));
+      ASSERT_TRUE(next(server_));
+    }
+    std::this_thread::sleep_for(Millis(10));
+  }
+  EXPECT_FALSE(server_.receive());
+  EXPECT_EQ(server_.dropped(), 0U);
 }
 
 TEST_F(Sockets, NeverBlockOnAPeerThatIsUnknownOrDoesNotRead) {
