@@ -83,7 +83,10 @@ class Background:
         for path in Path("/proc").glob("[0-9]*"):
             with contextlib.suppress(OSError):
                 state, _, _, session = (path / "stat").read_bytes().rpartition(b")")[2].split()[:4]
-                if int(session) == self.pid and state not in b"ZX":
+                if int(session) != self.pid:
+                    continue
+                # A zombie's other threads hold its files and locks until they too have ended.
+                if state not in b"ZX" or len(os.listdir(path / "task")) > 1:
                     pids.add(int(path.name))
         return pids
 
