@@ -211,7 +211,7 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_AS, (600 << 20, 600 << 20))
 
 
-@pytest.mark.skipif(b"__asan_init" in BINARY.read_bytes(), reason="sanitizers need address space")
+@pytest.mark.slow  # A sanitizer cannot start in so little address space.
 @pytest.mark.parametrize(
     ("packing", "kind", "start"),
     [

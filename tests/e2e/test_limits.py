@@ -11,6 +11,8 @@ from harness import CHECKOUT, only_error
 FIXTURES = CHECKOUT / "tests/e2e/fixtures"
 CAP = 400 << 20  # Of address space. Parsing any of the large cases would take far more.
 
+pytestmark = pytest.mark.slow  # A sanitizer cannot start in so little address space.
+
 
 @pytest.fixture
 def refusal(oarlock):

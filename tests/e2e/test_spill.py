@@ -57,6 +57,7 @@ def test_asynchronous_jobs_and_warm_starts_spill_too(oarlock, big_job):
         assert oarlock.trained(big_job, *keys, *overrides(SPILL)) == oarlock.trained(big_job, *keys)
 
 
+@pytest.mark.slow  # Under a sanitizer, a new replica replays steps no faster than they are made.
 def test_servers_are_lost_and_resized_with_equal_bits(oarlock, tmp_path, big_job):
     keys = SPILL | BOUNDS | {"checkpoint.every_steps": 150}
     running = Running(oarlock, big_job, *cluster(2, 1), "--replicas", 2, settings=keys)
