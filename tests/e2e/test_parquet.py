@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import os
+import struct
 import sys
 
 import pyarrow as pa
@@ -114,6 +115,27 @@ def test_each_type_is_the_text_that_the_manual_says(oarlock, tmp_path):
     assert (first[0]["value"], second[0]["value"]) == (1, 0)
     assert [field["ids"] for field in second[1:]] == [[]] * len(cases)
     assert "struct<a" in oarlock.refused("check", job, *overrides({"data.sparse": ["nested"]}))
+
+
+@pytest.mark.parametrize("listed", [False, True], ids=["plain", "listed"])
+def test_int96_before_1970_is_read_as_older_pyarrow_meant_it(oarlock, tmp_path, listed):
+    """It counted back from the next midnight, which is easily misread as a moment in 2554."""
+    texts = ["1969-07-20 20:17:40", "2553-01-01 06:00:00", "2024-01-31 12:00:10.5"]
+    values = [datetime.datetime.fromisoformat(text) for text in texts]
+    column = pa.array([[value] for value in values] if listed else values)
+    path = tmp_path / "in.parquet"
+    plain = {"compression": "none", "use_dictionary": False}
+    rows = pa.table({"y": [True, False, True], "at": column})
+    pq.write_table(rows, path, use_deprecated_int96_timestamps=True, **plain)
+    nanos, julian_day = (20 * 3600 + 17 * 60 + 40) * 10**9, 2_440_423
+    backwards = struct.pack("<qI", nanos - 86_400 * 10**9, julian_day + 1)
+    path.write_bytes(path.read_bytes().replace(struct.pack("<qI", nanos, julian_day), backwards))
+    assert backwards in path.read_bytes()
+
+    data = {"data.train": "in.parquet", "data.label": "y", "data.sparse": ["at"]}
+    model = {"model.type": "linear", "model.loss": "logistic"}
+    read = oarlock.json("check", write_toml(tmp_path / "job.toml", data | model))["first_rows"]
+    assert [row[1]["raw"] for row in read] == [[text] if listed else text for text in texts]
 
 
 def test_bad_rows_are_named_or_skipped(oarlock, job, tmp_path):

@@ -151,12 +151,27 @@ def list_lengths(array: Any) -> memoryview:
     return raw(pc.coalesce(pc.list_value_length(array).cast(pa.int64()), zeros), 8)
 
 
-def column_frames(array: Any, logical: str | None) -> list[bytes | memoryview]:
+def items_of(array: Any) -> Any:
+    """The items of all its lists, or the array itself if it holds no lists."""
     if not is_list(array.type):
-        return [b"", *value_frames(array, logical)]
-    if isinstance(array.type, pa.BaseExtensionType):
-        array = array.storage
-    return [list_lengths(array), *value_frames(array.flatten(), logical)]
+        return array
+    return (array.storage if isinstance(array.type, pa.BaseExtensionType) else array).flatten()
+
+
+def reconcile_int96(micros: Any, nanos: Any) -> Any:
+    """The true timestamps, given one column's readings in both units.
+
+    Older pyarrow writes a moment before 1970 with a negative time of day, which only the reading in
+    nanoseconds gets right. That one wraps round after 2262, but then just as this product does.
+    """
+    agree = pc.equal(pc.multiply(micros.cast(pa.int64()), 1000), nanos.cast(pa.int64()))
+    return pc.if_else(agree, micros, pc.floor_temporal(nanos, unit="microsecond").cast(micros.type))
+
+
+def column_frames(array: Any, logical: str | None, nanos: Any) -> list[bytes | memoryview]:
+    """`nanos` is None, or a second reading for reconcile_int96."""
+    items = items_of(array) if nanos is None else reconcile_int96(items_of(array), items_of(nanos))
+    return [list_lengths(array) if is_list(array.type) else b"", *value_frames(items, logical)]
 
 
 def check_type(field: Any) -> None:
@@ -180,7 +195,10 @@ def leaves_by_name(file: Any) -> dict[str, list[int]]:
     return found
 
 
-def batches(file: Any, names: list[str], leaves: dict[str, list[int]]) -> Iterator[Any]:
+def batches(
+    file: Any, names: list[str], leaves: dict[str, list[int]], only: list[str] | None = None
+) -> Iterator[Any]:
+    """With `only`, the batches have the same rows but just those of the columns."""
     budget = max(BATCH_BYTES, COLUMN_BYTES * len(names))
     for index in range(file.num_row_groups):
         group = file.metadata.row_group(index)
@@ -189,7 +207,7 @@ def batches(file: Any, names: list[str], leaves: dict[str, list[int]]) -> Iterat
         if size > ROW_BYTES * max(group.num_rows, 1):
             raise ValueError(f"its rows unpack to more than the limit of {ROW_BYTES} bytes each")
         rows = min(BATCH_ROWS, 1 + budget * group.num_rows // max(size, 1))
-        yield from file.iter_batches(rows, [index], names, use_threads=False)
+        yield from file.iter_batches(rows, [index], only or names, use_threads=False)
 
 
 def first_length(file: Any, name: str, leaves: dict[str, list[int]]) -> int:
@@ -212,15 +230,27 @@ def logical_types(file: Any) -> dict[str, str]:
     }
 
 
-def stream(source: Any, channel: Channel, verbatim: bool) -> None:
-    file = pq.ParquetFile(
+def open_file(source: Any, int96_unit: str) -> Any:
+    return pq.ParquetFile(
         source,
         buffer_size=1 << 16,
         pre_buffer=False,
         page_checksum_verification=True,
-        # Spark's timestamps count microseconds. As nanoseconds they would wrap round after 2262.
-        coerce_int96_timestamp_unit=None if verbatim else "us",
+        coerce_int96_timestamp_unit=int96_unit,
     )
+
+
+def doubtful_int96(file: Any, names: list[str], leaves: dict[str, list[int]]) -> list[str]:
+    """Those of the columns that need reconcile_int96."""
+    if not (file.metadata.created_by or "").startswith("parquet-cpp"):
+        return []
+    schema = file.schema
+    return [n for n in names if any(schema.column(i).physical_type == "INT96" for i in leaves[n])]
+
+
+def stream(source: Any, channel: Channel, verbatim: bool) -> None:
+    # Spark's timestamps count microseconds. As nanoseconds they would wrap round after 2262.
+    file = open_file(source, "ns" if verbatim else "us")
     if file.metadata.num_rows == 0:
         channel.send(struct.pack("Q", 0))
         return
@@ -240,9 +270,18 @@ def stream(source: Any, channel: Channel, verbatim: bool) -> None:
         check_type(field)
     known = logical_types(file)
     types = [(field.name, None if verbatim else known.get(field.name, "")) for field in wanted]
-    for batch in batches(file, [field.name for field in wanted], leaves):
+    names = [field.name for field in wanted]
+    doubtful = [] if verbatim else doubtful_int96(file, names, leaves)
+    in_nanos = batches(open_file(source, "ns"), names, leaves, doubtful) if doubtful else iter(())
+    for batch in batches(file, names, leaves):
+        again = next(in_nanos, None)
+        nanos = {name: again[name] for name in doubtful} if again is not None else {}
         if batch.num_rows > 0:
-            frames = [frame for name, kind in types for frame in column_frames(batch[name], kind)]
+            frames = [
+                frame
+                for name, kind in types
+                for frame in column_frames(batch[name], kind, nanos.get(name))
+            ]
             channel.send(struct.pack("Q", batch.num_rows), *frames)
     channel.send(struct.pack("Q", 0))
 
