@@ -10,8 +10,6 @@
 
 namespace oarlock {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Resize, workers, servers)
-
 Status status_of_cluster(const Path& run) {
   Status status = read_status(run);
   if (status.state != "running") {
@@ -31,7 +29,8 @@ Status status_of_cluster(const Path& run) {
 Path resize_path(const Path& run) { return run / "scale.json"; }
 
 void write_resize(const Path& run, const Resize& resize) {
-  write_file(resize_path(run), Json(resize).dump() + "\n", Durability::kVisible);
+  const Json json = {{"workers", resize.workers}, {"servers", resize.servers}};
+  write_file(resize_path(run), json.dump() + "\n", Durability::kVisible);
 }
 
 std::optional<Resize> take_resize(const Path& run) {
@@ -43,8 +42,10 @@ std::optional<Resize> take_resize(const Path& run) {
   const std::string text = read_file(taken, limits::kJobFileBytes);
   try_briefly([&] { remove_file(taken); });
   try {
-    return parse_json(text).get<Resize>();
-  } catch (const Json::exception&) {
+    const Json json = parse_json(text);
+    return Resize{.workers = whole_number(json.at("workers")),
+                  .servers = whole_number(json.at("servers"))};
+  } catch (const std::exception&) {
     throw InputError("{} was not written by `oarlock scale`", resize_path(run).string());
   }
 }

@@ -3,6 +3,7 @@
 #include "common/formats/checkpoint.h"
 #include "launch/config/job_file.h"
 #include "launch/config/toml_keys.h"
+#include "launch/run/resize.h"
 #include "tests/support/helpers.h"
 #include "worker/data/decimals.h"
 #include "worker/data/schema.h"
@@ -106,6 +107,14 @@ TEST(StoredTable, IdsMustAscendWithinTheirOwnPartitions) {
 TEST(Findings, AStoredKeyWithoutAValueIsRefused) {
   EXPECT_THROW(settings_from_json(R"({"seed": null})"), InputError);
   EXPECT_THROW(settings_from_json(R"({"seed": {}})"), InputError);
+}
+
+TEST(Findings, ARequestToResizeHasWholeNumbers) {
+  const TempFolder run;
+  for (const std::string servers : {"1e300", "-1", "2.5"}) {
+    run.write("scale.json", R"({"workers": 2, "servers": )" + servers + "}");
+    EXPECT_THAT([&] { take_resize(run.path()); }, refuses("scale.json")) << servers;
+  }
 }
 
 TEST(Findings, OnlyANumberHasAMinusSign) {
