@@ -73,6 +73,11 @@ def storage(kind: Any) -> Any:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
+def unwrapped(array: Any) -> Any:
+    """The plain array that an extension type is stored in."""
+    return array.storage if isinstance(array.type, pa.BaseExtensionType) else array
+
+
 def is_list(kind: Any) -> bool:
     kind = storage(kind)
     return bool(pa.types.is_nested(kind) and kind.num_fields == 1 and hasattr(kind, "value_type"))
@@ -114,8 +119,7 @@ def with_logical_type(array: Any, logical: str) -> Any:
 
 def value_frames(array: Any, logical: str | None) -> list[bytes | memoryview]:
     """`logical` is the column's type in Parquet's own terms, or None under the verbatim rules."""
-    if isinstance(array.type, pa.BaseExtensionType):
-        array = array.storage
+    array = unwrapped(array)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     array = with_logical_type(array, logical or "")
@@ -142,8 +146,7 @@ def value_frames(array: Any, logical: str | None) -> list[bytes | memoryview]:
 
 def list_lengths(array: Any) -> memoryview:
     """As int64, with 0 for a null."""
-    if isinstance(array.type, pa.BaseExtensionType):
-        array = array.storage
+    array = unwrapped(array)
     # Given a plain 0, pyarrow would load pandas only to ask whether it is one of its objects.
     zeros = pa.Array.from_buffers(
         pa.int64(), len(array), [None, pa.py_buffer(bytes(8 * len(array)))]
@@ -153,16 +156,14 @@ def list_lengths(array: Any) -> memoryview:
 
 def items_of(array: Any) -> Any:
     """The items of all its lists, or the array itself if it holds no lists."""
-    if not is_list(array.type):
-        return array
-    return (array.storage if isinstance(array.type, pa.BaseExtensionType) else array).flatten()
+    return unwrapped(array).flatten() if is_list(array.type) else array
 
 
 def reconcile_int96(micros: Any, nanos: Any) -> Any:
     """The true timestamps, given one column's readings in both units.
 
     Older pyarrow writes a moment before 1970 with a negative time of day, which only the reading in
-    nanoseconds gets right. That one wraps round after 2262, but then just as this product does.
+    nanoseconds gets right. That one wraps round after 2262, but so does `micros` times 1000.
     """
     agree = pc.equal(pc.multiply(micros.cast(pa.int64()), 1000), nanos.cast(pa.int64()))
     return pc.if_else(agree, micros, pc.floor_temporal(nanos, unit="microsecond").cast(micros.type))
